@@ -1,0 +1,38 @@
+VENV := .venv
+BIN := $(VENV)/bin
+PYTHON_VERSION ?= 3.11
+UV := $(shell command -v uv || echo .uv/bin/uv)
+
+.PHONY: run test lint format install lock
+
+run: install  ## Train, export, score and register the model that params.yaml describes
+	@$(BIN)/paracap run
+
+test: install  ## Run every test
+	$(BIN)/pytest
+
+lint: install  ## Check style, types and the layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+install: $(VENV)/.installed  ## Set everything up in .venv
+
+lock: | $(UV)  ## Write requirements.lock again after a change to pyproject.toml
+	$(UV) pip compile pyproject.toml --extra dev --universal --python-version $(PYTHON_VERSION) \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+# Bytecode is compiled now because every stage is a new process that imports PyTorch or MLflow.
+$(VENV)/.installed: pyproject.toml requirements.lock | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON_VERSION) $(VENV)
+	$(UV) pip install --quiet --python $(VENV) --compile-bytecode --requirement requirements.lock --editable .
+	@touch $@
+
+.uv/bin/uv:
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv

@@ -1,0 +1,1 @@
+"""One module a DVC stage. `paracap stage NAME` calls that module's `run`."""

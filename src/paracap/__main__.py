@@ -1,0 +1,3 @@
+from paracap.cli.app import main
+
+main()

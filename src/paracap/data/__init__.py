@@ -1,0 +1,1 @@
+"""Read a data set, check it and split it."""

@@ -1,0 +1,1 @@
+"""Searches and logit filters, in NumPy, over any back end."""

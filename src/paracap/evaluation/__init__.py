@@ -1,0 +1,1 @@
+"""Score a bundle on a split, with its controls."""

@@ -1,0 +1,1 @@
+"""Caption scores, their intervals, and the training reward."""

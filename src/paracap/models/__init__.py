@@ -1,0 +1,1 @@
+"""The policies, the TEB head and the curiosity networks."""

@@ -1,0 +1,1 @@
+"""The workspace, and everything that talks to DVC or MLflow."""

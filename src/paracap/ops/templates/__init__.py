@@ -1,0 +1,1 @@
+"""Files that paracap copies into a workspace or a registered model."""

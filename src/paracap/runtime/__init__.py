@@ -1,0 +1,1 @@
+"""Load a bundle and caption with it, on ONNX Runtime."""

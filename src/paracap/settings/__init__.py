@@ -1,0 +1,1 @@
+"""Typed settings, their presets, and the params.yaml that holds them."""

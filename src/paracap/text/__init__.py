@@ -1,0 +1,1 @@
+"""Tokenizers: the policy's, and the scorer's."""

@@ -1,0 +1,1 @@
+"""Fit the Text Embedding Bank and train a policy."""
