@@ -1,0 +1,33 @@
+"""A checked and split data set, as the split stage stores it and the later stages read it."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from paracap.data.records import Split
+from paracap.files import read_json_lines, write_json_lines
+
+
+@dataclass(frozen=True)
+class Photo:
+    image: str  # Its path inside the photo folder.
+    digest: str  # The SHA-256 of its bytes, which is its identity.
+    split: Split
+    texts: tuple[str, ...]
+
+
+def in_split(photos: Iterable[Photo], split: Split) -> list[Photo]:
+    return [photo for photo in photos if photo.split == split]
+
+
+def training_texts(photos: Iterable[Photo]) -> list[str]:
+    """Every training paragraph, in the order that the Text Embedding Bank's rows follow."""
+    return [text for photo in in_split(photos, "train") for text in photo.texts]
+
+
+def save_photos(path: Path, photos: Iterable[Photo]) -> None:
+    write_json_lines(path, map(asdict, photos))
+
+
+def load_photos(path: Path) -> list[Photo]:
+    return [Photo(row["image"], row["digest"], row["split"], tuple(row["texts"])) for row in read_json_lines(path)]

@@ -1,0 +1,65 @@
+"""The only way from a file to pixels. Training and captioning both come through here."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from paracap.errors import ParacapError
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+
+# Named, because Pillow would otherwise also open formats such as EPS, which it hands to another program.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"})
+
+
+class UnreadablePhotoError(ParacapError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"The photo {name} cannot be read: {reason}.", "Replace it with a good copy, or leave it out.")
+        self.args = (name, reason)
+        self.reason = reason
+
+
+def open_photo(source: ImageSource) -> Image.Image:
+    """Decode a photo to RGB, upright, with any transparency over white."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "given in memory"
+    try:
+        if isinstance(source, Image.Image):
+            return _as_seen(source)
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else Path(source), formats=FORMATS) as image:
+            return _as_seen(image)
+    except UnidentifiedImageError:
+        raise UnreadablePhotoError(name, f"it is none of {', '.join(FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise UnreadablePhotoError(name, reason[:1].lower() + reason[1:]) from None
+
+
+def read_pixels(source: ImageSource, size: int) -> NDArray[np.uint8]:
+    """[size, size, 3]. The photo is squashed and not cropped, since a paragraph describes its edges too."""
+    return np.asarray(open_photo(source).resize((size, size), Image.Resampling.BICUBIC))
+
+
+def find_photos(folder: Path) -> list[Path]:
+    """The photos at any depth of a folder, in order, without hidden files and archive leftovers."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):
+        # Pillow's own conversion clips at 255, which turns a 16-bit photo white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

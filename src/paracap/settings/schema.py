@@ -1,0 +1,123 @@
+"""Every setting, with its type, its range and the comment that params.yaml shows for it.
+
+A default here is what a params.yaml without the key means, so it never changes. Presets carry the newer advice.
+"""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+PARAMS_FORMAT = 1
+
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Weight = Annotated[float, Field(ge=0)]
+RewardName = Literal["bleu_4", "cider"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class NameSettings(Section):
+    """What this workspace is called in MLflow and Prefect. Keep the names unique on a shared server."""
+
+    model: Name = Field(description="The registered model.")
+    experiment: Name = Field(description="The MLflow experiment.")
+    deployment: Name = Field(description="The prefix of this workspace's flows in Prefect.")
+
+
+class DataSettings(Section):
+    """The split stage: where the data is, and how it is divided."""
+
+    path: str = Field(min_length=1, description="A folder of photos and texts, a CSV file, or a demo recipe.")
+    images: str | None = Field(None, min_length=1, description="The photos' folder, when it is not inside data.path.")
+    group: str | None = Field(None, description="A column whose photos stay in one split. null: the one named group.")
+    val_share: float = Field(0.1, gt=0, lt=1, description="The share for validation, where the data gives no split.")
+    test_share: float = Field(0.1, ge=0, lt=1, description="The share for the final test, likewise.")
+    min_word_count: int = Field(5, ge=1, description="A word seen less often in training is never written.")
+
+    @model_validator(mode="after")
+    def leave_photos_for_training(self) -> Self:
+        if self.val_share + self.test_share >= 1:
+            raise ValueError("val_share and test_share must add up to less than 1")
+        return self
+
+
+class FeatureSettings(Section):
+    """The features stage: the pretrained encoder."""
+
+    encoder: str = Field(
+        "google/siglip-base-patch16-224",
+        min_length=1,
+        description="A timm or transformers model: a Hugging Face name, NAME@REVISION, or a local folder.",
+    )
+    size: int | None = Field(None, ge=32, description="Photos are resized to this square. null: the encoder's own.")
+    grid: int = Field(7, ge=1, description="The encoder's output is pooled to at most this many cells a side.")
+
+
+class TebSettings(Section):
+    """The teb stage: Doc2Vec on the training paragraphs."""
+
+    size: int = Field(512, ge=1, description="The width of a paragraph's vector.")
+    epochs: int = Field(40, ge=1, description="Passes over the paragraphs.")
+    seed: Seed = Field(0, description="Doc2Vec's seed.")
+
+
+class ModelSettings(Section):
+    """The train stage: the network that writes."""
+
+    policy: Literal["updown", "transformer"] = Field("updown", description="updown or transformer.")
+    width: int = Field(256, ge=8, description="The size of embeddings and hidden states.")
+    dropout: float = Field(0.3, ge=0, lt=1, description="The share of units dropped in training.")
+    layers: int = Field(2, ge=1, description="The transformer's depth.")
+    heads: int = Field(4, ge=1, description="The transformer's attention heads.")
+
+    @model_validator(mode="after")
+    def divide_width_among_heads(self) -> Self:
+        if self.policy == "transformer" and self.width % (2 * self.heads):
+            raise ValueError("a transformer's width must be a multiple of twice its heads")
+        return self
+
+
+class TrainSettings(Section):
+    """The train stage: the objective and the optimiser. The symbols are those of the CRL paper."""
+
+    objective: Literal["crl", "xe"] = Field("crl", description="crl, or xe for imitation alone.")
+    epochs: int = Field(12, ge=1, description="Passes over the training paragraphs. The best one is kept.")
+    seed: Seed = Field(0, description="The same seed gives the same weights on one machine.")
+    batch_size: int = Field(16, ge=1, description="Paragraphs a step.")
+    learning_rate: float = Field(0.002, gt=0, description="Adam's first rate.")
+    learning_rate_decay: float = Field(0.85, gt=0, le=1, description="The rate is multiplied by this each epoch.")
+    max_tokens: int = Field(175, ge=2, description="Training texts and samples are cut here.")
+    repeat_penalty: Weight = Field(2.0, description="As decode.repeat_penalty, for samples and each epoch's score.")
+    imitation_decay: float = Field(0.9, ge=0, le=1, description="crl: imitation's weight is delta ** epoch.")
+    rl_weight: Weight = Field(0.5, description="crl: the weight w of the reinforcement loss.")
+    samples: int = Field(3, ge=2, description="crl: paragraphs sampled a photo. Each is judged against the others.")
+    temperature: float = Field(0.6, gt=0, description="crl: the sampling temperature.")
+    reward: dict[RewardName, Weight] = Field(
+        {"bleu_4": 1.0, "cider": 2.0}, min_length=1, description="crl: the scores that are rewarded, with weights."
+    )
+    curiosity_weight: Weight = Field(0.05, description="crl: rho, the weight of the normalised curiosity reward.")
+    action_weight: Weight = Field(0.2, description="crl: alpha, the weight of the AP-Net's loss.")
+    state_weight: Weight = Field(0.8, description="crl: beta, the weight of the SP-Net's loss.")
+
+
+class DecodeSettings(Section):
+    """The export stage: how the bundle searches for a paragraph. A change here retrains nothing."""
+
+    beam: int = Field(2, ge=1, le=64, description="The beam's width. 1 is greedy search.")
+    repeat_penalty: Weight = Field(2.0, description="Each earlier use of a trigram divides its odds by 2 ** this.")
+    length_penalty: Weight = Field(1.0, description="A beam's paragraphs rank by log-probability / length ** this.")
+    max_tokens: int = Field(175, ge=1, description="The longest paragraph, in words and punctuation marks.")
+
+
+class Settings(Section):
+    format: Literal[1] = Field(1, description="The version of this file's format.")
+    names: NameSettings
+    data: DataSettings
+    features: FeatureSettings = FeatureSettings()
+    teb: TebSettings = TebSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    decode: DecodeSettings = DecodeSettings()

@@ -1,0 +1,35 @@
+"""Cut prose into the lower-case words and marks that a policy writes, and join them into prose again."""
+
+from collections.abc import Iterable
+
+import regex
+
+# These scripts put no spaces between words, so each character is a token.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+_LETTERS = rf"[\w--[{_UNSPACED}]]+"
+_TOKEN = regex.compile(rf"(?V1){_LETTERS}(?:(?:['-]|(?<=\d)[.,:/](?=\d)){_LETTERS})*|\X")
+_TAKES_NO_SPACE = regex.compile(rf"[{_UNSPACED}\u3000-\u303f\uff00-\uff65]")
+_PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
+
+SENTENCE_ENDS = frozenset(".!?。！？।؟")
+_CLOSING = SENTENCE_ENDS | frozenset(",;:)]%/،")
+_OPENING = frozenset("([$£#/¿¡")
+
+
+def split_words(text: str) -> list[str]:
+    return [token for chunk in text.lower().translate(_PLAIN_QUOTES).split() for token in _TOKEN.findall(chunk)]
+
+
+def join_words(tokens: Iterable[str]) -> str:
+    pieces: list[str] = []
+    sentence_start, in_quotes, glued = True, False, True
+    for token in tokens:
+        if token == '"':
+            in_quotes = not in_quotes
+        unspaced = _TAKES_NO_SPACE.match(token) is not None
+        if not (glued or unspaced or token in _CLOSING or (token == '"' and not in_quotes)):
+            pieces.append(" ")
+        glued = unspaced or token in _OPENING or (token == '"' and in_quotes)
+        pieces.append(token.capitalize() if sentence_start or token == "i" else token)
+        sentence_start = token in SENTENCE_ENDS or (sentence_start and not token[0].isalnum())
+    return "".join(pieces)
