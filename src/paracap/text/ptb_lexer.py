@@ -1,0 +1,171 @@
+"""Cut text into Penn Treebank tokens, as Stanford's tokenizer 3.4.1 does.
+
+At each position the rule that matches the most text wins, and the earlier rule wins a tie. A rule may read past its
+token to decide; what it reads counts towards its length. A character that no rule matches, such as most emoji, is
+dropped. The oddities here are deliberate: published scores depend on them.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import regex
+
+from paracap.text import ptb_abbreviations as abbreviations
+
+# No rule reads further than this, which keeps the time linear on a huge text with no spaces.
+_LONGEST_TOKEN = 500
+
+
+class _Rule(NamedTuple):
+    pattern: regex.Pattern[str]
+    spell: Callable[[str], str]
+
+
+def _rule(token: str, *, before: str = "", spell: Callable[[str], str] = str) -> _Rule:
+    return _Rule(regex.compile(f"({token})(?:{before})", regex.VERSION1), spell)
+
+
+def _any_case(words: str) -> str:
+    return f"(?i-f:{'|'.join(map(re.escape, sorted(words.split(), key=len, reverse=True)))})"
+
+
+def _capitalised(words: str) -> str:
+    return f"(?=[A-Z]){_any_case(words)}"
+
+
+def _respelling(spellings: dict[str, str]) -> Callable[[str], str]:
+    table = str.maketrans(spellings)
+    return lambda token: token.translate(table)
+
+
+# Stanford's tokenizer knows nothing beyond U+FFFF. The marks left out are those that modify an emoji.
+_LETTER = r"[[\p{L}\p{M}\xad]--[\u20d0-\u20ff\ufe00-\ufe0f\U00010000-\U0010ffff]]"
+_LETTER_OR_DIGIT = rf"[{_LETTER}\d]"
+_PLAIN_LETTER_OR_DIGIT = r"[[\p{L}\d]--[\U00010000-\U0010ffff]]"
+_SYMBOL = (
+    r"[!-~\xa1-\xbf\xd7\xf7\u037e\u0387\u0589\u05be\u05c0\u05c3\u05c6\u05f3\u05f4\u0600-\u0603\u0606-\u060c\u061b"
+    r"\u061e\u061f\u066a\u066d\u06d4\u0700-\u070d\u0964\u0965\u0e3f\u0e4f\u2016\u2017\u201a\u201e-\u2023\u2030-\u2038"
+    r"\u203b\u203e-\u2042\u2044\u2070-\u208e\u20a4\u2100-\u214f\u2153-\u215e\u2190-\u2bff\u3001\u3002\u3012\u30fb"
+    r"\uff01-\uff65\uffe0\uffe1\uffe5\uffe6]"
+)
+_APOSTROPHE = "['’]"
+_APOSTROPHE_OR_SLIP = "['’‘‛`]"
+_HYPHEN = r"[\-_\u058a\u2010\u2011]"
+
+_WORD = rf"{_LETTER}{_LETTER_OR_DIGIT}*(?:[.!?]{_LETTER}{_LETTER_OR_DIGIT}*)*"
+_CLITIC = rf"{_APOSTROPHE}(?i-f:[smd]|re|ve|ll)"
+_NOT = rf"[nN]{_APOSTROPHE_OR_SLIP}[tT]"
+_INITIALS = r"[A-Za-z](?:\.[A-Za-z])+"
+_COMPOUND_PART = rf"(?:[dDlLoO]{_APOSTROPHE_OR_SLIP}{_PLAIN_LETTER_OR_DIGIT})?{_PLAIN_LETTER_OR_DIGIT}+"
+_COMPOUND = rf"{_COMPOUND_PART}(?:{_HYPHEN}{_COMPOUND_PART})*"
+_DOTTED_COMPOUND = rf"[A-Za-z0-9][A-Za-z0-9.,]*+(?:-(?:{_INITIALS}\.|[A-Za-z0-9]+))+"
+_SLASHED_PART = r"[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
+_FIRM = r"[A-Z]+(?:(?:&amp;|[&+])[A-Z]+)+"
+_FINAL_ABBREVIATION = rf"(?:{_any_case(abbreviations.MAY_END_A_SENTENCE)}|{_capitalised(abbreviations.STATES)})\."
+_URL_PATH = r"""[^\s"<>|()]+[^\s"<>|(){}.,!?\-]"""
+_FILE_TYPES = """
+    bat bmp c class cgi cpp dll doc docx exe gif gz h htm html jar java jpeg jpg mov mp3 pdf php pl png ppt ps py sql
+    tar txt wav x xml zip
+"""
+_TAG_NAME = r"[A-Za-z][A-Za-z0-9_:.\-]*+"
+
+_quotes = _respelling({"’": "'", "›": "'", "‘": "`", "‛": "`", "‹": "`", "“": "``", "«": "``", "”": "''", "»": "''"})
+_round_brackets = _respelling({"(": "-lrb-", ")": "-rrb-"})
+_symbols = _respelling(
+    {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-", '"': "''"}
+    | {"¢": "cents", "£": "#", "€": "$", "¤": "$", "…": "...", "‒": "--", "–": "--", "—": "--", "―": "--"}
+    | {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"}
+)
+_ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": "''", "&apos;": "'", "&nbsp;": "", "&mdash;": "--"}
+
+_RULES = (
+    # Words, and the contractions that come off them.
+    _rule(r"[cC]\+\+|[cCfF]#"),
+    _rule(
+        _any_case("cannot gimme gonna gotta lemme wanna"),
+        spell=lambda word: f"{word[:3]} {word[3:]}",
+    ),
+    _rule("'[tT]", before=_any_case("is was")),
+    _rule(rf"</?{_TAG_NAME}(?: +{_TAG_NAME}(?: *= *(?:'[^']*'|\"[^\"]*\"))?)* */?>"),
+    _rule("|".join(_ENTITIES), spell=_ENTITIES.__getitem__),
+    _rule(r"&#\d+;"),
+    _rule(_WORD, before=_CLITIC),
+    _rule("[A-Za-z]*[A-MO-Za-mo-z]", before=_NOT),
+    _rule(_WORD),
+    # Words that keep their apostrophe.
+    _rule(rf"{_APOSTROPHE}(?i-f:n{_APOSTROPHE}?|em|till?|cause|[2-9]0s)"),
+    _rule(rf"(?i-f:dunkin|somethin|ol|[dlj]){_APOSTROPHE}"),
+    _rule(rf"[A-HJ-XZn]{_APOSTROPHE_OR_SLIP}\p{{L}}{{2,}}"),
+    _rule(rf"\p{{L}}+[aeiouyAEIOUY]{_APOSTROPHE_OR_SLIP}[aeiouA-Z]\p{{L}}*"),
+    _rule(_any_case("c'mon e'er ev'ry li'l nat'l nor'easter o'o s'mores")),
+    _rule(rf"[yY]{_APOSTROPHE}", before=r"\p{L}"),
+    # Addresses.
+    _rule(rf"(?i:https?)://{_URL_PATH}"),
+    _rule(rf"""www\.(?:[^\s"<>|(){{}}.,!?]+\.)+[A-Za-z]{{2,4}}(?:/{_URL_PATH})?"""),
+    _rule(rf"(?:[a-z]+\.)+(?:com|edu|net|org)/{_URL_PATH}"),
+    _rule(r"""<?[A-Za-z0-9][^\s"<>|(){}]*@(?:[^\s"<>|(){}.]+\.)*[^\s"<>|(){}.]+>?"""),
+    _rule(rf"@[A-Za-z_][A-Za-z0-9_]*|#{_LETTER}+"),
+    _rule(_CLITIC, before="[^A-Za-z]", spell=_quotes),
+    _rule(_NOT, before="[^A-Za-z]", spell=_quotes),
+    # Numbers.
+    _rule(r"\d{1,2}[\-/]\d{1,2}[\-/]\d{2,4}"),
+    _rule(r"[\-+]?(?:\d*(?:[.,:]\d+)+|\d+)"),
+    _rule(r"(?:\d{1,4}[\- ])?\d{1,4}[/⁄]\d{1,4}"),
+    _rule(r"(?:\(\d{2,3}\) ?|\+{0,2}(?:\d{2,4}[\- ]){1,2})\d{3,4}[\- ]?\d{3,5}", spell=_round_brackets),
+    _rule(_any_case("-lrb- -rrb- -lsb- -rsb- -lcb- -rcb- anti- pro-")),
+    _rule(rf"{_APOSTROPHE}\d\d", before=r"\s"),
+    _rule(rf"{_SLASHED_PART}(?:/{_SLASHED_PART}){{1,2}}"),
+    _rule(r"[A-Z]*\$"),
+    # Full stops that belong to the word.
+    _rule("[A-Za-z]", before=rf"\.\s+{_capitalised(abbreviations.SENTENCE_OPENERS)}\s"),
+    _rule(_FINAL_ABBREVIATION, before="(?s:..)?"),
+    _rule(rf"(?:{_any_case(abbreviations.TITLES)}|{_INITIALS}|[A-Za-z])\."),
+    _rule(rf"{_any_case(abbreviations.BEFORE_A_NUMBER)}\.", before=r"\s?\d"),
+    _rule(rf"{_LETTER_OR_DIGIT}+(?:\.{_LETTER_OR_DIGIT}+)*\.{_any_case(_FILE_TYPES)}", before=r"[\s.,!?]"),
+    _rule(rf"(?:{_WORD}|{_DOTTED_COMPOUND}|{_COMPOUND}|{_FIRM})\.", before="[,;:、]"),
+    # Compounds.
+    _rule(_DOTTED_COMPOUND),
+    _rule(_COMPOUND),
+    _rule(_FIRM, spell=lambda name: name.replace("&amp;", "&")),
+    # Punctuation and symbols.
+    _rule("'", before=r"[A-Za-z]\S"),
+    _rule(_CLITIC, spell=_quotes),
+    _rule(_NOT, spell=_quotes),
+    _rule("''|[`‘’‚‛“”„‟‹›«»]{1,2}", spell=_quotes),
+    _rule(r"[<>]?[:;=][\-o*']?[()DPdpO\\{@|\[\]]", before="[^A-Za-z0-9]", spell=_round_brackets),
+    _rule(r"[\^\-x=~<>']_[\^\-x=~<>']"),
+    _rule(r"\.{3,5}", spell=lambda _: "..."),
+    _rule("-+", spell=lambda dashes: "--" if len(dashes) <= 4 else dashes),
+    _rule(r"[!?]+|\*+|#+|@+|_+|<<|>>"),
+    _rule(f"{_SYMBOL}|[€…‒–—―]", spell=_symbols),
+)
+
+# Most words are letters with a space after them, and need no contest among the rules.
+_PLAIN_WORD = re.compile(r"(?!(?i:cannot|gimme|gonna|gotta|lemme|wanna))[A-Za-z]+(?=\s)")
+
+
+def lex(text: str) -> Iterator[str]:
+    """Yield the tokens in lower case, punctuation among them."""
+    # The last space gives the rules that read past their token something to read.
+    text = " ".join(text.splitlines()) + " "
+    position = 0
+    while position < len(text):
+        if text[position].isspace():
+            position += 1
+        elif word := _PLAIN_WORD.match(text, position):
+            yield word[0].lower()
+            position = word.end()
+        else:
+            spelled, position = _longest_match(text, position)
+            yield from spelled.replace("\xad", "").lower().split()
+
+
+def _longest_match(text: str, start: int) -> tuple[str, int]:
+    """The spelling of the token at `start`, and where it ends."""
+    spelled, end, furthest = "", start + 1, start
+    for pattern, spell in _RULES:
+        match = pattern.match(text, start, start + _LONGEST_TOKEN)
+        if match and match.end() > furthest:
+            spelled, end, furthest = spell(match[1]), match.end(1), match.end()
+    return spelled, end
