@@ -1,4 +1,4 @@
-"""Find Java, which METEOR and the COCO tools' tokenizer need."""
+"""Find Java, which METEOR and the COCO tools' tokenizer need, and make it behave alike on every machine."""
 
 import os
 import shutil
@@ -6,12 +6,10 @@ from pathlib import Path
 
 from paracap.errors import ParacapError
 
-# METEOR parses numbers in the machine's locale, and both jars read and write text in its encoding.
-PORTABLE_OPTIONS = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-XX:-UsePerfData")
+INSTALL_JAVA = "Install Java (`apt install default-jre-headless`, `brew install openjdk`) and put it on PATH."
 
-INSTALL_JAVA = (
-    "Install Java 8 or later (`apt install default-jre-headless`, `brew install openjdk`) and put it on PATH."
-)
+# METEOR parses numbers in the machine's locale, and reads and writes text in its encoding.
+_PORTABLE_OPTIONS = "-Duser.language=en -Duser.country=US -Dfile.encoding=UTF-8 -XX:-UsePerfData"
 
 
 def find_java() -> Path:
@@ -22,6 +20,8 @@ def find_java() -> Path:
     return Path(java).absolute()
 
 
-def java_environment() -> dict[str, str]:
-    # Java lets this variable override its command line.
-    return {name: value for name, value in os.environ.items() if name != "_JAVA_OPTIONS"}
+def java_environment(java: Path) -> dict[str, str]:
+    """Variables under which a bare `java` is this one, and the user's options for other programs do not reach it."""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("JAVA_OPTIONS")}
+    path = os.pathsep.join([str(java.parent), *os.get_exec_path()])
+    return environment | {"JAVA_TOOL_OPTIONS": _PORTABLE_OPTIONS, "PATH": path}

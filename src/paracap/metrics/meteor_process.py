@@ -14,14 +14,14 @@ from typing import IO, cast
 import numpy as np
 
 from paracap.errors import ParacapError
-from paracap.metrics.java import INSTALL_JAVA, PORTABLE_OPTIONS, find_java, java_environment
+from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
 
 COUNTS_PER_ANSWER = 23
 
 # The longest wait for one answer. The first comes only after the paraphrase table has loaded.
 TIMEOUT_SECONDS = 120.0
 
-# The table takes about 350 MB. Left to itself, Java would grow to four times that.
+# The paraphrase table fits in 400 MB. Left to itself, Java would grow to 1.4 GB.
 _MEMORY_OPTIONS = ("-Xmx768m", "-XX:+UseSerialGC")
 
 # Named relative to the jar's folder: METEOR finds the table by a URL, which breaks on a path with a space.
@@ -41,8 +41,7 @@ class MeteorProcess:
         """METEOR's counts for each one-line request [requests, COUNTS_PER_ANSWER]."""
         with self._turn:
             if self._java is None:
-                command = [str(find_java()), *PORTABLE_OPTIONS, *_MEMORY_OPTIONS, *_JAR_ARGUMENTS]
-                self._java = _Conversation(command, self._folder or jar_folder())
+                self._java = _Conversation(find_java(), self._folder or jar_folder())
             try:
                 self._java.send(requests)
                 return np.array([_counts(self._java.receive(self._timeout)) for _ in requests])
@@ -74,13 +73,13 @@ def _counts(answer: str) -> list[float]:
 class _Conversation:
     """A child process that is written to and read from by threads, so that a full pipe never blocks the caller."""
 
-    def __init__(self, command: list[str], folder: Path) -> None:
+    def __init__(self, java: Path, folder: Path) -> None:
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         try:
             self._process = subprocess.Popen(
-                command,
+                [java, *_MEMORY_OPTIONS, *_JAR_ARGUMENTS],
                 cwd=folder,
-                env=java_environment(),
+                env=java_environment(java),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._complaints,
@@ -104,7 +103,9 @@ class _Conversation:
             raise ParacapError(f"Java gave no answer in {timeout:g} s.", mend) from None
         if answer is None:
             self._complaints.seek(0)
-            complaint = " ".join(self._complaints.read(300).decode(errors="replace").split())
+            lines = self._complaints.read().decode(errors="replace").splitlines()
+            # Java first announces the options that it was given.
+            complaint = next((line for line in lines if line and "JAVA_TOOL_OPTIONS" not in line), "")[:200]
             raise ParacapError(f"Java stopped: {complaint or 'it gave no reason'}.", INSTALL_JAVA)
         return answer.decode(errors="replace")
 

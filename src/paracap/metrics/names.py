@@ -18,8 +18,10 @@ NGRAM_METRICS = tuple(name for name in ALL_METRICS if name != "meteor")
 BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 
 
-def checked_metrics(names: Sequence[str]) -> tuple[str, ...]:
-    """The metrics asked for, in the order that papers print them. `ROUGE-L` means `rouge_l`."""
+def checked_metrics(names: str | Sequence[str]) -> tuple[str, ...]:
+    """The metrics asked for, in the order that papers print them. "ROUGE-L, cider" is a list of two."""
+    if isinstance(names, str):
+        names = names.replace(",", " ").split()
     wanted = {name.strip().lower().replace("-", "_"): name for name in names}
     unknown = [repr(typed) for name, typed in wanted.items() if name not in LABELS]
     if unknown or not wanted:

@@ -12,7 +12,7 @@ VERSION = 1
 # Brackets are not here: the COCO tools look for them in capitals after lowering the text, and so keep them.
 _PUNCTUATION = frozenset({".", "...", ",", ";", ":", "!", "?", "-", "--", "'", "''", "`", "``"})
 
-# The only places where a token depends on what follows a space: an initial, "No. 5", numbers in a row, and a tag.
+# Where a token depends on what follows a space: an initial, "No. 5", numbers in a row, and a tag.
 _LOOKS_PAST_A_SPACE = re.compile(r"[.<)0-9](?:(?<=\.)(?:(?<![A-Za-z]{2}\.)(?<=[A-Za-z]\.)\s|\s\d)|(?<=<)|(?<!\.)\s\d)")
 
 

@@ -103,7 +103,7 @@ _RULES = (
     # Addresses.
     _rule(rf"(?i:https?)://{_URL_PATH}"),
     _rule(rf"""www\.(?:[^\s"<>|(){{}}.,!?]+\.)+[A-Za-z]{{2,4}}(?:/{_URL_PATH})?"""),
-    _rule(rf"(?:[a-z]+\.)+(?:com|edu|net|org)/{_URL_PATH}"),
+    _rule(rf"(?:[#%&*+a-z~\xa1-\U0010ffff--\s]+\.)+(?i:com|edu|net|org)(?:/{_URL_PATH})?"),
     _rule(r"""<?[A-Za-z0-9][^\s"<>|(){}]*@(?:[^\s"<>|(){}.]+\.)*[^\s"<>|(){}.]+>?"""),
     _rule(rf"@[A-Za-z_][A-Za-z0-9_]*|#{_LETTER}+"),
     _rule(_CLITIC, before="[^A-Za-z]", spell=_quotes),

@@ -1,0 +1,115 @@
+"""`paracap score`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from paracap.errors import ParacapError
+from paracap.files import write_json_lines
+from paracap.metrics.names import ALL_METRICS, LABELS
+
+_STYLE_ROWS = {
+    "mean_words": ("Words a paragraph", ".1f"),
+    "distinct_words": ("Distinct words", ","),
+    "distinct_bigrams": ("Distinct bigrams", ","),
+    "distinct_4grams": ("Distinct 4-grams", ","),
+    "repeats_sentence": ("Repeat a sentence", ".1%"),
+    "ends_mid_sentence": ("End mid-sentence", ".1%"),
+    "copies_training": ("Copy a training text", ".1%"),
+    "overlap_between_photos": ("Overlap between photos", ".1%"),
+}
+
+
+def score(
+    predictions: Annotated[
+        Path, typer.Argument(help="COCO results, a CSV, or the output of `paracap caption --json`.")
+    ],
+    references: Annotated[Path, typer.Argument(help="COCO annotations, or a data set that paracap can train on.")],
+    against: Annotated[Path | None, typer.Option(help="Another system's predictions, for a paired difference.")] = None,
+    metrics: Annotated[
+        str, typer.Option(metavar="LIST", help=f"Some of {', '.join(ALL_METRICS)}.", show_default="all")
+    ] = ",".join(ALL_METRICS),
+    split: Annotated[str | None, typer.Option(help="Use only this split of the references, such as test.")] = None,
+    common: Annotated[bool, typer.Option("--common", help="Score only the images that every file has.")] = False,
+    training: Annotated[
+        Path | None, typer.Option(help="Texts that a prediction might copy.", show_default="the train split")
+    ] = None,
+    per_image: Annotated[Path | None, typer.Option(help="Write each image's scores here, as JSON Lines.")] = None,
+    official: Annotated[bool, typer.Option("--official", help="Run pycocoevalcap itself (needs Java).")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score paragraphs against references: BLEU, METEOR, ROUGE-L and CIDEr, with 95% intervals."""
+    from paracap.evaluation import score_files
+    from paracap.progress import note
+
+    if per_image is not None:
+        _check_output(per_image, inputs=[predictions, references, against, training])
+    result = score_files.score(
+        predictions,
+        references,
+        metrics=metrics,
+        against=against,
+        split=split,
+        common=common,
+        training=training,
+        per_image=per_image is not None,
+        official=official,
+    )
+    if per_image is not None:
+        try:
+            write_json_lines(per_image, result.pop("per_image"))
+        except OSError as error:
+            raise ParacapError(f"{per_image} cannot be written: {error.strerror}.", "Name another file.") from None
+    for warning in result["warnings"]:
+        note(f"Warning: {warning}")
+    print(json.dumps(result, indent=2) if as_json else _summary(result))
+
+
+def _check_output(output: Path, inputs: Sequence[Path | None]) -> None:
+    """Writing replaces whatever is there, so refuse anything but an ordinary file that is not being read."""
+    if output.exists() and (not output.is_file() or output.resolve() in [path.resolve() for path in inputs if path]):
+        raise ParacapError(f"--per-image would replace {output}.", "Name a file of its own, such as scores.jsonl.")
+
+
+def _summary(result: dict[str, Any]) -> str:
+    return "\n\n".join([_table(_score_rows(result)), _table(_style_rows(result["style"])), result["signature"]])
+
+
+def _score_rows(result: dict[str, Any]) -> list[list[str]]:
+    other = result.get("against")
+    rows = [[f"Images: {result['images']:,}", "score", "95% interval" if result["intervals"] else ""]]
+    if other:
+        rows[0] += ["against", "difference", "95% interval"]
+    for name in filter(result.__contains__, ALL_METRICS):
+        row = [LABELS[name], _number(result[name]), _interval(result["intervals"].get(name))]
+        if other:
+            difference, interval = other["differences"].get(name), other["difference_intervals"].get(name)
+            row += [_number(other[name]), _number(difference, "+.2f"), _interval(interval, "+.2f")]
+        rows.append(row)
+    return rows
+
+
+def _style_rows(style: dict[str, dict[str, float]]) -> list[list[str]]:
+    return [["", *style]] + [
+        [label, *(format(figures[key], spec) for figures in style.values())]
+        for key, (label, spec) in _STYLE_ROWS.items()
+        if key in style["predictions"]
+    ]
+
+
+def _number(value: float | None, spec: str = ".2f") -> str:
+    return "missing" if value is None else format(value, spec)
+
+
+def _interval(ends: Sequence[float] | None, spec: str = ".2f") -> str:
+    return " to ".join(format(end, spec) for end in ends or ())
+
+
+def _table(rows: list[list[str]]) -> str:
+    """Plain columns, which paste into a note or a paper's draft as they are."""
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ("   ".join([label.ljust(label_width), *map(str.rjust, cells, widths)]) for label, *cells in rows)
+    return "\n".join(line.rstrip() for line in lines)
