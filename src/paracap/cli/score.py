@@ -1,7 +1,9 @@
 """`paracap score`."""
 
+import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +25,18 @@ _STYLE_ROWS = {
 }
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Nearly all that this short command allocates lives to its end, so looking for cycles only costs time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_without_garbage_collection()
 def score(
     predictions: Annotated[
         Path, typer.Argument(help="COCO results, a CSV, or the output of `paracap caption --json`.")
@@ -59,10 +73,7 @@ def score(
         official=official,
     )
     if per_image is not None:
-        try:
-            write_json_lines(per_image, result.pop("per_image"))
-        except OSError as error:
-            raise ParacapError(f"{per_image} cannot be written: {error.strerror}.", "Name another file.") from None
+        write_json_lines(per_image, result.pop("per_image"))
     for warning in result["warnings"]:
         note(f"Warning: {warning}")
     print(json.dumps(result, indent=2) if as_json else _summary(result))

@@ -1,17 +1,18 @@
 """What n-gram scores hide: a system can score well while it repeats itself, breaks off, or says the same of all."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, count
+
+import numpy as np
 
 from paracap.text.ptb import tokenize
 
 _CLOSERS = "\"'”’»)]"
-_LAST_MARKS = tuple(".!?…。！？؟।")
+_LAST_MARKS = ".!?…。！？؟।"
 
 # People leave out the space after a full stop, so a capital will do in its place, unless it follows an initial.
-_SENTENCE_BREAK = re.compile(rf"[.!?…؟।](?:[{re.escape(_CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z]))|[。！？]")
+_SENTENCE_BREAK = re.compile(rf"[{_LAST_MARKS}](?:[{re.escape(_CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z])|(?<=[。！？]))")
 
 
 def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = None) -> dict[str, float]:
@@ -25,12 +26,11 @@ def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = N
     - `copies_training`: the share that equal a training text word for word; only if those are given
     """
     words = [tokenize(paragraph) for paragraph in paragraphs]
-    fourgrams = [set(_ngrams(text, 4)) for text in words]
-    paragraphs_with = Counter(chain.from_iterable(fourgrams))
+    distinct_words, distinct_bigrams, paragraphs_with = _count_ngrams(words)
     description = {
         "mean_words": _mean([len(text) for text in words]),
-        "distinct_words": len(set(chain.from_iterable(words))),
-        "distinct_bigrams": len(set(chain.from_iterable(_ngrams(text, 2) for text in words))),
+        "distinct_words": distinct_words,
+        "distinct_bigrams": distinct_bigrams,
         "distinct_4grams": len(paragraphs_with),
         "repeats_sentence": _mean([_repeats_sentence(paragraph) for paragraph in paragraphs]),
         "ends_mid_sentence": _mean([_ends_mid_sentence(paragraph) for paragraph in paragraphs]),
@@ -42,23 +42,39 @@ def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = N
     return description
 
 
-def _ngrams(words: list[str], order: int) -> Iterable[tuple[str, ...]]:
-    return zip(*(words[offset:] for offset in range(order)), strict=False)
+def _count_ngrams(texts: list[list[str]]) -> tuple[int, int, np.ndarray]:
+    """The numbers of distinct words and bigrams, and for each distinct 4-gram the number of texts that have it."""
+    word_ids: dict[str, int] = {}
+    words = np.fromiter(map(word_ids.setdefault, chain.from_iterable(texts), count()), np.int64)
+    owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
+    # The texts lie end to end, so an n-gram is real only where its first and last words have one owner.
+    bigrams = _pair_ids(words[:-1], words[1:])
+    real_bigrams = bigrams[owners[:-1] == owners[1:]]
+    real = owners[:-3] == owners[3:]
+    fourgrams = _pair_ids(bigrams[:-2][real], bigrams[2:][real])
+    _, once_a_text = np.unique(_pair_ids(fourgrams, owners[:-3][real]), return_index=True)
+    return len(word_ids), int(np.count_nonzero(np.bincount(real_bigrams))), np.bincount(fourgrams[once_a_text])
+
+
+def _pair_ids(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """Number the distinct pairs from 0."""
+    return np.unique(firsts << 32 | seconds, return_inverse=True)[1]
 
 
 def _repeats_sentence(paragraph: str) -> bool:
-    sentences = [tuple(words) for words in map(tokenize, _SENTENCE_BREAK.split(paragraph)) if words]
+    parts = _SENTENCE_BREAK.split(f"{paragraph} ")
+    sentences = [sentence for part in parts if (sentence := " ".join(part.lower().split()).strip(f"{_LAST_MARKS} "))]
     return len(set(sentences)) < len(sentences)
 
 
 def _ends_mid_sentence(paragraph: str) -> bool:
-    return not paragraph.rstrip().rstrip(f"{_CLOSERS} ").endswith(_LAST_MARKS)
+    return not paragraph.rstrip().rstrip(f"{_CLOSERS} ").endswith(tuple(_LAST_MARKS))
 
 
-def _overlap(paragraphs_with: Counter[tuple[str, ...]], paragraphs: int) -> float:
+def _overlap(paragraphs_with: np.ndarray, paragraphs: int) -> float:
     """Exact over every pair of paragraphs: a 4-gram that `k` of them have is shared by `k · (k - 1)` ordered pairs."""
-    shared = sum(count * (count - 1) for count in paragraphs_with.values())
-    return shared / (paragraphs_with.total() * (paragraphs - 1)) if shared else 0.0
+    shared = int(np.sum(paragraphs_with * (paragraphs_with - 1)))
+    return shared / (int(paragraphs_with.sum()) * (paragraphs - 1)) if shared else 0.0
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -20,6 +20,8 @@ STATES = "Ark Az Del Ill La Mass Miss Ore Pa Tex Wash"
 
 BEFORE_A_NUMBER = "art ca fig figs no nos op pp prop"
 
+ALL = (TITLES, MAY_END_A_SENTENCE, STATES, BEFORE_A_NUMBER)
+
 # Before one of these, the stop in "plan B." ends a sentence and is not part of an initial.
 SENTENCE_OPENERS = """
     A About According Additionally After An As At But Earlier He Her Here However If In It Last Many More Mr. Ms. Now

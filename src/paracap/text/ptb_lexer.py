@@ -68,6 +68,7 @@ _FILE_TYPES = """
     bat bmp c class cgi cpp dll doc docx exe gif gz h htm html jar java jpeg jpg mov mp3 pdf php pl png ppt ps py sql
     tar txt wav x xml zip
 """
+_FUSED_WORDS = "cannot gimme gonna gotta lemme wanna"
 _TAG_NAME = r"[A-Za-z][A-Za-z0-9_:.\-]*+"
 
 _quotes = _respelling({"’": "'", "›": "'", "‘": "`", "‛": "`", "‹": "`", "“": "``", "«": "``", "”": "''", "»": "''"})
@@ -82,10 +83,7 @@ _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": "''", "&apos;": "
 _RULES = (
     # Words, and the contractions that come off them.
     _rule(r"[cC]\+\+|[cCfF]#"),
-    _rule(
-        _any_case("cannot gimme gonna gotta lemme wanna"),
-        spell=lambda word: f"{word[:3]} {word[3:]}",
-    ),
+    _rule(_any_case(_FUSED_WORDS), spell=lambda word: f"{word[:3]} {word[3:]}"),
     _rule("'[tT]", before=_any_case("is was")),
     _rule(rf"</?{_TAG_NAME}(?: +{_TAG_NAME}(?: *= *(?:'[^']*'|\"[^\"]*\"))?)* */?>"),
     _rule("|".join(_ENTITIES), spell=_ENTITIES.__getitem__),
@@ -141,8 +139,9 @@ _RULES = (
     _rule(f"{_SYMBOL}|[€…‒–—―]", spell=_symbols),
 )
 
-# Most words are letters with a space after them, and need no contest among the rules.
-_PLAIN_WORD = re.compile(r"(?!(?i:cannot|gimme|gonna|gotta|lemme|wanna))[A-Za-z]+(?=\s)")
+# Most tokens are a word, a comma or a full stop with a space to follow, and need no contest among the rules.
+_PLAIN = re.compile(r"[.,](?=\s)|[A-Za-z]{2,}(?=\.\s)|[A-Za-z]+(?=,?\s)")
+_SPECIAL_WORDS = frozenset(" ".join([_FUSED_WORDS, *abbreviations.ALL]).lower().split())
 
 
 def lex(text: str) -> Iterator[str]:
@@ -153,9 +152,9 @@ def lex(text: str) -> Iterator[str]:
     while position < len(text):
         if text[position].isspace():
             position += 1
-        elif word := _PLAIN_WORD.match(text, position):
-            yield word[0].lower()
-            position = word.end()
+        elif (plain := _PLAIN.match(text, position)) and (token := plain[0].lower()) not in _SPECIAL_WORDS:
+            yield token
+            position = plain.end()
         else:
             spelled, position = _longest_match(text, position)
             yield from spelled.replace("\xad", "").lower().split()
