@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from paracap.errors import ParacapError
+from paracap.metrics.scorer import ALL_METRICS, NGRAM_METRICS, Scorer
+from paracap.metrics.scores import Scores, Tally
+
+REFERENCES = [["A red car is parked."], ["Two dogs run on the grass."], ["A bird flies high.", "One bird is up."]]
+PREDICTIONS = ["A red car is here.", "Two dogs sit on the grass.", "A bird is high."]
+AWKWARD = ["", " ", "a\nb", "a\r\nb\rc", "a\fb\vc\x85d\u2028e\u2029f", "a ||| b", "|||", "😀", "犬 كلب", "\ud83d\x00"]
+
+
+def mean_scores(values):
+    return Scores.from_tallies({"cider": Tally.mean_of(np.asarray(values) / 100), "meteor": None}, "same", [])
+
+
+@pytest.mark.parametrize("metrics", [NGRAM_METRICS, ALL_METRICS], ids=["ngrams", "meteor"])
+@pytest.mark.parametrize("text", AWKWARD, ids=ascii)
+def test_an_awkward_text_changes_no_other_image(request, metrics, text):
+    if "meteor" in metrics:
+        request.getfixturevalue("java")
+    plain = Scorer(REFERENCES, metrics).score(PREDICTIONS)
+    as_prediction = Scorer(REFERENCES, metrics).score([text, *PREDICTIONS[1:]])
+    as_reference = Scorer([[text], *REFERENCES[1:]], metrics).score(PREDICTIONS)
+    for name in metrics:
+        assert np.isfinite(as_prediction.per_image[name]).all()
+        assert as_prediction.per_image[name][1:].tolist() == plain.per_image[name][1:].tolist()
+        # CIDEr's weights come from all the references, by definition.
+        if name != "cider":
+            assert as_reference.per_image[name][1:].tolist() == plain.per_image[name][1:].tolist()
+
+
+def test_metrics_come_in_the_order_of_papers_however_they_are_typed():
+    assert list(Scorer(REFERENCES, ["CIDEr", "BLEU-4"]).score(PREDICTIONS).overall) == ["bleu_4", "cider"]
+    with pytest.raises(ParacapError, match="no metric called 'spice'"):
+        Scorer(REFERENCES, ["spice"])
+
+
+@pytest.mark.parametrize(("images", "metric", "warnings"), [(99, "cider", 1), (100, "cider", 0), (1, "bleu_4", 0)])
+def test_cider_on_few_images_carries_a_warning(images, metric, warnings):
+    scores = Scorer([["a dog"]] * images, [metric]).score(["a dog"] * images)
+    assert ["CIDEr" in warning for warning in scores.warnings] == [True] * warnings
+
+
+def test_the_signature_names_the_references_whatever_their_order():
+    def signature(references):
+        return Scorer(references, ["cider"]).score(PREDICTIONS).signature
+
+    assert "tok:ptb-1" in signature(REFERENCES)
+    assert "images:3|refs:4" in signature(REFERENCES)
+    assert signature(REFERENCES) == signature(REFERENCES[::-1])
+    assert signature(REFERENCES) != signature([["A blue car is parked."], *REFERENCES[1:]])
+
+
+def test_the_interval_of_a_mean_is_two_standard_errors_and_repeats():
+    values = np.random.default_rng(1).normal(30, 10, 400)
+    margin = 1.96 * values.std() / 20
+    intervals = mean_scores(values).intervals()
+    assert intervals == {"cider": pytest.approx((values.mean() - margin, values.mean() + margin), abs=0.15 * margin)}
+    assert intervals == mean_scores(values).intervals()
+
+
+def test_bleu_is_resampled_as_a_corpus_score():
+    # Each short text alone has a BLEU-4 near 0, so a mean of the images' scores would be about 50.
+    texts = ["one two", "one two three four five"] * 20
+    scores = Scorer([[text] for text in texts], ["bleu_4"]).score(texts)
+    assert scores.intervals()["bleu_4"] == pytest.approx((100, 100))
+
+
+def test_pairing_finds_a_gain_far_smaller_than_the_noise():
+    values = np.random.default_rng(1).normal(30, 10, 400)
+    differences = mean_scores(values + 0.1).difference_from(mean_scores(values))
+    assert list(differences) == ["cider"]
+    assert [differences["cider"].value, *differences["cider"].interval] == pytest.approx([0.1] * 3)
+
+
+def test_scores_on_other_references_cannot_be_paired():
+    ours = Scorer(REFERENCES, ["cider"]).score(PREDICTIONS)
+    with pytest.raises(ValueError, match="different references"):
+        ours.difference_from(Scorer([["a"], ["b"], ["c"]], ["cider"]).score(PREDICTIONS))

@@ -1,0 +1,53 @@
+import pytest
+
+from paracap.metrics.style import describe
+
+
+def test_figures_worked_by_hand():
+    paragraphs = ["The sky is blue. The sky is blue.", "The sky is blue today and", "Dogs run."]
+    assert describe(paragraphs, iter(["DOGS run!", "The sky is blue."])) == pytest.approx(
+        {
+            "mean_words": (8 + 6 + 2) / 3,
+            "distinct_words": 8,
+            "distinct_bigrams": 7,
+            "distinct_4grams": 6,
+            "repeats_sentence": 1 / 3,
+            "ends_mid_sentence": 1 / 3,
+            # The paragraphs have 4, 3 and 0 distinct 4-grams to look for in two others, and one is found both ways.
+            "overlap_between_photos": 2 / (7 * 2),
+            "copies_training": 1 / 3,
+        }
+    )
+
+
+def test_the_same_paragraph_for_every_photo_overlaps_wholly():
+    assert describe(["A man is standing outside."] * 3)["overlap_between_photos"] == 1
+
+
+@pytest.mark.parametrize(
+    ("paragraph", "repeats"),
+    [
+        ("It is red . it  is red .", True),
+        ("It is red.It is red", True),
+        ("It is red!\nIt is big. It is red...", True),
+        ("犬がいる。犬がいる。", True),
+        ("It is red. It is red and big.", False),
+        ("It costs 1.1. The U.S.S.R. flag... is up.", False),
+    ],
+)
+def test_repeated_sentences(paragraph, repeats):
+    assert describe([paragraph])["repeats_sentence"] == repeats
+
+
+@pytest.mark.parametrize(
+    ("paragraph", "broken"), [('It says "Stop." ', False), ("Is it?\n", False), ("It is a", True), ("", True)]
+)
+def test_endings(paragraph, broken):
+    assert describe([paragraph])["ends_mid_sentence"] == broken
+
+
+@pytest.mark.parametrize("paragraphs", [[], [""], ["one"], ["one two three"]])
+def test_too_little_text_gives_zeros_and_copies_need_training_texts(paragraphs):
+    description = describe(paragraphs)
+    assert description["distinct_4grams"] == description["overlap_between_photos"] == 0
+    assert "copies_training" not in description
