@@ -6,6 +6,8 @@ from collections.abc import Iterable
 class ParacapError(Exception):
     """Something that the user can put right. The command line prints it without a traceback and exits 2."""
 
+    exit_code = 2
+
     def __init__(self, cause: str, mend: str) -> None:
         super().__init__(cause, mend)
         self.cause = cause

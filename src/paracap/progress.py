@@ -10,13 +10,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 SECONDS_BETWEEN_LINES = 30
 
+Advance = Callable[[int], None]
+
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int) -> Iterator[Advance]:
     """Yield a function to call with the number of items just finished."""
     if not sys.stderr.isatty():
         yield _PlainProgress(label, total).advance

@@ -9,11 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from paracap.errors import ParacapError
 from paracap.files import write_text
-from paracap.settings.schema import PARAMS_FORMAT, Section, Settings
+from paracap.settings.schema import PARAMS_FORMAT, NameSettings, Section, Settings
 
 SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
@@ -25,6 +26,13 @@ FIELDS = {f"{name}.{key}": field for name, section in SECTIONS.items() for key, 
 
 def read_params(path: Path) -> Settings:
     return validate(_parse(path, YAML(typ="safe", pure=True)), f"in {path.name}")
+
+
+def read_names(path: Path) -> NameSettings:
+    """The names alone, so that a slip in another section neither stops captioning nor goes unrecorded."""
+    document = _parse(path, YAML(typ="safe", pure=True))
+    needed = {key: value for key, value in document.items() if key in ("format", "names")}
+    return validate(needed | {"data": {"path": "unused"}}, f"in {path.name}").names
 
 
 def edit_params(path: Path, assignments: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
     "demo": {
         "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
-        "teb": {"size": 64, "epochs": 10},
+        "teb": {"size": 32},
         "model": {"width": 96, "dropout": 0.1},
         "train": {
             "epochs": 8,

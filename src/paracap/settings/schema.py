@@ -68,7 +68,7 @@ class ModelSettings(Section):
     """The train stage: the network that writes."""
 
     policy: Literal["updown", "transformer"] = Field("updown", description="updown or transformer.")
-    width: int = Field(256, ge=8, description="The size of embeddings and hidden states.")
+    width: int = Field(192, ge=8, description="The size of embeddings and hidden states.")
     dropout: float = Field(0.3, ge=0, lt=1, description="The share of units dropped in training.")
     layers: int = Field(2, ge=1, description="The transformer's depth.")
     heads: int = Field(4, ge=1, description="The transformer's attention heads.")

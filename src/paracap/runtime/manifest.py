@@ -1,0 +1,85 @@
+"""A bundle's files, and the manifest that describes them."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from paracap.errors import ParacapError
+from paracap.files import file_digest, read_json, value_digest, write_json
+from paracap.settings.schema import DecodeSettings, Section
+
+BUNDLE_FORMAT = 1
+
+MANIFEST = "manifest.json"
+ENCODER_GRAPH = "encoder.onnx"
+START_GRAPH = "start.onnx"
+STEP_GRAPH = "step.onnx"
+VOCABULARY = "vocabulary.json"
+# Beside an encoder's graph until there is a bundle, whose manifest then holds the same.
+ENCODER_INFO = "encoder.json"
+
+MEND = "Copy or download the bundle again, or export it again with `dvc repro --force --single-item export`."
+
+
+class Preprocessing(Section):
+    """A photo is squashed to size x size, scaled to 0..1, and standardised a channel at a time."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class EncoderInfo(Section):
+    kind: Literal["onnx"] = "onnx"
+    name: str
+    revision: str | None  # The Hugging Face commit. None for a local folder.
+    preprocessing: Preprocessing
+    graph_digest: str
+
+    @property
+    def digest(self) -> str:
+        """Two encoders with the same digest give the same vectors for a photo."""
+        return value_digest([self.graph_digest, self.preprocessing.model_dump()])
+
+
+class Manifest(Section):
+    format: int = BUNDLE_FORMAT
+    policy: str
+    encoder: EncoderInfo
+    decode: DecodeSettings
+    files: dict[str, str]  # The SHA-256 of each file that captioning reads.
+
+
+def write_manifest(bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings) -> None:
+    files = {name: file_digest(bundle / name) for name in (ENCODER_GRAPH, START_GRAPH, STEP_GRAPH, VOCABULARY)}
+    write_json(bundle / MANIFEST, Manifest(policy=policy, encoder=encoder, decode=decode, files=files).model_dump())
+
+
+def read_manifest(bundle: Path) -> Manifest:
+    path = bundle / MANIFEST
+    if not path.is_file():
+        raise ParacapError(f"{bundle} is not a bundle: it has no {MANIFEST}.", "Name a folder that export wrote.")
+    try:
+        stored_format = read_json(path)["format"]
+        if stored_format > BUNDLE_FORMAT:
+            raise ParacapError(
+                f"The bundle {bundle} has format {stored_format}, and this paracap reads up to {BUNDLE_FORMAT}.",
+                "Upgrade paracap.",
+            )
+        return Manifest.model_validate_json(path.read_bytes())
+    except (ValueError, KeyError, TypeError, ValidationError):
+        raise ParacapError(f"The bundle {bundle} is damaged: {MANIFEST} cannot be read.", MEND) from None
+
+
+def verify_files(bundle: Path, manifest: Manifest) -> None:
+    for name, digest in manifest.files.items():
+        if not (bundle / name).is_file():
+            raise ParacapError(f"The bundle {bundle} is damaged: {name} is missing.", MEND)
+        if file_digest(bundle / name) != digest:
+            raise ParacapError(f"The bundle {bundle} is damaged: {name} does not match its checksum.", MEND)
+
+
+def bundle_digest(bundle: Path) -> str:
+    """A bundle's identity: its stored manifest, which names its settings and its files' checksums."""
+    return value_digest(read_json(bundle / MANIFEST))
