@@ -1,0 +1,33 @@
+"""Make a policy by name, and keep one in a folder."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors.torch import load_file, save
+
+from paracap.files import read_json, write_json
+from paracap.models.policy import Policy, Shape
+from paracap.models.transformer import Transformer
+from paracap.models.updown import UpDown
+from paracap.settings.schema import ModelSettings
+
+POLICIES: dict[str, type[Policy]] = {"updown": UpDown, "transformer": Transformer}
+
+WEIGHTS = "weights.safetensors"
+CONFIG = "policy.json"
+
+
+def new_policy(settings: ModelSettings, shape: Shape) -> Policy:
+    return POLICIES[settings.policy](settings, shape)
+
+
+def save_policy(policy: Policy, folder: Path) -> None:
+    write_json(folder / CONFIG, {"settings": policy.settings.model_dump(), "shape": asdict(policy.shape)})
+    (folder / WEIGHTS).write_bytes(save({name: tensor.cpu() for name, tensor in policy.state_dict().items()}))
+
+
+def load_policy(folder: Path) -> Policy:
+    config = read_json(folder / CONFIG)
+    policy = new_policy(ModelSettings(**config["settings"]), Shape(**config["shape"]))
+    policy.load_state_dict(load_file(folder / WEIGHTS))
+    return policy.eval()

@@ -1,0 +1,48 @@
+"""What a sampled paragraph earns, and how much better than expected that is. Equations are the CRL paper's."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from paracap.metrics.reward import NgramReward
+from paracap.settings.schema import RewardName
+from paracap.text.vocabulary import END, Vocabulary
+
+
+class TextReward:
+    """Eq. 10: a weighted sum of scores against the photo's references, paid once, at the paragraph's end."""
+
+    def __init__(
+        self, references: Sequence[Sequence[str]], vocabulary: Vocabulary, weights: Mapping[RewardName, float]
+    ) -> None:
+        self.ngrams = NgramReward(references)
+        self.vocabulary = vocabulary
+        self.weights = weights
+
+    def __call__(self, photos: Sequence[int], samples: Tensor) -> Tensor:
+        """samples [N, T] -> [N]. One that ran to the length limit earns nothing, or rambling would pay."""
+        rows = samples.tolist()
+        finished = [END in row for row in rows]
+        scores = self.ngrams.scores(photos, [self.vocabulary.decode(row) for row in rows], finished)
+        total = sum(weight * scores[name] for name, weight in self.weights.items())
+        return torch.tensor(np.where(finished, total, 0), dtype=torch.float32, device=samples.device)
+
+
+def against_the_others(rewards: Tensor) -> Tensor:
+    """[photos, samples]: each reward less the mean of the same photo's other samples.
+
+    Eq. 13 has no baseline, so it reinforces every sample, however poor.
+    """
+    others = (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
+    return rewards - others
+
+
+def curiosity_reward(errors: Tensor) -> Tensor:
+    """[words]: the SP-Net's errors (Eq. 8), standardised over the batch.
+
+    The raw error fades as the SP-Net learns, and being positive it would pay for length.
+    """
+    errors = errors.detach()
+    return (errors - errors.mean()) / (errors.std(correction=0) + 1e-8)
