@@ -1,0 +1,65 @@
+"""Check that an exported graph computes what PyTorch does."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from paracap.decoding.backend import Backend, Floats, Ids
+from paracap.decoding.search import search
+from paracap.errors import ParacapError
+from paracap.features.pretrained import GridEncoder
+from paracap.models.backend import TorchBackend
+from paracap.models.policy import Policy
+from paracap.runtime.captioner import Captioner
+from paracap.runtime.encoder import Encoder, Pixels, Regions, standardise
+
+# As a share of the largest value. Vectors are rounded to half precision, which alone costs up to 0.0005.
+TOLERANCE = 0.002
+
+
+def check_encoder(module: GridEncoder, exported: Encoder, photos: Sequence[Pixels]) -> float:
+    """The largest difference on these photos. Raises if it is over the tolerance."""
+    with torch.no_grad():
+        expected = module(torch.from_numpy(standardise(photos, module.preprocessing)))
+    pairs = zip(Regions._fields, expected, exported.encode(photos), strict=True)
+    return max(_difference(f"encoder's {name}", ours.numpy(), theirs) for name, ours, theirs in pairs)
+
+
+def check_decoder(policy: Policy, bundle: Captioner, regions: Regions) -> float:
+    """The largest difference in logits, over every step of the bundle's own search. Raises as `check_encoder` does.
+
+    Both back ends follow one search, so a near tie between two words cannot fail a correct export.
+    """
+    worst = 0.0
+    # One photo alone too, in case the graph has fixed its batch size.
+    for batch in (regions, regions.take(slice(1))):
+        pair = _Lockstep(TorchBackend(policy, batch), bundle.decoder.begin(batch))
+        search(pair, len(batch.mask), bundle.manifest.decode)
+        worst = max(worst, pair.worst)
+    return worst
+
+
+class _Lockstep:
+    def __init__(self, expected: Backend, exported: Backend) -> None:
+        self.expected = expected
+        self.exported = exported
+        self.worst = 0.0
+
+    def step(self, tokens: Ids, parent_rows: Ids) -> Floats:
+        logits = self.exported.step(tokens, parent_rows)
+        self.worst = max(self.worst, _difference("decoder's logits", self.expected.step(tokens, parent_rows), logits))
+        return logits
+
+
+def _difference(what: str, expected: NDArray[np.generic], actual: NDArray[np.generic]) -> float:
+    ours, theirs = expected.astype(np.float32), actual.astype(np.float32)
+    scale = max(float(np.abs(ours).max()), 1e-6)
+    difference = float(np.abs(ours - theirs).max()) / scale if ours.shape == theirs.shape else np.inf
+    if not difference <= TOLERANCE:  # Written so that NaN fails.
+        raise ParacapError(
+            f"The exported {what} differ from PyTorch's by {difference:.2g} of their size; the limit is {TOLERANCE}.",
+            "Nothing was exported. Install the versions in requirements.lock, or try another encoder or policy.",
+        )
+    return difference

@@ -1,0 +1,72 @@
+"""Put together a bundle: a folder that turns a photo into a paragraph by itself."""
+
+import shutil
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from paracap.export.agreement import check_decoder
+from paracap.export.decoder import export_decoder
+from paracap.files import replacing_folder, write_text
+from paracap.images import ImageSource
+from paracap.models.policy import Policy
+from paracap.runtime.captioner import Captioner
+from paracap.runtime.encoder import Encoder
+from paracap.runtime.manifest import ENCODER_GRAPH, VOCABULARY, write_manifest
+from paracap.settings.schema import DecodeSettings
+from paracap.text.vocabulary import Vocabulary
+
+# What `paracap.runtime` imports, and what that needs installed. A test captions with this copy alone.
+RUNTIME_SOURCE = (
+    "decoding/*.py",
+    "errors.py",
+    "files.py",
+    "images.py",
+    "privacy.py",
+    "progress.py",
+    "runtime/*.py",
+    "settings/__init__.py",
+    "settings/schema.py",
+    "text/__init__.py",
+    "text/vocabulary.py",
+    "text/words.py",
+)
+RUNTIME_REQUIREMENTS = ("numpy>=2.0", "onnxruntime>=1.22", "pillow>=11.3", "pydantic>=2.9,<3", "regex", "rich")
+RUNTIME_INIT = '''"""The part of paracap that captions: `paracap.load(bundle_folder).caption(photos)`."""
+
+from paracap.privacy import turn_off_telemetry
+
+turn_off_telemetry()
+
+from paracap.errors import ParacapError
+from paracap.runtime.captioner import Captioner as load
+'''
+
+
+def export_bundle(
+    folder: Path,
+    policy: Policy,
+    vocabulary: Vocabulary,
+    encoder: Encoder,
+    decode: DecodeSettings,
+    check_photos: Sequence[ImageSource],
+) -> float:
+    """Write the bundle, unless it disagrees with PyTorch on `check_photos`. Returns the difference."""
+    with replacing_folder(folder) as draft:
+        shutil.copyfile(encoder.graph, draft / ENCODER_GRAPH)
+        export_decoder(policy, draft)
+        vocabulary.save(draft / VOCABULARY)
+        _copy_runtime(draft)
+        write_manifest(draft, policy.settings.policy, encoder.info, decode)
+        bundle = Captioner(draft)
+        regions = bundle.encoder.encode([bundle.encoder.read(photo) for photo in check_photos])
+        return check_decoder(policy, bundle, regions)
+
+
+def _copy_runtime(bundle: Path) -> None:
+    package, copy = Path(str(files("paracap"))), bundle / "source" / "paracap"
+    for pattern in RUNTIME_SOURCE:
+        for file in package.glob(pattern):
+            write_text(copy / file.relative_to(package), file.read_text(encoding="utf-8"))
+    write_text(copy / "__init__.py", RUNTIME_INIT)
+    write_text(bundle / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS) + "\n")

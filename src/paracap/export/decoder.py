@@ -1,0 +1,60 @@
+"""Export any policy as two graphs, `start` and `step`, named as `paracap.runtime.decoder` expects."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from paracap.export.graphs import write_graph
+from paracap.models.policy import Policy
+from paracap.runtime.decoder import MEMORY, NEXT, STATE
+from paracap.runtime.manifest import START_GRAPH, STEP_GRAPH
+from paracap.text.vocabulary import START
+
+# Different from each other and from 1, so that the exporter can neither fix an axis nor take two for one.
+EXAMPLE_ROWS, EXAMPLE_REGIONS, EXAMPLE_STEPS = 3, 11, 5
+
+
+def export_decoder(policy: Policy, folder: Path) -> None:
+    policy.eval()
+    regions = {
+        "vectors": torch.zeros(EXAMPLE_ROWS, EXAMPLE_REGIONS, policy.shape.vector_width),
+        "boxes": torch.zeros(EXAMPLE_ROWS, EXAMPLE_REGIONS, 4),
+        "mask": torch.ones(EXAMPLE_ROWS, EXAMPLE_REGIONS, dtype=torch.bool),
+    }
+    token = torch.full((EXAMPLE_ROWS,), START)
+    with torch.no_grad():
+        memory, state = policy.start(*regions.values())
+        # A key-value cache starts empty, so its example is taken a few steps in.
+        for _ in range(EXAMPLE_STEPS):
+            _, state, _ = policy.step(token, memory, state)
+    tensors = {MEMORY + name: it for name, it in memory.items()} | {STATE + name: it for name, it in state.items()}
+    write_graph(_Start(policy), regions, list(tensors), folder / START_GRAPH, axes=[1])
+    outputs = ["logits", "attention", *(NEXT + STATE + name for name in state)]
+    step = _Step(policy, list(memory), list(state))
+    write_graph(step, {"token": token, **tensors}, outputs, folder / STEP_GRAPH, axes=[1, 2, 3])
+
+
+class _Start(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, vectors: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+        memory, state = self.policy.start(vectors, boxes, mask)
+        # Cloned, because an output that is also an input, or another output, would lose its name.
+        return tuple(tensor.clone() for tensor in (*memory.values(), *state.values()))
+
+
+class _Step(nn.Module):
+    def __init__(self, policy: Policy, memory_names: list[str], state_names: list[str]) -> None:
+        super().__init__()
+        self.policy = policy
+        self.memory_names = memory_names
+        self.state_names = state_names
+
+    def forward(self, token: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+        memory = dict(zip(self.memory_names, tensors, strict=False))
+        state = dict(zip(self.state_names, tensors[len(memory) :], strict=True))
+        logits, state, attention = self.policy.step(token, memory, state)
+        return logits, attention, *(state[name] for name in self.state_names)

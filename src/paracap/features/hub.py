@@ -1,0 +1,41 @@
+"""Find a pretrained encoder's files: in a local folder, or from Hugging Face."""
+
+import sys
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from paracap.errors import ParacapError
+
+# No pickled weights and no code: an encoder is data.
+FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
+
+
+def locate(encoder: str) -> tuple[Path, str | None]:
+    """The folder of the encoder's files, and the Hugging Face commit that they came from, if they did."""
+    if Path(encoder).is_dir():
+        folder, revision = Path(encoder), None
+    else:
+        folder = _download(encoder)
+        revision = folder.name
+    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
+        raise ParacapError(
+            f"The encoder {encoder} lacks config.json or model.safetensors.",
+            "Set features.encoder to a timm or transformers model that is saved as safetensors.",
+        )
+    return folder, revision
+
+
+def _download(encoder: str) -> Path:
+    name, _, revision = encoder.partition("@")
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    try:
+        return Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=FILES))
+    except HFValidationError:
+        cause = f"The encoder {encoder} is neither a folder nor a Hugging Face name."
+    except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
+        cause = f"The encoder {encoder} could not be downloaded: {str(error).strip().partition(chr(10))[0]}"
+    raise ParacapError(cause, "Check features.encoder and the network, or set it to a folder that holds the model.")

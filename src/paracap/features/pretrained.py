@@ -1,0 +1,108 @@
+"""A timm or transformers vision model, as a module that gives a grid of vectors a photo."""
+
+import inspect
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from paracap.errors import ParacapError
+from paracap.features.hub import locate
+from paracap.files import read_json
+from paracap.runtime.manifest import Preprocessing
+from paracap.settings.schema import FeatureSettings
+
+
+class GridEncoder(nn.Module):
+    """Pools a backbone's feature map to a grid, whose cells are the photo's regions."""
+
+    pooling: Tensor
+    boxes: Tensor
+
+    def __init__(self, backbone: nn.Module, preprocessing: Preprocessing, revision: str | None, grid: int) -> None:
+        super().__init__()
+        self.backbone = backbone.eval()
+        self.preprocessing = preprocessing
+        self.revision = revision
+        with torch.no_grad():
+            side = math.isqrt(backbone(torch.zeros(1, 3, preprocessing.size, preprocessing.size)).shape[1])
+        grid = min(grid, side)
+        # Adaptive pooling as a matrix, since ONNX has no operator for it when the grid does not divide the map.
+        one_cell_each = torch.eye(side * side).reshape(-1, side, side)
+        self.register_buffer("pooling", F.adaptive_avg_pool2d(one_cell_each, grid).flatten(1).T.contiguous())
+        corners = [[x, y, x + 1, y + 1] for y in range(grid) for x in range(grid)]
+        self.register_buffer("boxes", torch.tensor(corners) / grid)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[B, 3, size, size] -> vectors [B, R, D], boxes [B, R, 4], mask [B, R]."""
+        # Class and register tokens come first, and belong to no cell.
+        cells = self.backbone(pixels)[:, -self.pooling.shape[1] :]
+        vectors = self.pooling @ cells
+        return vectors, self.boxes.expand(pixels.shape[0], -1, -1), torch.ones_like(vectors[..., 0], dtype=torch.bool)
+
+
+def load_encoder(settings: FeatureSettings) -> GridEncoder:
+    folder, revision = locate(settings.encoder)
+    try:
+        is_timm = "pretrained_cfg" in read_json(folder / "config.json")
+        backbone = (_TimmBackbone if is_timm else _TransformersBackbone)(folder, settings.size)
+        return GridEncoder(backbone, backbone.preprocessing, revision, settings.grid).eval()
+    except Exception as error:  # Each architecture fails in its own way on a size or an input that it cannot take.
+        raise ParacapError(
+            f"The encoder {settings.encoder} cannot turn a photo into a grid of vectors: {error}",
+            "Set features.encoder to a vision model, and features.size to null or a size that it takes.",
+        ) from error
+
+
+class _TimmBackbone(nn.Module):
+    def __init__(self, folder: Path, size: int | None) -> None:
+        import timm  # Each library takes seconds to import, and a run needs only one.
+
+        super().__init__()
+        self.model = timm.create_model(f"local-dir:{folder}", pretrained=True)
+        config = timm.data.resolve_model_data_config(self.model)
+        if size and hasattr(self.model, "set_input_size"):
+            self.model.set_input_size(img_size=(size, size))
+        self.preprocessing = Preprocessing(
+            size=size or config["input_size"][-1], mean=tuple(config["mean"]), std=tuple(config["std"])
+        )
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[B, 3, size, size] -> [B, tokens, D]."""
+        features = self.model.forward_features(pixels)
+        if features.ndim == 3:
+            return features[:, getattr(self.model, "num_prefix_tokens", 0) :]
+        channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        return features.flatten(1, 2) if channels_last else features.flatten(2).transpose(1, 2)
+
+
+class _TransformersBackbone(nn.Module):
+    def __init__(self, folder: Path, size: int | None) -> None:
+        import transformers
+
+        super().__init__()
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        model = transformers.AutoModel.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+        )
+        self.model = getattr(model, "vision_model", model)
+        processor = read_json(folder / "preprocessor_config.json")
+        own_size = _side(processor["crop_size"] if processor.get("do_center_crop") else processor["size"])
+        self.preprocessing = Preprocessing(
+            size=size or own_size, mean=tuple(processor["image_mean"]), std=tuple(processor["image_std"])
+        )
+        can_resize = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if can_resize and size not in (None, own_size) else {}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[B, 3, size, size] -> [B, tokens, D]."""
+        features = self.model(pixel_values=pixels, **self.options).last_hidden_state
+        return features if features.ndim == 3 else features.flatten(2).transpose(1, 2)
+
+
+def _side(size: int | dict[str, Any]) -> int:
+    return size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
