@@ -10,15 +10,18 @@ from paracap.errors import ParacapError
 from paracap.privacy import turn_off_telemetry
 
 if TYPE_CHECKING:
-    from paracap.api import load, score
+    from paracap.api import load
+    from paracap.evaluation.score_files import score
 
 __all__ = ["ParacapError", "load", "score"]
+
+# Lazy, because the command line imports this package before it can print its help.
+_LAZY = {"load": "paracap.api", "score": "paracap.evaluation.score_files"}
 
 turn_off_telemetry()
 
 
 def __getattr__(name: str) -> object:
-    # Lazy, because the command line imports this package before it can print its help.
-    if name in __all__:
-        return getattr(import_module("paracap.api"), name)
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'paracap' has no attribute {name!r}")

@@ -1,0 +1,27 @@
+"""Score the bundle on val and test, beside the wrong-image control."""
+
+from paracap.data.dataset import load_photos
+from paracap.data.demo.recipe import load_truth
+from paracap.evaluation.reports import write_reports
+from paracap.features.cache import FeatureCache
+from paracap.ops.mlflow_client import connect
+from paracap.ops.tracking import Tracker
+from paracap.ops.workspace import Workspace
+from paracap.progress import note
+from paracap.runtime.captioner import Captioner
+from paracap.settings.schema import Settings
+
+
+def run(workspace: Workspace, settings: Settings) -> None:
+    warnings = write_reports(
+        workspace.reports,
+        Captioner(workspace.bundle),
+        load_photos(workspace.photos_file),
+        FeatureCache(workspace.feature_cache, workspace.photo_folder()),
+        load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
+    )
+    for warning in warnings:
+        note(warning)
+    with connect(workspace) as client:
+        tracker = Tracker(client, workspace)
+        tracker.log_evaluation(tracker.model_run(settings), settings)

@@ -1,0 +1,16 @@
+"""Add the bundle to MLflow's registry, with its scores. Running it again changes nothing."""
+
+from paracap.ops.mlflow_client import connect
+from paracap.ops.registry import Registry
+from paracap.ops.tracking import Tracker
+from paracap.ops.workspace import Workspace
+from paracap.settings.schema import Settings
+
+
+def run(workspace: Workspace, settings: Settings) -> None:
+    with connect(workspace) as client:
+        tracker = Tracker(client, workspace)
+        run_id = tracker.model_run(settings)
+        # The reports may have come from DVC's cache or a remote, without evaluate running here.
+        tracker.log_evaluation(run_id, settings)
+        Registry(client, workspace).register(run_id)

@@ -1,0 +1,17 @@
+"""Fit the Text Embedding Bank on the training paragraphs."""
+
+import numpy as np
+
+from paracap.data.dataset import load_photos, training_texts
+from paracap.files import replacing
+from paracap.ops.workspace import Workspace
+from paracap.progress import note
+from paracap.settings.schema import Settings
+from paracap.training.teb import fit_bank
+
+
+def run(workspace: Workspace, settings: Settings) -> None:
+    bank = fit_bank(training_texts(load_photos(workspace.photos_file)), settings.teb)
+    with replacing(workspace.bank_file) as draft, draft.open("wb") as file:
+        np.save(file, bank)
+    note(f"Fitted vectors for {len(bank):,} paragraphs.")

@@ -1,0 +1,137 @@
+# data ─ split ─┬─ features ─┬─ train ─ export ─ evaluate ─ register
+#               └─ teb ──────┘
+vars:
+  - paracap_workspace: 1 # The version of the workspace's format.
+
+stages:
+  split:
+    desc: Read and check the data, divide it, and build the vocabulary from the training texts
+    cmd: paracap stage split
+    deps:
+      - components/split.py
+      - src/paracap/data
+      - src/paracap/text
+      - src/paracap/images.py
+      - ${data.path}
+    params:
+      - data
+    outs:
+      - artifacts/split
+
+  features:
+    desc: Export the pretrained encoder to ONNX, and run every photo through it
+    cmd: paracap stage features
+    deps:
+      - components/features.py
+      - src/paracap/features
+      - src/paracap/export/encoder.py
+      - src/paracap/export/graphs.py
+      - src/paracap/runtime/encoder.py
+      - src/paracap/images.py
+      - artifacts/split/photos.jsonl
+    params:
+      - features
+    outs:
+      - artifacts/encoder
+      - artifacts/features
+
+  teb:
+    desc: Fit the Text Embedding Bank on the training paragraphs
+    cmd: paracap stage teb
+    deps:
+      - components/teb.py
+      - src/paracap/training/teb.py
+      - src/paracap/text/words.py
+      - artifacts/split/photos.jsonl
+    params:
+      - teb
+    outs:
+      - artifacts/teb.npy
+
+  train:
+    desc: Train the policy, and keep its best epoch on validation
+    cmd: paracap stage train
+    deps:
+      - components/train.py
+      - src/paracap/training
+      - src/paracap/models
+      - src/paracap/decoding
+      - src/paracap/metrics
+      - src/paracap/text
+      - artifacts/split/photos.jsonl
+      - artifacts/split/vocabulary.json
+      - artifacts/features
+      - artifacts/teb.npy
+    params:
+      - model
+      - train
+    outs:
+      - artifacts/model
+
+  export:
+    desc: Write the ONNX bundle, and check it against PyTorch
+    cmd: paracap stage export
+    deps:
+      - components/export.py
+      - src/paracap/export
+      - src/paracap/models
+      - src/paracap/runtime
+      - src/paracap/decoding
+      - artifacts/split/vocabulary.json
+      - artifacts/encoder
+      - artifacts/model
+    params:
+      - decode
+    outs:
+      - artifacts/bundle
+
+  evaluate:
+    desc: Score the bundle on val and test, beside the wrong-image control
+    cmd: paracap stage evaluate
+    deps:
+      - components/evaluate.py
+      - src/paracap/evaluation
+      - src/paracap/metrics
+      - src/paracap/runtime
+      - src/paracap/decoding
+      - src/paracap/text
+      - artifacts/split/photos.jsonl
+      - artifacts/bundle
+    outs:
+      - reports/predictions
+      - reports/details.json:
+          cache: false
+      - reports/control.json:
+          cache: false
+    metrics:
+      - reports/metrics.json:
+          cache: false
+
+  # It has no outputs, so DVC's run cache can never stand in for it.
+  register:
+    desc: Add the bundle to MLflow's registry, with its scores
+    cmd: paracap stage register
+    deps:
+      - components/register.py
+      - artifacts/model
+      - artifacts/bundle
+      - reports/metrics.json
+    params:
+      - names
+
+plots:
+  - Validation scores:
+      x: epoch
+      y:
+        artifacts/model/history.json: [val_cider, val_bleu_4]
+      y_label: score
+  - Losses:
+      x: epoch
+      y:
+        artifacts/model/history.json: [loss, loss_xe, loss_teb]
+      y_label: loss
+  - Wrong-image control:
+      template: bar_horizontal
+      x: cider
+      y:
+        reports/control.json: scored_on

@@ -1,0 +1,103 @@
+# The version of this file's format.
+format: 1
+
+# What this workspace is called in MLflow and Prefect. Keep the names unique on a shared server.
+names:
+  # The registered model.
+  model: paracap-demo
+  # The MLflow experiment.
+  experiment: paracap-demo
+  # The prefix of this workspace's flows in Prefect.
+  deployment: paracap-demo
+
+# The split stage: where the data is, and how it is divided.
+data:
+  # A folder of photos and texts, a CSV file, or a demo recipe.
+  path: data/demo.json
+  # The photos' folder, when it is not inside data.path.
+  images: null
+  # A column whose photos stay in one split. null: the one named group.
+  group: null
+  # The share for validation, where the data gives no split.
+  val_share: 0.1
+  # The share for the final test, likewise.
+  test_share: 0.1
+  # A word seen less often in training is never written.
+  min_word_count: 5
+
+# The features stage: the pretrained encoder.
+features:
+  # A timm or transformers model: a Hugging Face name, NAME@REVISION, or a local folder.
+  encoder: timm/resnet18.a1_in1k
+  # Photos are resized to this square. null: the encoder's own.
+  size: 160
+  # The encoder's output is pooled to at most this many cells a side.
+  grid: 7
+
+# The teb stage: Doc2Vec on the training paragraphs.
+teb:
+  # The width of a paragraph's vector.
+  size: 32
+  # Passes over the paragraphs.
+  epochs: 40
+  # Doc2Vec's seed.
+  seed: 0
+
+# The train stage: the network that writes.
+model:
+  # updown or transformer.
+  policy: updown
+  # The size of embeddings and hidden states.
+  width: 96
+  # The share of units dropped in training.
+  dropout: 0.1
+  # The transformer's depth.
+  layers: 2
+  # The transformer's attention heads.
+  heads: 4
+
+# The train stage: the objective and the optimiser. The symbols are those of the CRL paper.
+train:
+  # crl, or xe for imitation alone.
+  objective: crl
+  # Passes over the training paragraphs. The best one is kept.
+  epochs: 8
+  # The same seed gives the same weights on one machine.
+  seed: 0
+  # Paragraphs a step.
+  batch_size: 16
+  # Adam's first rate.
+  learning_rate: 0.006
+  # The rate is multiplied by this each epoch.
+  learning_rate_decay: 0.8
+  # Training texts and samples are cut here.
+  max_tokens: 60
+  # As decode.repeat_penalty, for samples and each epoch's score.
+  repeat_penalty: 0.5
+  # crl: imitation's weight is delta ** epoch.
+  imitation_decay: 0.9
+  # crl: the weight w of the reinforcement loss.
+  rl_weight: 0.05
+  # crl: paragraphs sampled a photo. Each is judged against the others.
+  samples: 2
+  # crl: the sampling temperature.
+  temperature: 0.6
+  # crl: the scores that are rewarded, with weights.
+  reward: {bleu_4: 1.0, cider: 2.0}
+  # crl: rho, the weight of the normalised curiosity reward.
+  curiosity_weight: 0.05
+  # crl: alpha, the weight of the AP-Net's loss.
+  action_weight: 0.2
+  # crl: beta, the weight of the SP-Net's loss.
+  state_weight: 0.8
+
+# The export stage: how the bundle searches for a paragraph. A change here retrains nothing.
+decode:
+  # The beam's width. 1 is greedy search.
+  beam: 2
+  # Each earlier use of a trigram divides its odds by 2 ** this.
+  repeat_penalty: 0.5
+  # A beam's paragraphs rank by log-probability / length ** this.
+  length_penalty: 1.0
+  # The longest paragraph, in words and punctuation marks.
+  max_tokens: 60

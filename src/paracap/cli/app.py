@@ -1,0 +1,35 @@
+"""The `paracap` command."""
+
+import sys
+
+import typer
+
+from paracap.cli.caption import caption
+from paracap.cli.models import models
+from paracap.cli.pipeline import init, run, stage
+from paracap.cli.score import score
+from paracap.errors import ParacapError
+
+app = typer.Typer(
+    help="Train, score, export and register a model that writes a paragraph about a photo.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (init, run, caption, score, models, stage):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="paracap")
+    except ParacapError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        where = f": {error.filename}" if error.filename else ""
+        print(f"Error: {error.strerror}{where}.\nCheck the path, its permissions and the free space.", file=sys.stderr)
+        sys.exit(ParacapError.exit_code)

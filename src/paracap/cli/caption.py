@@ -1,0 +1,53 @@
+"""`paracap caption`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paracap.errors import ParacapError
+
+
+def caption(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders of them.")],
+    model: Annotated[str, typer.Option(metavar="REF", help="A bundle folder, a version or an alias.")] = "champion",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+) -> None:
+    """Write a paragraph about each photo.
+
+    A photo that cannot be read is reported, the rest are captioned, and the exit status is 2.
+    """
+    from paracap.api import load
+
+    photos = _expand(paths)
+    captioner = load(model)
+    failed = False
+    for photo, outcome in zip(photos, captioner.caption_each(photos), strict=True):
+        failed |= isinstance(outcome, ParacapError)
+        if as_json:
+            fields = (
+                {"paragraph": outcome, "model": captioner.name}
+                if isinstance(outcome, str)
+                else {"error": outcome.cause}
+            )
+            print(json.dumps({"image": str(photo), **fields}), flush=True)
+        elif isinstance(outcome, str):
+            print(f"{photo}\n{outcome}\n" if len(photos) > 1 else outcome, flush=True)
+        else:
+            print(f"Error: {outcome}", file=sys.stderr)
+    if failed:
+        raise typer.Exit(ParacapError.exit_code)
+
+
+def _expand(paths: list[Path]) -> list[Path]:
+    from paracap.images import SUFFIXES, find_photos
+
+    photos = []
+    for path in paths:
+        found = find_photos(path) if path.is_dir() else [path]
+        if not found:
+            raise ParacapError(f"There are no photos in {path}.", f"Their names end in {', '.join(sorted(SUFFIXES))}.")
+        photos += found
+    return photos

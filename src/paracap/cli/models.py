@@ -1,0 +1,34 @@
+"""`paracap models`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from paracap.cli.tables import columns, figure
+
+SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Test CIDEr", "test.bleu_4": "Test BLEU-4"}
+
+
+def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
+    """List the registered versions, with their aliases and scores."""
+    from paracap.ops.mlflow_client import connect
+    from paracap.ops.registry import Registry
+    from paracap.ops.workspace import Workspace
+
+    workspace = Workspace.find()
+    with connect(workspace) as client:
+        registry = Registry(client, workspace)
+        versions = registry.versions()
+    if as_json:
+        print(json.dumps([asdict(version) for version in versions], indent=2))
+    elif not versions:
+        print(f"No version of {registry.name} is registered yet. Train one with `paracap run`.")
+    else:
+        rows = [["Version", "Aliases", "Policy", *SHOWN.values(), "Created (UTC)"]]
+        for it in versions:
+            scores = [figure(it.scores.get(key)) for key in SHOWN]
+            created = it.created[:16].replace("T", " ")
+            rows.append([str(it.version), ", ".join(it.aliases) or "-", it.policy or "-", *scores, created])
+        print(f"{registry.name}\n{columns(rows)}")

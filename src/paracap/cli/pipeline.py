@@ -1,0 +1,47 @@
+"""The commands that make a workspace and run it."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="A data set's folder or CSV file, or demo.")] = "demo",
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="demo or default. Left out, it follows the data.")
+    ] = None,
+) -> None:
+    """Create a workspace."""
+    from paracap.cli.summary import program
+    from paracap.ops.scaffold import create_workspace
+
+    workspace = create_workspace(folder, data, images, preset)
+    print(f"Created {workspace.root}, for the model {workspace.names().model}. Its settings are in params.yaml.")
+    print(f"\nNext:\n  cd {shlex.quote(str(folder))}\n  {program('paracap', workspace.root)} run")
+
+
+def run(
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change params.yaml first. Repeatable.")
+    ] = None,
+) -> None:
+    """Run the stages that are out of date, and register the model."""
+    from paracap.cli.summary import print_summary
+    from paracap.ops.runner import run_pipeline
+    from paracap.ops.workspace import Workspace
+
+    workspace, started_in = Workspace.find(), Path.cwd()
+    run_pipeline(workspace, assignments or ())
+    print_summary(workspace, started_in)
+
+
+def stage(name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")]) -> None:
+    """Run one stage, as DVC does."""
+    from paracap.ops.stages import run_for_dvc
+    from paracap.ops.workspace import Workspace
+
+    run_for_dvc(Workspace.find(), name)

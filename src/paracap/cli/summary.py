@@ -1,0 +1,93 @@
+"""What `paracap run` ends with: the scores, a few paragraphs, and what to type next."""
+
+import os
+import shlex
+import shutil
+import sysconfig
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from paracap.cli.tables import columns, figure
+from paracap.files import read_json, read_json_lines
+
+if TYPE_CHECKING:
+    from paracap.ops.workspace import Workspace
+
+LABELS = {
+    "cider": "CIDEr",
+    "bleu_4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "facts_true": "Facts true, %",
+}
+# By rank, and not picked for looking good.
+EXAMPLES = {"good": 0.9, "typical": 0.5, "poor": 0.1}
+
+
+def print_summary(workspace: "Workspace", here: Path) -> None:
+    from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
+    from paracap.ops.mlflow_client import connect, is_embedded
+    from paracap.ops.registry import CHAMPION, Registry
+
+    with connect(workspace) as client:
+        registry = Registry(client, workspace)
+        version = registry.holding(workspace.bundle)
+    assert version is not None
+    metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
+    ranked = sorted(read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl"), key=lambda row: row["cider"])
+    examples = {label: ranked[int(rank * len(ranked))] for label, rank in EXAMPLES.items()}
+
+    role = f"the {' and '.join(version.aliases)}" if version.aliases else "registered, with no alias"
+    print(f"\nVersion {version.version} of {registry.name} is {role}.\n")
+    print(_score_table(metrics, details))
+    for label, row in examples.items():
+        print(f"\n{row['image']}, a {label} one from val")
+        print(_wrapped("Model:     ", row["paragraph"]))
+        print(_wrapped("Reference: ", row["references"][0]))
+
+    paracap, photo = program("paracap", here), _short(workspace.photo_folder() / examples["typical"]["image"], here)
+    steps = [
+        (
+            "Caption a photo",
+            f"{paracap} caption {photo}" + ("" if CHAMPION in version.aliases else f" --model {version.version}"),
+        ),
+        ("List the versions", f"{paracap} models"),
+    ]
+    if is_embedded():
+        steps.append(("See the runs", f"{program('mlflow', here)} ui --workers 1"))
+    if workspace.demo_scenes.exists():
+        steps.append(("Use your own photos", f"{paracap} init ../my-model --data PATH"))
+    print(f"\nNext:\n{columns(steps, indent='  ')}")
+
+
+def program(name: str, here: Path) -> str:
+    """What to type in `here` to run one of this environment's programs, whether or not it is activated."""
+    ours = Path(sysconfig.get_path("scripts")) / name
+    found = shutil.which(name)
+    return name if not ours.exists() or (found and ours.samefile(found)) else _short(ours, here)
+
+
+def _short(path: Path, here: Path) -> str:
+    return shlex.quote(os.fspath(path.relative_to(here) if path.is_relative_to(here) else path))
+
+
+def _score_table(metrics: dict[str, Any], details: dict[str, Any]) -> str:
+    last = list(metrics)[-1]
+    rows = [["", *(f"{split}, {details[split]['photos']:,} photos" for split in metrics), f"{last}, wrong photo"]]
+    for key, label in LABELS.items():
+        if key in metrics[last]:
+            cells = [_with_interval(metrics[split][key], details[split]["intervals"].get(key)) for split in metrics]
+            rows.append([label, *cells, figure(metrics[last]["wrong_image"][key])])
+    return f"{columns(rows, indent='  ')}\n  In brackets: 95% intervals. Every score is in reports/metrics.json."
+
+
+def _with_interval(value: float | None, interval: list[float] | None) -> str:
+    return figure(value) + (f" ({figure(interval[0])} to {figure(interval[1])})" if interval else "")
+
+
+def _wrapped(label: str, text: str) -> str:
+    width = max(min(shutil.get_terminal_size((100, 24)).columns, 120), 40)
+    # A data set's control characters are not for the terminal to obey.
+    printable = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    return textwrap.fill(printable, width, initial_indent=f"  {label}", subsequent_indent=" " * (len(label) + 2))

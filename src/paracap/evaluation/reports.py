@@ -1,0 +1,92 @@
+"""The files that the evaluate stage leaves in reports/."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from paracap.data.dataset import Photo, in_split, training_texts
+from paracap.data.demo.scenes import Scene
+from paracap.data.demo.wording import judge
+from paracap.data.records import Split
+from paracap.evaluation.bundle import Evaluation, evaluate_bundle, misplace
+from paracap.features.cache import FeatureCache
+from paracap.files import write_json, write_json_lines
+from paracap.metrics.scorer import NGRAM_METRICS
+from paracap.metrics.style import describe
+from paracap.runtime.captioner import Captioner
+
+METRICS = "metrics.json"
+DETAILS = "details.json"
+CONTROL_PLOT = "control.json"
+PREDICTIONS = "predictions"
+
+SCORED_SPLITS: tuple[Split, ...] = ("val", "test")
+
+
+def write_reports(
+    folder: Path, bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache, truth: Mapping[str, Scene] | None
+) -> list[str]:
+    """Score val and test, and return any warnings. `truth` is what each scene holds, when the data is the demo."""
+    metrics: dict[str, Any] = {}
+    details: dict[str, Any] = {}
+    warnings: list[str] = []
+    for split in SCORED_SPLITS:
+        scored = in_split(photos, split)
+        if len(scored) < 2:
+            warnings.append(f"The {split} split has fewer than 2 photos, so it was not scored.")
+            continue
+        result = evaluate_bundle(bundle, scored, cache)
+        metrics[split] = _headline(result, [truth[photo.image] for photo in scored] if truth else None)
+        details[split] = _details(result, scored, training_texts(photos))
+        warnings += result.scores.warnings
+        write_json_lines(folder / PREDICTIONS / f"{split}.jsonl", _predictions(result, scored))
+    details["val"]["searches"] = _compare_searches(bundle, in_split(photos, "val"), cache)
+    write_json(folder / METRICS, metrics)
+    write_json(folder / DETAILS, details)
+    write_json(folder / CONTROL_PLOT, _control_bars(metrics))
+    return list(dict.fromkeys(warnings))
+
+
+def _headline(result: Evaluation, scenes: list[Scene] | None) -> dict[str, Any]:
+    own, wrong = dict(result.scores.overall), dict(result.wrong_image.overall)
+    if scenes:
+        for scores, paragraphs in ((own, result.paragraphs), (wrong, misplace(result.paragraphs))):
+            scores |= {f"facts_{name}": 100 * share for name, share in judge(paragraphs, scenes).items()}
+    return own | {"wrong_image": wrong}
+
+
+def _details(result: Evaluation, scored: Sequence[Photo], training: Sequence[str]) -> dict[str, Any]:
+    return {
+        "photos": len(scored),
+        "signature": result.scores.signature,
+        "intervals": result.scores.intervals(),
+        "style": describe(result.paragraphs, training),
+        "references_style": describe([photo.texts[0] for photo in scored], training),
+    }
+
+
+def _predictions(result: Evaluation, scored: Sequence[Photo]) -> list[dict[str, Any]]:
+    return [
+        {"image": photo.image, "paragraph": paragraph, "references": photo.texts, "cider": float(cider)}
+        for photo, paragraph, cider in zip(scored, result.paragraphs, result.scores.per_image["cider"], strict=True)
+    ]
+
+
+def _compare_searches(bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache) -> dict[str, Any]:
+    """Greedy beside beam search. Only ever on val, which is where a choice between them belongs."""
+    shipped = bundle.manifest.decode
+    width = max(shipped.beam, 2)
+    return {
+        name: evaluate_bundle(
+            bundle, photos, cache, shipped.model_copy(update={"beam": beam}), NGRAM_METRICS
+        ).scores.overall
+        for name, beam in (("greedy", 1), (f"beam_{width}", width))
+    }
+
+
+def _control_bars(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"scored_on": f"{split}, {photo}", "cider": scores["cider"]}
+        for split, own in metrics.items()
+        for photo, scores in (("own photo", own), ("wrong photo", own["wrong_image"]))
+    ]

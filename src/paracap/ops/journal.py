@@ -1,0 +1,59 @@
+"""See that every stage that fails is recorded in MLflow, even one whose process was killed.
+
+While a stage runs, a small file says so. One that is still there when the lock is next taken marks a stage that died.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from paracap.errors import ParacapError
+from paracap.files import read_json, write_json
+from paracap.ops.workspace import Workspace
+from paracap.progress import note
+
+
+@contextmanager
+def recording(workspace: Workspace, stage: str) -> Iterator[None]:
+    """The caller holds the workspace's lock."""
+    close_abandoned(workspace)
+    write_json(_entry(workspace), {"stage": stage, "run": None})
+    try:
+        yield
+    except KeyboardInterrupt:
+        _close(workspace, "KILLED", "It was interrupted.")
+        raise
+    except Exception as error:
+        _close(workspace, "FAILED", str(error) if isinstance(error, ParacapError) else repr(error))
+        raise
+    _entry(workspace).unlink()
+
+
+def attach_run(workspace: Workspace, run: str) -> None:
+    """From here on, a failure of the running stage is this run's."""
+    write_json(_entry(workspace), read_json(_entry(workspace)) | {"run": run})
+
+
+def close_abandoned(workspace: Workspace) -> None:
+    if _entry(workspace).exists():
+        _close(workspace, "KILLED", "Its process ended without a word.")
+
+
+def _close(workspace: Workspace, status: str, message: str) -> None:
+    # Imported here because MLflow takes seconds to load, and several stages need it only when they fail.
+    from paracap.ops.mlflow_client import connect
+    from paracap.ops.tracking import Tracker
+
+    entry = read_json(_entry(workspace))
+    try:
+        with connect(workspace) as client:
+            Tracker(client, workspace).record_failure(entry["run"], entry["stage"], status, message)
+    except ParacapError as error:
+        # The stage's own error matters more, and is often this same one.
+        if str(error) != message:
+            note(f"The failure of {entry['stage']} could not be recorded. {error.cause}")
+    _entry(workspace).unlink()
+
+
+def _entry(workspace: Workspace) -> Path:
+    return workspace.state / "running.json"

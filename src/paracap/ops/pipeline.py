@@ -1,0 +1,78 @@
+"""Ask DVC what is out of date, and have it run a stage.
+
+DVC runs in this process, so that a stage's progress bar has the terminal and DVC's errors arrive as exceptions.
+"""
+
+import logging
+import os
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from graphlib import TopologicalSorter
+from typing import Any
+
+import regex
+
+from paracap.errors import ParacapError
+from paracap.files import write_text
+from paracap.ops.workspace import Workspace
+from paracap.settings.schema import DataSettings
+
+IMAGES_DEPENDENCY = "${data.images}"
+
+
+class StageCommandError(Exception):
+    """A stage's process ended with an error."""
+
+
+def stage_order(workspace: Workspace) -> list[str]:
+    """The stages of dvc.yaml, each after those that it depends on."""
+    with _repository(workspace) as repo:
+        graph = repo.index.graph
+        needs = {stage.addressing: [upstream.addressing for upstream in graph.successors(stage)] for stage in graph}
+    return list(TopologicalSorter(needs).static_order())
+
+
+def is_up_to_date(workspace: Workspace) -> bool:
+    with _repository(workspace) as repo:
+        return not repo.status()
+
+
+def reproduce(workspace: Workspace, stage: str, force: bool = False) -> bool:
+    """`dvc repro --single-item STAGE`. Returns False if the stage was up to date."""
+    # dvc.yaml calls `paracap`, which must be this one even if its environment is not activated.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    with _repository(workspace) as repo:
+        return bool(repo.reproduce(stage, single_item=True, force=force, run_env={"PATH": path}))
+
+
+def watch_photos(workspace: Workspace, data: DataSettings) -> None:
+    """Make data.images a dependency of split exactly while it is set. dvc.yaml has no optional dependencies."""
+    before = workspace.dvc_file.read_text(encoding="utf-8")
+    text = regex.sub(rf"(?m)^ *- {regex.escape(IMAGES_DEPENDENCY)}\n", "", before)
+    if data.images is not None:
+        text = regex.sub(r"(?m)^( *- )\$\{data\.path\}\n", rf"\g<0>\g<1>{IMAGES_DEPENDENCY}\n", text, count=1)
+    if text != before:
+        write_text(workspace.dvc_file, text)
+
+
+def watches_photos(workspace: Workspace) -> bool:
+    return IMAGES_DEPENDENCY in workspace.dvc_file.read_text(encoding="utf-8")
+
+
+@contextmanager
+def _repository(workspace: Workspace) -> Iterator[Any]:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+    from dvc.stage.exceptions import StageCmdFailedError
+
+    for name in ("dvc", "dvc_data", "dvc_objects"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        with Repo(str(workspace.root)) as repo:
+            yield repo
+    except DvcException as error:
+        causes = [error, *([error.__cause__] if error.__cause__ else [])]
+        if any(isinstance(cause, StageCmdFailedError) for cause in causes):
+            raise StageCommandError(str(causes[-1])) from None
+        raise ParacapError(f"DVC stopped: {': '.join(map(str, causes))}", "`dvc repro --verbose` shows more.") from None

@@ -1,0 +1,161 @@
+"""The model's versions and aliases in MLflow's registry."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from paracap.errors import ParacapError, first_few
+from paracap.files import replacing_folder
+from paracap.ops.tracking import scores
+from paracap.ops.workspace import Workspace
+from paracap.runtime.manifest import bundle_digest, read_manifest, verify_files
+from paracap.settings.params import flatten
+
+REGISTRY_FORMAT = 1
+CHAMPION, CHALLENGER = "champion", "challenger"
+BUNDLE_IN_MODEL = "artifacts/bundle"
+
+
+@dataclass(frozen=True)
+class Version:
+    version: int
+    aliases: list[str]
+    created: str
+    policy: str | None
+    scores: dict[str, float]  # Keyed as "val.cider".
+    run_id: str | None
+    bundle: str | None  # Its digest. None for a version that paracap did not add.
+
+
+class Registry:
+    def __init__(self, client: MlflowClient, workspace: Workspace) -> None:
+        self.client = client
+        self.workspace = workspace
+        self.name = workspace.names().model
+
+    def versions(self) -> list[Version]:
+        """Oldest first."""
+        aliases = self._aliases()
+        if aliases is None:
+            return []
+        found: list[ModelVersion] = []
+        token = None
+        while True:
+            page = self.client.search_model_versions(f"name = '{self.name}'", max_results=1000, page_token=token)
+            found += page
+            if not (token := page.token):
+                return sorted((_describe(stored, aliases) for stored in found), key=lambda it: it.version)
+
+    def holding(self, bundle: Path) -> Version | None:
+        digest = bundle_digest(bundle)
+        return next((version for version in self.versions() if version.bundle == digest), None)
+
+    def register(self, run: str) -> None:
+        """Add the workspace's bundle, unless the registry has seen it. An existing champion is never replaced."""
+        seen = self.holding(self.workspace.bundle)
+        number = seen.version if seen else self._add_version(run)
+        aliases = self._aliases() or {}
+        # A known version keeps whatever aliases people have given it. None at all means a first run that was cut off.
+        if seen is None or not aliases:
+            alias = CHALLENGER if CHAMPION in aliases else CHAMPION
+            self.client.set_registered_model_alias(self.name, alias, str(number))
+
+    def resolve(self, reference: str) -> Version:
+        """The version with this number or alias."""
+        versions = self.versions()
+        if not versions:
+            raise ParacapError(f"No version of {self.name} is registered yet.", "Train one with `paracap run`.")
+        for version in versions:
+            if reference.removeprefix("@") in (str(version.version), *version.aliases):
+                return version
+        known = [*(alias for it in versions for alias in it.aliases), *(it.version for it in reversed(versions))]
+        raise ParacapError(
+            f"{reference} is not a bundle folder, nor a version or an alias of {self.name}.",
+            f"Choose one of: {first_few(known, limit=8)}.",
+        )
+
+    def fetch_bundle(self, version: Version) -> Path:
+        """The version's bundle on this machine: where it lies if that is a local folder, or else a kept download."""
+        stored = self.client.get_model_version(self.name, str(version.version))
+        if version.bundle is None or version.run_id is None:
+            raise ParacapError(f"Version {version.version} was not registered by paracap.", "Choose another version.")
+        if int(stored.tags["paracap.format"]) > REGISTRY_FORMAT:
+            raise ParacapError(f"Version {version.version} was registered by a newer paracap.", "Upgrade paracap.")
+        source = urlparse(stored.source or "")
+        if source.scheme in ("file", ""):
+            return Path(url2pathname(source.path)) / BUNDLE_IN_MODEL
+        download, path = self.workspace.state / "bundles" / version.bundle[:16], _model_path(version.bundle)
+        if not download.exists():
+            with replacing_folder(download) as draft:
+                self.client.download_artifacts(version.run_id, f"{path}/{BUNDLE_IN_MODEL}", str(draft))
+        return download / path / BUNDLE_IN_MODEL
+
+    def _add_version(self, run: str) -> int:
+        bundle = self.workspace.bundle
+        manifest, digest = read_manifest(bundle), bundle_digest(bundle)
+        verify_files(bundle, manifest)
+        # The files go first, so that a version never points at half a model.
+        with tempfile.TemporaryDirectory(dir=self.workspace.state) as scratch:
+            _save_pyfunc(bundle, Path(scratch) / "model")
+            self.client.log_artifacts(run, str(Path(scratch) / "model"), _model_path(digest))
+        if self._aliases() is None:
+            self.client.create_registered_model(self.name, description="Writes a paragraph about a photo.")
+        tags = {"paracap.format": REGISTRY_FORMAT, "paracap.bundle": digest, "model.policy": manifest.policy}
+        tags |= flatten(manifest.decode, "decode.") | scores(self.workspace.reports)
+        source = f"{self.client.get_run(run).info.artifact_uri}/{_model_path(digest)}"
+        return int(self.client.create_model_version(self.name, source, run, tags).version)
+
+    def _aliases(self) -> dict[str, int] | None:
+        """None if there is no such model yet."""
+        try:
+            model = self.client.get_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        return {alias: int(number) for alias, number in model.aliases.items()}
+
+
+def _model_path(digest: str) -> str:
+    return f"models/{digest[:16]}"
+
+
+def _save_pyfunc(bundle: Path, folder: Path) -> None:
+    import mlflow.pyfunc
+
+    mlflow.pyfunc.save_model(
+        str(folder),
+        python_model=str(files("paracap.ops.templates") / "mlflow_model.py"),
+        artifacts={"bundle": str(bundle)},
+        pip_requirements=(bundle / "requirements.txt").read_text(encoding="utf-8").splitlines(),
+    )
+
+
+def _describe(stored: ModelVersion, aliases: dict[str, int]) -> Version:
+    number, tags = int(stored.version), stored.tags
+    return Version(
+        version=number,
+        aliases=sorted(alias for alias, target in aliases.items() if target == number),
+        created=datetime.fromtimestamp(stored.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
+        policy=tags.get("model.policy"),
+        scores={key: float(text) for key, text in sorted(tags.items()) if _is_score(key, text)},
+        run_id=stored.run_id or None,
+        bundle=tags.get("paracap.bundle"),
+    )
+
+
+def _is_score(key: str, text: str) -> bool:
+    """People add and edit tags in MLflow's UI, so a key alone does not promise a number."""
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return key.startswith(("val.", "test."))

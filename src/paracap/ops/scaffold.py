@@ -1,0 +1,122 @@
+"""Make a new workspace."""
+
+import os
+import shutil
+import socket
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+import regex
+
+from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
+from paracap.data.readers import read_source
+from paracap.errors import ParacapError
+from paracap.files import value_digest, write_json, write_text
+from paracap.ops.pipeline import watch_photos
+from paracap.ops.workspace import Workspace
+from paracap.progress import note
+from paracap.settings.params import validate, write_params
+from paracap.settings.presets import preset
+
+DEMO = "demo"
+
+# Lines are added to these, so that a project's own are kept.
+IGNORED = {
+    ".gitignore": (
+        "/.paracap/",
+        "/artifacts/",
+        "/reports/predictions/",
+        "/dvc_plots/",
+        "/mlartifacts/",
+        "/mlflow.db*",
+    ),
+    ".dvcignore": ("__pycache__", ".DS_Store", "/.paracap/", "/mlartifacts/"),
+    ".dvc/.gitignore": ("/config.local", "/tmp", "/cache"),
+}
+DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+
+
+def create_workspace(folder: Path, data: str, images: Path | None, preset_name: str | None) -> Workspace:
+    """Everything is checked before anything is written."""
+    root = folder.resolve()
+    workspace = Workspace(root, root)
+    _require_free(workspace)
+    is_demo = data == DEMO or is_recipe(Path(data))
+    if is_demo and images:
+        raise ParacapError("The demo draws its own photos, so --images has no use.", "Give --data as well.")
+    location = {"path": f"data/{RECIPE_NAME}"} if data == DEMO else _locate(workspace, Path(data).expanduser(), images)
+    name = _derive_name(root, is_demo)
+    overlay = preset(preset_name or (DEMO if is_demo else "default"))
+    names = {"model": name, "experiment": name, "deployment": name}
+    settings = validate(overlay | {"names": names, "data": overlay.get("data", {}) | location}, "in the preset")
+
+    write_params(workspace.params_file, settings)
+    write_text(workspace.dvc_file, files("paracap.ops.templates").joinpath("dvc.yaml").read_text(encoding="utf-8"))
+    watch_photos(workspace, settings.data)
+    written = ["params.yaml", "dvc.yaml", ".dvc/config", *IGNORED]
+    if data == DEMO:
+        write_json(root / settings.data.path, Recipe().model_dump())
+        written.append(settings.data.path)
+    for file, lines in IGNORED.items():
+        _add_lines(root / file, lines)
+    has_git = shutil.which("git") is not None
+    if not (root / ".dvc" / "config").exists():
+        write_text(root / ".dvc" / "config", DVC_CONFIG + ("" if has_git else "    no_scm = true\n"))
+    if not has_git:
+        note("git is not installed, so `dvc exp` and `dvc metrics diff` will not work in this workspace.")
+    elif not (root / ".git").exists():
+        _first_commit(root, written)
+    return workspace
+
+
+def _require_free(workspace: Workspace) -> None:
+    if workspace.root.is_file():
+        raise ParacapError(f"{workspace.root} is a file.", "Name a folder for the workspace.")
+    for file in (workspace.params_file, workspace.dvc_file):
+        if file.exists():
+            raise ParacapError(f"{file} already exists.", "Name another folder, or use `paracap run` in that one.")
+
+
+def _locate(workspace: Workspace, data: Path, images: Path | None) -> dict[str, str]:
+    """data.path, and data.images if DVC would not otherwise see the photos change."""
+    location = {"path": data}
+    if not is_recipe(data):
+        source = read_source(data, images)
+        if images or not source.images.resolve().is_relative_to(data.resolve()):
+            location["images"] = source.images
+    for path in location.values():
+        if workspace.root.is_relative_to(path.resolve()):
+            raise ParacapError(
+                f"The workspace would lie inside the data, {path.resolve()}, so each run would change its own input.",
+                "Make the workspace beside the data, or move the data into a folder of the workspace.",
+            )
+    return {key: workspace.relative(path) for key, path in location.items()}
+
+
+def _derive_name(root: Path, is_demo: bool) -> str:
+    """The folder's name, and enough of a hash that two folders called the same differ on a shared server."""
+    words = regex.findall(r"[\p{L}\p{N}]+", root.name.lower()[:60]) or ["paracap"]
+    if is_demo and DEMO not in words:
+        words.append(DEMO)
+    return "-".join([*words, value_digest([socket.gethostname(), os.fspath(root)])[:6]])
+
+
+def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
+    present = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
+    write_text(file, "\n".join(present + [line for line in lines if line not in present]) + "\n")
+
+
+def _first_commit(root: Path, paths: list[str]) -> None:
+    """`dvc exp` needs a commit to start from."""
+
+    def git(*arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, check=False)
+
+    git("init")
+    git("add", "--force", "--", *paths)
+    has_identity = git("var", "GIT_COMMITTER_IDENT").returncode == 0
+    identity = [] if has_identity else ["-c", "user.name=paracap", "-c", "user.email=paracap@localhost"]
+    commit = git(*identity, "commit", "--message", "Create a paracap workspace")
+    if commit.returncode:
+        note(f"The workspace's files are not committed yet, which `dvc exp` needs. git said: {commit.stderr.strip()}")

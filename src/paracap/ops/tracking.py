@@ -1,0 +1,148 @@
+"""MLflow runs: one for each trained model, and one for each failure that has no model to belong to.
+
+A model's run is found by what its folder holds. Run ids never enter a DVC output, which would then differ each time.
+"""
+
+import getpass
+import os
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+from paracap.errors import ParacapError
+from paracap.evaluation.reports import CONTROL_PLOT, DETAILS, METRICS, PREDICTIONS
+from paracap.files import file_digest, read_json, value_digest
+from paracap.ops.mlflow_client import tracking_uri
+from paracap.ops.workspace import Workspace
+from paracap.runtime.manifest import ENCODER_INFO
+from paracap.settings.params import flatten
+from paracap.settings.schema import Settings
+
+HISTORY = "history.json"
+TRAINING = "training.json"
+PREFECT_RUN = "PARACAP_PREFECT_RUN"
+
+
+class Tracker:
+    def __init__(self, client: MlflowClient, workspace: Workspace) -> None:
+        self.client = client
+        self.workspace = workspace
+        self.experiment = self._experiment(workspace.names().experiment)
+
+    def start_training(self, settings: Settings) -> str:
+        """Open the run of the model that these settings and the workspace's data make."""
+        encoder = read_json(self.workspace.encoder / ENCODER_INFO)
+        tags = {
+            "paracap.fingerprint": fingerprint(self.workspace, settings),
+            "paracap.data": file_digest(self.workspace.photos_file),
+            "paracap.encoder": "@".join(filter(None, [encoder["name"], encoder["revision"]])),
+        }
+        return self._start(f"{settings.model.policy}-{settings.train.objective}", settings, tags)
+
+    def log_epoch(self, run: str, figures: Mapping[str, float]) -> None:
+        self._log_metrics(run, {name: value for name, value in figures.items() if name != "epoch"}, figures["epoch"])
+
+    def finish_training(self, run: str) -> None:
+        self._set_tags(
+            run, {f"paracap.{key}": value for key, value in read_json(self.workspace.model / TRAINING).items()}
+        )
+        self.client.set_tag(run, "paracap.model", _folder_digest(self.workspace.model))
+        self.client.set_terminated(run)
+
+    def model_run(self, settings: Settings) -> str:
+        """The run of the workspace's model. It is made now if the model came from DVC's cache or a remote."""
+        search = f"tags.`paracap.model` = '{_folder_digest(self.workspace.model)}'"
+        if runs := self.client.search_runs([self.experiment], search, max_results=1):
+            return runs[0].info.run_id
+        run = self.start_training(settings)
+        for figures in read_json(self.workspace.model / HISTORY):
+            self.log_epoch(run, figures)
+        self.finish_training(run)
+        return run
+
+    def log_evaluation(self, run: str, settings: Settings) -> None:
+        """Bring the run's scores, decoding settings and reports up to date with the workspace's."""
+        reports = self.workspace.reports
+        evaluation = value_digest([read_json(reports / METRICS), settings.decode.model_dump()])
+        if self.client.get_run(run).data.tags.get("paracap.evaluation") == evaluation:
+            return
+        self._log_metrics(run, scores(reports))
+        for name in (METRICS, DETAILS, CONTROL_PLOT):
+            self.client.log_artifact(run, str(reports / name), "reports")
+        self.client.log_artifacts(run, str(reports / PREDICTIONS), f"reports/{PREDICTIONS}")
+        self.client.log_artifact(run, str(self.workspace.params_file))
+        self._set_tags(run, flatten(settings.decode, "decode.") | {"paracap.evaluation": evaluation})
+
+    def record_failure(self, run: str | None, stage: str, status: str, message: str) -> None:
+        if run is None:
+            settings = None
+            with suppress(ParacapError):  # The settings may be what failed.
+                settings = self.workspace.settings()
+            run = self._start(f"{stage}-{status.lower()}", settings, {})
+        self._set_tags(run, {"paracap.failed_stage": stage, "paracap.error": message[:5000]})
+        self.client.set_terminated(run, status)
+
+    def _start(self, name: str, settings: Settings | None, tags: dict[str, str]) -> str:
+        run = self.client.create_run(self.experiment, tags=_lineage(self.workspace) | tags, run_name=name).info.run_id
+        if settings is not None:
+            # Decoding can change under one trained model, and MLflow lets a tag change but not a parameter.
+            fixed = flatten(settings.model_dump(exclude={"decode"}))
+            self.client.log_batch(run, params=[Param(key, str(value)) for key, value in fixed.items()])
+            self._set_tags(run, flatten(settings.decode, "decode."))
+        return run
+
+    def _log_metrics(self, run: str, values: Mapping[str, float], step: float = 0) -> None:
+        now = int(time.time() * 1000)
+        self.client.log_batch(run, metrics=[Metric(key, value, now, int(step)) for key, value in values.items()])
+
+    def _set_tags(self, run: str, values: Mapping[str, Any]) -> None:
+        self.client.log_batch(run, tags=[RunTag(key, str(value)) for key, value in values.items()])
+
+    def _experiment(self, name: str) -> str:
+        found = self.client.get_experiment_by_name(name)
+        if found is None:
+            # Without a server to choose, MLflow would put artifacts under whichever folder this process is in.
+            is_local = tracking_uri(self.workspace).startswith("sqlite:")
+            return self.client.create_experiment(
+                name, (self.workspace.home / "mlartifacts").as_uri() if is_local else None
+            )
+        if found.lifecycle_stage != "active":
+            raise ParacapError(
+                f"The MLflow experiment {name} has been deleted.",
+                f"Restore it with `mlflow experiments restore -x {found.experiment_id}`, or change names.experiment.",
+            )
+        return found.experiment_id
+
+
+def fingerprint(workspace: Workspace, settings: Settings) -> str:
+    """Names a training job: its settings and its data."""
+    inputs = (workspace.photos_file, workspace.vocabulary_file, workspace.encoder / ENCODER_INFO, workspace.bank_file)
+    return value_digest([settings.model_dump(include={"model", "train"}), [file_digest(path) for path in inputs]])
+
+
+def scores(reports: Path) -> dict[str, float]:
+    """reports/metrics.json under dotted keys, without the scores that could not be computed."""
+    return {key: value for key, value in flatten(read_json(reports / METRICS)).items() if value is not None}
+
+
+def _folder_digest(folder: Path) -> str:
+    return value_digest({file.name: file_digest(file) for file in folder.iterdir() if not file.name.startswith(".")})
+
+
+def _lineage(workspace: Workspace) -> dict[str, str]:
+    tags = {"paracap.version": version("paracap"), "mlflow.source.name": str(workspace.home)}
+    with suppress(OSError, KeyError):  # A container's user may have no name.
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.CalledProcessError):
+        head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=workspace.home, capture_output=True, check=True)
+        tags["mlflow.source.git.commit"] = head.stdout.decode().strip()
+    if PREFECT_RUN in os.environ:
+        tags["paracap.prefect_run"] = os.environ[PREFECT_RUN]
+    return tags
