@@ -127,7 +127,13 @@ def test_against_is_paired_on_the_images_that_both_systems_have():
         "difference_intervals": {"rouge_l": [0, 100]},
     }
     assert result["per_image"] == [{"image": "1", "rouge_l": 100}, {"image": "2", "rouge_l": 100}]
-    assert "empty prediction" in result["warnings"][-1]
+    assert result["warnings"][-1] == "A prediction is empty: 2."
+
+
+def test_decomposed_accents_score_as_in_the_coco_tools_but_not_silently():
+    result = rouge({1: "cafe\u0301"}, {1: "café"})
+    assert result["rouge_l"] == 0
+    assert "NFC" in result["warnings"][0]
 
 
 def test_the_stanford_folder_gives_the_standard_references(real_data):

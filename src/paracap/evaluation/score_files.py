@@ -1,6 +1,7 @@
 """Score predictions against references: what `paracap score` and `paracap.score` both do."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from paracap.errors import ParacapError, first_few
@@ -11,6 +12,13 @@ from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.scores import Scores
 from paracap.metrics.style import describe
+
+_ODDITIES: dict[str, Callable[[str], bool]] = {
+    "is empty": lambda text: not text.strip(),
+    "has accents that match only their own spelling (it is not in Unicode's NFC form)": (
+        lambda text: not unicodedata.is_normalized("NFC", text)
+    ),
+}
 
 
 def score(
@@ -53,7 +61,7 @@ def score(
 
     scorer = OfficialScorer(aligned.references, names) if official else Scorer(aligned.references, names)
     ours, *others = map(scorer.score, aligned.systems)
-    warnings = aligned.warnings + _blank_warnings(aligned) + [line for one in (ours, *others) for line in one.warnings]
+    warnings = aligned.warnings + _text_warnings(aligned) + [line for one in (ours, *others) for line in one.warnings]
     result: dict[str, Any] = {
         **ours.overall,
         "intervals": {name: list(interval) for name, interval in ours.intervals().items()},
@@ -83,12 +91,15 @@ def _style(aligned: Aligned, training_texts: list[str] | None) -> dict[str, dict
     return {writer: describe(paragraphs, training_texts) for writer, paragraphs in writers.items()}
 
 
-def _blank_warnings(aligned: Aligned) -> list[str]:
+def _text_warnings(aligned: Aligned) -> list[str]:
+    """Texts that are probably accidents. They are scored as they are, since the COCO tools would."""
+    sides = {"prediction": list(zip(*aligned.systems, strict=True)), "reference": list(map(tuple, aligned.references))}
     warnings = []
-    for kind, texts_by_image in ("prediction", zip(*aligned.systems, strict=True)), ("reference", aligned.references):
-        pairs = zip(aligned.images, texts_by_image, strict=True)
-        if blank := [image for image, texts in pairs if not all(map(str.strip, texts))]:
-            warnings.append(f"An empty {kind} was scored as it is for: {first_few(blank)}.")
+    for side, texts_by_image in sides.items():
+        for oddity, applies in _ODDITIES.items():
+            pairs = zip(aligned.images, texts_by_image, strict=True)
+            if images := [image for image, texts in pairs if any(map(applies, texts))]:
+                warnings.append(f"A {side} {oddity}: {first_few(images)}.")
     return warnings
 
 

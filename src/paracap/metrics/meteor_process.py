@@ -27,6 +27,8 @@ _MEMORY_OPTIONS = ("-Xmx768m", "-XX:+UseSerialGC")
 # Named relative to the jar's folder: METEOR finds the table by a URL, which breaks on a path with a space.
 _JAR_ARGUMENTS = ("-jar", "meteor-1.5.jar", "-", "-", "-stdio", "-l", "en", "-norm", "-a", "data/paraphrase-en.gz")
 
+_LIGHTEN_THE_LOAD = "Shorten any text of many thousand words, or try again when the machine is less busy."
+
 
 class MeteorProcess:
     """Starts Java on first use, and again after a failure."""
@@ -99,14 +101,14 @@ class _Conversation:
         try:
             answer = self._answers.get(timeout=timeout)
         except Empty:
-            mend = "Try again on a machine that is less busy, and look for a text of many thousand words."
-            raise ParacapError(f"Java gave no answer in {timeout:g} s.", mend) from None
+            raise ParacapError(f"Java gave no answer in {timeout:g} s.", _LIGHTEN_THE_LOAD) from None
         if answer is None:
             self._complaints.seek(0)
             lines = self._complaints.read().decode(errors="replace").splitlines()
             # Java first announces the options that it was given.
             complaint = next((line for line in lines if line and "JAVA_TOOL_OPTIONS" not in line), "")[:200]
-            raise ParacapError(f"Java stopped: {complaint or 'it gave no reason'}.", INSTALL_JAVA)
+            mend = _LIGHTEN_THE_LOAD if "OutOfMemoryError" in complaint else INSTALL_JAVA
+            raise ParacapError(f"Java stopped: {complaint or 'it gave no reason'}.", mend)
         return answer.decode(errors="replace")
 
     def close(self) -> None:

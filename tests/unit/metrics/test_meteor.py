@@ -27,6 +27,7 @@ def test_without_java_meteor_is_missing_and_not_zero(no_java):
     [
         ("time.sleep(60)", "no answer in 2 s"),
         ("sys.exit('Could not reserve the heap')", "Could not reserve the heap"),
+        ("sys.exit('java.lang.OutOfMemoryError')", "Shorten any text"),
         ("print('Error: specify SCORE or EVAL'); time.sleep(60)", "specify SCORE"),
     ],
 )
