@@ -3,13 +3,16 @@ BIN := $(VENV)/bin
 PYTHON_VERSION ?= 3.11
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test lint format install lock
+.PHONY: run test bench lint format install lock
 
 run: install  ## Train, export, score and register the model that params.yaml describes
 	@$(BIN)/paracap run
 
 test: install  ## Run every test
 	$(BIN)/pytest
+
+bench: install  ## Measure speed against the peers into benchmarks/results.json (needs PARACAP_TEST_DATA and Java)
+	$(BIN)/python benchmarks/scoring.py
 
 lint: install  ## Check style, types and the layers
 	$(BIN)/ruff check .
