@@ -1,5 +1,6 @@
 """The `paracap` command."""
 
+import io
 import sys
 
 import typer
@@ -22,6 +23,9 @@ for command in (init, run, caption, score, models, stage):
 
 
 def main() -> None:
+    # A terminal that cannot show a word or a file's name is no reason to lose the rest.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="paracap")
     except ParacapError as error:

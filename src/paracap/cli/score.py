@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from paracap.cli.tables import columns
 from paracap.errors import ParacapError
 from paracap.files import write_json_lines
 from paracap.metrics.names import ALL_METRICS, LABELS
@@ -86,7 +87,8 @@ def _check_output(output: Path, inputs: Sequence[Path | None]) -> None:
 
 
 def _summary(result: dict[str, Any]) -> str:
-    return "\n\n".join([_table(_score_rows(result)), _table(_style_rows(result["style"])), result["signature"]])
+    tables = [columns(rows, align=str.rjust) for rows in (_score_rows(result), _style_rows(result["style"]))]
+    return "\n\n".join([*tables, result["signature"]])
 
 
 def _score_rows(result: dict[str, Any]) -> list[list[str]]:
@@ -117,10 +119,3 @@ def _number(value: float | None, spec: str = ".2f") -> str:
 
 def _interval(ends: Sequence[float] | None, spec: str = ".2f") -> str:
     return " to ".join(format(end, spec) for end in ends or ())
-
-
-def _table(rows: list[list[str]]) -> str:
-    """Plain columns, which paste into a note or a paper's draft as they are."""
-    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ("   ".join([label.ljust(label_width), *map(str.rjust, cells, widths)]) for label, *cells in rows)
-    return "\n".join(line.rstrip() for line in lines)

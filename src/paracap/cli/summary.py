@@ -10,17 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from paracap.cli.tables import columns, figure
 from paracap.files import read_json, read_json_lines
+from paracap.metrics.names import LABELS
 
 if TYPE_CHECKING:
     from paracap.ops.workspace import Workspace
 
-LABELS = {
-    "cider": "CIDEr",
-    "bleu_4": "BLEU-4",
-    "meteor": "METEOR",
-    "rouge_l": "ROUGE-L",
-    "facts_true": "Facts true, %",
-}
+SHOWN = {key: LABELS[key] for key in ("cider", "bleu_4", "meteor", "rouge_l")} | {"facts_true": "Facts true, %"}
 # By rank, and not picked for looking good.
 EXAMPLES = {"good": 0.9, "typical": 0.5, "poor": 0.1}
 
@@ -75,7 +70,7 @@ def _short(path: Path, here: Path) -> str:
 def _score_table(metrics: dict[str, Any], details: dict[str, Any]) -> str:
     last = list(metrics)[-1]
     rows = [["", *(f"{split}, {details[split]['photos']:,} photos" for split in metrics), f"{last}, wrong photo"]]
-    for key, label in LABELS.items():
+    for key, label in SHOWN.items():
         if key in metrics[last]:
             cells = [_with_interval(metrics[split][key], details[split]["intervals"].get(key)) for split in metrics]
             rows.append([label, *cells, figure(metrics[last]["wrong_image"][key])])

@@ -26,8 +26,7 @@ def search(backend: Backend, photos: int, settings: DecodeSettings) -> list[list
     filters = standard_filters(settings.repeat_penalty)
     if settings.beam == 1:
         return greedy_search(backend, photos, filters, settings.max_tokens)
-    found = beam_search(backend, photos, filters, settings.max_tokens, settings.beam)
-    return [sorted(candidates, key=lambda it: -it.rank(settings.length_penalty)) for candidates in found]
+    return beam_search(backend, photos, filters, settings.max_tokens, settings.beam, settings.length_penalty)
 
 
 def greedy_search(
@@ -45,9 +44,9 @@ def greedy_search(
 
 
 def beam_search(
-    backend: Backend, photos: int, filters: Sequence[LogitFilter], max_tokens: int, beam: int
+    backend: Backend, photos: int, filters: Sequence[LogitFilter], max_tokens: int, beam: int, length_penalty: float
 ) -> list[list[Candidate]]:
-    """Keep each photo's `beam` likeliest openings until that many paragraphs have ended."""
+    """Keep each photo's `beam` likeliest openings, until that many ended paragraphs outrank the best of them."""
     rows = _Rows(backend, photos, filters)
     while len(rows.photo) and rows.length < max_tokens:
         totals = rows.score_next()
@@ -58,11 +57,15 @@ def beam_search(
             for row, token in best[:beam]:
                 if token == END:
                     rows.finish(first + row, totals[first + row, END])
-            if len(rows.finished[photo]) < beam:
-                kept += [(first + row, token) for row, token in best if token != END][:beam]
+            openings = [(first + row, token) for row, token in best if token != END][:beam]
+            ranks = sorted((ended.rank(length_penalty) for ended in rows.finished[photo]), reverse=True)
+            if openings and (
+                len(ranks) < beam or float(totals[openings[0]]) / (rows.length + 1) ** length_penalty > ranks[beam - 1]
+            ):
+                kept += openings
         parents, tokens = np.array(kept, dtype=np.int64).reshape(-1, 2).T
         rows.extend(parents, tokens, totals)
-    return rows.candidates()
+    return [sorted(found, key=lambda it: -it.rank(length_penalty)) for found in rows.candidates()]
 
 
 def _best_cells(totals: Floats, count: int) -> list[tuple[int, int]]:

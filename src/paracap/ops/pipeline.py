@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
+from pathlib import Path
 from typing import Any
 
 import regex
@@ -29,8 +30,10 @@ def stage_order(workspace: Workspace) -> list[str]:
     """The stages of dvc.yaml, each after those that it depends on."""
     with _repository(workspace) as repo:
         graph = repo.index.graph
-        needs = {stage.addressing: [upstream.addressing for upstream in graph.successors(stage)] for stage in graph}
-    return list(TopologicalSorter(needs).static_order())
+        needs = {stage: list(graph.successors(stage)) for stage in graph}
+    # Data that `dvc add` tracks, and the pipelines of other folders, are in the graph too.
+    ordered = TopologicalSorter(needs).static_order()
+    return [stage.name for stage in ordered if Path(stage.path) == workspace.dvc_file]
 
 
 def is_up_to_date(workspace: Workspace) -> bool:
@@ -43,7 +46,8 @@ def reproduce(workspace: Workspace, stage: str, force: bool = False) -> bool:
     # dvc.yaml calls `paracap`, which must be this one even if its environment is not activated.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     with _repository(workspace) as repo:
-        return bool(repo.reproduce(stage, single_item=True, force=force, run_env={"PATH": path}))
+        target = f"{os.path.relpath(workspace.dvc_file)}:{stage}"
+        return bool(repo.reproduce(target, single_item=True, force=force, run_env={"PATH": path}))
 
 
 def watch_photos(workspace: Workspace, data: DataSettings) -> None:

@@ -18,7 +18,7 @@ from paracap.settings.schema import Settings
 def run_pipeline(workspace: Workspace, assignments: Sequence[str] = ()) -> None:
     os.chdir(workspace.root)
     with workspace.lock():
-        with journal.recording(workspace, "settings"):
+        with journal.recording(workspace, "preflight"):
             settings = _apply(workspace, assignments)
         if pipeline.is_up_to_date(workspace):
             note("Every stage is up to date.")

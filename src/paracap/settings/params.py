@@ -3,6 +3,7 @@
 import difflib
 import io
 import json
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -120,10 +121,10 @@ def _parse_value(key: str, text: str) -> Any:
 
 
 def _yaml_value(value: object) -> str:
-    """JSON is YAML too. Quotes are dropped from text that reads back the same without them."""
+    """JSON is YAML too. Quotes are dropped from plain names and paths."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_yaml_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, str) and _parse_value("", value) == value:
+    if isinstance(value, str) and re.fullmatch(r"[\w/][\w/.@-]*", value) and _parse_value("", value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
 

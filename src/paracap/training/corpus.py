@@ -56,6 +56,7 @@ class Batches:
             for photo, texts in enumerate(corpus.references("train"))
             for text in texts
         ]
+        self.cut = sum(tokens[-1] != END for _, tokens in self.paragraphs)
 
     def __len__(self) -> int:
         return -(-len(self.paragraphs) // self.size)

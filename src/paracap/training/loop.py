@@ -11,7 +11,7 @@ import torch
 from paracap.errors import ParacapError
 from paracap.models.policy import Policy
 from paracap.models.storage import new_policy
-from paracap.progress import Advance, progress
+from paracap.progress import Advance, note, progress
 from paracap.settings.schema import ModelSettings, TrainSettings
 from paracap.training.corpus import Batch, Batches, Corpus
 from paracap.training.objective import Objective
@@ -50,6 +50,8 @@ def train(
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, settings.learning_rate_decay)
     batches = Batches(corpus, settings.batch_size, settings.max_tokens, device)
     validate = Validator(corpus, settings)
+    if batches.cut:
+        note(f"{batches.cut:,} training texts are longer than train.max_tokens, so their ends are not learned.")
 
     history: list[Figures] = []
     best_epoch, best_weights = 0, policy.state_dict()

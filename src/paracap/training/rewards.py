@@ -44,5 +44,5 @@ def curiosity_reward(errors: Tensor) -> Tensor:
 
     The raw error fades as the SP-Net learns, and being positive it would pay for length.
     """
-    errors = errors.detach()
-    return (errors - errors.mean()) / (errors.std(correction=0) + 1e-8)
+    centred = errors.detach() - errors.detach().mean()
+    return centred / (centred.square().mean().sqrt() + 1e-8)

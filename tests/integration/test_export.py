@@ -1,0 +1,168 @@
+"""Encoders and policies through ONNX Runtime."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import paracap
+from paracap.data.dataset import Photo
+from paracap.decoding.search import search
+from paracap.errors import ParacapError
+from paracap.export import bundle as bundle_module
+from paracap.export.agreement import check_decoder, check_encoder
+from paracap.export.bundle import export_bundle
+from paracap.export.encoder import export_encoder, open_encoder
+from paracap.features.cache import FeatureCache
+from paracap.features.pretrained import load_encoder
+from paracap.features.store import open_store, write_store
+from paracap.files import file_digest
+from paracap.models.backend import TorchBackend
+from paracap.models.policy import Shape
+from paracap.models.storage import POLICIES, new_policy
+from paracap.runtime.encoder import Regions
+from paracap.settings.schema import DecodeSettings, FeatureSettings, ModelSettings
+from paracap.text.vocabulary import Vocabulary
+
+VOCABULARY = Vocabulary([f"word{n}" for n in range(30)])
+DECODE = DecodeSettings(beam=3, max_tokens=20)
+
+
+def random_policy(name, seed=0):
+    torch.manual_seed(seed)
+    return new_policy(ModelSettings(policy=name, width=16, layers=1), Shape(len(VOCABULARY), 24, 4)).eval()
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for n in range(5):
+        Image.fromarray(rng.integers(256, size=(3, 4, 3), dtype=np.uint8)).save(folder / f"{n}.png")
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory, tiny_encoder, photos):
+    folder = tmp_path_factory.mktemp("encoder")
+    export_encoder(FeatureSettings(encoder=str(tiny_encoder), grid=3), folder, photos)
+    return open_encoder(folder)
+
+
+@pytest.fixture(scope="module", params=POLICIES)
+def exported(request, tmp_path_factory, encoder, photos):
+    policy, folder = random_policy(request.param), tmp_path_factory.mktemp("export") / "bundle"
+    export_bundle(folder, policy, VOCABULARY, encoder, DECODE, photos)
+    return policy, folder
+
+
+def test_a_grid_has_a_box_for_each_cell(encoder, photos):
+    regions = encoder.encode([encoder.read(photos[0])])
+    assert regions.vectors.shape == (1, 9, 24)
+    np.testing.assert_allclose(regions.boxes[0, 5], [2 / 3, 1 / 3, 1, 2 / 3])
+
+
+def test_a_bundle_writes_what_pytorch_does(exported, encoder, photos):
+    policy, folder = exported
+    regions = encoder.encode([encoder.read(photo) for photo in photos])
+    expected = [VOCABULARY.decode(found[0].tokens) for found in search(TorchBackend(policy, regions), 5, DECODE)]
+    captioner = paracap.load(folder)
+    assert captioner.caption(photos) == expected
+    assert captioner.caption([photos[0].read_bytes(), Image.open(photos[1])]) == expected[:2]
+    assert captioner.caption(str(photos[2])) == expected[2:3]
+
+
+def test_the_graphs_take_any_number_of_regions_and_a_mask(exported):
+    policy, folder = exported
+    rng = np.random.default_rng(0)
+    vectors, boxes = rng.normal(size=(2, 20, 24)).astype(np.float16), rng.random((2, 20, 4), dtype=np.float32)
+    assert check_decoder(policy, paracap.load(folder), Regions(vectors, boxes, np.arange(20) < [[20], [4]])) < 1e-4
+
+
+def test_an_export_that_disagrees_is_refused(exported, encoder, photos, tmp_path, monkeypatch):
+    policy, folder = exported
+
+    def another_models_graphs(policy, draft):
+        for name in ("start.onnx", "step.onnx"):
+            shutil.copy(folder / name, draft)
+
+    monkeypatch.setattr(bundle_module, "export_decoder", another_models_graphs)
+    with pytest.raises(ParacapError, match="logits differ from PyTorch's"):
+        export_bundle(
+            tmp_path / "bundle", random_policy(policy.settings.policy, 1), VOCABULARY, encoder, DECODE, photos
+        )
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_encoder_that_disagrees_is_refused(encoder, tiny_encoder, photos):
+    module = load_encoder(FeatureSettings(encoder=str(tiny_encoder), grid=3))
+    module.pooling *= 1.01
+    with pytest.raises(ParacapError, match="vectors differ from PyTorch's"):
+        check_encoder(module, encoder, [encoder.read(photo) for photo in photos])
+
+
+def test_graphs_hold_no_path_of_the_machine_that_made_them(exported):
+    for graph in exported[1].glob("*.onnx"):
+        assert b".py" not in graph.read_bytes()
+
+
+def test_a_bundle_captions_with_its_own_copy_of_the_runtime(exported, photos):
+    folder = exported[1]
+    script = """
+import sys
+for name in ("torch", "mlflow", "dvc", "prefect", "numba", "typer", "ruamel"):
+    sys.modules[name] = None
+import paracap
+print(paracap.load(sys.argv[1]).caption(sys.argv[2])[0])
+assert all(it.__file__.startswith(sys.argv[1]) for name, it in sys.modules.items() if name.startswith("paracap"))
+"""
+    environment = os.environ | {"PYTHONPATH": str(folder / "source")}
+    printed = subprocess.check_output([sys.executable, "-c", script, folder, photos[0]], env=environment, text=True)
+    assert printed.splitlines() == paracap.load(folder).caption(photos[0])
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("step.onnx", "x", "step.onnx does not match its checksum"),
+        ("vocabulary.json", None, "vocabulary.json is missing"),
+        ("manifest.json", "{", "manifest.json cannot be read"),
+        ("manifest.json", json.dumps({"format": 2}), "has format 2"),
+        ("manifest.json", None, "is not a bundle"),
+    ],
+)
+def test_a_damaged_bundle_says_so(exported, tmp_path, file, content, message):
+    copy = shutil.copytree(exported[1], tmp_path / "copy")
+    (copy / file).unlink()
+    if content:
+        (copy / file).write_text(content)
+    with pytest.raises(ParacapError, match=message):
+        paracap.load(copy)
+
+
+def test_the_cache_encodes_a_photo_once_and_the_store_holds_the_same(encoder, photos, tmp_path):
+    listed = [Photo(path.name, file_digest(path), "train", ()) for path in photos]
+    cache = FeatureCache(tmp_path / "cache", photos[0].parent)
+    list(cache.batches(encoder, listed[1:4]))
+    next((tmp_path / "cache").rglob("*.safetensors")).write_text("damaged")
+    write_store(tmp_path / "store", cache.batches(encoder, listed), 5)
+    assert cache.newly_encoded == 3 + 2 + 1
+
+    store = open_store(tmp_path / "store")
+    assert isinstance(store.vectors, np.memmap)
+    for stored, direct in zip(store, encoder.encode([encoder.read(path) for path in photos]), strict=True):
+        np.testing.assert_allclose(stored, direct, rtol=1e-3)
+    with pytest.raises(ParacapError, match="changed or gone"):
+        list(cache.batches(encoder, [Photo("0.png", "another digest", "train", ())]))
+
+
+def test_a_folder_that_is_no_encoder_says_so(tmp_path):
+    with pytest.raises(ParacapError, match=r"lacks config\.json"):
+        load_encoder(FeatureSettings(encoder=str(tmp_path)))
+    with pytest.raises(ParacapError, match="neither a folder nor a Hugging Face name"):
+        load_encoder(FeatureSettings(encoder=str(tmp_path / "absent")))

@@ -1,0 +1,84 @@
+import subprocess
+
+import pytest
+from ruamel.yaml import YAML
+
+from paracap.errors import ParacapError
+from paracap.ops.pipeline import stage_order, watch_photos
+from paracap.ops.scaffold import create_workspace
+from paracap.ops.workspace import LOCK_HELD, Workspace
+from paracap.settings.schema import DataSettings
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data" / "images").mkdir(parents=True)
+    (tmp_path / "data" / "images" / "a.jpg").touch()
+    (tmp_path / "data" / "texts.csv").write_text("image,caption\na.jpg,A dog.\n")
+    return tmp_path / "data"
+
+
+def watched(workspace):
+    return YAML().load(workspace.dvc_file)["stages"]["split"]["deps"]
+
+
+def test_a_new_workspace_is_a_committed_dvc_project(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    assert workspace.settings().data == DataSettings(path=str(data))
+    assert Workspace.find(workspace.root / ".dvc") == workspace
+    order = stage_order(workspace)
+    assert [order[0], set(order[1:3]), *order[3:]] == [
+        "split",
+        {"features", "teb"},
+        "train",
+        "export",
+        "evaluate",
+        "register",
+    ]
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=workspace.root) == b""
+
+
+def test_workspaces_never_share_a_name(tmp_path, data):
+    places = {"a/shop": str(data), "b/shop": str(data), "c/shop": "demo"}
+    names = [create_workspace(tmp_path / place, source, None, None).names().model for place, source in places.items()]
+    assert len(set(names)) == 3
+    assert [name.rpartition("-")[0] for name in names] == ["shop", "shop", "shop-demo"]
+
+
+def test_photos_outside_the_data_path_are_watched_too(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data / "texts.csv"), None, None)
+    assert workspace.settings().data.images == str(data / "images")
+    assert watched(workspace) == ["${data.path}", "${data.images}"]
+    watch_photos(workspace, DataSettings(path=str(data)))
+    assert watched(workspace) == ["${data.path}"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "source", "preset", "message"),
+    [
+        ("shop", "nowhere", None, "does not exist"),
+        ("shop", "data/images", None, "No texts were found"),
+        ("shop", "data", "huge", "no preset named 'huge'"),
+        ("data/shop", "data", None, "inside the data"),
+    ],
+)
+def test_a_refused_init_writes_nothing(tmp_path, data, folder, source, preset, message):
+    with pytest.raises(ParacapError, match=message):
+        create_workspace(tmp_path / folder, str(tmp_path / source), None, preset)
+    assert not (tmp_path / folder).exists()
+
+
+def test_init_keeps_what_is_there(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine\n")
+    create_workspace(tmp_path, "demo", None, None)
+    assert (tmp_path / ".gitignore").read_text().startswith("mine\n/.paracap/")
+    with pytest.raises(ParacapError, match="already exists"):
+        create_workspace(tmp_path, "demo", None, None)
+
+
+def test_a_second_run_is_refused(tmp_path, monkeypatch):
+    workspace = Workspace(tmp_path, tmp_path)
+    with workspace.lock(), monkeypatch.context() as another_process:
+        another_process.delenv(LOCK_HELD)
+        with pytest.raises(ParacapError, match="Another run"), workspace.lock():
+            pass

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+import torch
+
+from paracap.data.dataset import Photo, training_texts
+from paracap.decoding.filters import standard_filters
+from paracap.errors import ParacapError
+from paracap.models.storage import POLICIES, new_policy
+from paracap.runtime.encoder import Regions
+from paracap.settings.schema import ModelSettings, TebSettings, TrainSettings
+from paracap.text.vocabulary import END, NEVER_WRITTEN, PAD, START, Vocabulary
+from paracap.training import objective as objective_module
+from paracap.training.corpus import Batches, Corpus
+from paracap.training.loop import train
+from paracap.training.objective import Objective, transitions
+from paracap.training.rewards import TextReward
+from paracap.training.sampling import _draw, filter_logits, sample
+from paracap.training.teb import fit_bank
+from paracap.training.validation import Validator
+
+CPU = torch.device("cpu")
+TEXTS = ["A red car stands here.", "Some blue tent is over there.", "One yellow ball lies still.", "That house is old."]
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    """Four kinds of photo, each with its own vector and its own paragraph."""
+    photos = [Photo(f"{n}.jpg", str(n), "train" if n < 64 else "val", (TEXTS[n % 4],)) for n in range(72)]
+    vectors = np.eye(4)[np.arange(72) % 4, None] + np.random.default_rng(0).normal(0, 0.05, (72, 3, 4))
+    regions = Regions(vectors.astype(np.float16), np.zeros((72, 3, 4), np.float32), np.ones((72, 3), bool))
+    texts = training_texts(photos)
+    return Corpus(photos, regions, fit_bank(texts, TebSettings(size=4)), Vocabulary.build(texts, 1))
+
+
+def run(corpus, policy="updown", **settings):
+    settings = TrainSettings(**{"max_tokens": 10, "learning_rate": 0.02, "epochs": 2} | settings)
+    return train(corpus, ModelSettings(policy=policy, width=16, dropout=0.05), settings, CPU)
+
+
+def objective_and_batch(corpus, **settings):
+    torch.manual_seed(0)
+    settings = TrainSettings(max_tokens=10, **settings)
+    policy = new_policy(ModelSettings(width=16, dropout=0), corpus.shape)
+    reward = TextReward(corpus.references("train"), corpus.vocabulary, settings.reward)
+    return Objective(policy, settings, reward), next(Batches(corpus, 2, 10, CPU).shuffled(0, 0))
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("objective", ["xe", "crl"])
+def test_each_policy_learns_under_each_objective(corpus, policy, objective):
+    trained = run(corpus, policy, objective=objective, epochs=20, learning_rate_decay=0.97, rl_weight=0.02)
+    assert max(epoch["val_bleu_4"] for epoch in trained.history) == pytest.approx(100)
+
+
+def test_the_best_epoch_is_kept_and_not_the_last(corpus, monkeypatch):
+    def scripted(scores):
+        monkeypatch.setattr(Validator, "__call__", lambda self, policy: {"val_cider": scores.pop(0)})
+        return run(corpus, objective="xe", epochs=len(scores))
+
+    longer, stopped = scripted([1, 3, 2]), scripted([1, 3])
+    assert longer.best_epoch == 2
+    torch.testing.assert_close(longer.policy.state_dict(), stopped.policy.state_dict(), rtol=0, atol=0)
+
+
+def test_the_seed_decides_the_weights(corpus):
+    first, again, other = (run(corpus, seed=seed).policy.output[-1].weight for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_a_loss_that_is_not_finite_stops_training(corpus):
+    with pytest.raises(ParacapError, match="stopped being finite"):
+        run(corpus, objective="xe", learning_rate=1e30)
+
+
+def test_the_terms_add_up_as_equation_15_says(corpus):
+    objective, batch = objective_and_batch(
+        corpus, imitation_decay=0.5, rl_weight=3, action_weight=0.2, state_weight=0.8
+    )
+    it = {name.removeprefix("loss_"): value.item() for name, value in objective(batch, epoch=2).items()}
+    assert it["loss"] == pytest.approx(3 * it["rl"] + 0.2 * it["ap"] + 0.8 * it["sp"] + 0.25 * it["xe"] + it["teb"])
+
+
+def test_xe_is_imitation_and_teb_at_full_weight(corpus):
+    objective, batch = objective_and_batch(corpus, objective="xe")
+    terms = objective(batch, epoch=5)
+    assert terms["loss"].item() == pytest.approx((terms["loss_xe"] + terms["loss_teb"]).item())
+
+
+def test_each_word_is_paid_its_paragraphs_advantage_and_its_own_curiosity(corpus, monkeypatch):
+    objective, batch = objective_and_batch(corpus, samples=2, curiosity_weight=0.5)
+    samples = torch.tensor([[START, 4, END], [START, END, PAD], [START, END, PAD], [START, 5, END]])
+    paid = []
+    monkeypatch.setattr(objective_module, "sample", lambda *arguments: samples)
+    monkeypatch.setattr(objective_module, "curiosity_reward", lambda errors: torch.tensor([2.0, 0, 0, 0, 0, -2]))
+    monkeypatch.setattr(objective_module.losses, "reinforcement_loss", lambda *given: paid.append(given[2]) or 0)
+    objective.reward = lambda photos, samples: torch.tensor([5.0, 2, 1, 8])
+    objective(batch, epoch=0)
+    # Advantages of 3 and -3 for the first photo, and of -7 and 7 for the second.
+    assert paid[0].tolist() == [3 + 1, 3, -3, -7, 7, 7 - 1]
+
+
+def test_a_word_lies_between_the_state_that_chose_it_and_the_one_that_read_it():
+    found = transitions(torch.tensor([[START, 4, END], [START, END, PAD]]), torch.arange(6.0).view(2, 3, 1))
+    assert found.word.tolist() == [4, END, END]
+    assert found.before.flatten().tolist() == [0, 1, 3]
+    assert found.after.flatten().tolist() == [1, 2, 4]
+
+
+def test_a_cut_text_has_no_end_token(corpus):
+    assert END not in next(Batches(corpus, 64, 4, CPU).shuffled(0, 0)).tokens
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 3, 40])
+def test_the_samplers_filters_equal_the_searches(length):
+    rng = np.random.default_rng(length)
+    logits, written = rng.normal(size=(8, 7)).astype(np.float32), rng.integers(4, 7, (8, length))
+    ours = filter_logits(torch.tensor(logits), torch.tensor(written), 2.0)
+    for logit_filter in standard_filters(2.0):
+        logit_filter.apply(logits, written)
+    np.testing.assert_allclose(ours.numpy(), logits, atol=1e-5)
+
+
+def test_words_are_drawn_as_often_as_they_are_likely():
+    torch.manual_seed(0)
+    odds = torch.tensor([0, 0.2, 0, 0.8, 0])
+    shares = _draw(odds.log().expand(20_000, -1)).bincount(minlength=5) / 20_000
+    torch.testing.assert_close(shares, odds, atol=0.01, rtol=0)
+    assert not shares[odds == 0].any()
+
+
+def test_samples_are_words_then_an_end_then_padding(corpus):
+    objective, _ = objective_and_batch(corpus)
+    photos = next(Batches(corpus, 64, 10, CPU).shuffled(0, 0)).regions
+    rows = sample(objective.policy, *objective.policy.start(*photos), 12, 1.0, 2.0).tolist()
+    assert {END in row for row in rows} == {True, False}
+    for row in rows:
+        end = row.index(END) if END in row else 13
+        assert (row[0], end > 1) == (START, True)
+        assert set(row[1:end]).isdisjoint(NEVER_WRITTEN)
+        assert set(row[end + 1 :]) <= {PAD}
+
+
+def test_the_bank_is_standardised_repeatable_and_puts_like_texts_together():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"topic{n % 2}word{word}" for word in rng.integers(200, size=60)) for n in range(40)]
+    bank = fit_bank(texts, TebSettings(size=8))
+    np.testing.assert_array_equal(bank, fit_bank(texts, TebSettings(size=8)))
+    np.testing.assert_allclose([bank.mean(0), bank.std(0)], [np.zeros(8), np.ones(8)], atol=1e-4)
+    nearest = (np.linalg.norm(bank[:, None] - bank, axis=2) + np.eye(40) * 1e9).argmin(1)
+    assert (nearest % 2 == np.arange(40) % 2).all()
