@@ -91,6 +91,7 @@ stages:
     deps:
       - components/evaluate.py
       - src/paracap/evaluation
+      - src/paracap/data/demo
       - src/paracap/metrics
       - src/paracap/runtime
       - src/paracap/decoding

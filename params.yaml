@@ -50,7 +50,7 @@ model:
   # The size of embeddings and hidden states.
   width: 96
   # The share of units dropped in training.
-  dropout: 0.1
+  dropout: 0.0
   # The transformer's depth.
   layers: 2
   # The transformer's attention heads.
@@ -61,15 +61,15 @@ train:
   # crl, or xe for imitation alone.
   objective: crl
   # Passes over the training paragraphs. The best one is kept.
-  epochs: 8
+  epochs: 6
   # The same seed gives the same weights on one machine.
   seed: 0
   # Paragraphs a step.
   batch_size: 16
   # Adam's first rate.
-  learning_rate: 0.006
+  learning_rate: 0.005
   # The rate is multiplied by this each epoch.
-  learning_rate_decay: 0.8
+  learning_rate_decay: 0.85
   # Training texts and samples are cut here.
   max_tokens: 60
   # As decode.repeat_penalty, for samples and each epoch's score.
@@ -77,7 +77,7 @@ train:
   # crl: imitation's weight is delta ** epoch.
   imitation_decay: 0.9
   # crl: the weight w of the reinforcement loss.
-  rl_weight: 0.05
+  rl_weight: 0.02
   # crl: paragraphs sampled a photo. Each is judged against the others.
   samples: 2
   # crl: the sampling temperature.

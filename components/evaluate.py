@@ -2,8 +2,9 @@
 
 from paracap.data.dataset import load_photos
 from paracap.data.demo.recipe import load_truth
-from paracap.evaluation.reports import write_reports
+from paracap.evaluation.reports import METRICS, write_reports
 from paracap.features.cache import FeatureCache
+from paracap.files import read_json
 from paracap.ops.mlflow_client import connect
 from paracap.ops.tracking import Tracker
 from paracap.ops.workspace import Workspace
@@ -22,6 +23,8 @@ def run(workspace: Workspace, settings: Settings) -> None:
     )
     for warning in warnings:
         note(warning)
+    if read_json(workspace.reports / METRICS)["val"]["meteor"] is None:
+        note("Once METEOR can run, add it with `dvc repro --force --downstream evaluate`.")
     with connect(workspace) as client:
         tracker = Tracker(client, workspace)
         tracker.log_evaluation(tracker.model_run(settings), settings)

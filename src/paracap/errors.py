@@ -17,6 +17,12 @@ class ParacapError(Exception):
         return f"{self.cause}\n{self.mend}"
 
 
+def from_os_error(error: OSError) -> ParacapError:
+    """A full disk or a forbidden folder is the user's to mend, wherever it turns up."""
+    where = f": {error.filename}" if error.filename else ""
+    return ParacapError(f"{error.strerror or error}{where}.", "Check the path, its permissions and the free space.")
+
+
 def first_few(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     """Name the start of a long list in a message, and count the rest."""
     names = [str(item) for item in items]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from paracap.errors import ParacapError
 
@@ -15,6 +15,17 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 # Named, because Pillow would otherwise also open formats such as EPS, which it hands to another program.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"})
+
+# What stands a photo upright, for each EXIF orientation.
+UPRIGHT: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadablePhotoError(ParacapError):
@@ -34,7 +45,7 @@ def open_photo(source: ImageSource) -> Image.Image:
             return _as_seen(image)
     except UnidentifiedImageError:
         raise UnreadablePhotoError(name, f"it is none of {', '.join(FORMATS)}") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders fail on a damaged file with errors of every type.
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise UnreadablePhotoError(name, reason[:1].lower() + reason[1:]) from None
 
@@ -56,7 +67,12 @@ def find_photos(folder: Path) -> list[Path]:
 
 
 def _as_seen(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    if image.mode in ("I", "F"):
+        raise ValueError("its pixels are 32-bit numbers, which have no fixed white")
+    image.load()
+    # Not ImageOps.exif_transpose, which also writes the tags out again and fails on any that a camera mistyped.
+    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips at 255, which turns a 16-bit photo white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

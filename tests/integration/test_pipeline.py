@@ -165,6 +165,17 @@ def test_the_same_seed_gives_the_same_model_and_no_new_version(shell):
     assert shell.aliases() == {1: ["champion"], 2: ["challenger"]}
 
 
+def test_a_moved_workspace_keeps_its_versions_and_their_scores_follow_the_reports(shell):
+    old, shell.root = shell.root, shell.root.rename(shell.root.with_name("moved"))
+    assert shell.paracap("caption", shell.data / "images" / "scene-0001.png").stdout.strip()
+    model = shell.mlflow.search_registered_models()[0].name
+    shell.mlflow.set_model_version_tag(model, "2", "val.cider", "-1")
+    shell.paracap("run")
+    cider = read_json(shell.root / "reports" / "metrics.json")["val"]["cider"]
+    assert shell.mlflow.get_model_version(model, "2").tags["val.cider"] == str(cider)
+    assert not old.exists()
+
+
 def test_a_stage_that_fails_under_the_flow_is_recorded_and_leaves_the_champion(shell):
     done = shell.paracap("run", "--set", "train.learning_rate=1e30", status=2)
     assert done.stderr.lower().count("error") == 1

@@ -64,6 +64,8 @@ def test_folders_tell_photos_of_one_name_apart():
     predictions = {"/data/dogs/1.jpg": "dog", "/data/cats/1.jpg": "cat"}
     assert rouge(predictions, references)["rouge_l"] == 100
     assert rouge(predictions, {"cats/1.jpg": "cat"}, common=True)["rouge_l"] == 100
+    with pytest.raises(ParacapError, match=r"1 extra image \(dogs/1\.jpg\)"):
+        rouge({"dogs/1.jpg": "dog"}, {"cats/1.jpg": "cat"})
     with pytest.raises(ParacapError, match=r"could be any of cats/1\.jpg, dogs/1\.jpg"):
         rouge({"1.jpg": "cat"}, references)
 

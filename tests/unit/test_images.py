@@ -1,8 +1,9 @@
 import io
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from paracap.images import UnreadablePhotoError, find_photos, open_photo, read_pixels
 
@@ -26,9 +27,18 @@ def test_a_photo_is_read_as_a_person_sees_it(image, kind, colour):
     np.testing.assert_array_equal(read_pixels(saved(image, kind), 4), np.full((4, 4, 3), colour))
 
 
-def test_exif_rotation_is_applied():
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_once(kind, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[0x0112] = orientation
+    content = saved(Image.effect_noise((24, 16), 50).convert("RGB"), kind, exif=exif)
+    np.testing.assert_array_equal(open_photo(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+
+
+def test_a_mistyped_exif_tag_does_not_cost_the_photo():
+    rotated, resolution_as_text = struct.pack("<HHII", 0x112, 3, 1, 6), struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + rotated + resolution_as_text + bytes(4)
     assert open_photo(saved(Image.new("RGB", (20, 10)), "JPEG", exif=exif)).size == (10, 20)
 
 
@@ -39,8 +49,9 @@ def test_exif_rotation_is_applied():
         (b"", "none of JPEG"),
         (b"<html>", "none of JPEG"),
         (saved(Image.effect_noise((99, 99), 50), "JPEG")[:2000], "truncated"),
+        (saved(Image.new("F", (4, 4), 900), "TIFF"), "32-bit"),
     ],
-    ids=["missing", "empty", "a web page", "cut short"],
+    ids=["missing", "empty", "a web page", "cut short", "no fixed range"],
 )
 def test_an_unreadable_photo_is_named_with_the_reason(tmp_path, content, reason):
     if content is not None:

@@ -26,7 +26,7 @@ def test_the_repositorys_stages_are_the_templates_plus_their_source():
 
 def test_each_stage_has_a_component_and_each_section_one_stage():
     stages = YAML().load(TEMPLATE)["stages"]
-    assert tuple(stages) == STAGES
+    assert {name: stage.get("params", []) for name, stage in stages.items()} == STAGES
     assert {path.stem for path in (ROOT / "components").glob("[!_]*.py")} == set(STAGES)
     assert sorted(section for stage in stages.values() for section in stage.get("params", [])) == sorted(SECTIONS)
 

@@ -22,6 +22,7 @@ def test_splitting(text, words):
     "prose",
     [
         'A sign says "stop" (in red). It is 3:30, and I see it!',
+        "The girls' shoes are by a t.v. set.",
         "Élan in black/white costs $5.",
         "Красная машина стоит. Небо синее.",
         "红色的车。天空是蓝色的。",

@@ -9,7 +9,7 @@ from paracap.cli.caption import caption
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.score import score
-from paracap.errors import ParacapError
+from paracap.errors import ParacapError, from_os_error
 
 app = typer.Typer(
     help="Train, score, export and register a model that writes a paragraph about a photo.",
@@ -28,12 +28,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="paracap")
-    except ParacapError as error:
+    except (ParacapError, OSError) as caught:
+        error = from_os_error(caught) if isinstance(caught, OSError) else caught
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        where = f": {error.filename}" if error.filename else ""
-        print(f"Error: {error.strerror}{where}.\nCheck the path, its permissions and the free space.", file=sys.stderr)
-        sys.exit(ParacapError.exit_code)

@@ -16,8 +16,8 @@ def split_photos(by_content: dict[str, list[Record]], settings: DataSettings) ->
     """The photos, and the rows set aside because they would put one photo in two splits."""
     records = [record for copies in by_content.values() for record in copies]
     of_group = {record.group: record.split for record in reversed(records) if record.group and record.split}
-    # Data that gives only train and test still needs photos to choose the best epoch on.
-    val_from_train = all(record.split in ("train", "test") for record in records)
+    # Data that names no val split still needs photos to choose the best epoch on.
+    val_from_train = not any(record.split == "val" for record in records)
 
     def place(key: str, given: Split | None) -> Split:
         point = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) / 2**64
@@ -44,7 +44,7 @@ def split_photos(by_content: dict[str, list[Record]], settings: DataSettings) ->
             else:
                 problem = f"{record.image} would be in {split}, but {copies[0].origin} has that photo in {places[0]}"
                 faults.append(Fault(record.origin, problem))
-        photos.append(Photo(copies[0].image, digest, places[0], tuple(dict.fromkeys(texts))))
+        photos.append(Photo(copies[0].image, digest, places[0], tuple(texts)))
     _require_train_and_val(photos)
     return photos, faults
 

@@ -38,9 +38,10 @@ def write_reports(
         result = evaluate_bundle(bundle, scored, cache)
         metrics[split] = _headline(result, [truth[photo.image] for photo in scored] if truth else None)
         details[split] = _details(result, scored, training_texts(photos))
+        if split == "val":
+            details[split]["searches"] = _compare_searches(bundle, scored, cache, result)
         warnings += result.scores.warnings
         write_json_lines(folder / PREDICTIONS / f"{split}.jsonl", _predictions(result, scored))
-    details["val"]["searches"] = _compare_searches(bundle, in_split(photos, "val"), cache)
     write_json(folder / METRICS, metrics)
     write_json(folder / DETAILS, details)
     write_json(folder / CONTROL_PLOT, _control_bars(metrics))
@@ -72,15 +73,16 @@ def _predictions(result: Evaluation, scored: Sequence[Photo]) -> list[dict[str, 
     ]
 
 
-def _compare_searches(bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache) -> dict[str, Any]:
-    """Greedy beside beam search. Only ever on val, which is where a choice between them belongs."""
-    shipped = bundle.manifest.decode
-    width = max(shipped.beam, 2)
+def _compare_searches(
+    bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache, shipped: Evaluation
+) -> dict[str, Any]:
+    """The bundle's search beside the other kind. Only ever on val, which is where a choice between them belongs."""
+    decode = bundle.manifest.decode
+    other = decode.model_copy(update={"beam": 2 if decode.beam == 1 else 1})
+    results = {decode.beam: shipped, other.beam: evaluate_bundle(bundle, photos, cache, other, NGRAM_METRICS)}
     return {
-        name: evaluate_bundle(
-            bundle, photos, cache, shipped.model_copy(update={"beam": beam}), NGRAM_METRICS
-        ).scores.overall
-        for name, beam in (("greedy", 1), (f"beam_{width}", width))
+        "greedy" if beam == 1 else f"beam_{beam}": {name: result.scores.overall[name] for name in NGRAM_METRICS}
+        for beam, result in sorted(results.items())
     }
 
 

@@ -60,7 +60,9 @@ class _ImageIndex:
     def __init__(self, references: Iterable[Entry]) -> None:
         self._whole: dict[str, set[str]] = defaultdict(set)
         self._shortened: dict[str, set[str]] = defaultdict(set)
+        self._paths: dict[str, str] = {}
         for entry in references:
+            self._paths[entry.image] = entry.file_name or entry.image
             for name in filter(None, (entry.image, entry.file_name)):
                 whole, *shortened = _spellings(name)
                 self._whole[whole].add(entry.image)
@@ -71,14 +73,26 @@ class _ImageIndex:
         """The images that fit best, and in how many folders their names agree with the entry's."""
         for name in filter(None, (entry.file_name, entry.image)):
             for spelling in _spellings(name):
-                if images := self._whole.get(spelling) or self._shortened.get(spelling):
+                found = self._whole.get(spelling) or self._shortened.get(spelling, set())
+                if images := {image for image in found if _folders_agree(name, self._paths[image])}:
                     return images, spelling.count("/")
         return set(), 0
 
 
+def _parts(name: str) -> list[str]:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").split("/")
+
+
+def _folders_agree(name: str, other: str) -> bool:
+    """One path may say more than the other, but val/1.jpg is not test/1.jpg."""
+    if "/" not in name and "\\" not in name:
+        return True
+    return all(ours == theirs for ours, theirs in zip(_parts(name)[-2::-1], _parts(other)[-2::-1], strict=False))
+
+
 def _spellings(name: str) -> Iterator[str]:
     """The name, then ever looser forms of it: without its suffix, without each folder in turn, without padding."""
-    parts = unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").split("/")
+    parts = _parts(name)
     for start in range(len(parts)):
         path = "/".join(parts[start:])
         yield path

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from paracap.data.demo.recipe import generate, is_recipe
 from paracap.data.readers import read_source, stanford
 from paracap.data.readers.delimited import read_text
 from paracap.errors import ParacapError, first_few
@@ -47,7 +49,7 @@ def read_texts(source: TextsOrPath, role: str) -> TextSet:
         texts = TextSet(f"The mapping of {role}")
         _add_by_image(texts, source.items())
     elif isinstance(source, str | PathLike):
-        texts = _read_path(Path(source))
+        texts = _read_path(Path(source), role)
     else:
         raise ParacapError(
             f"The {role} are of type {type(source).__name__}.", "Give a path, or a mapping from image to text."
@@ -58,9 +60,13 @@ def read_texts(source: TextsOrPath, role: str) -> TextSet:
     return texts
 
 
-def _read_path(path: Path) -> TextSet:
+def _read_path(path: Path, role: str) -> TextSet:
     if not path.exists():
         raise ParacapError(f"{path} does not exist.", "Check the path.")
+    if is_recipe(path):
+        with TemporaryDirectory() as folder:
+            generate(path, Path(folder))
+            return replace(_read_path(Path(folder), role), name=str(path))
     texts = TextSet(str(path))
     if not path.is_dir() and stanford.find(path) is None:
         content = read_text(path)
@@ -68,8 +74,13 @@ def _read_path(path: Path) -> TextSet:
             _add_json(texts, list(_json_values(content, path)))
             return texts
     source = read_source(path)
-    texts.entries = [Entry(record.image, record.text, split=record.split) for record in source.records]
     texts.set_aside = [str(fault) for fault in source.faults]
+    for record in source.records:
+        # As in the split stage, a blank cell is no reference. It is still a prediction, and a poor one.
+        if role == "references" and not record.text.strip():
+            texts.set_aside.append(f"{record.origin}: its text is empty")
+        else:
+            texts.entries.append(Entry(record.image, record.text, split=record.split))
     return texts
 
 

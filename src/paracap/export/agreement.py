@@ -23,7 +23,7 @@ def check_encoder(module: GridEncoder, exported: Encoder, photos: Sequence[Pixel
     """The largest difference on these photos. Raises if it is over the tolerance."""
     with torch.no_grad():
         expected = module(torch.from_numpy(standardise(photos, module.preprocessing)))
-    pairs = zip(Regions._fields, expected, exported.encode(photos), strict=True)
+    pairs = zip(Regions._fields, expected, exported.encode(photos).named().values(), strict=True)
     return max(_difference(f"encoder's {name}", ours.numpy(), theirs) for name, ours, theirs in pairs)
 
 

@@ -34,7 +34,7 @@ class FeatureCache:
                 for row, photo in enumerate(new):
                     found[photo] = encoded.take([row])
                     with replacing(files[photo]) as draft:
-                        draft.write_bytes(save(found[photo]._asdict()))
+                        draft.write_bytes(save(found[photo].named()))
                 self.newly_encoded += len(new)
             yield Regions.join([found[photo] for photo in files])
 

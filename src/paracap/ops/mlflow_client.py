@@ -9,6 +9,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from paracap.errors import ParacapError
+from paracap.ops.relocation import follow_move
 from paracap.ops.workspace import Workspace
 
 
@@ -23,7 +24,10 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     uri = tracking_uri(workspace)
     try:
-        yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        if is_embedded():
+            follow_move(workspace.mlflow_database, workspace.mlflow_artifacts)
+        yield client
     except MlflowException as error:
         mend = "Check mlflow.db in the workspace." if is_embedded() else "Check MLFLOW_TRACKING_URI and that server."
         raise ParacapError(f"MLflow failed: {error.message}", mend) from error
@@ -34,5 +38,4 @@ def is_embedded() -> bool:
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    # mlflow.db is also MLflow's default, so `mlflow ui` and `load_model` need no setting inside a workspace.
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(workspace.home / 'mlflow.db').as_posix()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{workspace.mlflow_database.as_posix()}"

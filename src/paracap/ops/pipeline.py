@@ -75,8 +75,13 @@ def _repository(workspace: Workspace) -> Iterator[Any]:
     try:
         with Repo(str(workspace.root)) as repo:
             yield repo
-    except DvcException as error:
+    except (DvcException, OSError) as error:
         causes = [error, *([error.__cause__] if error.__cause__ else [])]
         if any(isinstance(cause, StageCmdFailedError) for cause in causes):
             raise StageCommandError(str(causes[-1])) from None
+        if isinstance(causes[-1], FileNotFoundError | PermissionError) and causes[-1].filename:
+            raise ParacapError(
+                f"DVC cannot open {causes[-1].filename}: {causes[-1].strerror}.",
+                "It reads every file in the data. Remove a broken link, or correct the file's permissions.",
+            ) from None
         raise ParacapError(f"DVC stopped: {': '.join(map(str, causes))}", "`dvc repro --verbose` shows more.") from None

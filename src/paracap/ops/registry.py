@@ -13,7 +13,9 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from paracap.errors import ParacapError, first_few
-from paracap.files import replacing_folder
+from paracap.evaluation.reports import DETAILS
+from paracap.files import read_json, replacing_folder
+from paracap.metrics.names import ALL_METRICS
 from paracap.ops.tracking import scores
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import bundle_digest, read_manifest, verify_files
@@ -62,6 +64,8 @@ class Registry:
         """Add the workspace's bundle, unless the registry has seen it. An existing champion is never replaced."""
         seen = self.holding(self.workspace.bundle)
         number = seen.version if seen else self._add_version(run)
+        if seen is not None:
+            self._refresh_scores(seen)
         aliases = self._aliases() or {}
         # A known version keeps whatever aliases people have given it. None at all means a first run that was cut off.
         if seen is None or not aliases:
@@ -109,9 +113,25 @@ class Registry:
         if self._aliases() is None:
             self.client.create_registered_model(self.name, description="Writes a paragraph about a photo.")
         tags = {"paracap.format": REGISTRY_FORMAT, "paracap.bundle": digest, "model.policy": manifest.policy}
-        tags |= flatten(manifest.decode, "decode.") | scores(self.workspace.reports)
+        tags |= flatten(manifest.decode, "decode.") | self._score_tags()
         source = f"{self.client.get_run(run).info.artifact_uri}/{_model_path(digest)}"
         return int(self.client.create_model_version(self.name, source, run, tags).version)
+
+    def _score_tags(self) -> dict[str, str]:
+        """The scores, and the signatures that say which references they were taken on."""
+        details = read_json(self.workspace.reports / DETAILS)
+        signatures = {f"{split}.signature": found["signature"] for split, found in details.items()}
+        return {key: str(value) for key, value in scores(self.workspace.reports).items()} | signatures
+
+    def _refresh_scores(self, version: Version) -> None:
+        """One bundle can be scored again: on more test photos, or with Java now there for METEOR."""
+        number, tags = str(version.version), self._score_tags()
+        stored = self.client.get_model_version(self.name, number).tags
+        for key in version.scores.keys() - tags.keys():
+            if key.rpartition(".")[2] in ALL_METRICS:
+                self.client.delete_model_version_tag(self.name, number, key)
+        for key, value in tags.items() - stored.items():
+            self.client.set_model_version_tag(self.name, number, key, value)
 
     def _aliases(self) -> dict[str, int] | None:
         """None if there is no such model yet."""

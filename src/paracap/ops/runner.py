@@ -20,7 +20,8 @@ def run_pipeline(workspace: Workspace, assignments: Sequence[str] = ()) -> None:
     with workspace.lock():
         with journal.recording(workspace, "preflight"):
             settings = _apply(workspace, assignments)
-        if pipeline.is_up_to_date(workspace):
+            up_to_date = pipeline.is_up_to_date(workspace)
+        if up_to_date:
             note("Every stage is up to date.")
             # DVC cannot see the registry, which may have been emptied or swapped for a server's.
             run_component(workspace, "register")

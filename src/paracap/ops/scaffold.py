@@ -20,6 +20,7 @@ from paracap.settings.params import validate, write_params
 from paracap.settings.presets import preset
 
 DEMO = "demo"
+RECIPE = f"data/{RECIPE_NAME}"
 
 # Lines are added to these, so that a project's own are kept.
 IGNORED = {
@@ -41,11 +42,11 @@ def create_workspace(folder: Path, data: str, images: Path | None, preset_name: 
     """Everything is checked before anything is written."""
     root = folder.resolve()
     workspace = Workspace(root, root)
-    _require_free(workspace)
+    _require_free(workspace, recipe=data == DEMO)
     is_demo = data == DEMO or is_recipe(Path(data))
     if is_demo and images:
         raise ParacapError("The demo draws its own photos, so --images has no use.", "Give --data as well.")
-    location = {"path": f"data/{RECIPE_NAME}"} if data == DEMO else _locate(workspace, Path(data).expanduser(), images)
+    location = {"path": RECIPE} if data == DEMO else _locate(workspace, Path(data).expanduser(), images)
     name = _derive_name(root, is_demo)
     overlay = preset(preset_name or (DEMO if is_demo else "default"))
     names = {"model": name, "experiment": name, "deployment": name}
@@ -70,12 +71,16 @@ def create_workspace(folder: Path, data: str, images: Path | None, preset_name: 
     return workspace
 
 
-def _require_free(workspace: Workspace) -> None:
+def _require_free(workspace: Workspace, recipe: bool) -> None:
     if workspace.root.is_file():
         raise ParacapError(f"{workspace.root} is a file.", "Name a folder for the workspace.")
     for file in (workspace.params_file, workspace.dvc_file):
         if file.exists():
             raise ParacapError(f"{file} already exists.", "Name another folder, or use `paracap run` in that one.")
+    # DVC deletes whatever stands where a stage's output goes.
+    for path in [workspace.root / "artifacts", workspace.reports, *([workspace.root / RECIPE] if recipe else [])]:
+        if path.exists():
+            raise ParacapError(f"{path} already exists, and paracap would overwrite it.", "Name another folder.")
 
 
 def _locate(workspace: Workspace, data: Path, images: Path | None) -> dict[str, str]:
@@ -120,3 +125,5 @@ def _first_commit(root: Path, paths: list[str]) -> None:
     commit = git(*identity, "commit", "--message", "Create a paracap workspace")
     if commit.returncode:
         note(f"The workspace's files are not committed yet, which `dvc exp` needs. git said: {commit.stderr.strip()}")
+    elif not has_identity:
+        note("Before you use `dvc exp`, tell git who you are: set user.name and user.email with `git config`.")

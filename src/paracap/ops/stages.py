@@ -4,12 +4,22 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from paracap.errors import ParacapError
+from paracap.errors import ParacapError, from_os_error
 from paracap.files import read_json, write_json
 from paracap.ops import journal, pipeline
 from paracap.ops.workspace import LOCK_HELD, Workspace
+from paracap.settings.params import read_sections
 
-STAGES = ("split", "features", "teb", "train", "export", "evaluate", "register")
+# Each stage, and the sections of params.yaml that DVC watches for it.
+STAGES = {
+    "split": ["data"],
+    "features": ["features"],
+    "teb": ["teb"],
+    "train": ["model", "train"],
+    "export": ["decode"],
+    "evaluate": [],
+    "register": ["names"],
+}
 
 
 class StageCrashedError(ParacapError):
@@ -22,8 +32,16 @@ def run_component(workspace: Workspace, stage: str) -> None:
     if stage not in STAGES:
         raise ParacapError(f"There is no stage named {stage!r}.", f"Choose one of: {', '.join(STAGES)}.")
     with workspace.lock(), journal.recording(workspace, stage):
-        settings = workspace.settings()
-        import_module(f"paracap.components.{stage}").run(workspace, settings)
+        used = read_sections(workspace.params_file, STAGES[stage])
+        try:
+            import_module(f"paracap.components.{stage}").run(workspace, workspace.settings())
+        except OSError as error:
+            raise from_os_error(error) from error
+        # DVC reads the settings after the stage ends, and would file this result under the new ones.
+        if read_sections(workspace.params_file, STAGES[stage]) != used:
+            raise ParacapError(
+                f"The settings of {stage} changed in params.yaml while it ran.", "Run again to use the new ones."
+            )
 
 
 def run_for_dvc(workspace: Workspace, stage: str) -> None:

@@ -110,9 +110,7 @@ class Tracker:
         if found is None:
             # Without a server to choose, MLflow would put artifacts under whichever folder this process is in.
             is_local = tracking_uri(self.workspace).startswith("sqlite:")
-            return self.client.create_experiment(
-                name, (self.workspace.home / "mlartifacts").as_uri() if is_local else None
-            )
+            return self.client.create_experiment(name, self.workspace.mlflow_artifacts.as_uri() if is_local else None)
         if found.lifecycle_stage != "active":
             raise ParacapError(
                 f"The MLflow experiment {name} has been deleted.",

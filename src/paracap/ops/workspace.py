@@ -142,6 +142,15 @@ class Workspace:
         return self.home / ".paracap"
 
     @property
+    def mlflow_database(self) -> Path:
+        # MLflow's own default, so `mlflow ui` and `load_model` need no setting inside a workspace.
+        return self.home / "mlflow.db"
+
+    @property
+    def mlflow_artifacts(self) -> Path:
+        return self.home / "mlartifacts"
+
+    @property
     def feature_cache(self) -> Path:
         return self.state / "features"
 

@@ -28,6 +28,9 @@ class Regions(NamedTuple):
     def join(cls, batches: Sequence[Self]) -> Self:
         return cls(*(np.concatenate(parts) for parts in zip(*batches, strict=True)))
 
+    def named(self) -> dict[str, NDArray[Any]]:
+        return self._asdict()
+
     def take(self, rows: slice | Sequence[int]) -> Self:
         return type(self)(self.vectors[rows], self.boxes[rows], self.mask[rows])
 

@@ -68,7 +68,9 @@ def read_manifest(bundle: Path) -> Manifest:
                 "Upgrade paracap.",
             )
         return Manifest.model_validate_json(path.read_bytes())
-    except (ValueError, KeyError, TypeError, ValidationError):
+    except (ValueError, KeyError, TypeError) as error:
+        if isinstance(error, ValidationError) and all(it["type"] == "extra_forbidden" for it in error.errors()):
+            raise ParacapError(f"The bundle {bundle} has settings from a newer paracap.", "Upgrade paracap.") from None
         raise ParacapError(f"The bundle {bundle} is damaged: {MANIFEST} cannot be read.", MEND) from None
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 
@@ -24,7 +25,9 @@ def open_session(graph: Path) -> onnxruntime.InferenceSession:
     if not _has_cuda():
         return onnxruntime.InferenceSession(graph, options, providers=[CPU])
     # TF32 would round to about three digits, and the paragraphs would differ from those that were scored.
-    session = onnxruntime.InferenceSession(graph, options, providers=[(CUDA, {"use_tf32": "0"}), CPU])
+    providers = [(CUDA, {"use_tf32": "0"}), CPU]
+    with redirect_stdout(sys.stderr):  # ONNX Runtime prints its troubles with CUDA, and standard output is for results.
+        session = onnxruntime.InferenceSession(graph, options, providers=providers)
     if CUDA not in session.get_providers():
         note(f"There is a GPU, but ONNX Runtime could not use it, so {graph.name} runs on the processor.")
     return session
@@ -41,5 +44,6 @@ def _has_cuda() -> bool:
         return False
     if driver.cuInit(0) != 0:
         return False
-    onnxruntime.preload_dlls()
+    with redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()
     return True

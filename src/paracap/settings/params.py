@@ -4,7 +4,7 @@ import difflib
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,12 @@ def read_params(path: Path) -> Settings:
 
 def read_names(path: Path) -> NameSettings:
     """The names alone, so that a slip in another section neither stops captioning nor goes unrecorded."""
-    document = _parse(path, YAML(typ="safe", pure=True))
-    needed = {key: value for key, value in document.items() if key in ("format", "names")}
-    return validate(needed | {"data": {"path": "unused"}}, f"in {path.name}").names
+    return validate(read_sections(path, ["format", "names"]) | {"data": {"path": "unused"}}, f"in {path.name}").names
+
+
+def read_sections(path: Path, names: Collection[str]) -> dict[str, Any]:
+    """Some of the file, unchecked."""
+    return {key: value for key, value in _parse(path, YAML(typ="safe", pure=True)).items() if key in names}
 
 
 def edit_params(path: Path, assignments: Iterable[str]) -> str:

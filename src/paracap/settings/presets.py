@@ -9,17 +9,16 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "demo": {
         "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
         "teb": {"size": 32},
-        "model": {"width": 96, "dropout": 0.1},
+        "model": {"width": 96, "dropout": 0.0},
         "train": {
-            "epochs": 8,
-            "learning_rate": 0.006,
-            "learning_rate_decay": 0.8,
+            "epochs": 6,
+            "learning_rate": 0.005,
             "max_tokens": 60,
-            "rl_weight": 0.05,
+            "rl_weight": 0.02,
             "samples": 2,
             "repeat_penalty": 0.5,
         },
-        "decode": {"repeat_penalty": 0.5, "max_tokens": 60},
+        "decode": {"beam": 2, "length_penalty": 1.0, "repeat_penalty": 0.5, "max_tokens": 60},
     },
 }
 

@@ -7,7 +7,9 @@ import regex
 # These scripts put no spaces between words, so each character is a token.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
 _LETTERS = rf"[\w--[{_UNSPACED}]]+"
-_TOKEN = regex.compile(rf"(?V1){_LETTERS}(?:(?:['-]|(?<=\d)[.,:/](?=\d)){_LETTERS})*|\X")
+_INITIALS = r"(?:\p{Ll}\.){2,}(?!\w)"
+_WORD = rf"{_LETTERS}(?:(?:['-]|(?<=\d)[.,:/](?=\d)){_LETTERS})*(?:(?<=s)')?"
+_TOKEN = regex.compile(rf"(?V1){_INITIALS}|{_WORD}|\X")
 _TAKES_NO_SPACE = regex.compile(rf"[{_UNSPACED}\u3000-\u303f\uff00-\uff65]")
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
 

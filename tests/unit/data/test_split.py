@@ -57,9 +57,16 @@ def test_data_with_only_train_and_test_takes_val_from_train():
     assert {placed[str(n)] for n in range(50, 200)} == {"train", "val"}
 
 
+def test_adding_rows_with_no_split_moves_none_of_those_given_one():
+    def given(n):
+        return None if n >= 200 else "test" if n < 50 else "train"
+
+    assert splits(photos(200, split=given)).items() <= splits(photos(240, split=given)).items()
+
+
 def test_one_photo_never_lands_in_two_splits():
     copies = [record("a", "train", text="One."), record("copy", "test", text="Two."), record("a", text="Three.")]
-    found, faults = split_photos(photos(50) | {"same": copies}, SETTINGS)
+    found, faults = split_photos(photos(50, split=lambda n: ["train", "val"][n % 2]) | {"same": copies}, SETTINGS)
     assert (found[-1].split, found[-1].texts) == ("train", ("One.", "Three."))
     assert [fault.problem for fault in faults] == ["copy would be in test, but row of a has that photo in train"]
 

@@ -4,9 +4,11 @@ import pytest
 from ruamel.yaml import YAML
 
 from paracap.errors import ParacapError
-from paracap.ops.pipeline import stage_order, watch_photos
+from paracap.ops.pipeline import reproduce, stage_order, watch_photos
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.stages import run_component
 from paracap.ops.workspace import LOCK_HELD, Workspace
+from paracap.settings.params import edit_params
 from paracap.settings.schema import DataSettings
 
 
@@ -74,6 +76,34 @@ def test_init_keeps_what_is_there(tmp_path):
     assert (tmp_path / ".gitignore").read_text().startswith("mine\n/.paracap/")
     with pytest.raises(ParacapError, match="already exists"):
         create_workspace(tmp_path, "demo", None, None)
+
+
+@pytest.mark.parametrize("mine", ["artifacts/model/mine.pt", "reports/metrics.json", "data/demo.json"])
+def test_init_refuses_a_folder_whose_files_a_run_would_replace(tmp_path, mine):
+    (tmp_path / mine).parent.mkdir(parents=True)
+    (tmp_path / mine).touch()
+    with pytest.raises(ParacapError, match="would overwrite it"):
+        create_workspace(tmp_path, "demo", None, None)
+
+
+def test_a_broken_link_in_the_data_is_named(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    (data / "gone.jpg").symlink_to("nowhere.jpg")
+    with pytest.raises(ParacapError, match=r"DVC cannot open .*gone\.jpg"):
+        reproduce(workspace, "split")
+
+
+def test_a_stage_fails_if_its_own_settings_change_under_it(tmp_path, monkeypatch):
+    workspace = create_workspace(tmp_path, "demo", None, None)
+    edits = ["decode.beam=7", "teb.size=7"]
+
+    def edit(workspace, settings):
+        workspace.params_file.write_text(edit_params(workspace.params_file, [edits.pop(0)]))
+
+    monkeypatch.setattr("paracap.components.teb.run", edit)
+    run_component(workspace, "teb")
+    with pytest.raises(ParacapError, match="settings of teb changed"):
+        run_component(workspace, "teb")
 
 
 def test_a_second_run_is_refused(tmp_path, monkeypatch):
