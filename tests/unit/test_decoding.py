@@ -45,7 +45,7 @@ def test_the_penalty_counts_each_earlier_use_of_the_trigram():
 
 def test_a_beam_finds_the_paragraph_that_greedy_search_misses():
     odds = {START: {A: 0.6, B: 0.4}, A: {END: 0.5, C: 0.3, A: 0.2}, B: {END: 0.9, C: 0.1}, C: {END: 1}}
-    greedy, beam = best(odds, beam=1), best(odds, beam=2)
+    greedy, beam = best(odds, beam=1), best(odds, beam=2, length_penalty=0)
     assert (greedy.tokens, math.exp(greedy.log_prob)) == ((A,), pytest.approx(0.30))
     assert (beam.tokens, math.exp(beam.log_prob)) == ((B,), pytest.approx(0.36))
 

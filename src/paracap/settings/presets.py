@@ -15,10 +15,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "learning_rate": 0.005,
             "max_tokens": 60,
             "rl_weight": 0.02,
-            "samples": 2,
             "repeat_penalty": 0.5,
         },
-        "decode": {"beam": 2, "length_penalty": 1.0, "repeat_penalty": 0.5, "max_tokens": 60},
+        "decode": {"length_penalty": 1.0, "repeat_penalty": 0.5, "max_tokens": 60},
     },
 }
 

@@ -84,7 +84,7 @@ class TrainSettings(Section):
     """The train stage: the objective and the optimiser. The symbols are those of the CRL paper."""
 
     objective: Literal["crl", "xe"] = Field("crl", description="crl, or xe for imitation alone.")
-    epochs: int = Field(12, ge=1, description="Passes over the training paragraphs. The best one is kept.")
+    epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
     seed: Seed = Field(0, description="The same seed gives the same weights on one machine.")
     batch_size: int = Field(16, ge=1, description="Paragraphs a step.")
     learning_rate: float = Field(0.002, gt=0, description="Adam's first rate.")
@@ -93,7 +93,7 @@ class TrainSettings(Section):
     repeat_penalty: Weight = Field(2.0, description="As decode.repeat_penalty, for samples and each epoch's score.")
     imitation_decay: float = Field(0.9, ge=0, le=1, description="crl: imitation's weight is delta ** epoch.")
     rl_weight: Weight = Field(0.5, description="crl: the weight w of the reinforcement loss.")
-    samples: int = Field(3, ge=2, description="crl: paragraphs sampled a photo. Each is judged against the others.")
+    samples: int = Field(2, ge=2, description="crl: paragraphs sampled a photo. Each is judged against the others.")
     temperature: float = Field(0.6, gt=0, description="crl: the sampling temperature.")
     reward: dict[RewardName, Weight] = Field(
         {"bleu_4": 1.0, "cider": 2.0}, min_length=1, description="crl: the scores that are rewarded, with weights."
@@ -108,7 +108,7 @@ class DecodeSettings(Section):
 
     beam: int = Field(2, ge=1, le=64, description="The beam's width. 1 is greedy search.")
     repeat_penalty: Weight = Field(2.0, description="Each earlier use of a trigram divides its odds by 2 ** this.")
-    length_penalty: Weight = Field(1.0, description="A beam's paragraphs rank by log-probability / length ** this.")
+    length_penalty: Weight = Field(1.5, description="A beam's paragraphs rank by log-probability / length ** this.")
     max_tokens: int = Field(175, ge=1, description="The longest paragraph, in words and punctuation marks.")
 
 
