@@ -61,7 +61,7 @@ train:
   # crl, or xe for imitation alone.
   objective: crl
   # Passes over the training paragraphs. The best one is kept.
-  epochs: 6
+  epochs: 4
   # The same seed gives the same weights on one machine.
   seed: 0
   # Paragraphs a step.

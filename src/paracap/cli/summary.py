@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 SHOWN = {key: LABELS[key] for key in ("cider", "bleu_4", "meteor", "rouge_l")} | {"facts_true": "Facts true, %"}
 # By rank, and not picked for looking good.
-EXAMPLES = {"good": 0.9, "typical": 0.5, "poor": 0.1}
+EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 
 
 def print_summary(workspace: "Workspace", here: Path) -> None:
@@ -37,11 +37,11 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     print(f"\nVersion {version.version} of {registry.name} is {role}.\n")
     print(_score_table(metrics, details))
     for label, row in examples.items():
-        print(f"\n{row['image']}, a {label} one from val")
+        print(f"\n{row['image']}, from val, with a {label} CIDEr")
         print(_wrapped("Model:     ", row["paragraph"]))
         print(_wrapped("Reference: ", row["references"][0]))
 
-    paracap, photo = program("paracap", here), _short(workspace.photo_folder() / examples["typical"]["image"], here)
+    paracap, photo = program("paracap", here), _short(workspace.photo_folder() / examples["median"]["image"], here)
     steps = [
         (
             "Caption a photo",

@@ -22,7 +22,7 @@ TRUTH = "scenes.json"
 
 
 class Recipe(Section):
-    scenes: int = Field(1500, ge=1)
+    scenes: int = Field(2000, ge=1)
     seed: int = 0
 
 
