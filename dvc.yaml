@@ -74,9 +74,11 @@ stages:
     deps:
       - components/export.py
       - src/paracap/export
+      - src/paracap/evaluation/length.py
       - src/paracap/models
       - src/paracap/runtime
       - src/paracap/decoding
+      - artifacts/split/photos.jsonl
       - artifacts/split/vocabulary.json
       - artifacts/encoder
       - artifacts/model

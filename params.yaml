@@ -101,3 +101,5 @@ decode:
   length_penalty: 1.0
   # The longest paragraph, in words and punctuation marks.
   max_tokens: 60
+  # The shortest. null: 0 or the training texts' median, whichever is better on val.
+  min_tokens: 0

@@ -27,4 +27,4 @@ def run(workspace: Workspace, settings: Settings) -> None:
         note("Once METEOR can run, add it with `dvc repro --force --downstream evaluate`.")
     with connect(workspace) as client:
         tracker = Tracker(client, workspace)
-        tracker.log_evaluation(tracker.model_run(settings), settings)
+        tracker.log_evaluation(tracker.model_run(settings))

@@ -12,5 +12,5 @@ def run(workspace: Workspace, settings: Settings) -> None:
         tracker = Tracker(client, workspace)
         run_id = tracker.model_run(settings)
         # The reports may have come from DVC's cache or a remote, without evaluate running here.
-        tracker.log_evaluation(run_id, settings)
+        tracker.log_evaluation(run_id)
         Registry(client, workspace).register(run_id)

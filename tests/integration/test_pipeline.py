@@ -5,6 +5,7 @@ The tests share one workspace and run in order, as one user's day would.
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,14 @@ from paracap.files import read_json, read_json_lines
 from paracap.settings.params import FIELDS
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
-SMALL = ["features.size=64", "model.width=32", "train.epochs=2", "train.max_tokens=50", "decode.max_tokens=50"]
+SMALL = [
+    "features.size=64",
+    "model.width=32",
+    "train.epochs=2",
+    "train.max_tokens=50",
+    "decode.max_tokens=50",
+    "decode.min_tokens=null",
+]
 SCORES = {"bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider"}
 
 
@@ -80,6 +88,14 @@ def test_the_first_run_makes_a_champion_and_says_so(shell):
         assert metrics[split]["bleu_1"] > 20
         assert (metrics[split]["meteor"] is None) == (shutil.which("java") is None)
     assert set(read_json(shell.root / "reports" / "details.json")["val"]["searches"]) == {"greedy", "beam_2"}
+
+
+def test_the_shortest_length_is_the_better_of_two_on_val_and_is_what_ships(shell):
+    tried = {int(tokens): cider for cider, tokens in re.findall(r"([\d.]+) at (\d+)", shell.first_run.stderr)}
+    shipped = read_json(shell.root / "artifacts" / "bundle" / "manifest.json")["decode"]["min_tokens"]
+    assert len(tried) == 2
+    assert tried[shipped] == max(tried.values(), key=float)
+    assert tried[shipped] == f"{read_json(shell.root / 'reports' / 'metrics.json')['val']['cider']:.1f}"
 
 
 def test_one_mlflow_run_holds_settings_curves_scores_and_lineage(shell):

@@ -75,6 +75,16 @@ def test_no_search_writes_the_unknown_token_or_nothing(beam):
     assert best({START: {UNKNOWN: 0.5, END: 0.4, A: 0.1}, A: {UNKNOWN: 0.9, END: 0.1}}, beam=beam).tokens == (A,)
 
 
+@pytest.mark.parametrize("beam", [1, 2])
+def test_no_paragraph_ends_before_the_shortest_length(beam):
+    odds = {START: {A: 1}, A: {END: 0.9, B: 0.1}, B: {END: 0.9, C: 0.1}, C: {END: 1}}
+    assert [best(odds, beam=beam, min_tokens=n, length_penalty=0).tokens for n in (0, 2, 3)] == [
+        (A,),
+        (A, B),
+        (A, B, C),
+    ]
+
+
 RANDOM = np.random.default_rng(0).normal(size=(20, 12, 12)) * 2
 
 

@@ -63,6 +63,7 @@ def test_an_edit_reads_each_value_as_its_setting_needs(params):
         ("model.policy=lstm", "should be 'updown' or 'transformer'"),
         ("train.reward.spice=1", "should be 'bleu_4' or 'cider'"),
         ("data.val_share=0.95", "must add up to less than 1"),
+        ("decode.min_tokens=175", "less than max_tokens"),
         ("names.model=it's", "only letters, digits"),
     ],
 )

@@ -17,11 +17,18 @@ class LogitFilter(Protocol):
 
 
 class SuppressTokens:
-    """Never write a special token, and never write an empty paragraph."""
+    """Never write a special token."""
 
     def apply(self, log_probs: Floats, written: Ids) -> None:
         log_probs[:, NEVER_WRITTEN] = -np.inf
-        if written.shape[1] == 0:
+
+
+@dataclass(frozen=True)
+class ShortestLength:
+    tokens: int
+
+    def apply(self, log_probs: Floats, written: Ids) -> None:
+        if written.shape[1] < self.tokens:
             log_probs[:, END] = -np.inf
 
 
@@ -37,5 +44,6 @@ class RepeatPenalty:
         np.subtract.at(log_probs, (rows, written[rows, positions + 2]), self.strength * math.log(2))
 
 
-def standard_filters(repeat_penalty: float) -> list[LogitFilter]:
-    return [SuppressTokens(), RepeatPenalty(repeat_penalty)]
+def standard_filters(repeat_penalty: float, min_tokens: int = 0) -> list[LogitFilter]:
+    """A paragraph is never empty, whatever `min_tokens` is."""
+    return [SuppressTokens(), ShortestLength(max(min_tokens, 1)), RepeatPenalty(repeat_penalty)]

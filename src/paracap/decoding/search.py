@@ -23,7 +23,7 @@ class Candidate:
 
 def search(backend: Backend, photos: int, settings: DecodeSettings) -> list[list[Candidate]]:
     """Each photo's candidates, best first."""
-    filters = standard_filters(settings.repeat_penalty)
+    filters = standard_filters(settings.repeat_penalty, settings.min_tokens or 0)
     if settings.beam == 1:
         return greedy_search(backend, photos, filters, settings.max_tokens)
     return beam_search(backend, photos, filters, settings.max_tokens, settings.beam, settings.length_penalty)

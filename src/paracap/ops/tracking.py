@@ -21,7 +21,7 @@ from paracap.evaluation.reports import CONTROL_PLOT, DETAILS, METRICS, PREDICTIO
 from paracap.files import file_digest, read_json, value_digest
 from paracap.ops.mlflow_client import tracking_uri
 from paracap.ops.workspace import Workspace
-from paracap.runtime.manifest import ENCODER_INFO
+from paracap.runtime.manifest import ENCODER_INFO, read_manifest
 from paracap.settings.params import flatten
 from paracap.settings.schema import Settings
 
@@ -67,10 +67,10 @@ class Tracker:
         self.finish_training(run)
         return run
 
-    def log_evaluation(self, run: str, settings: Settings) -> None:
+    def log_evaluation(self, run: str) -> None:
         """Bring the run's scores, decoding settings and reports up to date with the workspace's."""
-        reports = self.workspace.reports
-        evaluation = value_digest([read_json(reports / METRICS), settings.decode.model_dump()])
+        reports, decode = self.workspace.reports, read_manifest(self.workspace.bundle).decode
+        evaluation = value_digest([read_json(reports / METRICS), decode.model_dump()])
         if self.client.get_run(run).data.tags.get("paracap.evaluation") == evaluation:
             return
         self._log_metrics(run, scores(reports))
@@ -78,7 +78,7 @@ class Tracker:
             self.client.log_artifact(run, str(reports / name), "reports")
         self.client.log_artifacts(run, str(reports / PREDICTIONS), f"reports/{PREDICTIONS}")
         self.client.log_artifact(run, str(self.workspace.params_file))
-        self._set_tags(run, flatten(settings.decode, "decode.") | {"paracap.evaluation": evaluation})
+        self._set_tags(run, flatten(decode, "decode.") | {"paracap.evaluation": evaluation})
 
     def record_failure(self, run: str | None, stage: str, status: str, message: str) -> None:
         if run is None:

@@ -17,7 +17,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "rl_weight": 0.02,
             "repeat_penalty": 0.5,
         },
-        "decode": {"length_penalty": 1.0, "repeat_penalty": 0.5, "max_tokens": 60},
+        "decode": {"min_tokens": 0, "repeat_penalty": 0.5, "max_tokens": 60},
     },
 }
 

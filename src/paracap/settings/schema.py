@@ -108,8 +108,17 @@ class DecodeSettings(Section):
 
     beam: int = Field(2, ge=1, le=64, description="The beam's width. 1 is greedy search.")
     repeat_penalty: Weight = Field(2.0, description="Each earlier use of a trigram divides its odds by 2 ** this.")
-    length_penalty: Weight = Field(1.5, description="A beam's paragraphs rank by log-probability / length ** this.")
+    length_penalty: Weight = Field(1.0, description="A beam's paragraphs rank by log-probability / length ** this.")
     max_tokens: int = Field(175, ge=1, description="The longest paragraph, in words and punctuation marks.")
+    min_tokens: int | None = Field(
+        None, ge=0, description="The shortest. null: 0 or the training texts' median, whichever is better on val."
+    )
+
+    @model_validator(mode="after")
+    def leave_room_to_end(self) -> Self:
+        if (self.min_tokens or 0) >= self.max_tokens:
+            raise ValueError("min_tokens must be less than max_tokens")
+        return self
 
 
 class Settings(Section):

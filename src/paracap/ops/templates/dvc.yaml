@@ -53,6 +53,7 @@ stages:
     desc: Write the ONNX bundle, and check it against PyTorch
     cmd: paracap stage export
     deps:
+      - artifacts/split/photos.jsonl
       - artifacts/split/vocabulary.json
       - artifacts/encoder
       - artifacts/model
