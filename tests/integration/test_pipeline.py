@@ -203,9 +203,25 @@ def test_a_stage_that_fails_under_the_flow_is_recorded_and_leaves_the_champion(s
     assert shell.paracap("caption", shell.data / "images" / "scene-0001.png").stdout.strip()
 
 
+def test_ctrl_c_ends_the_run_cleanly_and_is_recorded(shell):
+    command = [SCRIPTS / "paracap", "run", "--set", "train.learning_rate=0.001", "--set", "train.epochs=900"]
+    with subprocess.Popen(
+        command,
+        cwd=shell.root,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A test runner started in the background ignores the signal, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        assert any(line.startswith("Epoch 1 of") for line in run.stderr)
+        os.killpg(run.pid, signal.SIGINT)
+        assert "Traceback" not in run.stderr.read()
+    assert (run.returncode, shell.runs()[0].info.status) == (130, "KILLED")
+
+
 def test_a_killed_training_run_is_closed_by_the_next_stage_and_bare_dvc_records_failures(shell):
     params = shell.root / "params.yaml"
-    params.write_text(params.read_text().replace("1e+30", "0.001").replace("epochs: 2\n", "epochs: 900\n"))
     command = [SCRIPTS / "paracap", "stage", "train"]
     with subprocess.Popen(command, cwd=shell.root, stderr=subprocess.PIPE, text=True) as stage:
         assert stage.stderr.readline().startswith("Training updown")

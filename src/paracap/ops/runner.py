@@ -45,12 +45,13 @@ def _run_flow(workspace: Workspace, settings: Settings) -> None:
     # Prefect reads its settings as it is imported.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     server = os.environ.get("PREFECT_API_URL")
+    note("Starting Prefect")
     if not server:
         os.environ.setdefault("PREFECT_HOME", str(workspace.state / "prefect"))
         os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
         os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
-    note("Starting Prefect")
+        import_module("paracap.flows.server").start_temporary_server()
     flow = import_module("paracap.flows.train").train
     try:
         flow.with_options(name=f"{settings.names.deployment}-train")(str(workspace.root))
