@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from paracap.errors import ParacapError, first_few
 from paracap.evaluation.reports import DETAILS
-from paracap.files import read_json, replacing_folder
+from paracap.files import read_json, replacing
 from paracap.metrics.names import ALL_METRICS
 from paracap.ops.tracking import scores
 from paracap.ops.workspace import Workspace
@@ -96,11 +96,12 @@ class Registry:
         source = urlparse(stored.source or "")
         if source.scheme in ("file", ""):
             return Path(url2pathname(source.path)) / BUNDLE_IN_MODEL
-        download, path = self.workspace.state / "bundles" / version.bundle[:16], _model_path(version.bundle)
-        if not download.exists():
-            with replacing_folder(download) as draft:
-                self.client.download_artifacts(version.run_id, f"{path}/{BUNDLE_IN_MODEL}", str(draft))
-        return download / path / BUNDLE_IN_MODEL
+        kept = self.workspace.state / "bundles" / version.bundle[:16]
+        if not kept.exists():
+            with replacing(kept) as draft, tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+                path = f"{_model_path(version.bundle)}/{BUNDLE_IN_MODEL}"
+                Path(self.client.download_artifacts(version.run_id, path, scratch)).rename(draft)
+        return kept
 
     def _add_version(self, run: str) -> int:
         bundle = self.workspace.bundle
