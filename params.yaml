@@ -137,6 +137,10 @@ decode:
   max_tokens: 60
   # The shortest. null: 0 or the training texts' median, whichever is better on val.
   min_tokens: 0
+  # Words to aim at. 0: as the policy likes. null: the usual length, if better on val.
+  length: 0
+  # End on a full stop, and write no sentence twice. null: if most training texts end so.
+  whole_sentences: null
 
 # How the train stage uses the machine. A change here retrains nothing.
 compute:

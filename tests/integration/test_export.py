@@ -82,6 +82,15 @@ def test_a_bundle_writes_what_pytorch_does(exported, encoder, photos):
     assert captioner.caption(str(photos[2])) == expected[2:3]
 
 
+def test_a_length_is_in_words_and_must_be_one_that_the_bundle_can_write(exported, photos):
+    captioner = paracap.load(exported[1])
+    # This vocabulary has no full stop, so a paragraph may end at any word once it is near enough.
+    assert all(16 <= len(paragraph.split()) <= 40 for paragraph in captioner.caption(photos[:2], length=20))
+    for length in (0, 21, 2.5, "9", True):
+        with pytest.raises(ParacapError, match="from 1 to 20"):
+            captioner.caption(photos, length=length)
+
+
 def test_the_graphs_take_any_number_of_regions_and_a_mask(exported):
     policy, folder = exported
     rng = np.random.default_rng(0)

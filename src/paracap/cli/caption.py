@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 def caption(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders of them.")],
     model: Annotated[str, typer.Option(metavar="REF", help="A bundle folder, a version or an alias.")] = "champion",
+    length: Annotated[
+        int | None, typer.Option(metavar="WORDS", help="Aim at this many words. By default, as the model has learned.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
 ) -> None:
     """Write a paragraph about each photo.
@@ -32,7 +35,7 @@ def caption(
     photos = _expand_features(paths, encoder) if isinstance(encoder, AbsentEncoder) else _expand(paths)
     print(f"Captioning on {captioner.provider}.", file=sys.stderr)
     failed = False
-    for photo, outcome in zip(photos, captioner.caption_each(photos), strict=True):
+    for photo, outcome in zip(photos, captioner.caption_each(photos, length), strict=True):
         failed |= isinstance(outcome, ParacapError)
         if as_json:
             fields = (

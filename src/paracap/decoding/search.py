@@ -24,9 +24,11 @@ class Candidate:
         return self.log_prob / (len(self.tokens) + self.finished) ** length_penalty
 
 
-def search(backend: Backend, photos: int, settings: DecodeSettings) -> list[list[Candidate]]:
+def search(
+    backend: Backend, photos: int, settings: DecodeSettings, more_filters: Sequence[LogitFilter] = ()
+) -> list[list[Candidate]]:
     """Each photo's candidates, best first."""
-    filters = standard_filters(settings.repeat_penalty, settings.min_tokens or 0)
+    filters = [*standard_filters(settings.repeat_penalty, settings.min_tokens or 0), *more_filters]
     if settings.beam == 1:
         return greedy_search(backend, photos, filters, settings.max_tokens)
     return beam_search(backend, photos, filters, settings.max_tokens, settings.beam, settings.length_penalty)

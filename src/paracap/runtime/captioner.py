@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
+from numbers import Integral
 from operator import call
 from pathlib import Path
 from typing import TypeVar, cast
@@ -11,6 +12,8 @@ from typing import TypeVar, cast
 from PIL import Image
 
 from paracap.decoding.search import search
+from paracap.decoding.sentences import Marks, sentence_filters
+from paracap.errors import ParacapError
 from paracap.images import ImageSource, UnreadablePhotoError
 from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.decoder import Decoder
@@ -40,34 +43,55 @@ class Captioner:
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
             self.decoder = Decoder(bundle, self.encoder.session.device if isinstance(self.encoder, Encoder) else device)
             self.vocabulary = Vocabulary.load(bundle / VOCABULARY)
+        self.marks = Marks.of(self.vocabulary)
         self.provider = self.decoder.provider
 
-    def caption(self, images: ImageSource | Iterable[ImageSource]) -> list[str]:
+    def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
         """A paragraph for each photo, in order. A photo is a path, a file's bytes or a Pillow image.
 
+        `length` is the number of words to aim at, in place of the bundle's own choice.
         A model of imported features takes npz files or their bytes instead, and TSV files, with a paragraph a row.
         """
         one = isinstance(images, str | os.PathLike | bytes | Image.Image)
         paragraphs = []
-        with closing(self.caption_each(cast(Iterable[ImageSource], [images] if one else images))) as outcomes:
+        with closing(self.caption_each(cast(Iterable[ImageSource], [images] if one else images), length)) as outcomes:
             for outcome in outcomes:
                 if isinstance(outcome, UnreadablePhotoError):
                     raise outcome
                 paragraphs.append(outcome)
         return paragraphs
 
-    def caption_each(self, images: Iterable[ImageSource | Row]) -> Generator[str | UnreadablePhotoError, None, None]:
+    def caption_each(
+        self, images: Iterable[ImageSource | Row], length: int | None = None
+    ) -> Generator[str | UnreadablePhotoError, None, None]:
         """For each photo in turn, its paragraph or the reason that it has none."""
+        decode = self.decoding(length)
         if isinstance(self.encoder, AbsentEncoder):
             images = self.encoder.entries(images)
         with closing(read_ahead(call, map(self._reader, images))) as pixels:
             regions = _in_batches(lambda batch: self.encoder.encode(batch).split(), pixels, ENCODE_BATCH)
-            yield from _in_batches(lambda batch: self.describe(Regions.join(batch)), regions, SEARCH_BATCH)
+            yield from _in_batches(lambda batch: self.describe(Regions.join(batch), decode), regions, SEARCH_BATCH)
 
-    def describe(self, regions: Regions, decode: DecodeSettings | None = None) -> list[str]:
+    def describe(self, regions: Regions, decode: DecodeSettings | None = None, length: int | None = None) -> list[str]:
         """A paragraph for each encoded photo, under the bundle's own decoding settings unless given others."""
-        found = search(self.decoder.begin(regions), len(regions.mask), decode or self.manifest.decode)
-        return [self.vocabulary.decode(candidates[0].tokens) for candidates in found]
+        decode = self.decoding(length, decode)
+        found = search(self.decoder.begin(regions), len(regions.mask), decode, sentence_filters(self.marks, decode))
+        best = (candidates[0].tokens for candidates in found)
+        return [self.vocabulary.decode(self.marks.whole_sentences(it) if decode.whole_sentences else it) for it in best]
+
+    def decoding(self, length: int | None, decode: DecodeSettings | None = None) -> DecodeSettings:
+        """The settings that aim at `length` words. Raises if the bundle cannot write to that length."""
+        decode = decode or self.manifest.decode
+        if length is None:
+            return decode
+        if isinstance(length, bool) or not isinstance(length, Integral) or not 1 <= length <= decode.max_tokens:
+            raise ParacapError(
+                f"This model cannot write to a length of {length!r:.40}.",
+                f"Give a whole number of words from 1 to {decode.max_tokens}, which is its decode.max_tokens.",
+            )
+        # Marks are tokens too, and the last sentence needs room to end.
+        room = max(decode.max_tokens, 2 * int(length))
+        return decode.model_copy(update={"length": int(length), "min_tokens": 0, "max_tokens": room})
 
     def _reader(self, image: ImageSource | Row) -> Callable[[], Pixels | Regions | UnreadablePhotoError]:
         if not isinstance(image, Image.Image):

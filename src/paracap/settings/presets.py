@@ -49,7 +49,15 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "action_weight": 0.2,
         "state_weight": 0.8,
     },
-    "decode": {"beam": 1, "repeat_penalty": 0.0, "length_penalty": 0.0, "max_tokens": 175, "min_tokens": 0},
+    "decode": {
+        "beam": 1,
+        "repeat_penalty": 0.0,
+        "length_penalty": 0.0,
+        "max_tokens": 175,
+        "min_tokens": 0,
+        "length": 0,
+        "whole_sentences": False,
+    },
 }
 # Diversity (Melas-Kyriazi et al., 2018) with TEB, which is that paper's best system.
 _TEB_PAPER = _CRL_PAPER | {

@@ -175,11 +175,21 @@ class DecodeSettings(Section):
     min_tokens: int | None = Field(
         None, ge=0, description="The shortest. null: 0 or the training texts' median, whichever is better on val."
     )
+    length: int | None = Field(
+        0, ge=0, description="Words to aim at. 0: as the policy likes. null: the usual length, if better on val."
+    )
+    whole_sentences: bool | None = Field(
+        None, description="End on a full stop, and write no sentence twice. null: if most training texts end so."
+    )
 
     @model_validator(mode="after")
     def leave_room_to_end(self) -> Self:
         if (self.min_tokens or 0) >= self.max_tokens:
             raise ValueError("min_tokens must be less than max_tokens")
+        if (self.length or 0) >= self.max_tokens:
+            raise ValueError("length must be less than max_tokens")
+        if self.length != 0 and self.min_tokens:
+            raise ValueError("length and min_tokens cannot both be set, so make one of them 0")
         return self
 
 

@@ -1,0 +1,79 @@
+"""Filters that know words from marks, and where a sentence ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paracap.decoding.backend import Floats, Ids
+from paracap.decoding.filters import LogitFilter
+from paracap.settings.schema import DecodeSettings
+from paracap.text.vocabulary import END, SPECIAL_TOKENS, Vocabulary
+from paracap.text.words import SENTENCE_ENDS
+
+# About half a sentence. A paragraph that is this near to its length would miss it by more with another.
+NEAR_ENOUGH = 4
+
+
+class Marks(NamedTuple):
+    """What each token is, [vocabulary]."""
+
+    is_word: NDArray[np.bool_]
+    is_stop: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> Self:
+        tokens = [""] * len(SPECIAL_TOKENS) + list(vocabulary.words)
+        return cls(np.array([it[:1].isalnum() for it in tokens]), np.array([it in SENTENCE_ENDS for it in tokens]))
+
+    def whole_sentences(self, tokens: Sequence[int]) -> Sequence[int]:
+        """Without the broken sentence that a paragraph cut short ends in, unless that is all there is."""
+        stops = np.flatnonzero(self.is_stop[list(tokens)])
+        return tokens[: stops[-1] + 1] if len(stops) else tokens
+
+
+@dataclass(frozen=True)
+class WholeSentences:
+    """End only after a stop, and never close a sentence that the paragraph already has."""
+
+    marks: Marks
+
+    def apply(self, log_probs: Floats, written: Ids) -> None:
+        if not written.size:
+            return
+        stops, places = self.marks.is_stop[written], np.arange(written.shape[1])
+        log_probs[~stops[:, -1], END] = -np.inf
+        # [rows, steps]: where the sentence after each token starts, and then where each token's own does.
+        next_start = np.maximum.accumulate(np.where(stops, places + 1, 0), axis=1)
+        start = np.concatenate([np.zeros_like(next_start[:, :1]), next_start[:, :-1]], axis=1)
+        open_length = len(places) - next_start[:, -1:]
+        alike = stops & (places - start == open_length) & (np.roll(written, 1, axis=1) == written[:, -1:])
+        for row, stop in np.argwhere(alike).tolist():
+            if np.array_equal(written[row, start[row, stop] : stop], written[row, next_start[row, -1] :]):
+                log_probs[row, self.marks.is_stop] = -np.inf
+
+
+@dataclass(frozen=True)
+class Length:
+    """Go on until the paragraph has this many words, and then end with the sentence."""
+
+    marks: Marks
+    words: int
+
+    def apply(self, log_probs: Floats, written: Ids) -> None:
+        if not written.size:
+            return
+        enough = self.marks.is_word[written].sum(axis=1) >= self.words
+        log_probs[~enough, END] = -np.inf
+        done = enough & self.marks.is_stop[written[:, -1]]
+        log_probs[done] = -np.inf
+        log_probs[done, END] = 0
+
+
+def sentence_filters(marks: Marks, settings: DecodeSettings) -> list[LogitFilter]:
+    filters: list[LogitFilter] = [WholeSentences(marks)] if settings.whole_sentences else []
+    if settings.length:
+        filters.append(Length(marks, settings.length - min(NEAR_ENOUGH, settings.length // 4)))
+    return filters

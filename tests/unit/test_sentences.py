@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from paracap.decoding.search import search
+from paracap.decoding.sentences import Marks, WholeSentences, sentence_filters
+from paracap.metrics.style import describe
+from paracap.settings.schema import DecodeSettings
+from paracap.text.vocabulary import END, Vocabulary
+
+VOCABULARY = Vocabulary([".", "!", ",", "red", "green", "blue", "sky"])
+MARKS = Marks.of(VOCABULARY)
+
+
+class Babbler:
+    """Random logits that depend on the photo and on all of a row's tokens."""
+
+    def __init__(self, photos):
+        self.rows = [(photo,) for photo in photos]
+
+    def step(self, tokens, parent_rows):
+        self.rows = [(*self.rows[parent], int(token)) for parent, token in zip(parent_rows, tokens, strict=True)]
+        logits = np.stack([np.random.default_rng(row).normal(size=len(VOCABULARY)) for row in self.rows])
+        logits[~MARKS.is_word[tokens][:, None] & ~MARKS.is_word & (np.arange(len(VOCABULARY)) != END)] -= 20
+        return logits.astype(np.float32)
+
+
+def write(photos, **settings):
+    decode = DecodeSettings(repeat_penalty=0, **settings)
+    found = search(Babbler(photos), len(photos), decode, sentence_filters(MARKS, decode))
+    return [candidates[0].tokens for candidates in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "may_stop"),
+    [
+        ("red sky. red sky", False),
+        ("blue. red sky! green. red sky", False),
+        ("blue red sky. red sky", True),
+        ("red sky. blue red sky", True),
+        ("red sky. blue sky", True),
+        ("red sky. red", True),
+    ],
+)
+def test_only_a_whole_repeat_may_not_be_closed(text, may_stop):
+    log_probs = np.zeros((1, len(VOCABULARY)), np.float32)
+    WholeSentences(MARKS).apply(log_probs, np.array([VOCABULARY.encode(text)]))
+    assert set(np.flatnonzero(log_probs[0])) == {END, *([] if may_stop else VOCABULARY.encode(".!"))}
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_no_paragraph_repeats_a_sentence_or_breaks_off(beam):
+    loose, whole = (
+        describe([VOCABULARY.decode(it) for it in write(range(20), beam=beam, min_tokens=25, whole_sentences=on)])
+        for on in (False, True)
+    )
+    assert min(loose["repeats_sentence"], loose["ends_mid_sentence"]) > 0.1
+    assert whole["repeats_sentence"] == whole["ends_mid_sentence"] == 0
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+@pytest.mark.parametrize(("length", "enough"), [(1, 1), (8, 6), (30, 26)])
+def test_a_paragraph_ends_with_the_sentence_that_comes_near_its_length(beam, length, enough):
+    settings = {"beam": beam, "length": length, "whole_sentences": True}
+    paragraphs = write(range(6), **settings)
+    for tokens in paragraphs:
+        words_at_stops = MARKS.is_word[list(tokens)].cumsum()[MARKS.is_stop[list(tokens)]]
+        assert MARKS.is_stop[tokens[-1]]
+        assert words_at_stops[-1] >= enough > max(words_at_stops[:-1], default=0)
+    assert paragraphs == [write([photo], **settings)[0] for photo in range(6)]
+
+
+@pytest.mark.parametrize(("cut", "kept"), [("red sky. blue! green,", "Red sky. Blue!"), ("red sky", "Red sky")])
+def test_a_paragraph_that_was_cut_loses_its_broken_sentence(cut, kept):
+    assert VOCABULARY.decode(MARKS.whole_sentences(VOCABULARY.encode(cut))) == kept
