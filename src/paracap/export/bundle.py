@@ -27,6 +27,9 @@ RUNTIME_SOURCE = (
     "settings/__init__.py",
     "settings/schema.py",
     "text/__init__.py",
+    "text/habits.py",
+    "text/quotes.py",
+    "text/typography.py",
     "text/vocabulary.py",
     "text/words.py",
 )

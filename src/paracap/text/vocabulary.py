@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from paracap.files import read_json, write_json
+from paracap.text.habits import learn_typography
+from paracap.text.typography import Typography
 from paracap.text.words import join_words, split_words
 
 PAD, START, END, UNKNOWN = range(4)
@@ -14,14 +16,17 @@ NEVER_WRITTEN = (PAD, START, UNKNOWN)
 
 
 class Vocabulary:
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str], typography: Typography | None = None) -> None:
         self.words = tuple(words)
+        self.typography = typography
         self._tokens = SPECIAL_TOKENS + self.words
         self._ids = {word: index for index, word in enumerate(self.words, len(SPECIAL_TOKENS))}
 
     @classmethod
     def build(cls, texts: Iterable[str], min_count: int) -> Self:
-        return cls.from_counts(Counter(word for text in texts for word in split_words(text)), min_count)
+        texts = list(texts)
+        words = cls.from_counts(Counter(word for text in texts for word in split_words(text)), min_count).words
+        return cls(words, learn_typography(texts, words, min_count))
 
     @classmethod
     def from_counts(cls, counts: Counter[str], min_count: int) -> Self:
@@ -30,10 +35,12 @@ class Vocabulary:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(read_json(path)["words"])
+        stored = read_json(path)
+        return cls(stored["words"], Typography.from_json(stored["typography"]) if "typography" in stored else None)
 
     def save(self, path: Path) -> None:
-        write_json(path, {"kind": "words", "words": self.words})
+        learned = {"typography": self.typography.to_json()} if self.typography else {}
+        write_json(path, {"kind": "words", "words": self.words} | learned)
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -42,6 +49,8 @@ class Vocabulary:
         return [self._ids.get(word, UNKNOWN) for word in split_words(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        tokens = (self._tokens[index] for index in ids if index >= len(SPECIAL_TOKENS))
+        tokens = [self._tokens[index] for index in ids if index >= len(SPECIAL_TOKENS)]
+        if self.typography:
+            return self.typography.write(tokens)
         # Italian, Polish and Swedish have the word "i" too, and keep it small.
         return join_words(tokens, capital_i="the" in self._ids)

@@ -13,13 +13,14 @@ _LETTERS = rf"[\w--[{_UNSPACED}]]+"
 _INITIALS = r"(?:\p{Ll}\.){2,}(?!\w)"
 _WORD = rf"{_LETTERS}(?:(?:['-]|(?<=\d)[.,:/](?=\d)){_LETTERS})*(?:(?<=s)')?"
 _TOKEN = regex.compile(rf"(?V1){_INITIALS}|{_WORD}|\X")
+_TYPED_TOKEN = regex.compile(rf"(?V1i-f)(\s*+)({_INITIALS}|{_WORD}|\X)")
 _OTHER_SPACE = regex.compile(rf"(?!{_PHRASE_BREAK}) ")
 _TAKES_NO_SPACE = regex.compile(rf"[ {_UNSPACED}\u3000-\u303f\uff00-\uff65]")
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 SENTENCE_ENDS = frozenset(".!?。！？।؟۔։።။។")
-_CLOSING = SENTENCE_ENDS | frozenset(",;:)]%/،؛")
-_OPENING = frozenset("([$£#/¿¡")
+CLOSING = SENTENCE_ENDS | frozenset(",;:)]%/،؛")
+OPENING = frozenset("([$£#/¿¡")
 
 
 def split_words(text: str) -> list[str]:
@@ -27,16 +28,27 @@ def split_words(text: str) -> list[str]:
     return [token for chunk in chunks for token in _TOKEN.findall(chunk)]
 
 
+def split_as_typed(text: str) -> list[tuple[str, str, str]]:
+    """Each token, after the white space before it and the form that it was typed in."""
+    found = _TYPED_TOKEN.finditer(text.translate(_PLAIN_QUOTES))
+    return [(it[1], text[it.start(2) : it.end()], it[2].lower()) for it in found]
+
+
+def is_unspaced(token: str) -> bool:
+    return _TAKES_NO_SPACE.match(token) is not None
+
+
 def join_words(tokens: Iterable[str], capital_i: bool = True) -> str:
+    """By fixed rules, for a vocabulary that has no typography."""
     pieces: list[str] = []
     sentence_start, in_quotes, glued = True, False, True
     for token in tokens:
         if token == '"':
             in_quotes = not in_quotes
-        unspaced = _TAKES_NO_SPACE.match(token) is not None
-        if not (glued or unspaced or token in _CLOSING or (token == '"' and not in_quotes)):
+        unspaced = is_unspaced(token)
+        if not (glued or unspaced or token in CLOSING or (token == '"' and not in_quotes)):
             pieces.append(" ")
-        glued = unspaced or token in _OPENING or (token == '"' and in_quotes)
+        glued = unspaced or token in OPENING or (token == '"' and in_quotes)
         pieces.append(token.capitalize() if sentence_start or (capital_i and token == "i") else token)
         sentence_start = token in SENTENCE_ENDS or (sentence_start and not token[0].isalnum())
     return "".join(pieces)
