@@ -148,3 +148,16 @@ compute:
   precision: auto
   # Processes on this machine, one a GPU. They share out each batch.
   processes: 1
+
+# `paracap serve`, which reads these as it starts. A change here retrains nothing.
+serve:
+  # A larger request is answered 413.
+  max_request_mb: 64.0
+  # A request with more photos is answered 413.
+  max_photos: 64
+  # A larger photo is refused before it is decoded.
+  max_megapixels: 64.0
+  # With this many requests in progress, the next is answered 429.
+  max_requests: 64
+  # How often the registry is asked where the alias is.
+  poll_seconds: 2.0

@@ -9,7 +9,7 @@ from paracap.runtime.manifest import MANIFEST
 
 def load(ref: str | int | os.PathLike[str] = "champion") -> Captioner:
     """Load a bundle folder, or a version or an alias of the model of the workspace that this process is in."""
-    if isinstance(ref, os.PathLike) or (isinstance(ref, str) and _names_a_folder(ref)):
+    if isinstance(ref, os.PathLike) or (isinstance(ref, str) and names_a_folder(ref)):
         return Captioner(ref)
 
     # Each import waits until it is needed: MLflow's alone takes longer than a caption.
@@ -30,5 +30,5 @@ def load(ref: str | int | os.PathLike[str] = "champion") -> Captioner:
         return Captioner(registry.fetch_bundle(version), f"{model}/{version.version}")
 
 
-def _names_a_folder(ref: str) -> bool:
+def names_a_folder(ref: str) -> bool:
     return Path(ref).name != ref or (Path(ref) / MANIFEST).is_file()

@@ -74,6 +74,17 @@ def read_unsquashed(source: ImageSource, shorter_side: int, longest_side: int) -
     return np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
 
 
+def count_pixels(photo: bytes) -> int:
+    """From the header alone. 0 if that cannot be read, in which case `open_photo` says why."""
+    try:
+        with _open_image(io.BytesIO(photo)) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return MAX_PIXELS + 1
+    except Exception:
+        return 0
+
+
 def find_photos(folder: Path) -> list[Path]:
     """The photos at any depth of a folder, in order, without hidden files and archive leftovers."""
     return sorted(

@@ -13,6 +13,7 @@ from paracap.cli.gpu import gpu_check
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.score import score
+from paracap.cli.serve import serve
 from paracap.cli.upgrade import upgrade
 from paracap.errors import ParacapError, from_os_error
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (check, init, run, ablate, caption, score, models, upgrade, gpu_check, setup_detectron2, stage):
+for command in (check, init, run, ablate, caption, serve, score, models, upgrade, gpu_check, setup_detectron2, stage):
     app.command()(command)
 
 

@@ -202,6 +202,16 @@ class ComputeSettings(Section):
     processes: int = Field(1, ge=1, description="Processes on this machine, one a GPU. They share out each batch.")
 
 
+class ServeSettings(Section):
+    """`paracap serve`, which reads these as it starts. A change here retrains nothing."""
+
+    max_request_mb: float = Field(64.0, gt=0, description="A larger request is answered 413.")
+    max_photos: int = Field(64, ge=1, description="A request with more photos is answered 413.")
+    max_megapixels: float = Field(64.0, gt=0, le=175, description="A larger photo is refused before it is decoded.")
+    max_requests: int = Field(64, ge=1, description="With this many requests in progress, the next is answered 429.")
+    poll_seconds: float = Field(2.0, gt=0, le=86400, description="How often the registry is asked where the alias is.")
+
+
 class Settings(Section):
     format: Literal[1] = Field(1, description="The version of this file's format.")
     names: NameSettings
@@ -212,3 +222,4 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     decode: DecodeSettings = DecodeSettings()
     compute: ComputeSettings = ComputeSettings()
+    serve: ServeSettings = ServeSettings()

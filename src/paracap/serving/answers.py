@@ -1,0 +1,40 @@
+"""The bodies of the service's answers, as OpenAPI describes them."""
+
+from pydantic import BaseModel, Field
+from starlette.responses import JSONResponse
+
+from paracap.errors import ParacapError
+from paracap.serving.follower import ProblemKind
+
+
+class Captioned(BaseModel):
+    image: str = Field(description="The file's name, as it was sent.")
+    paragraph: str
+    model: str = Field(description="The model that wrote it, as NAME/VERSION.")
+
+
+class Unreadable(BaseModel):
+    image: str
+    error: str
+
+
+class Readiness(BaseModel):
+    ready: bool
+    model: str | None
+    problem: ProblemKind | None = Field(description="Why the model may not be the one that the alias names.")
+    detail: str | None = Field(description="The problem in words. Where there is a token, only its holder reads this.")
+
+
+class Refusal(BaseModel):
+    error: str
+    mend: str
+
+
+class RefusedError(ParacapError):
+    def __init__(self, status: int, cause: str, mend: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(cause, mend)
+        self.status = status
+        self.headers = headers
+
+    def response(self) -> JSONResponse:
+        return JSONResponse(Refusal(error=self.cause, mend=self.mend).model_dump(), self.status, self.headers)

@@ -1,0 +1,188 @@
+"""Real bundles that cost nothing to make, and real services on loopback."""
+
+import io
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from functools import cache
+
+import httpx
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from paracap.files import file_digest
+from paracap.ops.following import Found
+from paracap.ops.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
+from paracap.runtime.manifest import EncoderInfo, Preprocessing, bundle_digest, write_manifest
+from paracap.serving.access import Access
+from paracap.serving.server import Service
+from paracap.settings.schema import DecodeSettings, ServeSettings
+from paracap.text.vocabulary import END, START, Vocabulary
+
+GRAPHS = {
+    "encoder.onnx": """(float[N,3,8,8] pixels) => (float[N,1,3] vectors, float[N,1,4] boxes, bool[N,1] mask)
+        <int64[2] sides = {2, 3}, int64[1] one = {1}, int64[1] two = {2}> {
+        colour = ReduceMean<keepdims = 0>(pixels, sides)
+        vectors = Unsqueeze(colour, one)
+        light = ReduceMax(vectors, two)
+        boxes = Concat<axis = 2>(light, light, light, light)
+        flat = Squeeze(light, two)
+        mask = Equal(flat, flat) }""",
+    "start.onnx": """(float[N,1,3] vectors, float[N,1,4] boxes, bool[N,1] mask)
+        => (float[N,3] "memory.c", bool[N,1] "state.s")
+        <int64[1] one = {1}> {
+        "memory.c" = Squeeze(vectors, one)
+        "state.s" = Identity(mask) }""",
+    "step.onnx": """(int64[N] token, int64[N] rows, float[N,3] "memory.c", bool[M,1] "state.s")
+        => (float[N,V] logits, bool[N,1] "next.state.s") {
+        by_word = Gather(follows, token)
+        by_photo = MatMul("memory.c", colours)
+        logits = Add(by_word, by_photo)
+        "next.state.s" = Gather("state.s", rows) }""",
+    "select.onnx": """(int64[N] rows, float[M,3] "memory.c") => (float[N,3] "next.memory.c") {
+        "next.memory.c" = Gather("memory.c", rows) }""",
+}
+
+
+def write_bundle(folder, noun):
+    """It writes "A red NOUN." of a red photo, so an answer shows whose photo it is and which model wrote it."""
+    vocabulary = Vocabulary(["a", "red", "green", "blue", noun, "."])
+    a, *hues, thing, stop = range(len(vocabulary) - 6, len(vocabulary))
+    follows, colours = np.zeros((len(vocabulary),) * 2, np.float32), np.zeros((3, len(vocabulary)), np.float32)
+    follows[START, a] = follows[a, hues] = follows[hues, thing] = follows[thing, stop] = follows[stop, END] = 40
+    follows[stop, a] = 30
+    colours[range(3), hues] = 10
+    folder.mkdir(parents=True)
+    for name, text in GRAPHS.items():
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> tiny {text}')
+        if name == "step.onnx":
+            tables = numpy_helper.from_array(follows, "follows"), numpy_helper.from_array(colours, "colours")
+            model.graph.initializer.extend(tables)
+        onnx.save(model, folder / name)
+    vocabulary.save(folder / "vocabulary.json")
+    preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
+    digest = file_digest(folder / "encoder.onnx")
+    encoder = EncoderInfo(name="colours", revision=None, preprocessing=preprocessing, graph_digest=digest)
+    write_manifest(folder, "fc", encoder, DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    return cache(lambda noun: write_bundle(tmp_path_factory.mktemp(noun) / "bundle", noun))
+
+
+@pytest.fixture(scope="session")
+def photo():
+    @cache
+    def encoded(colour, size=(16, 16)):
+        file = io.BytesIO()
+        Image.new("RGB", size, colour).save(file, "PNG")
+        return file.getvalue()
+
+    return encoded
+
+
+@pytest.fixture(scope="session")
+def until():
+    def wait(condition):
+        """The limit only turns a hang into a failure."""
+        for _ in range(2400):
+            if found := condition():
+                return found
+            time.sleep(0.05)
+        pytest.fail("What the test waited for never happened.")
+
+    return wait
+
+
+@pytest.fixture(scope="session")
+def add_version(bundle):
+    def add(client, model, noun, artifacts=None):
+        """What the register stage leaves in MLflow, less the scores and the pyfunc."""
+        if not (experiment := client.get_experiment_by_name(model)):
+            experiment = client.get_experiment(client.create_experiment(model, artifacts))
+            client.create_registered_model(model)
+        run, digest = client.create_run(experiment.experiment_id).info, bundle_digest(bundle(noun))
+        client.log_artifacts(run.run_id, str(bundle(noun)), f"models/{digest[:16]}/{BUNDLE_IN_MODEL}")
+        tags = {FORMAT_TAG: REGISTRY_FORMAT, BUNDLE_TAG: digest}
+        client.create_model_version(model, f"{run.artifact_uri}/models/{digest[:16]}", run.run_id, tags)
+
+    return add
+
+
+class Client(httpx.Client):
+    def __init__(self, port, photo):
+        super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False, verify=False)
+        self.port = port
+        self.photo = photo
+
+    def caption(self, *photos, **options):
+        """Each photo is a colour's name or a file's bytes."""
+        contents = [self.photo(it) if isinstance(it, str) else it for it in photos]
+        return self.post("/caption", files=[("images", (f"{n}.png", it)) for n, it in enumerate(contents)], **options)
+
+    def says(self):
+        return self.caption("red").raise_for_status().json()[0]["paragraph"]
+
+    def readiness(self):
+        return self.get("/ready").json()
+
+    def metric(self, name, **labels):
+        samples = [it for family in text_string_to_metric_families(self.get("/metrics").text) for it in family.samples]
+        return next((it.value for it in samples if (it.name, it.labels) == (name, labels)), None)
+
+
+@pytest.fixture
+def start(tmp_path, bundle, photo, until):
+    """A service in a thread of this process. With no `resolve`, it serves one model."""
+    with ExitStack() as stack:
+
+        def start(resolve=None, token="", **settings):
+            fixed = Found("shop/1", "cup", lambda _: bundle("cup"))
+            limits = ServeSettings(poll_seconds=0.05, **settings)
+            service = Service(resolve or (lambda: fixed), tmp_path / "downloads", Access("127.0.0.1", token), limits)
+            listener = socket.create_server(("127.0.0.1", 0))
+            client = Client(listener.getsockname()[1], photo)
+            client.service = service
+            thread = threading.Thread(target=service.run, args=[listener])
+            thread.start()
+            for step in (thread.join, service.stop, client.close):
+                stack.callback(step)
+            if resolve is None:
+                until(lambda: service.follower.captioner)
+            return client
+
+        yield start
+
+
+@pytest.fixture
+def launch(tmp_path, photo, until):
+    """The command itself."""
+    with ExitStack() as stack:
+
+        def launch(folder, *arguments, **environment):
+            log = tmp_path / "serve.log"
+            command = [sys.executable, "-m", "paracap", "serve", "--port", "0", "--set", "serve.poll_seconds=0.2"]
+            inherited = {name: value for name, value in os.environ.items() if not name.startswith("PARACAP_")}
+            with log.open("w") as file:
+                process = subprocess.Popen([*command, *arguments], cwd=folder, env=inherited | environment, stderr=file)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            address = re.compile(r"Listening on http://127\.0\.0\.1:(\d+)\n")
+            until(lambda: address.search(log.read_text()) or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+            client = stack.enter_context(Client(int(address.search(log.read_text())[1]), photo))
+            client.process, client.log = process, log
+            return client
+
+        yield launch
