@@ -90,6 +90,8 @@ train:
   epochs: 4
   # The same seed gives the same weights on one machine.
   seed: 0
+  # Begin with this registered version's weights.
+  start_from: null
   # Paragraphs a step.
   batch_size: 16
   # Adam's first rate.
@@ -148,6 +150,38 @@ compute:
   precision: auto
   # Processes on this machine, one a GPU. They share out each batch.
   processes: 1
+
+# How a new version is judged against the champion. A change here retrains nothing.
+gate:
+  # auto: a version that passes becomes champion at once. manual: it waits for a person.
+  promote: manual
+  # 0: it must be shown better. Else no worse by this many points of CIDEr.
+  margin: 0.0
+  # With fewer validation photos, the verdict is too-few-photos.
+  min_photos: 30
+  # This share more of its paragraphs than of people's may repeat or break off.
+  max_flawed_share: 0.05
+  # Its lead over the wrong photo, as a share of the champion's.
+  min_gap_share: 0.5
+  # Its time for a photo, as a multiple of the champion's.
+  max_slowdown: 2.0
+
+# Retraining, under `paracap up` or `paracap deploy`. A change here retrains nothing.
+schedule:
+  # When to look for new data. null: only if asked.
+  cron: "0 2 * * *"
+  # The time zone of cron, such as Europe/Paris.
+  timezone: UTC
+  # Look this often, in place of cron.
+  interval_seconds: null
+  # The data must lie unchanged this long, so that a copy can end.
+  settle_seconds: 60.0
+  # The waits before each new try, after a fault that may pass.
+  retry_seconds: [30.0, 120.0, 600.0]
+  # When the data changes, set train.start_from to the champion.
+  warm_start: false
+  # Pull from DVC's default remote first, and push to it last.
+  remote: false
 
 # `paracap serve`, which reads these as it starts. A change here retrains nothing.
 serve:

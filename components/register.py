@@ -1,8 +1,10 @@
 """Add the bundle to MLflow's registry, with its scores. Running it again changes nothing."""
 
 from paracap.ops.mlflow_client import connect
+from paracap.ops.promotion import notice_champion
 from paracap.ops.registry import Registry
 from paracap.ops.tracking import Tracker
+from paracap.ops.training_record import keep_record
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import Settings
 
@@ -13,4 +15,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
         run_id = tracker.model_run(settings)
         # Here and not in evaluate: the reports may come from DVC's cache, and an absent server must not cost them.
         tracker.log_evaluation(run_id)
-        Registry(client, workspace).register(run_id)
+        registry = Registry(client, workspace)
+        registry.register(run_id)
+        keep_record(registry)
+        notice_champion(registry)

@@ -9,15 +9,19 @@ import numpy as np
 from paracap.data.dataset import load_photos
 from paracap.features.store import open_store
 from paracap.files import replacing_folder, write_json
-from paracap.models.storage import save_policy
+from paracap.models.storage import load_policy, save_policy
 from paracap.ops.checkpoints import checkpoint_file, spend_checkpoint
 from paracap.ops.journal import attach_run
 from paracap.ops.mlflow_client import connect
+from paracap.ops.registry import Registry
 from paracap.ops.rewards import provide_rewards, require_watched_rewards
 from paracap.ops.tracking import HISTORY, TRAINING, Tracker, fingerprint
 from paracap.ops.training_log import TrainingLog
+from paracap.ops.training_record import INHERITED
+from paracap.ops.warm_start import fetch_start, find_start
 from paracap.ops.workspace import Workspace
 from paracap.progress import duration, note
+from paracap.runtime.manifest import VOCABULARY
 from paracap.settings.schema import Settings
 from paracap.text.vocabulary import Vocabulary
 from paracap.training.checkpoint import Checkpoint, Figures
@@ -26,6 +30,7 @@ from paracap.training.hardware import find_hardware
 from paracap.training.launch import launch, machines, work
 from paracap.training.loop import train
 from paracap.training.team import join_team, local_rank
+from paracap.training.warm_start import Ancestor
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -38,7 +43,9 @@ def run(workspace: Workspace, settings: Settings) -> None:
     with connect(workspace) as client:
         # A finished run still has its checkpoint if DVC was stopped before it could record the model.
         run_id = Tracker(client, workspace).resume_training(settings, checkpoint_file(workspace, job).exists())
-    attach_run(workspace, run_id)
+        attach_run(workspace, run_id)
+        if settings.train.start_from:
+            fetch_start(Registry(client, workspace), settings.train.start_from, job)
     if processes * machine_count > 1:
         launch(__name__, [run_id], processes)
     else:
@@ -52,18 +59,26 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     corpus = load_corpus(workspace)
     hardware, job = find_hardware(settings.compute, local_rank()), fingerprint(workspace, settings)
     checkpoint = Checkpoint(checkpoint_file(workspace, job))
+    start = find_start(workspace, job)
+    ancestor = Ancestor(load_policy(start.folder), Vocabulary.load(start.folder / VOCABULARY)) if start else None
     with join_team(hardware, job) as team:
-        fit = partial(train, corpus, settings.model, settings.train, hardware, team, checkpoint=checkpoint)
+        fit = partial(
+            train, corpus, settings.model, settings.train, hardware, team, checkpoint=checkpoint, ancestor=ancestor
+        )
         if not team.leads:
             fit()
             return
         where = f"{hardware}, with {team.size} processes" if team.joined else str(hardware)
         note(f"Training {settings.model.policy} under {settings.train.objective} on {where}.")
+        if start:
+            note(f"Starting from the weights of version {settings.train.start_from}.")
         log = TrainingLog(workspace, run_id)
         log.hardware(where)
         trained = fit(reporter(log.epoch, settings.train.epochs))
     with replacing_folder(workspace.model) as draft:
         save_policy(trained.policy, draft)
+        if start:
+            write_json(draft / INHERITED, start.trained_on)
         write_json(draft / HISTORY, trained.history)
         write_json(draft / TRAINING, {"fingerprint": job, "best_epoch": trained.best_epoch})
     note(f"Kept epoch {trained.best_epoch}.")

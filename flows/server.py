@@ -1,7 +1,7 @@
-"""The temporary Prefect server that a run uses when it is given none.
+"""The Prefect server of `paracap up`, and the temporary one that a run uses when it is given none.
 
 Prefect's own would outlive a run that is killed, stop at Ctrl-C before the flow could report it, and start again for
-ever if its database could not be opened. This one lives until its standard input closes, however the run ends.
+ever if its database could not be opened. The temporary one lives until its standard input closes, however the run ends.
 """
 
 import atexit
@@ -12,7 +12,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -21,6 +22,24 @@ SECONDS_TO_START, SECONDS_TO_STOP = 180, 5
 
 def start_temporary_server() -> None:
     """Call it before Prefect is imported. Flows in this process then find the server."""
+    with opening_database() as variables:
+        _start(os.environ | variables | {"PREFECT_UI_ENABLED": "false"})
+
+
+def standing(address: str) -> dict[str, str]:
+    """The variables for a server that people visit."""
+    return {
+        "PREFECT_UI_API_URL": "/api",
+        "PREFECT_UI_STATIC_DIRECTORY": str(Path(os.environ["PREFECT_HOME"], "ui")),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # Whoever can reach its API can have the worker run any command, and by default that is every web page.
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
+    }
+
+
+@contextmanager
+def opening_database() -> Iterator[dict[str, str]]:
+    """A server is started in this block, with these variables."""
     from paracap.ops.databases import PREFECT, Database, sqlite_url
     from paracap.ops.workspace import STATE
 
@@ -31,7 +50,7 @@ def start_temporary_server() -> None:
     ours = home.parent.name == STATE and not any(name.endswith("DATABASE_CONNECTION_URL") for name in os.environ)
     url = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": sqlite_url(database.file, "sqlite+aiosqlite")} if ours else {}
     with database.opening(home) if ours else nullcontext():
-        _start(os.environ | url | {"PREFECT_UI_ENABLED": "false", "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"})
+        yield url | {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
 
 
 def _start(environment: dict[str, str]) -> None:
@@ -64,7 +83,7 @@ def _start(environment: dict[str, str]) -> None:
         )
 
 
-def _serve() -> None:
+def _serve_temporarily() -> None:
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Nobody reads the pipe from here on.
@@ -86,5 +105,18 @@ def _serve() -> None:
     server.run([listener])
 
 
+def _serve_at(port: int) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    # A web page can point a name of its own at loopback, and the browser then lets it through.
+    app = TrustedHostMiddleware(create_app(final=True), ["127.0.0.1", "localhost"])
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=2)
+
+
 if __name__ == "__main__":
-    _serve()
+    if sys.argv[1:]:
+        _serve_at(int(sys.argv[1]))
+    else:
+        _serve_temporarily()

@@ -1,5 +1,7 @@
 import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,14 @@ def real_data():
 def no_outside_servers():
     """A developer's own MLflow or Prefect server must never receive a test's models."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL", "PREFECT_HOME", "DVC_ROOT"):
+        for name in (
+            "MLFLOW_TRACKING_URI",
+            "MLFLOW_REGISTRY_URI",
+            "PREFECT_API_URL",
+            "PREFECT_HOME",
+            "DVC_ROOT",
+            "PARACAP_WEBHOOK_URL",
+        ):
             patch.delenv(name, raising=False)
         yield
 
@@ -70,3 +79,24 @@ def ready_to_train(tmp_path_factory):
     write_json(workspace.encoder / "encoder.json", {"name": "made-up", "revision": None})
     np.save(workspace.bank_file, corpus.bank[:27])
     return workspace
+
+
+@pytest.fixture(scope="module")
+def webhook():
+    """A server on loopback that PARACAP_WEBHOOK_URL names. It keeps what it is sent, and answers as it is told."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.answers.pop(0) if server.answers else 200)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, pytest.MonkeyPatch.context() as patch:
+        server.heard, server.answers = [], []
+        patch.setenv("PARACAP_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/secret")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -22,6 +22,10 @@ class ParacapError(Exception):
         return f"{self.cause}\n{self.mend}"
 
 
+class TransientError(ParacapError):
+    """It may pass by itself, as a server's absence does. A scheduled run waits, and tries again."""
+
+
 def from_os_error(error: OSError) -> ParacapError:
     """A full disk or a forbidden folder is the user's to mend, wherever it turns up."""
     where = f": {error.filename}" if error.filename else ""

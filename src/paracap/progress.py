@@ -1,20 +1,31 @@
 """Progress and notes on standard error: a bar on a terminal, plain lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LINES = 30
+# Names a file that takes a copy of each note.
+NOTES_FILE = "PARACAP_NOTES_FILE"
 
 Advance = Callable[[int], None]
 
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+    copy_to_notes(message)
+
+
+def copy_to_notes(message: str) -> None:
+    if NOTES_FILE in os.environ:
+        with suppress(OSError), Path(os.environ[NOTES_FILE]).open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{message}\n")
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from paracap.cli.detectron2 import setup_detectron2
 from paracap.cli.gpu import gpu_check
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
+from paracap.cli.promote import promote, rollback
+from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
 from paracap.cli.serve import serve
 from paracap.cli.upgrade import upgrade
@@ -24,7 +26,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (check, init, run, ablate, caption, serve, score, models, upgrade, gpu_check, setup_detectron2, stage):
+for command in (
+    check,
+    init,
+    run,
+    ablate,
+    caption,
+    serve,
+    score,
+    models,
+    promote,
+    rollback,
+    retrain,
+    up,
+    deploy,
+    upgrade,
+    gpu_check,
+    setup_detectron2,
+    stage,
+):
     app.command()(command)
 
 

@@ -12,7 +12,8 @@ SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Te
 
 
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
-    """List the registered versions, with their aliases and scores."""
+    """List the registered versions, with their aliases, verdicts and scores."""
+    from paracap.data.records import printable
     from paracap.ops.mlflow_client import connect
     from paracap.ops.registry import Registry
     from paracap.ops.workspace import Workspace
@@ -26,9 +27,12 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON li
     elif not versions:
         print(f"No version of {registry.name} is registered yet. Train one with `paracap run`.")
     else:
-        rows = [["Version", "Aliases", "Policy", *SHOWN.values(), "Created (UTC)"]]
+        rows = [["Version", "Aliases", "Verdict", "Policy", *SHOWN.values(), "Created (UTC)"]]
         for it in versions:
             scores = [figure(it.scores.get(key)) for key in SHOWN]
             created = it.created[:16].replace("T", " ")
-            rows.append([str(it.version), ", ".join(it.aliases) or "-", it.policy or "-", *scores, created])
+            words = [printable(cell or "-") for cell in (", ".join(it.aliases), it.verdict, it.policy)]
+            rows.append([str(it.version), *words, *scores, created])
         print(f"{registry.name}\n{columns(rows)}")
+        if versions[-1].reason:
+            print(f"\nThe gate on version {versions[-1].version}: {printable(versions[-1].reason)}")

@@ -22,7 +22,7 @@ EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 
 def print_summary(workspace: "Workspace", here: Path) -> None:
     from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
-    from paracap.ops.mlflow_client import connect, is_embedded
+    from paracap.ops.mlflow_client import connect
     from paracap.ops.registry import CHAMPION, Registry
     from paracap.runtime.manifest import ENCODER_INFO
 
@@ -36,6 +36,8 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
 
     role = f"the {' and '.join(version.aliases)}" if version.aliases else "registered, with no alias"
     print(f"\nVersion {version.version} of {registry.name} is {role}.\n")
+    if version.verdict:
+        print(_wrapped(f"Gate: {version.verdict}. ", version.reason or ""), end="\n\n")
     print(_score_table(metrics, details))
     for label, row in examples.items():
         print(f"\n{row['image']}, from val, with a {label} CIDEr")
@@ -53,8 +55,9 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
         ),
         ("List the versions", f"{paracap} models"),
     ]
-    if is_embedded():
-        steps.append(("See the runs", f"{program('mlflow', here)} ui --workers 1"))
+    if version.verdict == "passed" and CHAMPION not in version.aliases:
+        steps.append(("Make it the champion", f"{paracap} promote {version.version}"))
+    steps.append(("See runs, retrain nightly", f"{paracap} up"))
     if workspace.demo_scenes.exists():
         steps.append(("Use your own photos", f"{paracap} init ../my-model --data PATH"))
     print(f"\nNext:\n{columns(steps, indent='  ')}")

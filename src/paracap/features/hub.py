@@ -7,7 +7,7 @@ import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from paracap.errors import ParacapError
+from paracap.errors import ParacapError, TransientError
 
 # No pickled weights and no code: an encoder is data.
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
@@ -32,10 +32,14 @@ def _download(encoder: str) -> Path:
     name, _, revision = encoder.partition("@")
     if not sys.stderr.isatty():
         disable_progress_bars()
+    mend = "Check features.encoder and the network, or set it to a folder that holds the model."
     try:
         return Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=FILES))
     except HFValidationError:
         cause = f"The encoder {encoder} is neither a folder nor a Hugging Face name."
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
         cause = f"The encoder {encoder} could not be downloaded: {str(error).strip().partition(chr(10))[0]}"
-    raise ParacapError(cause, "Check features.encoder and the network, or set it to a folder that holds the model.")
+        # The hub's "no such model" and "not for you" will be the same tomorrow.
+        if getattr(getattr(error, "response", None), "status_code", None) not in (401, 403, 404):
+            raise TransientError(cause, mend) from None
+    raise ParacapError(cause, mend)

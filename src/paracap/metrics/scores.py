@@ -1,11 +1,13 @@
 """Scores with their noise: bootstrap intervals, and paired differences between two systems."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+
+from paracap.files import value_digest
 
 RESAMPLES = 1000
 SEED = 0
@@ -48,6 +50,11 @@ class Scores:
         totals = {name: float(tally.score(tally.counts.sum(axis=0))) for name, tally in present.items()}
         per_image = {name: tally.score(tally.counts) for name, tally in present.items()}
         return cls({name: totals.get(name) for name in tallies}, per_image, signature, warnings, present)
+
+    def of_images(self, rows: Sequence[int]) -> Self:
+        """The scores of some images alone. CIDEr keeps the whole set's document frequencies."""
+        tallies = {name: tally._replace(counts=tally.counts[list(rows)]) for name, tally in self.tallies.items()}
+        return self.from_tallies(tallies, f"{self.signature}|rows:{value_digest(list(rows))[:8]}", self.warnings)
 
     def intervals(self) -> dict[str, Interval]:
         """Where each score would fall 95 times in 100 on another draw of as many images."""

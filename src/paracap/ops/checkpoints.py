@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from paracap.files import remove
 from paracap.ops.workspace import Workspace
 
 
@@ -10,9 +11,15 @@ def checkpoint_file(workspace: Workspace, fingerprint: str) -> Path:
     return _folder(workspace) / fingerprint
 
 
+def start_folder(workspace: Workspace, fingerprint: str) -> Path:
+    """The weights that it began from, if any."""
+    return _folder(workspace) / f"{fingerprint}.start"
+
+
 def spend_checkpoint(workspace: Workspace, fingerprint: str) -> None:
     """Its model is written. But DVC deletes a model that it has yet to record, so under DVC it waits a stage."""
     file = checkpoint_file(workspace, fingerprint)
+    remove(start_folder(workspace, fingerprint))
     if "DVC_STAGE" in os.environ:
         file.with_suffix(".spent").touch()
     else:

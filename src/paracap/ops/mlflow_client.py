@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
-from paracap.errors import ParacapError, causes, full_disk
+from paracap.errors import ParacapError, TransientError, causes, full_disk
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
 from paracap.ops.relocation import follow_move
 from paracap.ops.workspace import Workspace
@@ -43,7 +43,7 @@ def _explain(error: Exception) -> ParacapError:
         mend = MLFLOW.if_damaged if "malformed" in said else "Check that file's permissions and the free space."
         return full_disk(error) or ParacapError(f"MLflow failed on the workspace's mlflow.db: {said}", mend)
     if any(isinstance(it, RequestException) for it in causes(error)):
-        return ParacapError(
+        return TransientError(
             "The MLflow server that MLFLOW_TRACKING_URI names does not answer, or answers with errors.",
             f"Check the variable and the server, and run again. What was finished is kept. MLflow said: {said}",
         )

@@ -37,13 +37,13 @@ class StageCommandError(Exception):
 def recover(workspace: Workspace) -> None:
     """Undo what an earlier run left half done. The caller holds the lock."""
     leftovers.sweep_drafts(workspace)
-    with _repository(workspace) as repo:
+    with repository(workspace) as repo:
         leftovers.mend_dvc(workspace, repo)
 
 
 def stage_order(workspace: Workspace) -> list[str]:
     """The stages of dvc.yaml, each after those that it depends on."""
-    with _repository(workspace) as repo:
+    with repository(workspace) as repo:
         graph = repo.index.graph
         needs = {stage: list(graph.successors(stage)) for stage in graph}
     # Data that `dvc add` tracks, and the pipelines of other folders, are in the graph too.
@@ -52,8 +52,34 @@ def stage_order(workspace: Workspace) -> list[str]:
 
 
 def is_up_to_date(workspace: Workspace) -> bool:
-    with _repository(workspace) as repo:
+    with repository(workspace) as repo:
         return not repo.status()
+
+
+def has_new_data(workspace: Workspace) -> bool:
+    """Whether the data differs from what dvc.lock says that split last read."""
+    with repository(workspace) as repo:
+        split = repo.stage.load_one(str(workspace.dvc_file), "split")
+        return any(dep.hash_info != dep.get_hash() for dep in split.deps if not _is_settings(dep))
+
+
+def input_hashes(workspace: Workspace) -> dict[str, str | None]:
+    """DVC's present hash of each file and folder that a stage reads and no stage writes."""
+    with repository(workspace) as repo:
+        stages = [stage for stage in repo.index.stages if Path(stage.path) == workspace.dvc_file]
+        outputs = [out.fs_path for stage in stages for out in stage.outs]
+        return {
+            dep.def_path: dep.get_hash().value if dep.exists else None
+            for stage in stages
+            for dep in stage.deps
+            if not _is_settings(dep) and not any(map(Path(dep.fs_path).is_relative_to, outputs))
+        }
+
+
+def _is_settings(dependency: object) -> bool:
+    from dvc.dependency import ParamsDependency
+
+    return isinstance(dependency, ParamsDependency)
 
 
 def reproduce(workspace: Workspace, stage: str, force: bool = False) -> bool:
@@ -61,7 +87,7 @@ def reproduce(workspace: Workspace, stage: str, force: bool = False) -> bool:
     # dvc.yaml calls `paracap`, which must be this one even if its environment is not activated.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     leftovers.keep_lock_file(workspace)
-    with _repository(workspace) as repo:
+    with repository(workspace) as repo:
         target = f"{os.path.relpath(workspace.dvc_file)}:{stage}"
         ran = repo.reproduce(target, single_item=True, force=force, run_env={"PATH": path})
         # DVC passes over a copy that fails, and later runs the stage again. By then its checkpoint would be gone.
@@ -88,7 +114,7 @@ def watches_photos(workspace: Workspace) -> bool:
 
 
 @contextmanager
-def _repository(workspace: Workspace) -> Iterator[Any]:
+def repository(workspace: Workspace) -> Iterator[Any]:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
     from dvc.stage.exceptions import StageCmdFailedError

@@ -1,6 +1,7 @@
 """The model's versions and aliases in MLflow's registry."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -9,7 +10,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from paracap.errors import ParacapError, first_few
@@ -26,6 +27,7 @@ from paracap.settings.params import flatten
 CHAMPION, CHALLENGER = "champion", "challenger"
 # A version has this tag until it has been given its alias, so that a run that was cut off between the two can finish.
 UNPLACED_TAG = "paracap.unplaced"
+VERDICT_TAG, REASON_TAG = "gate.verdict", "gate.reason"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Version:
     scores: dict[str, float]  # Keyed as "val.cider".
     run_id: str | None
     bundle: str | None  # Its digest. None for a version that paracap did not add.
+    verdict: str | None  # The gate's. None if it was not judged.
+    reason: str | None
 
 
 class Registry:
@@ -61,6 +65,26 @@ class Registry:
     def holding(self, bundle: Path) -> Version | None:
         digest = bundle_digest(bundle)
         return next((version for version in self.versions() if version.bundle == digest), None)
+
+    def with_alias(self, alias: str) -> Version | None:
+        aliases = self._aliases() or {}
+        if alias not in aliases:
+            return None
+        return _describe(self.client.get_model_version(self.name, str(aliases[alias])), aliases)
+
+    def tags(self, version: Version) -> dict[str, str]:
+        return self.client.get_model_version(self.name, str(version.version)).tags
+
+    def set_tags(self, version: Version, tags: Mapping[str, str]) -> None:
+        for key, value in tags.items() - self.tags(version).items():
+            self.client.set_model_version_tag(self.name, str(version.version), key, value)
+
+    def model_tag(self, key: str) -> str | None:
+        model = self._model()
+        return model.tags.get(key) if model else None
+
+    def set_model_tag(self, key: str, value: str) -> None:
+        self.client.set_registered_model_tag(self.name, key, value)
 
     def register(self, run: str) -> None:
         """Add the workspace's bundle, unless the registry has seen it. An existing champion is never replaced."""
@@ -141,22 +165,23 @@ class Registry:
     def _refresh_scores(self, version: Version) -> None:
         """One bundle can be scored again: on more test photos, or with Java now there for METEOR."""
         number, tags = str(version.version), self._score_tags()
-        stored = self.client.get_model_version(self.name, number).tags
         for key in version.scores.keys() - tags.keys():
             if key.rpartition(".")[2] in ALL_METRICS:
                 self.client.delete_model_version_tag(self.name, number, key)
-        for key, value in tags.items() - stored.items():
-            self.client.set_model_version_tag(self.name, number, key, value)
+        self.set_tags(version, tags)
 
     def _aliases(self) -> dict[str, int] | None:
         """None if there is no such model yet."""
+        model = self._model()
+        return {alias: int(number) for alias, number in model.aliases.items()} if model else None
+
+    def _model(self) -> RegisteredModel | None:
         try:
-            model = self.client.get_registered_model(self.name)
+            return self.client.get_registered_model(self.name)
         except MlflowException as error:
             if error.error_code == "RESOURCE_DOES_NOT_EXIST":
                 return None
             raise
-        return {alias: int(number) for alias, number in model.aliases.items()}
 
 
 def _local_bundle(stored: ModelVersion) -> Path | None:
@@ -197,6 +222,8 @@ def _describe(stored: ModelVersion, aliases: dict[str, int]) -> Version:
         scores={key: float(text) for key, text in sorted(tags.items()) if _is_score(key, text)},
         run_id=stored.run_id or None,
         bundle=tags.get(BUNDLE_TAG),
+        verdict=tags.get(VERDICT_TAG),
+        reason=tags.get(REASON_TAG),
     )
 
 

@@ -12,6 +12,7 @@ from paracap.data.readers import require_data
 from paracap.errors import ParacapError, causes
 from paracap.files import write_text
 from paracap.ops import journal, pipeline
+from paracap.ops.addresses import address_of
 from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.feature_inputs import watch_feature_inputs
 from paracap.ops.rewards import provide_rewards, watch_rewards
@@ -26,21 +27,28 @@ def run_pipeline(workspace: Workspace, assignments: Sequence[str] = ()) -> None:
     os.chdir(workspace.root)
     with workspace.lock():
         pipeline.recover(workspace)
-        if not os.environ.get("MLFLOW_TRACKING_URI"):
-            # Now, and not after an hour of encoding photos.
-            Database(MLFLOW, workspace.mlflow_database).require_usable()
-        with journal.recording(workspace, "preflight"):
-            settings = _apply(workspace, assignments)
-            up_to_date = pipeline.is_up_to_date(workspace)
-        if up_to_date:
+        if preflight(workspace, assignments):
+            from paracap.ops.gate import run_gate  # It loads MLflow, which takes seconds.
+
             note("Every stage is up to date.")
             # DVC cannot see the registry, which may have been emptied or swapped for a server's.
             run_component(workspace, "register")
+            run_gate(workspace)
         else:
-            _run_flow(workspace, settings)
+            _run_flow(workspace, workspace.settings())
 
 
-def _apply(workspace: Workspace, assignments: Sequence[str]) -> Settings:
+def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
+    """Returns whether every stage is up to date. The caller holds the lock."""
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        # Now, and not after an hour of encoding photos.
+        Database(MLFLOW, workspace.mlflow_database).require_usable()
+    with journal.recording(workspace, "preflight"):
+        _apply(workspace, assignments)
+        return pipeline.is_up_to_date(workspace)
+
+
+def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
     """params.yaml is written only once the new settings are known to be good."""
     edited = edit_params(workspace.params_file, assignments) if assignments else None
     settings = workspace.settings() if edited is None else settings_from_edit(edited)
@@ -52,7 +60,6 @@ def _apply(workspace: Workspace, assignments: Sequence[str]) -> Settings:
         write_text(workspace.params_file, edited)
     pipeline.watch_photos(workspace, data)
     watch_rewards(workspace, settings.train)
-    return settings
 
 
 def _run_flow(workspace: Workspace, settings: Settings) -> None:
@@ -62,15 +69,19 @@ def _run_flow(workspace: Workspace, settings: Settings) -> None:
 
 
 @contextmanager
-def using_prefect(workspace: Workspace) -> Iterator[None]:
+def using_prefect(workspace: Workspace, quietly: bool = False) -> Iterator[None]:
     """Flows are imported and run inside this."""
     # Prefect reads its settings as it is imported.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logging.raiseExceptions = False  # Or it prints each log line that it could not send, after the run's own error.
     server = os.environ.get("PREFECT_API_URL")
-    note("Starting Prefect")
+    if not quietly:
+        note("Starting Prefect")
     if not server:
         os.environ.setdefault("PREFECT_HOME", str(workspace.prefect_database.parent))
+    if not server and (standing := address_of(workspace, "prefect")):
+        os.environ["PREFECT_API_URL"] = f"{standing}/api"
+    elif not server:
         # Nobody will start this server again, so there is no use in waiting minutes for it.
         os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "2")
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")

@@ -2,16 +2,18 @@
 
 import os
 import signal
+import traceback
 from importlib import import_module
 from pathlib import Path
 
-from paracap.errors import ParacapError, from_os_error, full_disk
+from paracap.errors import ParacapError, TransientError, from_os_error, full_disk
 from paracap.files import read_json, write_json
 from paracap.ops import journal, pipeline
 from paracap.ops.checkpoints import drop_spent_checkpoints
 from paracap.ops.feature_inputs import require_watched_inputs
 from paracap.ops.processes import end_with
 from paracap.ops.workspace import LOCK_HELD, LOCK_HOLDER, Workspace
+from paracap.progress import copy_to_notes
 from paracap.settings.params import read_sections
 
 # Each stage, and the sections of params.yaml that DVC watches for it.
@@ -31,6 +33,10 @@ class StageCrashedError(ParacapError):
     """Not the user's mistake: a fault in the code, or a process that the system killed."""
 
     exit_code = 1
+
+
+class StageKilledError(StageCrashedError, TransientError):
+    """Most often for want of memory, which another job may give back."""
 
 
 def run_component(workspace: Workspace, stage: str) -> None:
@@ -69,8 +75,11 @@ def run_for_dvc(workspace: Workspace, stage: str) -> None:
     except ParacapError as error:
         if not under_flow:
             raise
-        write_json(_handover(workspace), {"cause": error.cause, "mend": error.mend})
+        write_json(_handover(workspace), [isinstance(error, TransientError), error.cause, error.mend])
         raise SystemExit(error.exit_code) from None
+    except Exception:
+        copy_to_notes(traceback.format_exc())
+        raise
 
 
 def reproduce_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
@@ -85,10 +94,11 @@ def reproduce_stage(workspace: Workspace, stage: str, force: bool = False) -> bo
         if error.status == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
         if handover.exists():
-            raise ParacapError(**read_json(handover)) from None
+            may_pass, cause, mend = read_json(handover)
+            raise (TransientError if may_pass else ParacapError)(cause, mend) from None
         if error.status == ParacapError.exit_code:  # It had no room even for the handover.
             raise ParacapError(f"The {stage} stage stopped.", "Its reason stands above.") from None
-        raise StageCrashedError(
+        raise (StageKilledError if error.status > 128 else StageCrashedError)(
             f"The {stage} stage crashed: {error}.",
             "If no traceback stands above, it may have run out of memory. Running again resumes at this stage.",
         ) from None

@@ -24,6 +24,10 @@ LOCK_HOLDER = "PARACAP_LOCK_HOLDER"  # That process's number.
 STATE = ".paracap"
 
 
+class BusyError(ParacapError):
+    """Another run holds the workspace's lock."""
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path  # Where params.yaml is, and where the stages write.
@@ -60,7 +64,7 @@ class Workspace:
             # Queued experiments each have their own copy, so they can wait their turn.
             lock.acquire(blocking=self.root != self.home)
         except Timeout:
-            raise ParacapError(f"Another run is using {self.home}.", "Wait for it to end, or stop it.") from None
+            raise BusyError(f"Another run is using {self.home}.", "Wait for it to end, or stop it.") from None
         os.environ.update({LOCK_HELD: str(self.home), LOCK_HOLDER: str(os.getpid())})
         try:
             yield

@@ -46,7 +46,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def edit_params(path: Path, assignments: Iterable[str]) -> str:
     """The file's text with each KEY=VALUE applied and its comments kept. The file itself is not touched."""
     yaml = YAML()
-    yaml.width = 4096
+    yaml.width, yaml.preserve_quotes = 4096, True
     yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
     document = _parse(path, yaml)
     assign(document, assignments, f"{path.name} lists every setting. It was not changed.")

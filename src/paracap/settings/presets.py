@@ -31,6 +31,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "curiosity": None,
         "epochs": 25,
         "seed": 0,
+        "start_from": None,
         "batch_size": 16,
         "learning_rate": 6e-4,
         "learning_rate_decay": 0.8,

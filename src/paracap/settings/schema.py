@@ -122,6 +122,7 @@ class TrainSettings(Section):
     curiosity: bool | None = Field(None, description="Reward surprise too. null: under crl and crl-paper only.")
     epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
     seed: Seed = Field(0, description="The same seed gives the same weights on one machine.")
+    start_from: int | None = Field(None, ge=1, description="Begin with this registered version's weights.")
     batch_size: int = Field(16, ge=1, description="Paragraphs a step.")
     learning_rate: float = Field(0.002, gt=0, description="Adam's first rate.")
     learning_rate_decay: float = Field(0.85, gt=0, le=1, description="The rate is multiplied by this as it decays.")
@@ -202,6 +203,35 @@ class ComputeSettings(Section):
     processes: int = Field(1, ge=1, description="Processes on this machine, one a GPU. They share out each batch.")
 
 
+class GateSettings(Section):
+    """How a new version is judged against the champion. A change here retrains nothing."""
+
+    promote: Literal["auto", "manual"] = Field(
+        "manual", description="auto: a version that passes becomes champion at once. manual: it waits for a person."
+    )
+    margin: Weight = Field(0.0, description="0: it must be shown better. Else no worse by this many points of CIDEr.")
+    min_photos: int = Field(30, ge=2, description="With fewer validation photos, the verdict is too-few-photos.")
+    max_flawed_share: float = Field(
+        0.05, ge=0, le=1, description="This share more of its paragraphs than of people's may repeat or break off."
+    )
+    min_gap_share: Weight = Field(0.5, description="Its lead over the wrong photo, as a share of the champion's.")
+    max_slowdown: float = Field(2.0, ge=1, description="Its time for a photo, as a multiple of the champion's.")
+
+
+class ScheduleSettings(Section):
+    """Retraining, under `paracap up` or `paracap deploy`. A change here retrains nothing."""
+
+    cron: str | None = Field("0 2 * * *", min_length=1, description="When to look for new data. null: only if asked.")
+    timezone: str = Field("UTC", min_length=1, description="The time zone of cron, such as Europe/Paris.")
+    interval_seconds: int | None = Field(None, ge=1, description="Look this often, in place of cron.")
+    settle_seconds: Weight = Field(60.0, description="The data must lie unchanged this long, so that a copy can end.")
+    retry_seconds: list[Weight] = Field(
+        [30.0, 120.0, 600.0], max_length=50, description="The waits before each new try, after a fault that may pass."
+    )
+    warm_start: bool = Field(False, description="When the data changes, set train.start_from to the champion.")
+    remote: bool = Field(False, description="Pull from DVC's default remote first, and push to it last.")
+
+
 class ServeSettings(Section):
     """`paracap serve`, which reads these as it starts. A change here retrains nothing."""
 
@@ -222,4 +252,6 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     decode: DecodeSettings = DecodeSettings()
     compute: ComputeSettings = ComputeSettings()
+    gate: GateSettings = GateSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
     serve: ServeSettings = ServeSettings()

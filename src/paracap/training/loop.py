@@ -27,6 +27,7 @@ from paracap.training.recipes import Phase, phase_of
 from paracap.training.rewards import TextReward
 from paracap.training.team import ALONE, Team
 from paracap.training.validation import Validator
+from paracap.training.warm_start import Ancestor
 
 # To look at the loss is to wait for a card, so it is done only this often.
 STEPS_BETWEEN_CHECKS = 100
@@ -49,10 +50,13 @@ def train(
     team: Team = ALONE,
     on_epoch: Callable[[Figures], None] = lambda figures: None,
     checkpoint: Checkpoint | None = None,
+    ancestor: Ancestor | None = None,
 ) -> Trained:
     """Train from scratch or from the checkpoint, and keep the epoch with the best validation CIDEr."""
     make_repeatable(settings.seed, hardware)
     policy = new_policy(model, corpus.shape)
+    if ancestor and not ancestor.pass_on(policy, corpus.vocabulary) and team.leads:
+        note("The network of train.start_from has other sizes than this one, so training starts from scratch.")
     engine, feed = fastest_engine(policy, hardware), Feed(corpus, hardware.device)
     reward = TextReward(corpus.photos_of("train"), corpus.vocabulary, settings.reward)
     learner = Learner(Objective(engine, settings, reward, team))

@@ -1,0 +1,113 @@
+"""The retraining flow: the training flow, for when nobody is watching."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from prefect import State, Task, flow, task
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
+from prefect.states import Completed
+
+from paracap.errors import ParacapError, TransientError, from_os_error
+from paracap.ops import remote, retraining, webhook
+from paracap.ops.arrivals import snapshot, wait_until_still
+from paracap.ops.pipeline import recover, stage_order
+from paracap.ops.runner import preflight
+from paracap.ops.tracking import PREFECT_RUN
+from paracap.ops.workspace import BusyError, Workspace
+from paracap.progress import note
+from paracap.settings.schema import Settings
+
+from .steps import gate, logging_notes, run_stage, summarise
+
+Result = TypeVar("Result")
+
+NOTHING_NEW = "No new data or settings, so there is nothing to train."
+
+
+@flow
+def retrain() -> State[None]:
+    """Train, judge and perhaps promote a model, if the data or the settings have changed."""
+    workspace = Workspace.find()
+    os.chdir(workspace.root)
+    os.environ[PREFECT_RUN] = str(flow_run.id)
+    try:
+        with workspace.lock():
+            name, said = _retrain(workspace, workspace.settings())
+            retraining.unfinished_mark(workspace).unlink(missing_ok=True)
+    except BusyError:
+        name, said = "Skipped", "Another run is using the workspace, so this one is skipped."
+    except Exception as error:
+        _report(workspace, from_os_error(error) if isinstance(error, OSError) else error)
+        raise
+    note(said)
+    return Completed(name=name, message=said)
+
+
+def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
+    """Returns the name and the message of the flow's last state."""
+    schedule, data = settings.schedule, settings.data
+    patient = partial(_patient, waits=schedule.retry_seconds)
+
+    def step(name: str, work: Callable[[Workspace], Result]) -> Result:
+        @task(name=name, task_run_name=name, cache_policy=NO_CACHE)
+        def run() -> Result:
+            with logging_notes(workspace):
+                return work(workspace)
+
+        return patient(run)()
+
+    settle = partial(wait_until_still, data=data, seconds=schedule.settle_seconds)
+    recover(workspace)
+    step("settle", lambda it: bool(settle(it)))
+    if schedule.remote:
+        step("pull", remote.pull_data)
+    if not step("look for news", retraining.has_news):
+        return "NothingNew", NOTHING_NEW
+
+    retraining.unfinished_mark(workspace).touch()
+    step("preflight", preflight)
+    if schedule.remote:
+        step("fetch", remote.fetch_outputs)
+    if schedule.warm_start:
+        step("warm start", retraining.start_from_champion)
+    worked, inputs = False, ""
+    for stage in stage_order(workspace):
+        before = snapshot(workspace, data) if stage == "split" else None
+        worked |= patient(run_stage)(workspace, stage)
+        while before is not None:
+            inputs = retraining.inputs_digest(workspace)
+            if snapshot(workspace, data) == before:
+                break
+            # DVC hashes the data after the stage has read it, and would take a late arrival for read.
+            before = settle(workspace)
+            worked |= patient(run_stage)(workspace, stage, force=True)
+    worked |= patient(gate)(workspace)
+    if schedule.remote:
+        step("push", remote.push)
+    step("remember", partial(retraining.remember_inputs, digest=inputs))
+    return ("Completed", patient(summarise)(workspace)) if worked else ("NothingNew", NOTHING_NEW)
+
+
+def _patient(step: Task[..., Result], waits: list[float]) -> Task[..., Result]:
+    def may_pass(_task: object, _run: object, state: State[Any]) -> bool:
+        return isinstance(state.data, TransientError)
+
+    if not waits:
+        return step
+    return step.with_options(retries=len(waits), retry_delay_seconds=waits, retry_condition_fn=may_pass)
+
+
+def _report(workspace: Workspace, error: Exception) -> None:
+    if isinstance(error, ParacapError) and not isinstance(error, TransientError):
+        retraining.unfinished_mark(workspace).unlink(missing_ok=True)
+    said = f"Retraining failed. {error if isinstance(error, ParacapError) else repr(error)}"
+    try:
+        model = workspace.names().model
+    except ParacapError:
+        model = workspace.root.name
+    if flow_run.deployment_id:  # A command prints its own error.
+        note(said)
+    webhook.tell("failure", model, said, flow_run=str(flow_run.id))

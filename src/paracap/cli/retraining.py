@@ -1,0 +1,56 @@
+"""The commands that retrain: once, on a schedule here, and on a team's workers."""
+
+import os
+from importlib import import_module
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from paracap.errors import ParacapError
+
+
+def retrain() -> None:
+    """Do now what the schedule does: train and judge a model if there is new data."""
+    from paracap.ops.runner import using_prefect
+    from paracap.ops.workspace import Workspace
+
+    workspace = Workspace.find()
+    name = f"{workspace.settings().names.deployment}-retrain"
+    with using_prefect(workspace):
+        import_module("paracap.flows.retrain").retrain.with_options(name=name)()
+
+
+def up(
+    mlflow_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="MLflow's port.")] = 5000,
+    prefect_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="Prefect's port.")] = 4200,
+) -> None:
+    """Run MLflow's UI, Prefect and the retraining schedule, until Ctrl-C."""
+    from paracap.ops.workspace import Workspace
+
+    import_module("paracap.flows.up").up(Workspace.find(), mlflow_port, prefect_port)
+
+
+def deploy(
+    pool: Annotated[str, typer.Option(metavar="NAME", help="A work pool of the server that PREFECT_API_URL names.")],
+    git: Annotated[
+        str | None, typer.Option(metavar="URL", help="Each run clones the workspace from here. Else it uses this path.")
+    ] = None,
+    branch: Annotated[str | None, typer.Option(metavar="NAME", help="The branch to clone.")] = None,
+) -> None:
+    """Register the retraining schedule with a team's Prefect server."""
+    from paracap.ops.runner import using_prefect
+    from paracap.ops.workspace import Workspace
+
+    workspace = Workspace.find()
+    if not os.environ.get("PREFECT_API_URL"):
+        raise ParacapError("PREFECT_API_URL names no server.", "Set it, or use `paracap up`, which starts its own.")
+    if branch and not git:
+        raise ParacapError("--branch has no use without --git.", "Give the repository's URL too.")
+    if git and (parts := urlsplit(git)).scheme in ("http", "https") and "@" in parts.netloc:
+        raise ParacapError(
+            "The URL holds credentials, which everyone who can read the deployment would see.",
+            "Leave them out, and give the workers an SSH key or a git credential helper.",
+        )
+    with using_prefect(workspace, quietly=True):
+        print(import_module("paracap.flows.deploy").deploy(workspace, pool, git, branch))

@@ -1,0 +1,157 @@
+"""Decide whether a challenger should take the champion's place. Both are scored as bundles, on the same photos."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from statistics import median
+from typing import Literal
+
+from paracap.data.dataset import Photo
+from paracap.evaluation.bundle import Evaluation, evaluate_bundle
+from paracap.features.cache import FeatureCache
+from paracap.metrics.scores import Difference, Scores
+from paracap.metrics.style import describe
+from paracap.runtime.captioner import Captioner
+from paracap.settings.schema import GateSettings
+
+METRIC = "cider"
+TIMED_PHOTOS = 5
+# A ratio of two very short times is mostly noise.
+SECONDS_ALWAYS_ALLOWED = 0.1
+FLAWS = {"repeats_sentence": "repeat a sentence", "ends_mid_sentence": "end in mid-sentence"}
+
+Result = Literal["passed", "refused", "too-few-photos", "not-comparable"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    result: Result
+    reason: str
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Showing:
+    """What one model did on the photos."""
+
+    evaluation: Evaluation
+    seconds: float  # From a photo's file to its paragraph.
+
+
+def judge(
+    champion: Captioner,
+    challenger: Captioner,
+    photos: Sequence[Photo],
+    known: Collection[str],
+    cache: FeatureCache,
+    settings: GateSettings,
+) -> Verdict:
+    """Neither was trained on `photos`. `known` holds the digests of all that the champion's data had."""
+    old, new = (
+        Showing(evaluate_bundle(bundle, photos, cache, metrics=[METRIC]), seconds)
+        for bundle, seconds in zip((champion, challenger), _time([champion, challenger], photos, cache), strict=True)
+    )
+    verdict = decide(old, new, [photo.texts[0] for photo in photos], settings)
+    added = [row for row, photo in enumerate(photos) if photo.digest not in known]
+    apart: dict[str, float] = {"added.photos": len(added)}
+    if len(added) > 1:
+        figures = _figures(old.evaluation.scores.of_images(added), new.evaluation.scores.of_images(added))
+        apart |= {f"added.{key}": value for key, value in figures.items()}
+    return replace(verdict, figures=verdict.figures | apart)
+
+
+def too_few(count: int, settings: GateSettings) -> Verdict | None:
+    if count >= settings.min_photos:
+        return None
+    reason = f"Only {count} validation photos are new to both models, and gate.min_photos is {settings.min_photos}."
+    return Verdict("too-few-photos", reason, {"photos": count})
+
+
+def decide(champion: Showing, challenger: Showing, references: Sequence[str], settings: GateSettings) -> Verdict:
+    old, new = champion.evaluation.scores, challenger.evaluation.scores
+    figures = {"photos": len(references)} | _figures(old, new)
+    gain = new.difference_from(old)[METRIC]
+    # The low end of a 95% interval, so a model that is no better gets past it one time in forty.
+    is_enough = gain.interval[0] > -settings.margin
+    if gain.interval[0] > 0:
+        standing = "better"
+    elif is_enough:
+        standing = f"no worse by gate.margin, {settings.margin:g}"
+    else:
+        standing = "worse" if gain.interval[1] < 0 else "not shown to be better"
+    reasons = [f"On {len(references):,} photos it is {standing}: CIDEr {_with_interval(gain)}."]
+    for measured, objections in (
+        _flaws(champion, challenger, references, settings),
+        _wrong_image(champion, challenger, settings),
+        _latency(champion, challenger, settings),
+    ):
+        figures |= measured
+        reasons += objections
+    return Verdict("passed" if is_enough and len(reasons) == 1 else "refused", " ".join(reasons), figures)
+
+
+# Each guard gives its figures and its objections.
+Guarded = tuple[dict[str, float], list[str]]
+
+
+def _flaws(champion: Showing, challenger: Showing, references: Sequence[str], settings: GateSettings) -> Guarded:
+    old, new, people = map(describe, (champion.evaluation.paragraphs, challenger.evaluation.paragraphs, references))
+    figures: dict[str, float] = {}
+    objections = []
+    for flaw, words in FLAWS.items():
+        figures |= {f"champion.{flaw}": old[flaw], f"challenger.{flaw}": new[flaw]}
+        # The allowance is over people's texts. Over the champion's, each promotion could be a little worse again.
+        limit = max(people[flaw] + settings.max_flawed_share, old[flaw])
+        if new[flaw] > limit:
+            objections.append(f"{new[flaw]:.0%} of its paragraphs {words}, and the limit is {limit:.0%}.")
+    return figures, objections
+
+
+def _wrong_image(champion: Showing, challenger: Showing, settings: GateSettings) -> Guarded:
+    old, new = (
+        it.evaluation.scores.difference_from(it.evaluation.wrong_image)[METRIC] for it in (champion, challenger)
+    )
+    figures = {"champion.wrong_image_gap": old.value, "challenger.wrong_image_gap": new.value}
+    if new.interval[0] <= 0:
+        return figures, [f"It is not shown to look at the photo: it leads the wrong one by {_with_interval(new)}."]
+    if new.value < settings.min_gap_share * old.value:
+        return figures, [f"It leads the wrong photo by {new.value:.1f}, where the champion leads by {old.value:.1f}."]
+    return figures, []
+
+
+def _latency(champion: Showing, challenger: Showing, settings: GateSettings) -> Guarded:
+    figures = {"champion.seconds": champion.seconds, "challenger.seconds": challenger.seconds}
+    limit = max(settings.max_slowdown * champion.seconds, champion.seconds + SECONDS_ALWAYS_ALLOWED)
+    too_slow = f"It takes {challenger.seconds:.2f} s a photo, and the limit is {limit:.2f} s."
+    return figures, [too_slow] if challenger.seconds > limit else []
+
+
+def _time(bundles: Sequence[Captioner], photos: Sequence[Photo], cache: FeatureCache) -> list[float]:
+    """Each one's median over a few photos. They take turns, so that other work on the machine slows both alike."""
+
+    def seconds(bundle: Captioner, photo: Photo) -> float:
+        work: Callable[[], object] = partial(bundle.caption, cache.photo_folder / photo.image)
+        if bundle.encoder.info.kind == "absent":
+            work = partial(bundle.describe, next(cache.batches(bundle.encoder, [photo])))
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    turns = [[seconds(bundle, photo) for bundle in bundles] for photo in photos[:TIMED_PHOTOS]]
+    return [median(times) for times in zip(*turns, strict=True)]
+
+
+def _figures(champion: Scores, challenger: Scores) -> dict[str, float]:
+    gain = challenger.difference_from(champion)[METRIC]
+    return {
+        f"champion.{METRIC}": champion.overall[METRIC] or 0.0,
+        f"challenger.{METRIC}": challenger.overall[METRIC] or 0.0,
+        "gain": gain.value,
+        "gain_low": gain.interval[0],
+        "gain_high": gain.interval[1],
+    }
+
+
+def _with_interval(difference: Difference) -> str:
+    return f"{difference.value:+.1f} ({difference.interval[0]:+.1f} to {difference.interval[1]:+.1f})"

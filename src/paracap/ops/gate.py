@@ -1,0 +1,95 @@
+"""Put the workspace's newest version before the gate, record the verdict on it, and act on that."""
+
+from paracap.data.dataset import in_split, load_photos
+from paracap.errors import ParacapError, TransientError
+from paracap.evaluation.gate import Verdict, judge, too_few
+from paracap.features.cache import FeatureCache
+from paracap.files import file_digest, value_digest
+from paracap.ops import journal, promotion, webhook
+from paracap.ops.mlflow_client import connect
+from paracap.ops.registry import CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version
+from paracap.ops.training_record import read_exposure
+from paracap.ops.workspace import Workspace
+from paracap.progress import note
+from paracap.runtime.captioner import Captioner
+from paracap.settings.schema import GateSettings
+
+# Names the photos and the settings that a version was judged under. It is written once the verdict has been acted on.
+SETTLED_TAG = "paracap.judged"
+
+
+def run_gate(workspace: Workspace) -> bool:
+    """Returns False if there was nothing to judge. The caller holds the workspace's lock."""
+    with journal.recording(workspace, "gate"), connect(workspace) as client:
+        registry, settings = Registry(client, workspace), workspace.settings().gate
+        promotion.notice_champion(registry)
+        challenger, champion = registry.holding(workspace.bundle), registry.with_alias(CHAMPION)
+        if challenger is None or champion is None:
+            return False
+        # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
+        case = value_digest([file_digest(workspace.photos_file), settings.model_dump()])
+        tags = registry.tags(challenger)
+        if tags.get(SETTLED_TAG) == case or promotion.REIGNED_TAG in tags:
+            return False
+        verdict = _judge(registry, champion, challenger, settings)
+        _record(registry, challenger, champion, verdict)
+        _act(registry, challenger, champion, verdict, settings)
+        registry.set_tags(challenger, {SETTLED_TAG: case})
+        return True
+
+
+def _judge(registry: Registry, champion: Version, challenger: Version, settings: GateSettings) -> Verdict:
+    workspace = registry.workspace
+    old, new = read_exposure(registry, champion), read_exposure(registry, challenger)
+    if old is None or new is None:
+        unknown = champion if old is None else challenger
+        return Verdict("not-comparable", f"Version {unknown.version} does not say which photos it was trained on.")
+    everything, trained = load_photos(workspace.photos_file), old.trained | new.trained
+    photos = [photo for photo in in_split(everything, "val") if photo.digest not in trained]
+    if verdict := too_few(len(photos), settings):
+        return verdict
+    # The registry's copy of each, since that is what would be served.
+    ours = Captioner(registry.fetch_bundle(challenger))
+    try:
+        theirs = _load_rival(registry, champion, ours)
+    except TransientError:
+        raise
+    except ParacapError as error:
+        return Verdict("not-comparable", f"The champion cannot be run on these photos. {error.cause}")
+    cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
+    cache.restore_imported(ours.encoder, everything, workspace.features)
+    return judge(theirs, ours, photos, old.known, cache, settings)
+
+
+def _load_rival(registry: Registry, champion: Version, challenger: Captioner) -> Captioner:
+    rival = Captioner(registry.fetch_bundle(champion))
+    old, new = rival.encoder.info, challenger.encoder.info
+    if old.kind == "absent":
+        if new.kind != "absent" or (old.name, old.width) != (new.name, new.width):
+            raise ParacapError(f"It reads features imported from {old.name}.", "Promote a version by hand.")
+        rival.encoder = challenger.encoder  # Only the present import has the present photos.
+    return rival
+
+
+def _record(registry: Registry, challenger: Version, champion: Version, verdict: Verdict) -> None:
+    tags = {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason, "gate.against": str(champion.version)}
+    tags |= {f"gate.{key}": f"{value:.6g}" for key, value in verdict.figures.items()}
+    for stale in registry.tags(challenger).keys() - tags.keys():
+        if stale.startswith("gate."):
+            registry.client.delete_model_version_tag(registry.name, str(challenger.version), stale)
+    registry.set_tags(challenger, tags)
+
+
+def _act(registry: Registry, challenger: Version, champion: Version, verdict: Verdict, settings: GateSettings) -> None:
+    said = f"Version {challenger.version} against version {champion.version}: {verdict.result}. {verdict.reason}"
+    note(said)
+    present = registry.with_alias(CHAMPION)
+    if verdict.result != "passed":
+        event = "refusal"
+    elif settings.promote == "auto" and present and present.version == champion.version:
+        promotion.promote(registry, challenger, f"by the gate. {verdict.reason}")
+        return
+    else:
+        event = "waiting"
+        said += f" It waits for a person: `paracap promote {challenger.version}`."
+    webhook.tell(event, registry.name, said, version=challenger.version, verdict=verdict.result, **verdict.figures)

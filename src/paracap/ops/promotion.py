@@ -1,0 +1,77 @@
+"""Move the champion alias, and remember where it has been.
+
+MLflow keeps no history of an alias, and people move it in MLflow's UI too. So whatever is about to act on the champion
+first notices where the alias stands, and a tag on the registered model lists the versions that have had it.
+"""
+
+from datetime import UTC, datetime
+
+import regex
+
+from paracap.errors import ParacapError
+from paracap.ops import webhook
+from paracap.ops.registry import CHALLENGER, CHAMPION, Registry, Version
+from paracap.runtime.manifest import read_manifest, verify_files
+
+# When a version last became champion. The gate leaves such a version alone, so that it never undoes a rollback.
+REIGNED_TAG = "paracap.promoted"
+HISTORY_TAG, LONGEST_HISTORY = "paracap.champions", 200
+
+
+def promote(registry: Registry, version: Version, how: str) -> Version | None:
+    """Returns the champion that it replaces. `how` ends the sentence "It became champion ..."."""
+    earlier = notice_champion(registry)
+    if earlier is None or earlier.version != version.version:
+        _move_alias(registry, version)
+        _crown(registry, version, [*_history(registry), version.version], "promotion", how)
+    return earlier
+
+
+def rollback(registry: Registry) -> Version:
+    """Return to the champion before this one. Called again, it goes further back."""
+    notice_champion(registry)
+    target = rollback_target(registry)
+    if target is None:
+        raise ParacapError(
+            f"{registry.name} has no earlier champion to go back to.",
+            "Choose a version from `paracap models`, and use `paracap promote VERSION`.",
+        )
+    history = _history(registry)
+    while history[-1] != target.version:
+        history.pop()
+    _move_alias(registry, target)
+    _crown(registry, target, history, "rollback", "again, by a rollback.")
+    return target
+
+
+def rollback_target(registry: Registry) -> Version | None:
+    others = {version.version: version for version in registry.versions() if CHAMPION not in version.aliases}
+    return next((others[number] for number in reversed(_history(registry)) if number in others), None)
+
+
+def notice_champion(registry: Registry) -> Version | None:
+    """The champion. If somebody has moved the alias since paracap last looked, that is recorded as a promotion."""
+    champion = registry.with_alias(CHAMPION)
+    if champion and (history := _history(registry))[-1:] != [champion.version]:
+        how = "in MLflow." if history else "as the first."
+        _crown(registry, champion, [*history, champion.version], "promotion", how)
+    return champion
+
+
+def _move_alias(registry: Registry, version: Version) -> None:
+    bundle = registry.fetch_bundle(version)
+    verify_files(bundle, read_manifest(bundle))
+    registry.client.set_registered_model_alias(registry.name, CHAMPION, str(version.version))
+
+
+def _crown(registry: Registry, version: Version, history: list[int], event: str, how: str) -> None:
+    registry.set_tags(version, {REIGNED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
+    registry.set_model_tag(HISTORY_TAG, " ".join(map(str, history[-LONGEST_HISTORY:])))
+    if CHALLENGER in version.aliases:
+        registry.client.delete_registered_model_alias(registry.name, CHALLENGER)
+    webhook.tell(event, registry.name, f"Version {version.version} became champion {how}", version=version.version)
+
+
+def _history(registry: Registry) -> list[int]:
+    """Oldest first."""
+    return [int(number) for number in regex.findall("[0-9]+", registry.model_tag(HISTORY_TAG) or "")]

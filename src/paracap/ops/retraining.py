@@ -1,0 +1,49 @@
+"""What a retraining adds to a run: whether there is anything new, and which weights to start from."""
+
+from pathlib import Path
+
+from paracap.files import value_digest, write_text
+from paracap.ops import pipeline, promotion
+from paracap.ops.mlflow_client import connect
+from paracap.ops.registry import CHAMPION, Registry
+from paracap.ops.stages import STAGES
+from paracap.ops.workspace import Workspace
+from paracap.settings.params import edit_params
+
+# On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
+INPUTS_TAG = "paracap.retrained_on"
+
+
+def inputs_digest(workspace: Workspace) -> str:
+    """Names the data, the other files and the settings that a retraining's outcome depends on."""
+    settings = workspace.settings()
+    sections = {"gate", *(name for names in STAGES.values() for name in names)}
+    # Otherwise each promotion would be a reason to train again.
+    chosen_by_us = {"train": {"start_from"}} if settings.schedule.warm_start else None
+    return value_digest([settings.model_dump(include=sections, exclude=chosen_by_us), pipeline.input_hashes(workspace)])
+
+
+def has_news(workspace: Workspace) -> bool:
+    with connect(workspace) as client:
+        registry = Registry(client, workspace)
+        if promotion.notice_champion(registry) is None:
+            return True
+        return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)
+
+
+def remember_inputs(workspace: Workspace, digest: str) -> None:
+    with connect(workspace) as client:
+        Registry(client, workspace).set_model_tag(INPUTS_TAG, digest)
+
+
+def start_from_champion(workspace: Workspace) -> None:
+    """By its number and in params.yaml, so that DVC sees it and the model can be made again."""
+    with connect(workspace) as client:
+        champion = Registry(client, workspace).with_alias(CHAMPION)
+    if champion and pipeline.has_new_data(workspace):
+        write_text(workspace.params_file, edit_params(workspace.params_file, [f"train.start_from={champion.version}"]))
+
+
+def unfinished_mark(workspace: Workspace) -> Path:
+    """It stands from when a retraining finds work until that is done, or has met a mistake that the user must mend."""
+    return workspace.state / "retraining"

@@ -1,0 +1,50 @@
+"""Fetch the weights that `train.start_from` names, if this job can honestly start from them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from paracap.data.dataset import load_photos
+from paracap.files import read_json, replacing, write_json
+from paracap.ops.checkpoints import start_folder
+from paracap.ops.registry import Registry
+from paracap.ops.training_record import INHERITED, WEIGHTS, fetching, read_exposure
+from paracap.ops.workspace import Workspace
+from paracap.progress import note
+from paracap.runtime.manifest import ENCODER_INFO
+
+
+class Start(NamedTuple):
+    folder: Path  # A model's, with its vocabulary.
+    trained_on: list[str]
+
+
+def fetch_start(registry: Registry, number: int, job: str) -> None:
+    """Leave them where each of the job's processes will find them."""
+    workspace, version = registry.workspace, registry.resolve(str(number))
+    exposure = read_exposure(registry, version)
+    from_scratch = f"Training starts from scratch and not from version {number}, because"
+    if exposure is None:
+        note(f"{from_scratch} its weights were not kept.")
+        return
+    with fetching(registry, version, WEIGHTS) as weights:
+        if obstacle := _obstacle(workspace, weights, exposure.trained):
+            note(f"{from_scratch} {obstacle}.")
+            return
+        write_json(weights / INHERITED, sorted(exposure.trained))
+        with replacing(start_folder(workspace, job)) as draft:
+            weights.rename(draft)
+
+
+def find_start(workspace: Workspace, job: str) -> Start | None:
+    folder = start_folder(workspace, job)
+    return Start(folder, read_json(folder / INHERITED)) if folder.exists() else None
+
+
+def _obstacle(workspace: Workspace, weights: Path, trained: set[str]) -> str | None:
+    old, new = (read_json(folder / ENCODER_INFO) for folder in (weights, workspace.encoder))
+    if (old["name"], old["revision"]) != (new["name"], new["revision"]):
+        return f"it reads another encoder, {old['name']}"
+    photos = load_photos(workspace.photos_file)
+    if leaked := sum(photo.split != "train" and photo.digest in trained for photo in photos):
+        return f"it was trained on {leaked:,} photos that are now in val or test"
+    return None

@@ -1,0 +1,36 @@
+"""Begin from an earlier policy's weights, though the vocabulary has changed since."""
+
+from dataclasses import dataclass
+
+import torch
+
+from paracap.models.policy import Policy
+from paracap.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+
+# The tensors that have a row for each token.
+BY_TOKEN = ("embed.", "output.2.")
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    policy: Policy
+    vocabulary: Vocabulary
+
+    @torch.no_grad()
+    def pass_on(self, heir: Policy, vocabulary: Vocabulary) -> bool:
+        """Each word keeps its weights under its new number. Returns False, and does nothing, if the networks differ."""
+        old, new = self.policy.state_dict(), heir.state_dict()
+
+        def shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+            return {name: it.shape[1:] if name.startswith(BY_TOKEN) else it.shape for name, it in weights.items()}
+
+        if shapes(old) != shapes(new) or self.policy.settings.heads != heir.settings.heads:
+            return False
+        was = {token: row for row, token in enumerate((*SPECIAL_TOKENS, *self.vocabulary.words))}
+        rows = torch.tensor([was.get(token, -1) for token in (*SPECIAL_TOKENS, *vocabulary.words)])
+        for name, weights in new.items():
+            if name.startswith(BY_TOKEN):
+                weights[rows >= 0] = old[name][rows[rows >= 0]]
+            else:
+                weights.copy_(old[name])
+        return True

@@ -1,0 +1,195 @@
+"""Promotions, and when the gate acts, against a real registry. The bundles are checksums and the verdicts are given."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from paracap.data.dataset import Photo, save_photos
+from paracap.errors import ParacapError
+from paracap.evaluation.gate import Verdict
+from paracap.files import read_json, write_json, write_text
+from paracap.ops import gate, promotion
+from paracap.ops import webhook as hook
+from paracap.ops.mlflow_client import connect
+from paracap.ops.registry import CHAMPION, Registry
+from paracap.ops.scaffold import create_workspace
+from paracap.ops.training_record import INHERITED, keep_record, read_exposure
+from paracap.ops.warm_start import fetch_start, find_start
+from paracap.runtime import manifest
+from paracap.settings.params import edit_params
+from paracap.settings.schema import DecodeSettings
+
+FILES = (manifest.ENCODER_GRAPH, manifest.START_GRAPH, manifest.STEP_GRAPH, manifest.SELECT_GRAPH, manifest.VOCABULARY)
+
+
+def photos(train, val):
+    return [Photo(f"{n}.png", str(n), split, ("A.",)) for split, part in (("train", train), ("val", val)) for n in part]
+
+
+class Shop:
+    def __init__(self, registry):
+        self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
+        self.judged, self.result = [], "passed"
+
+    def train(self, train=range(10), val=range(10, 50), record=True):
+        workspace = self.workspace
+        save_photos(workspace.photos_file, photos(train, val))
+        write_json(workspace.split_summary, {"images": "images"})
+        for name in FILES:
+            write_text(workspace.bundle / name, name)
+        for file in (workspace.model / "weights", workspace.vocabulary_file):
+            write_text(file, "")
+        preprocessing = manifest.Preprocessing(size=8, mean=(0,), std=(1,))
+        self.info = manifest.EncoderInfo(name="none", revision=None, preprocessing=preprocessing, graph_digest="")
+        write_json(workspace.encoder / manifest.ENCODER_INFO, self.info.model_dump())
+        decode = DecodeSettings(beam=len(self.registry.versions()) + 1)
+        manifest.write_manifest(workspace.bundle, "updown", self.info, decode)
+        self.registry.register(self.client.create_run("1").info.run_id)
+        if record:
+            keep_record(self.registry)
+
+    def judge(self, champion, challenger, photos, known, cache, settings):
+        self.judged.append(({int(it.digest) for it in photos}, set(map(int, known))))
+        return Verdict(self.result, "As given.", {"gain": 1.5})
+
+    def set(self, *assignments):
+        write_text(self.workspace.params_file, edit_params(self.workspace.params_file, assignments))
+
+    def move_in_mlflow(self, number):
+        self.client.set_registered_model_alias(self.registry.name, CHAMPION, str(number))
+
+    def promote(self, number):
+        return promotion.promote(self.registry, self.registry.resolve(str(number)), "by hand.")
+
+    @property
+    def champion(self):
+        return self.registry.with_alias(CHAMPION).version
+
+
+@pytest.fixture(scope="module")
+def empty(tmp_path_factory):
+    workspace = create_workspace(tmp_path_factory.mktemp("empty") / "shop", "demo", None, None, ["gate.promote=auto"])
+    for name in ("metrics.json", "details.json"):
+        write_json(workspace.reports / name, {})
+    with connect(workspace) as client:
+        client.create_experiment("test", workspace.mlflow_artifacts.as_uri())
+    return workspace
+
+
+@pytest.fixture
+def shop(empty, tmp_path, monkeypatch, webhook):
+    root = shutil.copytree(empty.root, tmp_path / "shop")
+    with connect(replace(empty, root=root, home=root)) as client:
+        shop = Shop(Registry(client, replace(empty, root=root, home=root)))
+        monkeypatch.setattr(
+            "paracap.ops.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+        )
+        monkeypatch.setattr(gate, "judge", shop.judge)
+        monkeypatch.setattr(gate, "Captioner", lambda bundle: type("Loaded", (), {"encoder": shop}))
+        shop.train()
+        promotion.notice_champion(shop.registry)
+        webhook.heard.clear()
+        yield shop
+
+
+def events(webhook):
+    return [(it["event"], it["version"]) for it in webhook.heard]
+
+
+def test_rollback_goes_back_through_promotions_from_the_shell_and_from_mlflow_alike(shop, webhook):
+    for _ in range(3):
+        shop.train()
+    shop.move_in_mlflow(3)
+    assert shop.promote(2).version == 3
+    shop.move_in_mlflow(4)
+    assert [promotion.rollback(shop.registry).version for _ in range(3)] == [2, 3, 1]
+    assert events(webhook) == [("promotion", n) for n in (3, 2, 4)] + [("rollback", n) for n in (2, 3, 1)]
+    with pytest.raises(ParacapError, match="no earlier champion"):
+        promotion.rollback(shop.registry)
+    assert shop.champion == 1
+
+
+def test_rollback_passes_over_a_deleted_version_and_nothing_promotes_a_damaged_one(shop):
+    for number in (2, 3):
+        shop.train()
+        shop.promote(number)
+    shop.client.delete_model_version(shop.registry.name, "2")
+    assert promotion.rollback(shop.registry).version == 1
+    (shop.registry.fetch_bundle(shop.registry.resolve("3")) / manifest.STEP_GRAPH).write_text("torn")
+    with pytest.raises(ParacapError, match="damaged"):
+        shop.promote(3)
+    assert shop.champion == 1
+
+
+def test_the_gate_uses_only_photos_that_neither_model_or_its_ancestors_was_trained_on(shop):
+    write_json(shop.workspace.model / INHERITED, ["20", "99"])
+    shop.train(train=range(3, 8), val=[0, 1, *range(10, 70)])
+    assert gate.run_gate(shop.workspace)
+    assert shop.judged == [(set(range(10, 70)) - {20}, set(range(50)))]
+    assert "99" in read_exposure(shop.registry, shop.registry.resolve("2")).trained
+
+
+def test_the_gate_judges_once_and_never_undoes_a_rollback(shop, webhook):
+    assert not gate.run_gate(shop.workspace)
+    shop.train()
+    assert gate.run_gate(shop.workspace)
+    assert [it.aliases for it in shop.registry.versions()] == [[], ["champion"]]
+    promotion.rollback(shop.registry)
+    shop.set("gate.margin=5")
+    assert not gate.run_gate(shop.workspace)
+    assert (shop.champion, events(webhook)) == (1, [("promotion", 2), ("rollback", 1)])
+
+
+def test_a_version_waits_for_a_person_and_is_judged_again_under_other_settings(shop, webhook):
+    shop.set("gate.promote=manual")
+    shop.train()
+    assert [gate.run_gate(shop.workspace) for _ in range(2)] == [True, False]
+    assert (shop.champion, shop.registry.resolve("challenger").verdict) == (1, "passed")
+    shop.set("gate.promote=auto", "gate.min_photos=41")
+    assert gate.run_gate(shop.workspace)
+    assert (shop.champion, shop.registry.resolve("2").verdict) == (1, "too-few-photos")
+    assert "gate.gain" not in shop.registry.tags(shop.registry.resolve("2"))
+    assert events(webhook) == [("waiting", 2), ("refusal", 2)]
+
+
+def test_a_champion_chosen_while_the_gate_was_judging_is_kept(shop, monkeypatch):
+    shop.train()
+    shop.train()
+    monkeypatch.setattr(gate, "judge", lambda *given: shop.move_in_mlflow(2) or shop.judge(*given))
+    gate.run_gate(shop.workspace)
+    assert shop.champion == 2
+
+
+def test_a_champion_whose_training_photos_are_unknown_is_not_compared(shop):
+    shop.train(record=False)
+    shop.promote(2)
+    shop.train()
+    gate.run_gate(shop.workspace)
+    assert (shop.champion, shop.registry.resolve("3").verdict, shop.judged) == (2, "not-comparable", [])
+
+
+def test_no_warm_start_from_weights_that_have_seen_a_val_photo_or_another_encoder(shop, capsys):
+    workspace = shop.workspace
+    fetch_start(shop.registry, 1, "same")
+    assert find_start(workspace, "same").trained_on == sorted(map(str, range(10)))
+    save_photos(workspace.photos_file, photos(range(2, 10), range(2)))
+    fetch_start(shop.registry, 1, "leaky")
+    info = workspace.encoder / manifest.ENCODER_INFO
+    write_json(info, read_json(info) | {"name": "other"})
+    fetch_start(shop.registry, 1, "other")
+    assert (find_start(workspace, "leaky"), find_start(workspace, "other")) == (None, None)
+    said = capsys.readouterr().err
+    assert "2 photos that are now in val" in said
+    assert "another encoder" in said
+
+
+@pytest.mark.parametrize(
+    ("answers", "tries", "complains"), [([503, 429], 3, False), ([404], 1, True), ([500] * 3, 3, True)]
+)
+def test_a_webhook_that_fails_is_tried_again_and_never_named(webhook, monkeypatch, capsys, answers, tries, complains):
+    monkeypatch.setattr(hook, "SECONDS_BEFORE_TRIES", (0, 0, 0))
+    webhook.heard[:], webhook.answers[:] = [], answers
+    hook.tell("failure", "shop", "It broke.")
+    said = capsys.readouterr().err
+    assert (len(webhook.heard), "was not told" in said, "secret" in said) == (tries, complains, False)

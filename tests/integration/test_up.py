@@ -1,0 +1,246 @@
+"""`paracap up` with its real servers: data arrives, the schedule fires, and the gate judges.
+
+The tests share one workspace and run in order, as a team's week would.
+"""
+
+import csv
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import httpx
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from paracap.data.demo.recipe import generate
+from paracap.files import read_json, write_text
+from paracap.ops.processes import is_alive
+from paracap.ops.scaffold import create_workspace
+from paracap.settings.params import edit_params
+
+SMALL = [
+    "features.size=32",
+    "data.min_word_count=3",
+    "teb.epochs=2",
+    "model.width=32",
+    "train.objective=xe",
+    "train.epochs=5",
+    "train.learning_rate=0.01",
+    "decode.beam=1",
+    "gate.promote=auto",
+    "gate.max_slowdown=1000",  # No test may depend on the clock.
+    "schedule.cron=null",
+    "schedule.settle_seconds=1",
+    "schedule.warm_start=true",
+]
+FIRST_VAL, VAL, FEW = 60, 80, 12
+
+
+class Team:
+    def __init__(self, folder, encoder, heard):
+        (folder / "demo.json").write_text('{"scenes": 480}')
+        generate(folder / "demo.json", folder / "all")
+        with (folder / "all" / "captions.csv").open(newline="") as file:
+            scenes = list(csv.DictReader(file))
+        self.val, self.train = scenes[:VAL], scenes[VAL:]
+        self.folder, self.heard = folder, heard
+        self.drop(self.train[:FEW], self.val[:FIRST_VAL])
+        settings = [*SMALL, f"features.encoder={encoder}"]
+        self.workspace = create_workspace(folder / "our shop", str(folder / "data"), None, "demo", settings)
+        self.name = self.workspace.names().model
+        with ExitStack() as held:
+            ports = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
+        self.flags = ["--mlflow-port", str(ports[0]), "--prefect-port", str(ports[1])]
+        self.mlflow_page, self.prefect_page = (f"http://127.0.0.1:{port}" for port in ports)
+        self.mlflow = MlflowClient(self.mlflow_page, self.mlflow_page)
+        self.log = folder / "up.log"
+
+    def drop(self, train, val):
+        (self.folder / "data").mkdir(exist_ok=True)
+        rows = [(it["image"], it["caption"], split) for split, part in (("train", train), ("val", val)) for it in part]
+        for image, _, _ in rows:
+            shutil.copy(self.folder / "all" / "images" / image, self.folder / "data")
+        with (self.folder / "data" / "captions.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("image", "caption", "split"), *rows])
+
+    def set(self, *assignments):
+        write_text(self.workspace.params_file, edit_params(self.workspace.params_file, assignments))
+
+    def paracap(self, *arguments, status=0):
+        command = [sys.executable, "-m", "paracap", *arguments]
+        done = subprocess.run(command, cwd=self.workspace.root, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def start(self):
+        with self.log.open("w") as log:
+            command = [sys.executable, "-m", "paracap", "up", *self.flags]
+            # METEOR takes longer to start than these models take to train.
+            variables = os.environ | {"JAVA_HOME": str(self.folder), "PATH": str(self.folder / "bin")}
+            self.up = psutil.Popen(command, cwd=self.workspace.root, stdout=log, stderr=log, env=variables)
+        self.wait_for(lambda: "Ready." in self.log.read_text())
+
+    def wait_for(self, condition):
+        for _ in range(2400):
+            if found := condition():
+                return found
+            assert self.up.poll() is None, self.log.read_text()
+            time.sleep(0.25)
+        pytest.fail(self.log.read_text())
+
+    def stop(self, how):
+        family = self.up.children(recursive=True)
+        self.up.send_signal(how)
+        status = self.up.wait(timeout=120)
+        psutil.wait_procs(family, timeout=60)
+        assert not [process for process in family if is_alive(process.pid)]
+        return status
+
+    def prefect(self, route, **body):
+        # 503 says that SQLite is busy, and Prefect's own client tries again too.
+        while (answer := httpx.post(f"{self.prefect_page}/api/{route}", json=body, timeout=120)).status_code == 503:
+            time.sleep(0.5)
+        return answer.raise_for_status().json()
+
+    def runs(self, *states):
+        found = self.prefect(
+            "flow_runs/filter", sort="EXPECTED_START_TIME_ASC", flow_runs={"state": {"type": {"any_": states}}}
+        )
+        return [run for run in found if run["start_time"]]
+
+    def ask(self):
+        """Start a run as Prefect's UI does, and return it once it has ended."""
+        ended = len(self.runs("COMPLETED", "FAILED"))
+        self.prefect(f"deployments/{self.prefect('deployments/filter')[0]['id']}/create_flow_run")
+        return self.wait_for(lambda: self.runs("COMPLETED", "FAILED")[ended:])[0]
+
+    def tags(self, version):
+        return self.mlflow.get_model_version(self.name, str(version)).tags
+
+    def aliases(self):
+        return {alias: int(number) for alias, number in self.mlflow.get_registered_model(self.name).aliases.items()}
+
+    def last_heard(self):
+        return self.heard[-1]["event"], self.heard[-1].get("version")
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory, tiny_encoder, webhook):
+    team = Team(tmp_path_factory.mktemp("up"), tiny_encoder, webhook.heard)
+    (team.folder / "bin").mkdir()
+    (team.folder / "bin" / "git").symlink_to(shutil.which("git"))
+    team.start()
+    yield team
+    if team.up.poll() is None:
+        team.stop(signal.SIGTERM)
+
+
+def test_it_prints_addresses_that_answer_and_only_on_loopback(team):
+    for page in (team.mlflow_page, team.prefect_page):
+        assert page in team.log.read_text()
+        assert "<html" in httpx.get(page, follow_redirects=True).text
+        assert httpx.get(f"{page}/api/flows", headers={"Host": "example.com"}).status_code in (400, 403)
+    asked = {"Origin": "http://example.com", "Access-Control-Request-Method": "POST"}
+    assert httpx.options(f"{team.prefect_page}/api/deployments/", headers=asked).status_code == 400
+    sockets = [it for process in team.up.children(recursive=True) for it in process.net_connections()]
+    assert {it.laddr.ip for it in sockets} == {"127.0.0.1"}
+    assert "already running" in team.paracap("up", status=2).stderr
+
+
+def test_the_first_run_makes_a_champion_with_each_stages_log_and_a_summary(team):
+    run = team.ask()
+    assert run["state"]["message"] == f"Version 1 of {team.name} is the champion."
+    ours = {"flow_run_id": {"any_": [run["id"]]}}
+    logs = team.prefect("logs/filter", logs=ours)
+    (line,) = (it for it in logs if it["message"].startswith("Epoch 1 of 5"))
+    assert httpx.get(f"{team.prefect_page}/api/task_runs/{line['task_run_id']}").json()["name"] == "train"
+    (summary,) = team.prefect("artifacts/filter", artifacts=ours)
+    assert (
+        f"{team.mlflow_page}/#/experiments/1/runs/{team.mlflow.get_model_version(team.name, '1').run_id}"
+        in summary["data"]
+    )
+
+
+def test_the_schedule_finds_new_data_and_carries_on_after_a_kill_and_the_better_model_is_promoted(team):
+    team.drop(team.train, team.val)
+    team.set("schedule.interval_seconds=5")
+    team.wait_for(lambda: "Starting from the weights of version 1.\nEpoch 1 of" in team.log.read_text())
+    assert team.runs("RUNNING")[0]["auto_scheduled"]
+    team.stop(signal.SIGKILL)
+
+    team.set("schedule.interval_seconds=null")
+    team.start()
+    team.wait_for(lambda: team.runs("COMPLETED")[1:])
+    assert "will carry on now" in team.log.read_text()
+    assert "Encoded" not in team.log.read_text()
+    assert (len(team.runs("CRASHED")), team.runs("RUNNING")) == (1, [])
+    assert team.aliases() == {"champion": 2}
+    assert team.last_heard() == ("promotion", 2)
+    tags = team.tags(2)
+    assert (tags["gate.verdict"], tags["gate.against"]) == ("passed", "1")
+    assert (tags["gate.photos"], tags["gate.added.photos"]) == (str(VAL), str(VAL - FIRST_VAL))
+    assert float(tags["gate.gain_low"]) > 0
+    scored = read_json(team.workspace.reports / "metrics.json")["val"]["cider"]
+    assert float(tags["gate.challenger.cider"]) == pytest.approx(scored, rel=1e-5)
+
+
+def test_with_no_new_data_a_run_says_so_though_the_champion_has_changed(team):
+    state = team.ask()["state"]
+    assert (state["name"], state["message"][:11]) == ("NothingNew", "No new data")
+    assert team.workspace.settings().train.start_from == 1
+
+
+def test_a_run_never_overlaps_a_manual_one(team):
+    with team.workspace.lock():
+        assert team.ask()["state"]["name"] == "Skipped"
+
+
+def test_a_worse_model_is_refused(team):
+    team.set("decode.max_tokens=9")
+    assert "Gate: refused." in team.paracap("run").stdout
+    assert team.runs("COMPLETED")[-1]["deployment_id"] is None  # A manual run shows in the same UI.
+    assert team.aliases() == {"champion": 2, "challenger": 3}
+    assert "it is worse" in team.tags(3)["gate.reason"]
+    assert team.last_heard() == ("refusal", 3)
+
+
+def test_a_model_of_shuffled_texts_is_refused_even_where_any_score_would_do(team):
+    texts = random.Random(0).sample([scene["caption"] for scene in team.train], len(team.train))
+    team.drop([scene | {"caption": text} for scene, text in zip(team.train, texts, strict=True)], team.val)
+    team.set("decode.max_tokens=60", "gate.margin=1000", "schedule.warm_start=false", "train.start_from=null")
+    team.ask()
+    assert team.aliases() == {"champion": 2, "challenger": 4}
+    tags = team.tags(4)
+    assert (tags["gate.verdict"], float(tags["gate.gain_high"]) < 0) == ("refused", True)
+    assert "wrong" in tags["gate.reason"]
+
+
+def test_a_users_mistake_fails_the_run_at_once_and_is_told(team):
+    team.set("data.path=<!channel>")
+    run = team.ask()
+    assert (run["state_type"], team.heard[-1]["event"]) == ("FAILED", "failure")
+    assert "&lt;!channel&gt; does not exist" in team.heard[-1]["text"]
+    assert not [it for it in team.prefect("task_runs/filter") if it["run_count"] > 1]
+
+
+def test_moving_the_alias_in_mlflow_is_a_promotion_that_rollback_undoes(team):
+    team.mlflow.set_registered_model_alias(team.name, "champion", "4")
+    team.wait_for(lambda: team.last_heard() == ("promotion", 4))
+    assert "Version 2 of" in team.paracap("rollback").stdout
+    assert (team.aliases(), team.last_heard()) == ({"champion": 2}, ("rollback", 2))
+
+
+def test_ctrl_c_stops_everything_and_a_taken_port_is_named(team):
+    assert team.stop(signal.SIGINT) == 0
+    assert "Traceback" not in team.log.read_text()
+    with socket.create_server(("127.0.0.1", int(team.flags[3]))):
+        said = team.paracap("up", *team.flags, status=2).stderr
+    assert f"Port {team.flags[3]} is taken, so Prefect cannot start." in said

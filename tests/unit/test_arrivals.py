@@ -1,0 +1,52 @@
+"""Waiting out a copy, on a clock that the test moves."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from paracap.errors import ParacapError
+from paracap.ops import arrivals
+from paracap.ops.workspace import Workspace
+from paracap.settings.schema import DataSettings
+
+
+@pytest.fixture
+def wait(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+
+    def wait(copying_for, later_by=0):
+        """The seconds that it waits, while a file grows and keeps an old modification time, as under `cp -p`."""
+        clock = SimpleNamespace(passed=0.0)
+
+        def sleep(seconds):
+            clock.passed += seconds
+            if clock.passed <= copying_for:
+                (tmp_path / "data" / "photo.jpg").write_bytes(b"x" * int(clock.passed))
+                os.utime(tmp_path / "data" / "photo.jpg", (0, 0))
+
+        began = (tmp_path / "data").stat().st_ctime + later_by
+        fake = SimpleNamespace(sleep=sleep, monotonic=lambda: clock.passed, time=lambda: began + clock.passed)
+        monkeypatch.setattr(arrivals, "time", fake)
+        arrivals.wait_until_still(Workspace(tmp_path, tmp_path), DataSettings(path="data"), 60)
+        return clock.passed
+
+    return wait
+
+
+def test_old_data_is_not_waited_for(wait):
+    assert wait(copying_for=0, later_by=61) == 0
+
+
+def test_it_waits_from_the_copys_last_change(wait):
+    assert wait(copying_for=200) == 260
+
+
+def test_a_file_server_whose_clock_is_ahead_costs_one_wait(wait):
+    assert wait(copying_for=0, later_by=-86_400) == 60
+
+
+def test_a_copy_that_never_ends_is_an_error(wait, monkeypatch):
+    monkeypatch.setattr(arrivals, "SECONDS_BETWEEN_LOOKS", 60)
+    with pytest.raises(ParacapError, match="changing for 4 hours"):
+        wait(copying_for=float("inf"))
