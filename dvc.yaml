@@ -101,6 +101,7 @@ stages:
     deps:
       - components/evaluate.py
       - src/paracap/evaluation
+      - src/paracap/features/judge.py
       - src/paracap/data/demo
       - src/paracap/metrics
       - src/paracap/runtime
@@ -108,6 +109,8 @@ stages:
       - src/paracap/text
       - artifacts/split/photos.jsonl
       - artifacts/bundle
+    params:
+      - evaluate
     outs:
       - reports/predictions
       - reports/details.json:

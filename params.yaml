@@ -144,6 +144,11 @@ decode:
   # End on a full stop, and write no sentence twice. null: if most training texts end so.
   whole_sentences: null
 
+# The evaluate stage. A change here retrains nothing.
+evaluate:
+  # An image-text model that finds each paragraph's photo. null: not measured.
+  judge: null
+
 # How the train stage uses the machine. A change here retrains nothing.
 compute:
   # auto: 16-bit matrix products where the processor or the card has them. Or fp32.

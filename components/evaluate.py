@@ -1,14 +1,17 @@
 """Score the bundle on val and test, beside the wrong-image control."""
 
+import os
+
 from paracap.data.dataset import load_photos
 from paracap.data.demo.recipe import load_truth
 from paracap.evaluation.reports import METRICS, write_reports
+from paracap.evaluation.retrieval import Judge
 from paracap.features.cache import FeatureCache
 from paracap.files import read_json
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.runtime.captioner import Captioner
-from paracap.settings.schema import Settings
+from paracap.settings.schema import ComputeSettings, Settings
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -21,8 +24,20 @@ def run(workspace: Workspace, settings: Settings) -> None:
         photos,
         cache,
         load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
+        _judge(workspace, settings.evaluate.judge) if settings.evaluate.judge else None,
     )
     for warning in warnings:
         note(warning)
     if read_json(workspace.reports / METRICS)["val"]["meteor"] is None:
         note("Once METEOR can run, add it with `dvc repro --force --downstream evaluate`.")
+
+
+def _judge(workspace: Workspace, model: str) -> Judge:
+    # These load PyTorch, which the rest of this stage does without.
+    from paracap.features import judge
+    from paracap.training.hardware import find_hardware
+
+    folder = workspace.root / os.path.expanduser(model)  # noqa: PTH111 (Path's raises on ~nobody)
+    hardware = find_hardware(ComputeSettings())  # Not the workspace's, on which no stage depends.
+    model = str(folder) if folder.is_dir() else model
+    return judge.Judge(model, workspace.state / "judge", workspace.photo_folder(), hardware.device, hardware.dtype)

@@ -46,6 +46,25 @@ def tiny_encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_judge(tmp_path_factory):
+    """A local folder holding a seeded one-layer SigLIP, which reads 32 letters at a time."""
+    import tokenizers
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("tiny-siglip")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text, vision = {"vocab_size": 128, "max_position_embeddings": 32}, {"image_size": 16, "patch_size": 8}
+    config = transformers.SiglipConfig(text_config=sizes | text, vision_config=sizes | vision)
+    transformers.SiglipModel(config).save_pretrained(folder)
+    letters = tokenizers.Tokenizer(tokenizers.models.BPE({chr(code): code for code in range(128)}, []))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="\0").save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 16}))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def ready_to_train(tmp_path_factory):
     """A workspace that holds just what the train stage reads, for 32 made-up photos. Tests train in copies of it."""
     from dataclasses import replace

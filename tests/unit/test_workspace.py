@@ -4,6 +4,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from paracap.errors import ParacapError
+from paracap.ops.dependencies import watch_section
 from paracap.ops.pipeline import reproduce, stage_order, watch_photos
 from paracap.ops.scaffold import create_workspace
 from paracap.ops.stages import run_component
@@ -38,6 +39,24 @@ def test_a_new_workspace_is_a_committed_dvc_project(tmp_path, data):
         "register",
     ]
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=workspace.root) == b""
+
+
+def test_evaluate_watches_its_settings_exactly_while_there_are_any(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    assert workspace.settings().evaluate.judge
+    as_made, params = workspace.dvc_file.read_text(), workspace.params_file.read_text()
+    workspace.params_file.write_text(params.partition("\nevaluate:")[0])
+    watch_section(workspace, "evaluate")
+    assert workspace.settings().evaluate.judge is None
+    assert "params" not in YAML().load(workspace.dvc_file)["stages"]["evaluate"]
+
+    workspace.params_file.write_text(edit_params(workspace.params_file, ["evaluate.judge=mine"]))
+    watch_section(workspace, "evaluate")
+    assert workspace.dvc_file.read_text() == as_made
+    users_own = as_made.replace("      - evaluate\n", "      - evaluate\n      - teb\n")
+    workspace.dvc_file.write_text(users_own)
+    watch_section(workspace, "evaluate")
+    assert workspace.dvc_file.read_text() == users_own
 
 
 def test_workspaces_never_share_a_name(tmp_path, data):

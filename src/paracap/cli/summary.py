@@ -39,6 +39,8 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     if version.verdict:
         print(_wrapped(f"Gate: {version.verdict}. ", version.reason or ""), end="\n\n")
     print(_score_table(metrics, details))
+    for line in truth_lines(details):
+        print(_wrapped("", line))
     for label, row in examples.items():
         print(f"\n{row['image']}, from val, with a {label} CIDEr")
         print(_wrapped("Model:     ", row["paragraph"]))
@@ -82,6 +84,26 @@ def _score_table(metrics: dict[str, Any], details: dict[str, Any]) -> str:
             cells = [_with_interval(metrics[split][key], details[split]["intervals"].get(key)) for split in metrics]
             rows.append([label, *cells, figure(metrics[last]["wrong_image"][key])])
     return f"{columns(rows, indent='  ')}\n  In brackets: 95% intervals. Every score is in reports/metrics.json."
+
+
+def truth_lines(details: dict[str, Any]) -> list[str]:
+    """How true to their photos the last split's paragraphs are. An older report has none of these figures."""
+    split, last = list(details.items())[-1]
+    lines, retrieval = [], last.get("retrieval", {})
+    if "not_measured" in retrieval:
+        lines.append(f"Whether paragraphs pick out their photos was not measured. {retrieval['not_measured']}")
+    elif retrieval:
+        own, references, chance = (retrieval[key] for key in ("paragraphs", "references", "chance"))
+        lines.append(
+            f"Of {retrieval['photos']:,} {split} photos, a paragraph picks out its own"
+            f" {_with_interval(own['recall_at_1'], own['intervals']['recall_at_1'])} times in 100, a reference"
+            f" {figure(references['recall_at_1'])}, and chance {figure(chance['recall_at_1'])}. The judge is"
+            f" {retrieval['judge'].partition('@')[0]}"
+            + ("." if retrieval["independent"] else ", the model's own encoder, so it is not independent.")
+        )
+    if share := last.get("unsupported", {}).get("paragraphs"):
+        lines.append(f"{share:.1%} of the {split} paragraphs state a number or a name that their references do not.")
+    return lines
 
 
 def _with_interval(value: float | None, interval: list[float] | None) -> str:

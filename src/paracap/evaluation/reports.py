@@ -6,11 +6,14 @@ from typing import Any
 
 from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.data.demo.scenes import Scene
-from paracap.data.demo.wording import judge
+from paracap.data.demo.wording import judge as judge_facts
 from paracap.data.records import Split
+from paracap.errors import ParacapError
 from paracap.evaluation.bundle import Evaluation, evaluate_bundle, misplace
+from paracap.evaluation.retrieval import Judge, measure_retrieval
 from paracap.features.cache import FeatureCache
 from paracap.files import write_json, write_json_lines
+from paracap.metrics.claims import count_unsupported, find_names, listed, unsupported
 from paracap.metrics.scorer import NGRAM_METRICS
 from paracap.metrics.style import describe
 from paracap.runtime.captioner import Captioner
@@ -24,12 +27,18 @@ SCORED_SPLITS: tuple[Split, ...] = ("val", "test")
 
 
 def write_reports(
-    folder: Path, bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache, truth: Mapping[str, Scene] | None
+    folder: Path,
+    bundle: Captioner,
+    photos: Sequence[Photo],
+    cache: FeatureCache,
+    truth: Mapping[str, Scene] | None,
+    judge: Judge | None = None,
 ) -> list[str]:
     """Score val and test, and return any warnings. `truth` is what each scene holds, when the data is the demo."""
     metrics: dict[str, Any] = {}
     details: dict[str, Any] = {}
     warnings: list[str] = []
+    names = find_names(text for photo in photos for text in photo.texts)
     for split in SCORED_SPLITS:
         scored = in_split(photos, split)
         if len(scored) < 2:
@@ -38,10 +47,18 @@ def write_reports(
         result = evaluate_bundle(bundle, scored, cache)
         metrics[split] = _headline(result, [truth[photo.image] for photo in scored] if truth else None)
         details[split] = _details(result, scored, training_texts(photos))
+        # A pretrained policy can write names that the data has never had.
+        known = names | find_names(result.paragraphs)
+        claims = [unsupported(text, it.texts, known) for text, it in zip(result.paragraphs, scored, strict=True)]
+        details[split]["unsupported"] = count_unsupported(claims)
+        if judge:
+            details[split]["retrieval"] = _retrieval(judge, bundle, scored, result, warnings)
         if split == "val":
             details[split]["searches"] = _compare_searches(bundle, scored, cache, result)
         warnings += result.scores.warnings
-        write_json_lines(folder / PREDICTIONS / f"{split}.jsonl", _predictions(result, scored))
+        write_json_lines(
+            folder / PREDICTIONS / f"{split}.jsonl", _predictions(result, scored, list(map(listed, claims)))
+        )
     write_json(folder / METRICS, metrics)
     write_json(folder / DETAILS, details)
     write_json(folder / CONTROL_PLOT, _control_bars(metrics))
@@ -52,7 +69,7 @@ def _headline(result: Evaluation, scenes: list[Scene] | None) -> dict[str, Any]:
     own, wrong = dict(result.scores.overall), dict(result.wrong_image.overall)
     if scenes:
         for scores, paragraphs in ((own, result.paragraphs), (wrong, misplace(result.paragraphs))):
-            scores |= {f"facts_{name}": 100 * share for name, share in judge(paragraphs, scenes).items()}
+            scores |= {f"facts_{name}": 100 * share for name, share in judge_facts(paragraphs, scenes).items()}
     return own | {"wrong_image": wrong}
 
 
@@ -66,10 +83,34 @@ def _details(result: Evaluation, scored: Sequence[Photo], training: Sequence[str
     }
 
 
-def _predictions(result: Evaluation, scored: Sequence[Photo]) -> list[dict[str, Any]]:
+def _retrieval(
+    judge: Judge, bundle: Captioner, scored: Sequence[Photo], result: Evaluation, warnings: list[str]
+) -> dict[str, Any]:
+    """A judge that is not to be had costs only its own figures."""
+    try:
+        found = measure_retrieval(judge, scored, result.paragraphs, bundle.encoder.info.name)
+    except ParacapError as error:
+        warnings.append(
+            f"Whether paragraphs pick out their photos was not measured. {error.cause}\n"
+            "Check evaluate.judge and the network, and add it with `dvc repro --force --downstream evaluate`."
+        )
+        return {"judge": judge.name, "not_measured": error.cause}
+    if not found["independent"]:
+        warnings.append(f"The judge {judge.name} is the model's own encoder, so its figures flatter the model.")
+    return found
+
+
+def _predictions(result: Evaluation, scored: Sequence[Photo], claims: Sequence[list[str]]) -> list[dict[str, Any]]:
+    ciders = result.scores.per_image["cider"]
     return [
-        {"image": photo.image, "paragraph": paragraph, "references": photo.texts, "cider": float(cider)}
-        for photo, paragraph, cider in zip(scored, result.paragraphs, result.scores.per_image["cider"], strict=True)
+        {
+            "image": photo.image,
+            "paragraph": paragraph,
+            "references": photo.texts,
+            "cider": float(cider),
+            "unsupported": own,
+        }
+        for photo, paragraph, cider, own in zip(scored, result.paragraphs, ciders, claims, strict=True)
     ]
 
 

@@ -13,12 +13,12 @@ from paracap.errors import ParacapError, TransientError
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
-def locate(encoder: str) -> tuple[Path, str | None]:
+def locate(encoder: str, files: list[str] = FILES) -> tuple[Path, str | None]:
     """The folder of the encoder's files, and the Hugging Face commit that they came from, if they did."""
     if Path(encoder).is_dir():
         folder, revision = Path(encoder), None
     else:
-        folder = _download(encoder)
+        folder = _download(encoder, files)
         revision = folder.name
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise ParacapError(
@@ -28,13 +28,13 @@ def locate(encoder: str) -> tuple[Path, str | None]:
     return folder, revision
 
 
-def _download(encoder: str) -> Path:
+def _download(encoder: str, files: list[str]) -> Path:
     name, _, revision = encoder.partition("@")
     if not sys.stderr.isatty():
         disable_progress_bars()
     mend = "Check features.encoder and the network, or set it to a folder that holds the model."
     try:
-        return Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=FILES))
+        return Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=files))
     except HFValidationError:
         cause = f"The encoder {encoder} is neither a folder nor a Hugging Face name."
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.

@@ -1,4 +1,4 @@
-"""Keep the files that a setting names among a stage's dependencies. dvc.yaml has no optional ones."""
+"""Keep the files that a setting names, and optional settings, among a stage's dependencies. DVC requires all."""
 
 import json
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import regex
 from paracap.errors import ParacapError
 from paracap.files import write_text
 from paracap.ops.workspace import Workspace
+from paracap.settings.params import read_sections
 
 
 def watch(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
@@ -23,6 +24,22 @@ def watch(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
     )
     if text != before:
         write_text(workspace.dvc_file, text)
+
+
+def watch_section(workspace: Workspace, stage: str) -> None:
+    """Have `stage` watch the settings of its name exactly while params.yaml has them. An older one has none."""
+    before = workspace.dvc_file.read_text(encoding="utf-8")
+    found = regex.search(rf"(?m)^( +)cmd: paracap stage {stage}\n(?:\1.*\n)*", before)
+    if not found:
+        return
+    outs = f"{found[1]}outs:\n"
+    watching = f"{found[1]}params:\n{found[1]}  - {stage}\n{outs}"
+    entry = found[0].replace(watching, outs)
+    # A list of params that the user has changed is the user's to keep.
+    if "params:" not in entry and read_sections(workspace.params_file, [stage]):
+        entry = entry.replace(outs, watching)
+    if entry != found[0]:
+        write_text(workspace.dvc_file, before.replace(found[0], entry))
 
 
 def require_watched(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:

@@ -14,6 +14,7 @@ from paracap.files import write_text
 from paracap.ops import journal, pipeline
 from paracap.ops.addresses import address_of
 from paracap.ops.databases import MLFLOW, Database
+from paracap.ops.dependencies import watch_section
 from paracap.ops.feature_inputs import watch_feature_inputs
 from paracap.ops.rewards import provide_rewards, watch_rewards
 from paracap.ops.stages import run_component
@@ -58,6 +59,7 @@ def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
     watch_feature_inputs(workspace, settings.features)
     if edited is not None:
         write_text(workspace.params_file, edited)
+    watch_section(workspace, "evaluate")
     pipeline.watch_photos(workspace, data)
     watch_rewards(workspace, settings.train)
 

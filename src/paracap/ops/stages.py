@@ -23,7 +23,7 @@ STAGES = {
     "teb": ["teb"],
     "train": ["model", "train"],
     "export": ["decode"],
-    "evaluate": [],
+    "evaluate": ["evaluate"],
     "register": ["names"],
 }
 AFTER_TRAINING = ("export", "evaluate", "register")

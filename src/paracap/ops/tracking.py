@@ -102,7 +102,7 @@ class Tracker:
     def log_evaluation(self, run: str) -> None:
         """Bring the run's scores, decoding settings and reports up to date with the workspace's."""
         reports, decode = self.workspace.reports, read_manifest(self.workspace.bundle).decode
-        evaluation = value_digest([read_json(reports / METRICS), decode.model_dump()])
+        evaluation = value_digest([read_json(reports / METRICS), read_json(reports / DETAILS), decode.model_dump()])
         if self.client.get_run(run).data.tags.get("paracap.evaluation") == evaluation:
             return
         self._log_metrics(run, scores(reports))

@@ -76,8 +76,11 @@ _TEB_PAPER = _CRL_PAPER | {
     "decode": _CRL_PAPER["decode"] | {"repeat_penalty": 2.0},
 }
 
+# Not the default encoder, whose own text tower would flatter a model that was trained on its vectors.
+_JUDGED = {"judge": "google/siglip2-base-patch16-224"}
+
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "default": {},
+    "default": {"evaluate": _JUDGED},
     "demo": {
         "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
         "teb": {"size": 32},

@@ -194,6 +194,14 @@ class DecodeSettings(Section):
         return self
 
 
+class EvaluateSettings(Section):
+    """The evaluate stage. A change here retrains nothing."""
+
+    judge: str | None = Field(
+        None, min_length=1, description="An image-text model that finds each paragraph's photo. null: not measured."
+    )
+
+
 class ComputeSettings(Section):
     """How the train stage uses the machine. A change here retrains nothing."""
 
@@ -251,6 +259,7 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     decode: DecodeSettings = DecodeSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
     compute: ComputeSettings = ComputeSettings()
     gate: GateSettings = GateSettings()
     schedule: ScheduleSettings = ScheduleSettings()

@@ -7,23 +7,25 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from paracap.components import evaluate
 from typer.testing import CliRunner
 
 import paracap
 from paracap.cli.app import app
+from paracap.cli.summary import truth_lines
 from paracap.data.dataset import Photo, in_split, load_photos
 from paracap.errors import ParacapError
 from paracap.evaluation.bundle import evaluate_bundle
 from paracap.features.cache import FeatureCache
 from paracap.features.imported import import_features
 from paracap.features.store import open_store
-from paracap.files import read_json
+from paracap.files import read_json, read_json_lines
 from paracap.models.policy import Shape
 from paracap.models.storage import new_policy, save_policy
 from paracap.ops import pipeline
 from paracap.ops.feature_inputs import require_watched_inputs, watch_feature_inputs
 from paracap.ops.stages import run_component
-from paracap.settings.schema import FeatureSettings
+from paracap.settings.schema import EvaluateSettings, FeatureSettings
 from paracap.text.vocabulary import Vocabulary
 
 
@@ -91,6 +93,36 @@ def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
 
     with pytest.raises(ParacapError, match="not in the cache, and cannot be made"):
         evaluate_bundle(bundle, photos, FeatureCache(tmp_path / "empty", workspace.photo_folder()))
+
+
+def test_evaluate_reports_retrieval_or_why_it_cannot(workspace, tiny_judge, monkeypatch, capsys):
+    def evaluated(judge):
+        settings = workspace.settings().model_copy(update={"evaluate": EvaluateSettings(judge=judge)})
+        evaluate.run(workspace, settings)
+        details = read_json(workspace.reports / "details.json")
+        return details["test"], " ".join(truth_lines(details)), capsys.readouterr().err
+
+    monkeypatch.setenv("PATH", "")  # No Java, since METEOR takes seconds to start.
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    details, summary, _ = evaluated(None)
+    assert "retrieval" not in details
+    assert "judge" not in summary
+    rows = read_json_lines(workspace.reports / "predictions" / "test.jsonl")
+    assert details["unsupported"]["paragraphs"] == np.mean([bool(row["unsupported"]) for row in rows])
+
+    details, summary, _ = evaluated(str(tiny_judge))
+    assert (details["retrieval"]["photos"], details["retrieval"]["independent"]) == (len(rows), True)
+    assert f"The judge is {tiny_judge.name}." in summary
+
+    shutil.copytree(tiny_judge, workspace.root / "models" / "bottom up")
+    details, summary, notes = evaluated("models/bottom up")
+    assert not details["retrieval"]["independent"]
+    assert "not independent" in summary
+    assert "the model's own encoder" in notes
+
+    details, summary, notes = evaluated("no/such/judge")
+    assert set(details["retrieval"]) == {"judge", "not_measured"}
+    assert all("not measured" in text and "no/such/judge is neither" in text for text in (summary, notes))
 
 
 def test_caption_says_why_it_cannot_take_a_photo(workspace, data):

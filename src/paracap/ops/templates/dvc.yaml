@@ -68,6 +68,8 @@ stages:
     deps:
       - artifacts/split/photos.jsonl
       - artifacts/bundle
+    params:
+      - evaluate
     outs:
       - reports/predictions
       - reports/details.json:
