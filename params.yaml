@@ -65,7 +65,7 @@ teb:
 
 # The train stage: the network that writes.
 model:
-  # fc, att, updown or transformer.
+  # fc, att, updown, transformer or pretrained.
   policy: updown
   # Predict the paragraph's Doc2Vec vector from the photo, and read it.
   teb: true
@@ -79,6 +79,10 @@ model:
   layers: 2
   # The transformer's attention heads.
   heads: 4
+  # pretrained: a Llama (NAME, NAME@REVISION, folder).
+  base: HuggingFaceTB/SmolLM2-135M
+  # pretrained: the rank of its LoRA adapters.
+  rank: 16
 
 # The train stage: the objective and the optimiser. The symbols are those of the CRL paper.
 train:

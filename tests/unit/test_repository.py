@@ -9,9 +9,9 @@ from typing import get_args
 
 from ruamel.yaml import YAML
 
-from paracap.models.storage import POLICIES
 from paracap.ops.stages import STAGES
 from paracap.settings.params import FIELDS, SECTIONS, read_params
+from paracap.settings.schema import policy_names
 from paracap.training.recipes import RECIPES
 
 ROOT = Path(__file__).parents[2]
@@ -41,7 +41,7 @@ def test_the_repositorys_params_are_valid_and_list_every_setting():
 
 def test_the_settings_offer_each_policy_and_objective():
     assert set(get_args(FIELDS["train.objective"].annotation)) == set(RECIPES)
-    assert set(re.findall(r"\w+", FIELDS["model.policy"].description)) - {"or"} <= set(POLICIES)
+    assert set(re.findall(r"\w+", FIELDS["model.policy"].description)) - {"or"} <= set(policy_names())
 
 
 def test_the_wheel_lists_every_package():

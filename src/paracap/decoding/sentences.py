@@ -11,7 +11,6 @@ from paracap.decoding.backend import Floats, Ids
 from paracap.decoding.filters import LogitFilter
 from paracap.settings.schema import DecodeSettings
 from paracap.text.vocabulary import END, SPECIAL_TOKENS, Vocabulary
-from paracap.text.words import SENTENCE_ENDS
 
 # About half a sentence. A paragraph that is this near to its length would miss it by more with another.
 NEAR_ENOUGH = 4
@@ -25,8 +24,7 @@ class Marks(NamedTuple):
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:
-        tokens = [""] * len(SPECIAL_TOKENS) + list(vocabulary.words)
-        return cls(np.array([it[:1].isalnum() for it in tokens]), np.array([it in SENTENCE_ENDS for it in tokens]))
+        return cls(*np.array([(False, False)] * len(SPECIAL_TOKENS) + vocabulary.roles()).T)
 
     def whole_sentences(self, tokens: Sequence[int]) -> Sequence[int]:
         """Without the broken sentence that a paragraph cut short ends in, unless that is all there is."""

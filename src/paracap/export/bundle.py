@@ -28,6 +28,7 @@ RUNTIME_SOURCE = (
     "settings/schema.py",
     "text/__init__.py",
     "text/habits.py",
+    "text/pieces.py",
     "text/quotes.py",
     "text/typography.py",
     "text/vocabulary.py",
@@ -54,12 +55,13 @@ def export_bundle(
     check_photos: Sequence[ImageSource] | Regions,
 ) -> float:
     """Write the bundle, unless it disagrees with PyTorch on `check_photos` or their regions. Returns the difference."""
+    vocabulary = policy.vocabulary or vocabulary
     with replacing_folder(folder) as draft:
         for file in encoder_files(encoder.folder, encoder.info):
             shutil.copyfile(file, draft / file.name)
         export_decoder(policy, draft)
         vocabulary.save(draft / VOCABULARY)
-        _copy_runtime(draft)
+        _copy_runtime(draft, vocabulary)
         write_manifest(draft, policy.settings.policy, encoder.info, decode)
         bundle = Captioner(draft)
         if not isinstance(check_photos, Regions):
@@ -67,10 +69,10 @@ def export_bundle(
         return check_decoder(policy, bundle, check_photos)
 
 
-def _copy_runtime(bundle: Path) -> None:
+def _copy_runtime(bundle: Path, vocabulary: Vocabulary) -> None:
     package, copy = Path(str(files("paracap"))), bundle / "source" / "paracap"
     for pattern in RUNTIME_SOURCE:
         for file in package.glob(pattern):
             write_text(copy / file.relative_to(package), file.read_text(encoding="utf-8"))
     write_text(copy / "__init__.py", RUNTIME_INIT)
-    write_text(bundle / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS) + "\n")
+    write_text(bundle / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS + vocabulary.requirements) + "\n")

@@ -18,7 +18,7 @@ EXAMPLE_ROWS, EXAMPLE_REGIONS, EXAMPLE_STEPS = 3, 11, 5
 
 
 def export_decoder(policy: Policy, folder: Path) -> None:
-    policy.eval()
+    policy = policy.eval().for_export()
     regions = {
         "vectors": torch.zeros(EXAMPLE_ROWS, EXAMPLE_REGIONS, policy.shape.vector_width),
         "boxes": torch.zeros(EXAMPLE_ROWS, EXAMPLE_REGIONS, 4),
@@ -27,9 +27,11 @@ def export_decoder(policy: Policy, folder: Path) -> None:
     token = torch.full((EXAMPLE_ROWS,), START)
     with torch.no_grad():
         memory, state = policy.start(*regions.values())
-        # A key-value cache starts empty, so its example is taken a few steps in.
+        first = state
+        # A key-value cache starts empty, so its example is taken a few steps in. A prefix is empty by then.
         for _ in range(EXAMPLE_STEPS):
             _, state, _ = policy.step(token, memory, state)
+    state = {name: it if it.numel() else first[name] for name, it in state.items()}
     tensors = {MEMORY + name: it for name, it in memory.items()} | {STATE + name: it for name, it in state.items()}
     write_graph(_Start(policy), regions, list(tensors), folder / START_GRAPH, axes=[1])
     outputs = ["logits", "attention", *(NEXT + STATE + name for name in state)]

@@ -18,7 +18,7 @@ def locate(encoder: str, files: list[str] = FILES) -> tuple[Path, str | None]:
     if Path(encoder).is_dir():
         folder, revision = Path(encoder), None
     else:
-        folder = _download(encoder, files)
+        folder = download(encoder, files, "encoder", "features.encoder")
         revision = folder.name
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise ParacapError(
@@ -28,17 +28,18 @@ def locate(encoder: str, files: list[str] = FILES) -> tuple[Path, str | None]:
     return folder, revision
 
 
-def _download(encoder: str, files: list[str]) -> Path:
-    name, _, revision = encoder.partition("@")
+def download(model: str, files: list[str], role: str, setting: str) -> Path:
+    """The folder of these files of NAME or NAME@REVISION. The folder is named after the commit."""
+    name, _, revision = model.partition("@")
     if not sys.stderr.isatty():
         disable_progress_bars()
-    mend = "Check features.encoder and the network, or set it to a folder that holds the model."
+    mend = f"Check {setting} and the network, or set it to a folder that holds the model."
     try:
         return Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=files))
     except HFValidationError:
-        cause = f"The encoder {encoder} is neither a folder nor a Hugging Face name."
+        cause = f"The {role} {model} is neither a folder nor a Hugging Face name."
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
-        cause = f"The encoder {encoder} could not be downloaded: {str(error).strip().partition(chr(10))[0]}"
+        cause = f"The {role} {model} could not be downloaded: {str(error).strip().partition(chr(10))[0]}"
         # The hub's "no such model" and "not for you" will be the same tomorrow.
         if getattr(getattr(error, "response", None), "status_code", None) not in (401, 403, 404):
             raise TransientError(cause, mend) from None

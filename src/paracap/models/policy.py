@@ -13,14 +13,16 @@ Shapes: B rows, R regions, D the encoder's width, H the policy's width, T steps,
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from paracap.runtime.encoder import Regions
 from paracap.settings.schema import ModelSettings
+from paracap.text.vocabulary import Vocabulary
 
 Tensors = dict[str, Tensor]
 
@@ -32,6 +34,7 @@ class Shape:
     vocabulary: int
     vector_width: int
     teb_width: int
+    pieces: Sequence[int] = ()  # A pretrained policy's tokens, by its base's ids.
 
 
 class View(NamedTuple):
@@ -41,6 +44,9 @@ class View(NamedTuple):
     mask: Tensor  # [B, R]
     mean: Tensor  # [B, H]
     teb: Tensor | None  # [B, teb_width]: TEB', the predicted paragraph vector
+    # A pretrained policy's, as `Hints` gives them.
+    hints: Tensor | None = None
+    places: Tensor | None = None
 
     @property
     def photo(self) -> Tensor:
@@ -50,6 +56,8 @@ class View(NamedTuple):
 
 class Policy(nn.Module, ABC):
     state_width: int
+    vocabulary: Vocabulary | None = None  # Its own, if it does not write the split's words.
+    replayable = True  # Whether a card should record its time loops.
 
     def __init__(self, settings: ModelSettings, shape: Shape) -> None:
         super().__init__()
@@ -67,6 +75,13 @@ class Policy(nn.Module, ABC):
         self.dropout = nn.Dropout(settings.dropout)
         # Normalising first is worth several epochs.
         self.output = nn.Sequential(nn.LayerNorm(width), self.dropout, nn.Linear(width, shape.vocabulary))
+
+    def study(self, regions: Iterable[tuple[Tensor, Tensor]], texts: Sequence[Sequence[str]]) -> None:
+        """Fit what has a closed form, before training. `regions` gives the texts' photos' vectors and masks."""
+
+    def for_export(self) -> Self:
+        """A policy that computes the same, and need not be trainable."""
+        return self
 
     def look(self, vectors: Tensor, boxes: Tensor, mask: Tensor) -> View:
         """vectors [B, R, D], boxes [B, R, 4], mask [B, R]."""

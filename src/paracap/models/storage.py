@@ -10,7 +10,8 @@ from paracap.files import read_json, write_json
 from paracap.models.policy import Policy, Shape
 from paracap.settings.schema import ModelSettings, policy_names
 
-POLICIES = policy_names()
+# Those that any sizes suit, and that need no download.
+POLICIES = [name for name in policy_names() if name != "pretrained"]
 
 WEIGHTS = "weights.safetensors"
 CONFIG = "policy.json"

@@ -118,7 +118,7 @@ def read_encoder_info(folder: Path) -> AnyInfo:
 
 
 def write_manifest(bundle: Path, policy: str, encoder: AnyInfo, decode: DecodeSettings) -> None:
-    policy_files = [bundle / name for name in (START_GRAPH, STEP_GRAPH, SELECT_GRAPH, VOCABULARY)]
+    policy_files = [bundle / START_GRAPH, *graph_files(bundle / STEP_GRAPH), bundle / SELECT_GRAPH, bundle / VOCABULARY]
     files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files}
     write_json(bundle / MANIFEST, Manifest(policy=policy, encoder=encoder, decode=decode, files=files).model_dump())
 

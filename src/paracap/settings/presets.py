@@ -25,6 +25,8 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "dropout": 0.5,
         "layers": 6,
         "heads": 8,
+        "base": "HuggingFaceTB/SmolLM2-135M",
+        "rank": 16,
     },
     "train": {
         "objective": "crl-paper",
@@ -93,6 +95,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "repeat_penalty": 0.5,
         },
         "decode": {"min_tokens": 0, "repeat_penalty": 0.5, "max_tokens": 60},
+    },
+    "pretrained": {
+        "model": {"policy": "pretrained", "teb": False},
+        "train": {"objective": "xe", "epochs": 2, "batch_size": 8, "learning_rate": 0.001, "learning_rate_decay": 0.3},
+        "decode": {"beam": 1},
     },
     "crl-paper": _CRL_PAPER,
     "teb-paper": _TEB_PAPER,

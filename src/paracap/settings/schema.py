@@ -93,13 +93,17 @@ class TebSettings(Section):
 class ModelSettings(Section):
     """The train stage: the network that writes."""
 
-    policy: str = Field("updown", description="fc, att, updown or transformer.")
+    policy: str = Field("updown", description="fc, att, updown, transformer or pretrained.")
     teb: bool = Field(True, description="Predict the paragraph's Doc2Vec vector from the photo, and read it.")
     width: int = Field(192, ge=8, description="The size of embeddings and hidden states.")
     attention_width: int | None = Field(None, ge=1, description="att, updown: attention's size. null: half the width.")
     dropout: float = Field(0.3, ge=0, lt=1, description="The share of units dropped in training.")
     layers: int = Field(2, ge=1, description="The transformer's depth.")
     heads: int = Field(4, ge=1, description="The transformer's attention heads.")
+    base: str = Field(
+        "HuggingFaceTB/SmolLM2-135M", min_length=1, description="pretrained: a Llama (NAME, NAME@REVISION, folder)."
+    )
+    rank: int = Field(16, ge=1, description="pretrained: the rank of its LoRA adapters.")
 
     @field_validator("policy")
     @classmethod

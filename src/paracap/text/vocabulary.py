@@ -8,7 +8,7 @@ from typing import Self
 from paracap.files import read_json, write_json
 from paracap.text.habits import learn_typography
 from paracap.text.typography import Typography
-from paracap.text.words import join_words, split_words
+from paracap.text.words import SENTENCE_ENDS, join_words, split_words
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unknown>")
@@ -16,6 +16,8 @@ NEVER_WRITTEN = (PAD, START, UNKNOWN)
 
 
 class Vocabulary:
+    requirements: tuple[str, ...] = ()  # What a bundle that holds it must also have installed.
+
     def __init__(self, words: Sequence[str], typography: Typography | None = None) -> None:
         self.words = tuple(words)
         self.typography = typography
@@ -34,8 +36,12 @@ class Vocabulary:
         return cls(sorted(frequent, key=lambda word: (-counts[word], word)))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path) -> "Vocabulary":
         stored = read_json(path)
+        if stored.get("kind") == "pieces":
+            from paracap.text.pieces import PieceVocabulary  # Only such a bundle needs the tokenizers package.
+
+            return PieceVocabulary(stored["base"], stored["tokenizer"], stored["pieces"])
         return cls(stored["words"], Typography.from_json(stored["typography"]) if "typography" in stored else None)
 
     def save(self, path: Path) -> None:
@@ -44,6 +50,10 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self._tokens)
+
+    def roles(self) -> list[tuple[bool, bool]]:
+        """For each of `words`, whether it begins a word, and whether it ends a sentence."""
+        return [(word[:1].isalnum(), word in SENTENCE_ENDS) for word in self.words]
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in split_words(text)]

@@ -1,17 +1,25 @@
 """What a policy is trained on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from paracap.data.dataset import Photo
+from paracap.data.dataset import Photo, training_texts
 from paracap.data.records import Split
 from paracap.features.store import Store
+from paracap.models.language_model import Base
 from paracap.models.policy import Shape
 from paracap.runtime.encoder import Regions
+from paracap.settings.schema import ModelSettings
+from paracap.text.pieces import PieceVocabulary
 from paracap.text.vocabulary import Vocabulary
+
+STUDY_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,22 @@ class Corpus:
 
     @property
     def shape(self) -> Shape:
-        return Shape(len(self.vocabulary), self.regions.vectors.shape[2], self.bank.shape[1])
+        pieces = self.vocabulary.pieces if isinstance(self.vocabulary, PieceVocabulary) else ()
+        return Shape(len(self.vocabulary), self.regions.vectors.shape[2], self.bank.shape[1], pieces)
+
+    def in_tokens_of(self, model: ModelSettings) -> Self:
+        """A pretrained policy writes its base's pieces, and not the split's words."""
+        if model.policy != "pretrained":
+            return self
+        base, texts = Base.find(model.base), training_texts(self.photos)
+        return replace(self, vocabulary=PieceVocabulary.of_texts(base.name, base.tokenizer(), texts))
+
+    def training_regions(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Vectors and masks, as `Policy.study` takes them."""
+        rows = self.rows("train")
+        for start in range(0, len(rows), STUDY_ROWS):
+            regions = self.regions.take(rows[start : start + STUDY_ROWS])
+            yield torch.tensor(regions.vectors), torch.tensor(regions.mask)
 
     def rows(self, split: Split) -> list[int]:
         return [row for row, photo in enumerate(self.photos) if photo.split == split]

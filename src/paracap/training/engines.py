@@ -41,20 +41,24 @@ class ProcessorEngine(Engine):
         return fast_layers(network, self.hardware.dtype)
 
 
-class CardEngine(Engine):
+class AutocastEngine(Engine):
+    """For a card, and a policy so deep that a recording for each length would fill it."""
+
+    @contextmanager
+    def running(self, network: nn.Module) -> Iterator[None]:
+        dtype = self.hardware.dtype
+        # A cached cast would be recorded as a constant.
+        with torch.autocast(self.hardware.device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
+            yield
+
+
+class CardEngine(AutocastEngine):
     """A step's kernels take less time to run than to launch, so the loops are recorded once and replayed."""
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
         super().__init__(policy, hardware)
         self.reading = ReadingGraphs(policy, hardware.dtype)
         self.writing = WritingGraphs(policy, hardware.dtype)
-
-    @contextmanager
-    def running(self, network: nn.Module) -> Iterator[None]:
-        dtype = self.hardware.dtype
-        # A cached cast would be recorded as a constant.
-        with torch.autocast("cuda", dtype, enabled=dtype != torch.float32, cache_enabled=False):
-            yield
 
     def read(self, tokens: Tensor, memory: Tensors, state: Tensors) -> Tensor:
         return self.reading(send(tokens, self.hardware.device), memory, state)
@@ -64,4 +68,6 @@ class CardEngine(Engine):
 
 
 def fastest_engine(policy: Policy, hardware: Hardware) -> Engine:
-    return (CardEngine if hardware.on_card else ProcessorEngine)(policy, hardware)
+    if not hardware.on_card:
+        return ProcessorEngine(policy, hardware)
+    return (CardEngine if policy.replayable else AutocastEngine)(policy, hardware)

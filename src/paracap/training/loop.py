@@ -53,12 +53,14 @@ def train(
     ancestor: Ancestor | None = None,
 ) -> Trained:
     """Train from scratch or from the checkpoint, and keep the epoch with the best validation CIDEr."""
+    corpus = corpus.in_tokens_of(model)
     make_repeatable(settings.seed, hardware)
     policy = new_policy(model, corpus.shape)
     if ancestor and not ancestor.pass_on(policy, corpus.vocabulary) and team.leads:
         note("The network of train.start_from has other sizes than this one, so training starts from scratch.")
     engine, feed = fastest_engine(policy, hardware), Feed(corpus, hardware.device)
     reward = TextReward(corpus.photos_of("train"), corpus.vocabulary, settings.reward)
+    policy.study(corpus.training_regions(), corpus.references("train"))
     learner = Learner(Objective(engine, settings, reward, team))
     batches = Batches(corpus, settings, feed, team)
     validate = Validator(corpus, settings, engine, feed, team)
