@@ -47,8 +47,8 @@ def write_reports(
         result = evaluate_bundle(bundle, scored, cache)
         metrics[split] = _headline(result, [truth[photo.image] for photo in scored] if truth else None)
         details[split] = _details(result, scored, training_texts(photos))
-        # A pretrained policy can write names that the data has never had.
-        known = names | find_names(result.paragraphs)
+        # The data decides, but a pretrained policy can write names that the data has never had.
+        known = find_names(result.paragraphs) | names
         claims = [unsupported(text, it.texts, known) for text, it in zip(result.paragraphs, scored, strict=True)]
         details[split]["unsupported"] = count_unsupported(claims)
         if judge:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import regex
@@ -22,14 +22,16 @@ _THOUSANDS = regex.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _POSSESSIVE = regex.compile(r"'s?$")
 
 
-def find_names(texts: Iterable[str]) -> frozenset[str]:
-    """The words that these texts mostly type with a capital, where no sentence begins."""
-    words = (_POSSESSIVE.sub("", word) for word in Habits(texts).spellings())
+def find_names(texts: Iterable[str]) -> dict[str, bool]:
+    """For each word that these texts have where no sentence begins, whether they mostly give it a capital."""
+    habits = Habits(texts)
+    capitals = (_POSSESSIVE.sub("", word) for word in habits.spellings())
     # A lone letter is "I" or a shape, and what begins with a digit counts as a number.
-    return frozenset(word for word in words if len(word) > 1 and word[0].isalpha() and not word.startswith("i'"))
+    names = (word for word in capitals if len(word) > 1 and word[0].isalpha() and not word.startswith("i'"))
+    return {word: False for (_, word, _), _ in habits.inside} | dict.fromkeys(names, True)
 
 
-def unsupported(paragraph: str, references: Sequence[str], names: Collection[str]) -> dict[str, dict[str, bool]]:
+def unsupported(paragraph: str, references: Sequence[str], names: Mapping[str, bool]) -> dict[str, dict[str, bool]]:
     """For each kind: what the paragraph states, each once, and whether all the references lack it."""
     told = [_POSSESSIVE.sub("", token) for text in references for token in split_words(text)]
     values = {value for token in told for _, value in _numbers(token)}
@@ -38,7 +40,7 @@ def unsupported(paragraph: str, references: Sequence[str], names: Collection[str
     numbers = {value: written for token in reversed(tokens) for written, value in _numbers(token)}
     return {
         "numbers": {written: value not in values for value, written in reversed(numbers.items())},
-        "names": {token: not words.issuperset(token.split("-")) for token in tokens if token in names},
+        "names": {token: not words.issuperset(token.split("-")) for token in tokens if names.get(token)},
     }
 
 

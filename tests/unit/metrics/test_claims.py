@@ -2,7 +2,7 @@ import pytest
 
 from paracap.metrics.claims import count_unsupported, find_names, listed, unsupported
 
-NAMES = {"london", "nike", "coca-cola"}
+NAMES = {"london": True, "nike": True, "coca-cola": True, "van": False, "sign": False}
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,9 @@ def test_what_the_references_lack(paragraph, references, expected):
 
 def test_a_name_is_what_people_type_with_a_capital():
     texts = ["Trees line a road in London. I see an iPhone on a TV.", "A RED BUS.", "It is Bob's red 3D bus, I'm told."]
-    assert find_names(texts) == {"london", "iphone", "tv", "bob"}
+    found = find_names(texts)
+    assert {word for word in found if found[word]} == {"london", "iphone", "tv", "bob"}
+    assert found["red"] is False
 
 
 def test_counts_worked_by_hand():
