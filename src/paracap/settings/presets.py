@@ -100,6 +100,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "model": {"policy": "pretrained", "teb": False},
         "train": {"objective": "xe", "epochs": 2, "batch_size": 8, "learning_rate": 0.001, "learning_rate_decay": 0.3},
         "decode": {"beam": 1},
+        "evaluate": _JUDGED,
     },
     "crl-paper": _CRL_PAPER,
     "teb-paper": _TEB_PAPER,
