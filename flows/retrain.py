@@ -93,6 +93,8 @@ def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
 
 def _patient(step: Task[..., Result], waits: list[float]) -> Task[..., Result]:
     def may_pass(_task: object, _run: object, state: State[Any]) -> bool:
+        if isinstance(state.data, TransientError):
+            note(f"{state.data.cause} That may pass.")
         return isinstance(state.data, TransientError)
 
     if not waits:

@@ -4,6 +4,7 @@ The tests share one workspace and run in order, as a team's week would.
 """
 
 import csv
+import hashlib
 import os
 import random
 import shutil
@@ -89,11 +90,11 @@ class Team:
         self.wait_for(lambda: "Ready." in self.log.read_text())
 
     def wait_for(self, condition):
-        for _ in range(2400):
+        for _ in range(900):
             if found := condition():
                 return found
             assert self.up.poll() is None, self.log.read_text()
-            time.sleep(0.25)
+            time.sleep(1)
         pytest.fail(self.log.read_text())
 
     def stop(self, how):
@@ -116,10 +117,11 @@ class Team:
         )
         return [run for run in found if run["start_time"]]
 
-    def ask(self):
+    def ask(self, meanwhile=lambda: None):
         """Start a run as Prefect's UI does, and return it once it has ended."""
         ended = len(self.runs("COMPLETED", "FAILED"))
         self.prefect(f"deployments/{self.prefect('deployments/filter')[0]['id']}/create_flow_run")
+        meanwhile()
         return self.wait_for(lambda: self.runs("COMPLETED", "FAILED")[ended:])[0]
 
     def tags(self, version):
@@ -223,12 +225,30 @@ def test_a_model_of_shuffled_texts_is_refused_even_where_any_score_would_do(team
     assert "wrong" in tags["gate.reason"]
 
 
+def test_a_remote_that_is_away_is_tried_again_and_then_has_the_model(team):
+    remote = team.folder / "remote"
+    remote.write_text("A file, where the remote's folder should be.")
+    with (team.workspace.root / ".dvc" / "config").open("a") as config:
+        config.write(f"    remote = store\n['remote \"store\"']\n    url = {remote}\n")
+    team.set("schedule.remote=true", f"schedule.retry_seconds={[2] * 50}", "gate.min_photos=500")
+
+    def mend():
+        team.wait_for(lambda: "That may pass." in team.log.read_text())
+        remote.unlink()
+
+    assert team.ask(meanwhile=mend)["state"]["name"] == "Completed"
+    assert team.tags(4)["gate.verdict"] == "too-few-photos"
+    weights = hashlib.md5((team.workspace.model / "weights.safetensors").read_bytes()).hexdigest()
+    assert (remote / "files" / "md5" / weights[:2] / weights[2:]).exists()
+
+
 def test_a_users_mistake_fails_the_run_at_once_and_is_told(team):
     team.set("data.path=<!channel>")
     run = team.ask()
     assert (run["state_type"], team.heard[-1]["event"]) == ("FAILED", "failure")
     assert "&lt;!channel&gt; does not exist" in team.heard[-1]["text"]
-    assert not [it for it in team.prefect("task_runs/filter") if it["run_count"] > 1]
+    tasks = team.prefect("task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})
+    assert {it["run_count"] for it in tasks} == {1}
 
 
 def test_moving_the_alias_in_mlflow_is_a_promotion_that_rollback_undoes(team):
