@@ -20,7 +20,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from paracap.data.demo.recipe import generate
+from paracap.data.demo.recipe import generate, load_truth
 from paracap.files import read_json, write_text
 from paracap.ops.processes import is_alive
 from paracap.ops.scaffold import create_workspace
@@ -33,7 +33,8 @@ SMALL = [
     "model.width=32",
     "train.objective=xe",
     "train.epochs=5",
-    "train.learning_rate=0.01",
+    "train.batch_size=8",
+    "train.learning_rate=0.005",
     "decode.beam=1",
     "gate.promote=auto",
     "gate.max_slowdown=1000",  # No test may depend on the clock.
@@ -48,8 +49,11 @@ class Team:
     def __init__(self, folder, encoder, heard):
         (folder / "demo.json").write_text('{"scenes": 480}')
         generate(folder / "demo.json", folder / "all")
-        with (folder / "all" / "captions.csv").open(newline="") as file:
-            scenes = list(csv.DictReader(file))
+        # Plainer than the demo's own texts, so that an encoder with random weights sees all that they say.
+        scenes = [
+            {"image": image, "caption": f"Above is {scene.sky} sky. Below is {scene.ground} ground."}
+            for image, scene in load_truth(folder / "all").items()
+        ]
         self.val, self.train = scenes[:VAL], scenes[VAL:]
         self.folder, self.heard = folder, heard
         self.drop(self.train[:FEW], self.val[:FIRST_VAL])
@@ -206,7 +210,7 @@ def test_a_run_never_overlaps_a_manual_one(team):
 
 
 def test_a_worse_model_is_refused(team):
-    team.set("decode.max_tokens=9")
+    team.set("decode.max_tokens=3")
     assert "Gate: refused." in team.paracap("run").stdout
     assert team.runs("COMPLETED")[-1]["deployment_id"] is None  # A manual run shows in the same UI.
     assert team.aliases() == {"champion": 2, "challenger": 3}

@@ -1,11 +1,14 @@
 """Decide whether a challenger should take the champion's place. Both are scored as bundles, on the same photos."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 from typing import Literal
+
+from scipy.special import ndtri, stdtrit
 
 from paracap.data.dataset import Photo
 from paracap.evaluation.bundle import Evaluation, evaluate_bundle
@@ -71,10 +74,9 @@ def too_few(count: int, settings: GateSettings) -> Verdict | None:
 def decide(champion: Showing, challenger: Showing, references: Sequence[str], settings: GateSettings) -> Verdict:
     old, new = champion.evaluation.scores, challenger.evaluation.scores
     figures = {"photos": len(references)} | _figures(old, new)
-    gain = new.difference_from(old)[METRIC]
-    # The low end of a 95% interval, so a model that is no better gets past it one time in forty.
-    is_enough = gain.interval[0] > -settings.margin
-    if gain.interval[0] > 0:
+    gain = lead(new, old)
+    is_enough = is_better(gain, settings.margin)
+    if is_better(gain):
         standing = "better"
     elif is_enough:
         standing = f"no worse by gate.margin, {settings.margin:g}"
@@ -89,6 +91,20 @@ def decide(champion: Showing, challenger: Showing, references: Sequence[str], se
         figures |= measured
         reasons += objections
     return Verdict("passed" if is_enough and len(reasons) == 1 else "refused", " ".join(reasons), figures)
+
+
+def lead(ours: Scores, theirs: Scores) -> Difference:
+    """By the paired bootstrap. Its interval is too narrow on few photos, so it is widened as Student's t would be."""
+    value, ends = ours.difference_from(theirs)[METRIC]
+    photos = len(ours.per_image[METRIC])
+    widening = float(stdtrit(photos - 1, 0.975) / ndtri(0.975)) * math.sqrt(photos / (photos - 1))
+    low, high = (value + (end - value) * widening for end in ends)
+    return Difference(value, (low, high))
+
+
+def is_better(difference: Difference, margin: float = 0.0) -> bool:
+    """By the low end of a 95% interval, which a model that is no better clears about one time in forty."""
+    return difference.interval[0] > -margin
 
 
 # Each guard gives its figures and its objections.
@@ -109,11 +125,9 @@ def _flaws(champion: Showing, challenger: Showing, references: Sequence[str], se
 
 
 def _wrong_image(champion: Showing, challenger: Showing, settings: GateSettings) -> Guarded:
-    old, new = (
-        it.evaluation.scores.difference_from(it.evaluation.wrong_image)[METRIC] for it in (champion, challenger)
-    )
+    old, new = (lead(it.evaluation.scores, it.evaluation.wrong_image) for it in (champion, challenger))
     figures = {"champion.wrong_image_gap": old.value, "challenger.wrong_image_gap": new.value}
-    if new.interval[0] <= 0:
+    if not is_better(new):
         return figures, [f"It is not shown to look at the photo: it leads the wrong one by {_with_interval(new)}."]
     if new.value < settings.min_gap_share * old.value:
         return figures, [f"It leads the wrong photo by {new.value:.1f}, where the champion leads by {old.value:.1f}."]
@@ -143,7 +157,7 @@ def _time(bundles: Sequence[Captioner], photos: Sequence[Photo], cache: FeatureC
 
 
 def _figures(champion: Scores, challenger: Scores) -> dict[str, float]:
-    gain = challenger.difference_from(champion)[METRIC]
+    gain = lead(challenger, champion)
     return {
         f"champion.{METRIC}": champion.overall[METRIC] or 0.0,
         f"challenger.{METRIC}": challenger.overall[METRIC] or 0.0,
