@@ -1,5 +1,6 @@
 """The work pool of `paracap up`: a process worker on this machine, which may have been stopped at any moment."""
 
+import socket
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,6 +12,7 @@ from prefect.states import Crashed
 from prefect.workers.process import ProcessWorker
 
 from paracap.errors import ParacapError
+from paracap.files import value_digest
 from paracap.ops.retraining import unfinished_mark
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
@@ -21,10 +23,12 @@ UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 
 
 class LocalPool:
-    def __init__(self, client: SyncPrefectClient, workspace: Workspace) -> None:
+    def __init__(self, client: SyncPrefectClient, workspace: Workspace, is_own_server: bool) -> None:
         self.client = client
         self.workspace = workspace
-        self.name = f"local-{workspace.names().deployment}"
+        # On a team's server, two clones of a workspace must not take each other's runs.
+        place = value_digest([socket.gethostname(), str(workspace.root)])[:8]
+        self.name = "local" if is_own_server else f"local-{place}"
         self._opened = datetime.now(UTC)
 
     def open(self) -> None:

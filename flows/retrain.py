@@ -3,16 +3,18 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from prefect import State, Task, flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import FlowRun
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
 from paracap.errors import ParacapError, TransientError, from_os_error
 from paracap.ops import remote, retraining, webhook
-from paracap.ops.arrivals import snapshot, wait_until_still
+from paracap.ops.arrivals import outside_inputs, snapshot, wait_until_still
 from paracap.ops.pipeline import recover, stage_order
 from paracap.ops.runner import preflight
 from paracap.ops.tracking import PREFECT_RUN
@@ -27,7 +29,12 @@ Result = TypeVar("Result")
 NOTHING_NEW = "No new data or settings, so there is nothing to train."
 
 
-@flow
+def _tell_of_crash(_flow: object, run: FlowRun, state: State[Any]) -> None:
+    """The worker calls this too, when the flow's own process has died."""
+    webhook.tell("failure", _model_name(), f"Retraining was cut off. {state.message or ''}", flow_run=str(run.id))
+
+
+@flow(on_crashed=[_tell_of_crash])
 def retrain() -> State[None]:
     """Train, judge and perhaps promote a model, if the data or the settings have changed."""
     workspace = Workspace.find()
@@ -36,7 +43,7 @@ def retrain() -> State[None]:
     try:
         with workspace.lock():
             name, said = _retrain(workspace, workspace.settings())
-            retraining.unfinished_mark(workspace).unlink(missing_ok=True)
+            retraining.finish(workspace)
     except BusyError:
         name, said = "Skipped", "Another run is using the workspace, so this one is skipped."
     except Exception as error:
@@ -48,7 +55,7 @@ def retrain() -> State[None]:
 
 def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
     """Returns the name and the message of the flow's last state."""
-    schedule, data = settings.schedule, settings.data
+    schedule, outside = settings.schedule, list(chain(*outside_inputs(workspace, settings).values()))
     patient = partial(_patient, waits=schedule.retry_seconds)
 
     def step(name: str, work: Callable[[Workspace], Result]) -> Result:
@@ -59,9 +66,26 @@ def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
 
         return patient(run)()
 
-    settle = partial(wait_until_still, data=data, seconds=schedule.settle_seconds)
-    recover(workspace)
-    step("settle", lambda it: bool(settle(it)))
+    def settle() -> None:
+        step("settle", lambda _: bool(wait_until_still(outside, schedule.settle_seconds)))
+
+    def split() -> tuple[bool, str]:
+        """Again, if a copy began meanwhile. Returns whether it had work, and the digest of what it read."""
+        is_again = False
+        while True:
+            before = snapshot(outside)
+            try:
+                done = (patient(run_stage)(workspace, "split", force=is_again), retraining.inputs_digest(workspace))
+                if snapshot(outside) == before:
+                    return done
+            except ParacapError:
+                if snapshot(outside) == before:
+                    raise
+            settle()
+            is_again = True
+
+    step("recover", recover)
+    settle()
     if schedule.remote:
         step("pull", remote.pull_data)
     if not step("look for news", retraining.has_news):
@@ -75,15 +99,11 @@ def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
         step("warm start", retraining.start_from_champion)
     worked, inputs = False, ""
     for stage in stage_order(workspace):
-        before = snapshot(workspace, data) if stage == "split" else None
-        worked |= patient(run_stage)(workspace, stage)
-        while before is not None:
-            inputs = retraining.inputs_digest(workspace)
-            if snapshot(workspace, data) == before:
-                break
-            # DVC hashes the data after the stage has read it, and would take a late arrival for read.
-            before = settle(workspace)
-            worked |= patient(run_stage)(workspace, stage, force=True)
+        if stage == "split":
+            ran, inputs = split()
+            worked |= ran
+        else:
+            worked |= patient(run_stage)(workspace, stage)
     worked |= patient(gate)(workspace)
     if schedule.remote:
         step("push", remote.push)
@@ -106,10 +126,14 @@ def _report(workspace: Workspace, error: Exception) -> None:
     if isinstance(error, ParacapError) and not isinstance(error, TransientError):
         retraining.unfinished_mark(workspace).unlink(missing_ok=True)
     said = f"Retraining failed. {error if isinstance(error, ParacapError) else repr(error)}"
-    try:
-        model = workspace.names().model
-    except ParacapError:
-        model = workspace.root.name
     if flow_run.deployment_id:  # A command prints its own error.
         note(said)
-    webhook.tell("failure", model, said, flow_run=str(flow_run.id))
+    if retraining.is_new_failure(workspace, said):
+        webhook.tell("failure", _model_name(), said, flow_run=str(flow_run.id))
+
+
+def _model_name() -> str:
+    try:
+        return Workspace.find().names().model
+    except ParacapError:
+        return "paracap"

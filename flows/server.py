@@ -107,9 +107,12 @@ def _serve_temporarily() -> None:
 
 def _serve_at(port: int) -> None:
     import uvicorn
+    from prefect.server.api.collections import KNOWN_VIEWS
     from prefect.server.api.server import create_app
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+    # The UI has the server fetch these lists from GitHub. With no address it uses the copies that it came with.
+    KNOWN_VIEWS.update(dict.fromkeys(KNOWN_VIEWS, ""))
     # A web page can point a name of its own at loopback, and the browser then lets it through.
     app = TrustedHostMiddleware(create_app(final=True), ["127.0.0.1", "localhost"])
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=2)

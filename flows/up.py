@@ -101,7 +101,7 @@ def _start(services: _Services, ports: Mapping[str, int]) -> "LocalPool":
 
     from .local_pool import LocalPool
 
-    pool = LocalPool(stack.enter_context(get_client(sync_client=True)), workspace)
+    pool = LocalPool(stack.enter_context(get_client(sync_client=True)), workspace, "prefect" in ports)
     pool.open()
     stack.enter_context(announcing(workspace, addresses))
     # Left to itself the worker would look for a package to install, and the server would ask GitHub for pool types.

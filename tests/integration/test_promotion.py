@@ -9,7 +9,7 @@ from paracap.data.dataset import Photo, save_photos
 from paracap.errors import ParacapError
 from paracap.evaluation.gate import Verdict
 from paracap.files import read_json, write_json, write_text
-from paracap.ops import gate, promotion
+from paracap.ops import gate, promotion, retraining
 from paracap.ops import webhook as hook
 from paracap.ops.mlflow_client import connect
 from paracap.ops.registry import CHAMPION, Registry
@@ -193,3 +193,24 @@ def test_a_webhook_that_fails_is_tried_again_and_never_named(webhook, monkeypatc
     hook.tell("failure", "shop", "It broke.")
     said = capsys.readouterr().err
     assert (len(webhook.heard), "was not told" in said, "secret" in said) == (tries, complains, False)
+
+
+def test_a_password_in_an_error_is_not_passed_on(webhook):
+    hook.tell("failure", "shop", "No answer from https://me:hush@mlflow.test/api.")
+    assert webhook.heard[-1]["message"] == "No answer from https://mlflow.test/api."
+
+
+def test_no_version_is_crowned_unjudged_once_the_champions_alias_is_taken_away(shop):
+    shop.client.delete_registered_model_alias(shop.registry.name, CHAMPION)
+    shop.train()
+    assert gate.run_gate(shop.workspace)
+    assert [(it.aliases, it.verdict) for it in shop.registry.versions()] == [
+        ([], None),
+        (["challenger"], "not-comparable"),
+    ]
+
+
+def test_a_lasting_failure_is_told_once_until_a_run_succeeds(shop):
+    told = [retraining.is_new_failure(shop.workspace, message) for message in "aabb"]
+    retraining.finish(shop.workspace)
+    assert [*told, retraining.is_new_failure(shop.workspace, "b")] == [True, False, True, False, True]

@@ -157,6 +157,7 @@ def test_it_prints_addresses_that_answer_and_only_on_loopback(team):
     asked = {"Origin": "http://example.com", "Access-Control-Request-Method": "POST"}
     assert httpx.options(f"{team.prefect_page}/api/deployments/", headers=asked).status_code == 400
     sockets = [it for process in team.up.children(recursive=True) for it in process.net_connections()]
+    assert "prefect" in httpx.get(f"{team.prefect_page}/api/collections/views/aggregate-worker-metadata").json()
     assert {it.laddr.ip for it in sockets} == {"127.0.0.1"}
     assert "already running" in team.paracap("up", status=2).stderr
 

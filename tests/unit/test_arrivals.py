@@ -5,15 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from paracap.errors import ParacapError
+from paracap.errors import ParacapError, TransientError
 from paracap.ops import arrivals
-from paracap.ops.workspace import Workspace
-from paracap.settings.schema import DataSettings
 
 
 @pytest.fixture
 def wait(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "texts.csv").touch()
 
     def wait(copying_for, later_by=0):
         """The seconds that it waits, while a file grows and keeps an old modification time, as under `cp -p`."""
@@ -25,10 +24,10 @@ def wait(tmp_path, monkeypatch):
                 (tmp_path / "data" / "photo.jpg").write_bytes(b"x" * int(clock.passed))
                 os.utime(tmp_path / "data" / "photo.jpg", (0, 0))
 
-        began = (tmp_path / "data").stat().st_ctime + later_by
+        began = (tmp_path / "data" / "texts.csv").stat().st_ctime + later_by
         fake = SimpleNamespace(sleep=sleep, monotonic=lambda: clock.passed, time=lambda: began + clock.passed)
         monkeypatch.setattr(arrivals, "time", fake)
-        arrivals.wait_until_still(Workspace(tmp_path, tmp_path), DataSettings(path="data"), 60)
+        arrivals.wait_until_still([tmp_path / "data"], 60)
         return clock.passed
 
     return wait
@@ -50,3 +49,19 @@ def test_a_copy_that_never_ends_is_an_error(wait, monkeypatch):
     monkeypatch.setattr(arrivals, "SECONDS_BETWEEN_LOOKS", 60)
     with pytest.raises(ParacapError, match="changing for 4 hours"):
         wait(copying_for=float("inf"))
+
+
+def test_a_stage_whose_data_changes_under_it_fails_for_that_reason_and_may_pass(tmp_path):
+    def read(arrives, fails):
+        with arrivals.requiring_still([tmp_path]):
+            if arrives:
+                (tmp_path / arrives).touch()
+            if fails:
+                raise ParacapError("A row is cut short.", "Mend it.")
+
+    read(arrives=None, fails=False)
+    with pytest.raises(ParacapError, match="cut short"):
+        read(arrives=None, fails=True)
+    for name, fails in (("a.jpg", False), ("b.jpg", True)):
+        with pytest.raises(TransientError, match="changed while"):
+            read(name, fails)

@@ -2,13 +2,15 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from paracap.errors import ParacapError
+from paracap.errors import ParacapError, TransientError
+from paracap.features.sources import local_inputs, located
 from paracap.ops.workspace import Workspace
 from paracap.progress import duration, note
-from paracap.settings.schema import DataSettings
+from paracap.settings.schema import Settings
 
 LONGEST_WAIT, SECONDS_BETWEEN_LOOKS = 4 * 3600, 5
 
@@ -16,20 +18,41 @@ LONGEST_WAIT, SECONDS_BETWEEN_LOOKS = 4 * 3600, 5
 Snapshot = dict[str, tuple[int, float]]
 
 
-def snapshot(workspace: Workspace, data: DataSettings) -> Snapshot:
+def outside_inputs(workspace: Workspace, settings: Settings) -> dict[str, list[Path]]:
+    """What people copy files into, by the stage that reads it."""
+    data = [workspace.root / path for path in (settings.data.path, settings.data.images) if path]
+    return {"split": data, "features": local_inputs(located(settings.features, workspace.root))}
+
+
+def snapshot(paths: Iterable[Path]) -> Snapshot:
     found: Snapshot = {}
-    for top in (workspace.root / path for path in (data.path, data.images) if path):
-        inside = (Path(folder, name) for folder, folders, files in os.walk(top) for name in (*folders, *files))
-        for path in (top, *inside):
+    for top in paths:
+        inside = (Path(folder, name) for folder, _, files in os.walk(top) for name in files)
+        for path in inside if top.is_dir() else [top]:
             with suppress(OSError):  # A copy renames files as it goes.
                 status = path.stat()
                 found[str(path)] = status.st_size, status.st_ctime
     return found
 
 
-def wait_until_still(workspace: Workspace, data: DataSettings, seconds: float) -> Snapshot:
-    """Returns once the data has not changed for that long, which is at once on most nights."""
-    started, seen = time.monotonic(), snapshot(workspace, data)
+@contextmanager
+def requiring_still(paths: Sequence[Path]) -> Iterator[None]:
+    """DVC hashes a stage's inputs after it has run, and would take a file that came meanwhile for read."""
+    before = snapshot(paths)
+    changed = TransientError("The data changed while it was being read.", "Run again once the copy has ended.")
+    try:
+        yield
+    except ParacapError:
+        if snapshot(paths) != before:  # Half a file is the likelier cause.
+            raise changed from None
+        raise
+    if snapshot(paths) != before:
+        raise changed
+
+
+def wait_until_still(paths: Sequence[Path], seconds: float) -> Snapshot:
+    """Returns once they have not changed for that long, which is at once on most nights."""
+    started, seen = time.monotonic(), snapshot(paths)
     age = time.time() - max((changed for _, changed in seen.values()), default=0.0)
     # A file server's clock may run ahead of ours.
     still_since = started - max(age, 0)
@@ -42,6 +65,6 @@ def wait_until_still(workspace: Workspace, data: DataSettings, seconds: float) -
                 "Lower schedule.settle_seconds, or gather new photos elsewhere and move them in at once.",
             )
         time.sleep(min(left, SECONDS_BETWEEN_LOOKS))
-        if (now := snapshot(workspace, data)) != seen:
+        if (now := snapshot(paths)) != seen:
             seen, still_since = now, time.monotonic()
     return seen

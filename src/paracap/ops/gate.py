@@ -24,14 +24,17 @@ def run_gate(workspace: Workspace) -> bool:
         registry, settings = Registry(client, workspace), workspace.settings().gate
         promotion.notice_champion(registry)
         challenger, champion = registry.holding(workspace.bundle), registry.with_alias(CHAMPION)
-        if challenger is None or champion is None:
+        if challenger is None:
             return False
         # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
         case = value_digest([file_digest(workspace.photos_file), settings.model_dump()])
         tags = registry.tags(challenger)
         if tags.get(SETTLED_TAG) == case or promotion.REIGNED_TAG in tags:
             return False
-        verdict = _judge(registry, champion, challenger, settings)
+        if champion is None:
+            verdict = Verdict("not-comparable", "There is no champion. Choose one with `paracap promote`.")
+        else:
+            verdict = _judge(registry, champion, challenger, settings)
         _record(registry, challenger, champion, verdict)
         _act(registry, challenger, champion, verdict, settings)
         registry.set_tags(challenger, {SETTLED_TAG: case})
@@ -71,8 +74,9 @@ def _load_rival(registry: Registry, champion: Version, challenger: Captioner) ->
     return rival
 
 
-def _record(registry: Registry, challenger: Version, champion: Version, verdict: Verdict) -> None:
-    tags = {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason, "gate.against": str(champion.version)}
+def _record(registry: Registry, challenger: Version, champion: Version | None, verdict: Verdict) -> None:
+    tags = {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason}
+    tags |= {"gate.against": str(champion.version)} if champion else {}
     tags |= {f"gate.{key}": f"{value:.6g}" for key, value in verdict.figures.items()}
     for stale in registry.tags(challenger).keys() - tags.keys():
         if stale.startswith("gate."):
@@ -80,13 +84,15 @@ def _record(registry: Registry, challenger: Version, champion: Version, verdict:
     registry.set_tags(challenger, tags)
 
 
-def _act(registry: Registry, challenger: Version, champion: Version, verdict: Verdict, settings: GateSettings) -> None:
-    said = f"Version {challenger.version} against version {champion.version}: {verdict.result}. {verdict.reason}"
+def _act(
+    registry: Registry, challenger: Version, champion: Version | None, verdict: Verdict, settings: GateSettings
+) -> None:
+    said = f"The gate's verdict on version {challenger.version}: {verdict.result}. {verdict.reason}"
     note(said)
     present = registry.with_alias(CHAMPION)
     if verdict.result != "passed":
         event = "refusal"
-    elif settings.promote == "auto" and present and present.version == champion.version:
+    elif settings.promote == "auto" and present and champion and present.version == champion.version:
         promotion.promote(registry, challenger, f"by the gate. {verdict.reason}")
         return
     else:

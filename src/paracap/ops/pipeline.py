@@ -14,7 +14,7 @@ from typing import Any
 
 import regex
 
-from paracap.errors import ParacapError, full_disk
+from paracap.errors import ParacapError, TransientError, full_disk
 from paracap.files import write_text
 from paracap.ops import leftovers
 from paracap.ops.workspace import Workspace
@@ -116,6 +116,7 @@ def watches_photos(workspace: Workspace) -> bool:
 @contextmanager
 def repository(workspace: Workspace) -> Iterator[Any]:
     from dvc.exceptions import DvcException
+    from dvc.lock import LockError
     from dvc.repo import Repo
     from dvc.stage.exceptions import StageCmdFailedError
 
@@ -128,6 +129,10 @@ def repository(workspace: Workspace) -> Iterator[Any]:
         causes = [error, *([error.__cause__] if error.__cause__ else [])]
         if any(isinstance(cause, StageCmdFailedError) for cause in causes):
             raise StageCommandError(str(causes[-1])) from None
+        if any(isinstance(cause, LockError) for cause in causes):
+            raise TransientError(
+                "Another DVC command is using the workspace.", "Run again once it has ended."
+            ) from None
         if no_room := full_disk(error):
             raise no_room from None
         if isinstance(causes[-1], FileNotFoundError | PermissionError) and causes[-1].filename:

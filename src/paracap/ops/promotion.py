@@ -10,12 +10,12 @@ import regex
 
 from paracap.errors import ParacapError
 from paracap.ops import webhook
-from paracap.ops.registry import CHALLENGER, CHAMPION, Registry, Version
+from paracap.ops.registry import CHALLENGER, CHAMPION, HISTORY_TAG, Registry, Version
 from paracap.runtime.manifest import read_manifest, verify_files
 
 # When a version last became champion. The gate leaves such a version alone, so that it never undoes a rollback.
 REIGNED_TAG = "paracap.promoted"
-HISTORY_TAG, LONGEST_HISTORY = "paracap.champions", 200
+LONGEST_HISTORY = 200
 
 
 def promote(registry: Registry, version: Version, how: str) -> Version | None:

@@ -28,6 +28,7 @@ CHAMPION, CHALLENGER = "champion", "challenger"
 # A version has this tag until it has been given its alias, so that a run that was cut off between the two can finish.
 UNPLACED_TAG = "paracap.unplaced"
 VERDICT_TAG, REASON_TAG = "gate.verdict", "gate.reason"
+HISTORY_TAG = "paracap.champions"  # On the registered model.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Registry:
         unplaced = UNPLACED_TAG in self.client.get_model_version(self.name, str(number)).tags
         # A known version keeps whatever aliases people have given it, unless the model is left with none at all.
         if (unplaced and number not in aliases.values()) or not aliases:
-            alias = CHALLENGER if CHAMPION in aliases else CHAMPION
+            # Whoever has taken the champion's alias away did not ask for an unjudged one in its place.
+            alias = CHALLENGER if CHAMPION in aliases or self.model_tag(HISTORY_TAG) else CHAMPION
             self.client.set_registered_model_alias(self.name, alias, str(number))
         if unplaced:
             self.client.delete_model_version_tag(self.name, str(number), UNPLACED_TAG)

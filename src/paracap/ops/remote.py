@@ -17,9 +17,9 @@ def pull_data(workspace: Workspace) -> None:
 
 
 def fetch_outputs(workspace: Workspace) -> None:
-    """Into DVC's cache, so that a new worker need not run a stage that another has run."""
+    """Those that dvc.lock names, so that a fresh clone need not run the stages that are up to date there."""
     with _using_remote(workspace) as repo:
-        repo.fetch(run_cache=True)
+        repo.fetch()
 
 
 def push(workspace: Workspace) -> None:

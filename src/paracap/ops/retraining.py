@@ -1,8 +1,10 @@
 """What a retraining adds to a run: whether there is anything new, and which weights to start from."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from paracap.files import value_digest, write_text
+from paracap.files import read_json, value_digest, write_json, write_text
 from paracap.ops import pipeline, promotion
 from paracap.ops.mlflow_client import connect
 from paracap.ops.registry import CHAMPION, Registry
@@ -12,6 +14,7 @@ from paracap.settings.params import edit_params
 
 # On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
 INPUTS_TAG = "paracap.retrained_on"
+SECONDS_OF_SILENCE = 20 * 3600  # Under a day, so that a nightly run always tells.
 
 
 def inputs_digest(workspace: Workspace) -> str:
@@ -26,8 +29,7 @@ def inputs_digest(workspace: Workspace) -> str:
 def has_news(workspace: Workspace) -> bool:
     with connect(workspace) as client:
         registry = Registry(client, workspace)
-        if promotion.notice_champion(registry) is None:
-            return True
+        promotion.notice_champion(registry)
         return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)
 
 
@@ -47,3 +49,23 @@ def start_from_champion(workspace: Workspace) -> None:
 def unfinished_mark(workspace: Workspace) -> Path:
     """It stands from when a retraining finds work until that is done, or has met a mistake that the user must mend."""
     return workspace.state / "retraining"
+
+
+def finish(workspace: Workspace) -> None:
+    for file in (unfinished_mark(workspace), _last_failure(workspace)):
+        file.unlink(missing_ok=True)
+
+
+def is_new_failure(workspace: Workspace, message: str) -> bool:
+    """One that lasts would otherwise be told every few minutes. It is told again after a day."""
+    file = _last_failure(workspace)
+    with suppress(OSError, ValueError):
+        if read_json(file) == message and time.time() - file.stat().st_mtime < SECONDS_OF_SILENCE:
+            return False
+    with suppress(OSError, ValueError):
+        write_json(file, message)
+    return True
+
+
+def _last_failure(workspace: Workspace) -> Path:
+    return workspace.state / "retraining-failure.json"

@@ -4,6 +4,7 @@ Between the two stands this module as a program. It waits for its standard input
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -71,6 +72,8 @@ def _keep(command: Sequence[str]) -> None:
         wait()
         ended.set()
 
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda *_: ended.set())
     for wait in (program.wait, lambda: os.read(0, 1)):
         threading.Thread(target=end_after, args=[wait], daemon=True).start()
     # Listed all along, because the children of a program that has died can no longer be found through it.
@@ -80,11 +83,11 @@ def _keep(command: Sequence[str]) -> None:
         family = {it for it in family if it.is_running()} | set(psutil.Process().children(recursive=True))
         if is_last:
             break
-    for signal in (psutil.Process.terminate, psutil.Process.kill):
+    for end in (psutil.Process.terminate, psutil.Process.kill):
         for process in family:
             with suppress(psutil.NoSuchProcess):
-                signal(process)
-        family = set(psutil.wait_procs(family, timeout=SECONDS_TO_STOP)[1])
+                end(process)
+        family = {*psutil.wait_procs(family, timeout=SECONDS_TO_STOP)[1], *psutil.Process().children(recursive=True)}
     os._exit(0)
 
 

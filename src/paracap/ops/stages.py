@@ -9,6 +9,7 @@ from pathlib import Path
 from paracap.errors import ParacapError, TransientError, from_os_error, full_disk
 from paracap.files import read_json, write_json
 from paracap.ops import journal, pipeline
+from paracap.ops.arrivals import outside_inputs, requiring_still
 from paracap.ops.checkpoints import drop_spent_checkpoints
 from paracap.ops.feature_inputs import require_watched_inputs
 from paracap.ops.processes import end_with
@@ -26,6 +27,7 @@ STAGES = {
     "evaluate": ["evaluate"],
     "register": ["names"],
 }
+READ_OUTSIDE = ("split", "features")
 AFTER_TRAINING = ("export", "evaluate", "register")
 
 
@@ -47,7 +49,9 @@ def run_component(workspace: Workspace, stage: str) -> None:
             drop_spent_checkpoints(workspace)
         used = read_sections(workspace.params_file, STAGES[stage])
         try:
-            import_module(f"paracap.components.{stage}").run(workspace, workspace.settings())
+            settings = workspace.settings()
+            with requiring_still(outside_inputs(workspace, settings)[stage] if stage in READ_OUTSIDE else []):
+                import_module(f"paracap.components.{stage}").run(workspace, settings)
         except OSError as error:
             raise from_os_error(error) from error
         except Exception as error:

@@ -20,11 +20,12 @@ class Start(NamedTuple):
 
 def fetch_start(registry: Registry, number: int, job: str) -> None:
     """Leave them where each of the job's processes will find them."""
-    workspace, version = registry.workspace, registry.resolve(str(number))
-    exposure = read_exposure(registry, version)
-    from_scratch = f"Training starts from scratch and not from version {number}, because"
-    if exposure is None:
-        note(f"{from_scratch} its weights were not kept.")
+    workspace = registry.workspace
+    version = next((it for it in registry.versions() if it.version == number), None)
+    exposure = read_exposure(registry, version) if version else None
+    from_scratch = f"Training starts from scratch and not from version {number} (train.start_from), because"
+    if version is None or exposure is None:
+        note(f"{from_scratch} the registry does not have its weights.")
         return
     with fetching(registry, version, WEIGHTS) as weights:
         if obstacle := _obstacle(workspace, weights, exposure.trained):

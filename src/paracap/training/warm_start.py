@@ -24,7 +24,9 @@ class Ancestor:
         def shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
             return {name: it.shape[1:] if name.startswith(BY_TOKEN) else it.shape for name, it in weights.items()}
 
-        if shapes(old) != shapes(new) or self.policy.settings.heads != heir.settings.heads:
+        # These two change what the weights mean, and not their shapes.
+        ours, theirs = ((it.settings.heads, it.settings.base) for it in (self.policy, heir))
+        if shapes(old) != shapes(new) or ours != theirs:
             return False
         was = {token: row for row, token in enumerate((*SPECIAL_TOKENS, *self.vocabulary.words))}
         rows = torch.tensor([was.get(token, -1) for token in (*SPECIAL_TOKENS, *vocabulary.words)])
