@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from paracap.collector import collect_seldom
 from paracap.data.dataset import load_photos
 from paracap.features.store import open_store
 from paracap.files import replacing_folder, write_json
@@ -105,4 +106,5 @@ def reporter(log: Callable[[Figures], None], epochs: int) -> Callable[[Figures],
 
 
 if __name__ == "__main__":
+    collect_seldom()
     work(lambda: _fit(found := Workspace.find(), found.settings(), sys.argv[1]))

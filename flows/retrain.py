@@ -12,6 +12,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
+from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, TransientError, from_os_error
 from paracap.ops import remote, retraining, webhook
 from paracap.ops.arrivals import outside_inputs, snapshot, wait_until_still
@@ -37,6 +38,7 @@ def _tell_of_crash(_flow: object, run: FlowRun, state: State[Any]) -> None:
 @flow(on_crashed=[_tell_of_crash])
 def retrain() -> State[None]:
     """Train, judge and perhaps promote a model, if the data or the settings have changed."""
+    collect_seldom()
     workspace = Workspace.find()
     os.chdir(workspace.root)
     os.environ[PREFECT_RUN] = str(flow_run.id)

@@ -17,6 +17,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 
+from paracap.collector import collect_seldom
+
 SECONDS_TO_START, SECONDS_TO_STOP = 180, 5
 
 
@@ -119,6 +121,7 @@ def _serve_at(port: int) -> None:
 
 
 if __name__ == "__main__":
+    collect_seldom()
     if sys.argv[1:]:
         _serve_at(int(sys.argv[1]))
     else:

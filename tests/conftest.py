@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from paracap.collector import collect_seldom
+
+collect_seldom()
+
 
 @pytest.fixture(scope="session")
 def real_data():

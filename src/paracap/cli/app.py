@@ -17,6 +17,7 @@ from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
 from paracap.cli.serve import serve
 from paracap.cli.upgrade import upgrade
+from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, from_os_error
 
 app = typer.Typer(
@@ -49,6 +50,7 @@ for command in (
 
 
 def main() -> None:
+    collect_seldom()
     # A terminal that cannot show a word or a file's name is no reason to lose the rest.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
