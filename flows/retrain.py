@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from prefect import State, Task, flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from prefect.states import Completed
 
 from paracap.collector import collect_seldom
@@ -128,7 +128,7 @@ def _report(workspace: Workspace, error: Exception) -> None:
     if isinstance(error, ParacapError) and not isinstance(error, TransientError):
         retraining.unfinished_mark(workspace).unlink(missing_ok=True)
     said = f"Retraining failed. {error if isinstance(error, ParacapError) else repr(error)}"
-    if flow_run.deployment_id:  # A command prints its own error.
+    if deployment.id:  # A command prints its own error.
         note(said)
     if retraining.is_new_failure(workspace, said):
         webhook.tell("failure", _model_name(), said, flow_run=str(flow_run.id))

@@ -219,30 +219,25 @@ def test_a_worse_model_is_refused(team):
     assert team.last_heard() == ("refusal", 3)
 
 
-def test_a_model_of_shuffled_texts_is_refused_even_where_any_score_would_do(team):
+def test_a_model_of_shuffled_texts_is_refused_at_any_margin_and_a_remote_that_is_away_is_tried_again(team):
     texts = random.Random(0).sample([scene["caption"] for scene in team.train], len(team.train))
     team.drop([scene | {"caption": text} for scene, text in zip(team.train, texts, strict=True)], team.val)
     team.set("decode.max_tokens=60", "gate.margin=1000", "schedule.warm_start=false", "train.start_from=null")
-    team.ask()
-    assert team.aliases() == {"champion": 2, "challenger": 4}
-    tags = team.tags(4)
-    assert (tags["gate.verdict"], float(tags["gate.gain_high"]) < 0) == ("refused", True)
-    assert "wrong" in tags["gate.reason"]
-
-
-def test_a_remote_that_is_away_is_tried_again_and_then_has_the_model(team):
     remote = team.folder / "remote"
     remote.write_text("A file, where the remote's folder should be.")
     with (team.workspace.root / ".dvc" / "config").open("a") as config:
         config.write(f"    remote = store\n['remote \"store\"']\n    url = {remote}\n")
-    team.set("schedule.remote=true", f"schedule.retry_seconds={[2] * 50}", "gate.min_photos=500")
+    team.set("train.epochs=1", "schedule.remote=true", f"schedule.retry_seconds={[2] * 50}")
 
     def mend():
         team.wait_for(lambda: "That may pass." in team.log.read_text())
         remote.unlink()
 
     assert team.ask(meanwhile=mend)["state"]["name"] == "Completed"
-    assert team.tags(4)["gate.verdict"] == "too-few-photos"
+    assert team.aliases() == {"champion": 2, "challenger": 4}
+    tags = team.tags(4)
+    assert (tags["gate.verdict"], float(tags["gate.gain_high"]) < 0) == ("refused", True)
+    assert "wrong" in tags["gate.reason"]
     weights = hashlib.md5((team.workspace.model / "weights.safetensors").read_bytes()).hexdigest()
     assert (remote / "files" / "md5" / weights[:2] / weights[2:]).exists()
 
