@@ -19,6 +19,7 @@ test-detectron2: install  ## Set detectron2 up (2 GB; needs micromamba), and run
 bench: install  ## Measure speed into benchmarks/results.json (needs PARACAP_TEST_DATA and Java; PEER is optional)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/captioning.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/scoring.py
 
