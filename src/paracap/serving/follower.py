@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Literal, NamedTuple, Protocol, Self, get_args
 
 import numpy as np
 from PIL import Image
@@ -42,7 +42,18 @@ Resolve = Callable[[], Target]
 
 class Problem(NamedTuple):
     kind: ProblemKind
-    detail: str
+    cause: str
+    more: str = ""  # A client's own words, which differ from poll to poll during one outage, or the mend.
+
+    @classmethod
+    def of(cls, kind: ProblemKind, error: Exception, opening: str = "") -> Self:
+        if isinstance(error, ParacapError):
+            return cls(kind, f"{opening} {error.cause}", error.mend)
+        return cls(kind, f"{opening} {type(error).__name__}:", str(error))
+
+    @property
+    def detail(self) -> str:
+        return " ".join(f"{self.cause} {self.more}".split())
 
 
 class Follower:
@@ -57,7 +68,9 @@ class Follower:
         self._served: Target | None = None
         self._served_spare: Path | None = None
         self._failed: Target | None = None
+        self._failure: Problem | None = None
         self._pause = self._polls_left = 0
+        self._logged: set[str] = set()
         for kind in get_args(ProblemKind):
             metrics.problem.labels(kind).set(0)
         for outcome in ("loaded", "failed"):
@@ -78,6 +91,7 @@ class Follower:
             self._report(None)
         elif self._polls_left:
             self._polls_left -= 1
+            self._report(self._failure)  # A slow answer may have put another problem in its place.
         else:
             self._try(target)
 
@@ -108,7 +122,7 @@ class Follower:
             return self._resolve()
         except Exception as error:  # Whatever a registry's client raises, the loaded model must go on.
             absent = isinstance(error, ParacapError) and isinstance(error, LookupError)
-            self._report(Problem("not_found" if absent else "registry_away", _said(error)))
+            self._report(Problem.of("not_found" if absent else "registry_away", error))
             return None
         finally:
             alarm.cancel()
@@ -119,9 +133,10 @@ class Follower:
         except Exception as error:
             # A cut download, a lack of memory and damaged files can all pass, and no error says which will.
             self._failed = target
+            self._failure = Problem.of("load_failed", error, f"{target.name} cannot be served.")
             self._pause = self._polls_left = min(max(2 * self._pause, 1), MOST_POLLS_BETWEEN_TRIES)
             self._metrics.loads.labels("failed").inc()
-            self._report(Problem("load_failed", f"{target.name} cannot be served. {_said(error)}"))
+            self._report(self._failure)
         else:
             self._report(None)
 
@@ -129,11 +144,11 @@ class Follower:
         before, self.problem = self.problem, problem
         for kind in get_args(ProblemKind):
             self._metrics.problem.labels(kind).set(problem is not None and problem.kind == kind)
-        if problem is None:
-            if before is not None:
-                log.info("Up to date with the registry.")
-        # A client's words for one outage differ from poll to poll.
-        elif before is None or before.kind != problem.kind or (problem.kind == "load_failed" and before != problem):
+        if problem is None and before is not None:
+            self._logged.clear()
+            log.info("Up to date with the registry.")
+        elif problem is not None and problem.cause not in self._logged:
+            self._logged.add(problem.cause)
             kept = f"Still serving {self.captioner.name}." if self.captioner else "Waiting for a model."
             log.warning("%s %s", problem.detail, kept)
 
@@ -149,8 +164,3 @@ def _try_out(captioner: Captioner) -> None:
     if np.isnan(captioner.decoder.begin(regions).step(np.array([START]), np.array([0]))).any():
         raise ParacapError("The model gives NaN for a trial picture.", "Train or export it again.")
     captioner.describe(regions)
-
-
-def _said(error: Exception) -> str:
-    words = str(error) if isinstance(error, ParacapError) else f"{type(error).__name__}: {error}"
-    return " ".join(words.split())

@@ -173,7 +173,10 @@ def launch(tmp_path, photo, until):
         def launch(folder, *arguments, **environment):
             log = tmp_path / "serve.log"
             command = [sys.executable, "-m", "paracap", "serve", "--port", "0", "--set", "serve.poll_seconds=0.2"]
-            inherited = {name: value for name, value in os.environ.items() if not name.startswith("PARACAP_")}
+            # `connect` leaves its own number of retries in this process's environment.
+            inherited = {
+                name: it for name, it in os.environ.items() if not name.startswith(("PARACAP_", "MLFLOW_HTTP"))
+            }
             with log.open("w") as file:
                 process = subprocess.Popen([*command, *arguments], cwd=folder, env=inherited | environment, stderr=file)
             stack.callback(process.wait)

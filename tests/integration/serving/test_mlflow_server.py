@@ -1,6 +1,7 @@
 """`paracap serve` beside a real MLflow server and its UI."""
 
 import shutil
+import socket
 
 import pytest
 from mlflow import MlflowClient
@@ -40,8 +41,13 @@ def test_a_bare_container_follows_a_server_and_outlasts_it(mlflow_server, regist
     mlflow_server.stop()
     until(lambda: "does not answer" in client.log.read_text())
     assert (client.readiness()["problem"], client.says()) == ("registry_away", "A red cup.")
-    client.process.terminate()
-    assert client.process.wait() == 0
+    # A registry that takes the call and never answers holds up neither a request nor the end.
+    with socket.create_server(("127.0.0.1", mlflow_server.port)) as silent:
+        silent.settimeout(120)
+        with silent.accept()[0]:
+            assert client.says() == "A red cup."
+            client.process.terminate()
+            assert client.process.wait() == 0
     assert not list(empty.iterdir())
 
 
