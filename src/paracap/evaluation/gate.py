@@ -79,7 +79,7 @@ def decide(champion: Showing, challenger: Showing, references: Sequence[str], se
     if is_better(gain):
         standing = "better"
     elif is_enough:
-        standing = f"no worse by gate.margin, {settings.margin:g}"
+        standing = f"within the margin of {settings.margin:g}"
     else:
         standing = "worse" if gain.interval[1] < 0 else "not shown to be better"
     reasons = [f"On {len(references):,} photos it is {standing}: CIDEr {_with_interval(gain)}."]
