@@ -30,10 +30,11 @@ from paracap.models.backend import TorchBackend
 from paracap.models.policy import Shape
 from paracap.models.recurrent import Recurrent
 from paracap.models.storage import POLICIES, new_policy
+from paracap.runtime.attention import NO_ATTENTION, attend
 from paracap.runtime.encoder import Regions, open_encoder
 from paracap.runtime.streams import LOOK_AHEAD
 from paracap.settings.schema import DecodeSettings, FeatureSettings, ModelSettings
-from paracap.text.vocabulary import Vocabulary
+from paracap.text.vocabulary import START, Vocabulary
 
 VOCABULARY = Vocabulary([f"word{n}" for n in range(30)])
 DECODE = DecodeSettings(beam=3, max_tokens=20)
@@ -96,6 +97,25 @@ def test_the_graphs_take_any_number_of_regions_and_a_mask(exported):
     rng = np.random.default_rng(0)
     vectors, boxes = rng.normal(size=(2, 20, 24)).astype(np.float16), rng.random((2, 20, 4), dtype=np.float32)
     assert check_decoder(policy, paracap.load(folder), Regions(vectors, boxes, np.arange(20) < [[20], [4]])) < 1e-4
+
+
+def test_each_word_has_the_attention_of_the_step_that_wrote_it(exported):
+    policy, folder = exported
+    rng = np.random.default_rng(0)
+    vectors, boxes = rng.normal(size=(3, 6, 24)).astype(np.float16), rng.random((3, 6, 4), dtype=np.float32)
+    regions, texts = Regions(vectors, boxes, np.arange(6) < [[4], [6], [6]]), ["Word3, (word1) word7.", "word2", ""]
+    found = attend(paracap.load(folder), regions, texts)
+    assert [it.words for it in found] == [["Word3, ", "(word1) ", "word7."], ["word2"], []]
+    assert found[0].boxes.shape == (4, 4)
+    if policy.settings.policy == "fc":
+        assert (found[0].weights, found[0].why_none) == (None, NO_ATTENTION)
+        return
+    memory, state = policy.start(torch.tensor(vectors[:1]).float(), *(torch.tensor(it[:1]) for it in regions[1:]))
+    steps = []
+    for token in [START, *VOCABULARY.encode(texts[0])]:
+        _, state, attention = policy.step(torch.tensor([token]), memory, state)
+        steps.append(attention[0, :4].detach().numpy())
+    np.testing.assert_allclose(found[0].weights, [steps[0], steps[3], steps[5]], atol=1e-5)
 
 
 def test_an_export_that_disagrees_is_refused(exported, encoder, photos, tmp_path, monkeypatch):

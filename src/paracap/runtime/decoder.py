@@ -43,15 +43,22 @@ class OnnxBackend:
         self._photo = np.arange(photos)
 
     def step(self, tokens: Ids, parent_rows: Ids) -> Floats:
+        return self._advance(tokens, parent_rows, "logits")
+
+    def attention(self, tokens: Ids, parent_rows: Ids) -> Floats:
+        """The same step, for its weights over the regions, [rows, regions]."""
+        return self._advance(tokens, parent_rows, "attention")
+
+    def _advance(self, tokens: Ids, parent_rows: Ids, output: str) -> Floats:
         photo = self._photo[parent_rows]
         # Memory is large and is the same for all of a photo's rows, so a beam that only reorders need not copy it.
         if not np.array_equal(photo, self._photo):
             _, memory = self._select.run({"rows": parent_rows, **self._memory}, keep=self._select.outputs)
             self._memory, self._photo = _as_inputs(memory), photo
         inputs = {"token": tokens, "rows": parent_rows, **self._memory, **self._state}
-        (logits,), state = self._step.run(inputs, fetch=["logits"], keep=self._next_state)
+        (fetched,), state = self._step.run(inputs, fetch=[output], keep=self._next_state)
         self._state = _as_inputs(state)
-        return logits
+        return fetched
 
 
 def _as_inputs(outputs: Resident) -> Resident:
