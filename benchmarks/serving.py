@@ -73,8 +73,9 @@ class Load:
                     connection.close()
 
     def wait_for(self, model: str) -> float:
-        """Returns when its answers have begun."""
-        while not self.answers or self.answers[-1][2] != model:
+        """The time of its next answer. Answers come a batch at a time, so a phase must begin and end at one."""
+        before = len(self.answers)
+        while len(self.answers) == before or self.answers[-1][2] != model:
             if self.failures:
                 sys.exit(f"A request failed: {self.failures[0]}")
             time.sleep(0.02)
@@ -121,7 +122,7 @@ def under_load(load: Load, registry: MlflowClient, model: str, rounds: int) -> d
                 pool.submit(load.client, first)
             started = load.wait_for(f"{model}/1")
             time.sleep(STEADY_SECONDS)
-            moments = [time.perf_counter()]
+            moments = [load.wait_for(f"{model}/1")]
             for version in "21" * rounds:
                 registry.set_registered_model_alias(model, "champion", version)
                 moments.append(load.wait_for(f"{model}/{version}"))
