@@ -10,7 +10,7 @@ from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import SPLITS, Source, printable
-from paracap.data.split import require_trainable, split_photos
+from paracap.data.split import require_trainable, split_photos, unpaired_texts
 from paracap.errors import ParacapError
 from paracap.files import write_json
 from paracap.ops.pipeline import watches_photos
@@ -26,11 +26,12 @@ def run(workspace: Workspace, settings: Settings) -> None:
     checked = check(source)
     require_enough(checked, source.images, settings.data.max_bad_share)
     photos, clashes = split_photos(checked.by_content, settings.data)
-    vocabulary = Vocabulary.build(training_texts(photos), settings.data.min_word_count)
+    unpaired = unpaired_texts(checked, photos) if settings.data.unpaired else []
+    vocabulary = Vocabulary.build(training_texts(photos) + unpaired, settings.data.min_word_count)
     require_trainable(photos, vocabulary, settings.data)
 
     counts, faults = {split: len(in_split(photos, split)) for split in SPLITS}, [*checked.faults, *clashes.values()]
-    save_photos(workspace.photos_file, photos)
+    save_photos(workspace.photos_file, photos, unpaired)
     vocabulary.save(workspace.vocabulary_file)
     set_aside = [{"origin": printable(fault.origin), "problem": printable(fault.problem)} for fault in faults]
     summary = {"images": workspace.relative(source.images), "photos": counts, "set_aside": set_aside}
@@ -38,6 +39,8 @@ def run(workspace: Workspace, settings: Settings) -> None:
 
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
     note(f"Photos: {sizes}. Words: {len(vocabulary.words):,}.")
+    if unpaired:
+        note(f"Training texts without a photo: {len(unpaired):,}.")
     if checked.absent:
         note(f"{len(checked.absent):,} more are listed but not in {source.images}, so scores here are a subset's.")
     if checked.without_text:

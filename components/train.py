@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from paracap.collector import collect_seldom
-from paracap.data.dataset import load_photos
+from paracap.data.dataset import load_photos, load_unpaired
 from paracap.features.store import open_store
 from paracap.files import replacing_folder, write_json
 from paracap.models.storage import load_policy, save_policy
@@ -92,6 +92,7 @@ def load_corpus(workspace: Workspace) -> Corpus:
         open_store(workspace.features),
         np.load(workspace.bank_file),
         Vocabulary.load(workspace.vocabulary_file),
+        load_unpaired(workspace.photos_file),
     )
 
 

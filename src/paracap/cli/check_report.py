@@ -57,6 +57,7 @@ def _left_out(source: Source, checked: Checked, clashes: list[Fault]) -> list[st
     sections = [
         f"{absent:,} more photos are listed but absent, so scores will be a subset's." if absent else "",
         _listing("Files passed over", source.passed_over, SHOWN_FILES),
+        f"Texts that name no photo: {len(source.unpaired):,}." if source.unpaired else "",
         _listing("Rows with no text yet", checked.without_text),
         _listing("Set aside until they are mended", checked.faults + clashes),
     ]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import regex
@@ -30,6 +30,7 @@ class Checked:
     faults: list[Fault] = field(default_factory=list)
     without_text: list[Fault] = field(default_factory=list)  # No fault: the photo is waiting for its description.
     absent: list[Record] = field(default_factory=list)  # No fault either: a published set was fetched in part.
+    unpaired: list[Record] = field(default_factory=list)  # The sound texts of those, and of rows that name no photo.
 
 
 def check(source: Source) -> Checked:
@@ -48,6 +49,12 @@ def check(source: Source) -> Checked:
         else:
             checked.usable.append(record)
             checked.by_content.setdefault(outcome, []).append(record)
+    checked.unpaired.extend(it for it in checked.absent if it.text.strip() and not _problem(replace(it, problem=None)))
+    for record in source.unpaired:
+        if problem := _problem(record):
+            checked.faults.append(Fault(record.origin, problem))
+        elif record.text.strip():
+            checked.unpaired.append(record)
     return checked
 
 

@@ -25,9 +25,15 @@ def training_texts(photos: Iterable[Photo]) -> list[str]:
     return [text for photo in in_split(photos, "train") for text in photo.texts]
 
 
-def save_photos(path: Path, photos: Iterable[Photo]) -> None:
-    write_json_lines(path, map(asdict, photos))
+def save_photos(path: Path, photos: Iterable[Photo], unpaired: Iterable[str] = ()) -> None:
+    """Texts that have no photo follow in the same file, so that whatever watches the photos watches them too."""
+    write_json_lines(path, [*map(asdict, photos), *({"unpaired": text} for text in unpaired)])
 
 
 def load_photos(path: Path) -> list[Photo]:
-    return [Photo(row["image"], row["digest"], row["split"], tuple(row["texts"])) for row in read_json_lines(path)]
+    rows = (row for row in read_json_lines(path) if "unpaired" not in row)
+    return [Photo(row["image"], row["digest"], row["split"], tuple(row["texts"])) for row in rows]
+
+
+def load_unpaired(path: Path) -> list[str]:
+    return [row["unpaired"] for row in read_json_lines(path) if "unpaired" in row]

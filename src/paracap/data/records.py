@@ -51,6 +51,7 @@ class Source:
     read: list[str] = field(default_factory=list)  # Each file that was used, and how.
     passed_over: list[Fault] = field(default_factory=list)  # Files that might have held texts, and why they do not.
     unnamed: list[str] = field(default_factory=list)  # Photos in the folder that no row names.
+    unpaired: list[Record] = field(default_factory=list)  # Rows that name no photo, if data.unpaired keeps them.
 
     @property
     def has_local_photos(self) -> bool:

@@ -6,11 +6,13 @@ has no group. Neither depends on the rest of the data, so adding photos moves no
 
 import hashlib
 
+from paracap.data.checks import Checked
 from paracap.data.dataset import Photo
 from paracap.data.records import Fault, Record, Split
 from paracap.errors import ParacapError
 from paracap.settings.schema import DataSettings
 from paracap.text.vocabulary import Vocabulary
+from paracap.text.words import split_words
 
 
 def split_photos(
@@ -49,6 +51,14 @@ def split_photos(
                 clashes[record] = Fault(record.origin, problem)
         photos.append(Photo(copies[0].image, digest, places[0], tuple(texts)))
     return photos, clashes
+
+
+def unpaired_texts(checked: Checked, photos: list[Photo]) -> list[str]:
+    """The texts without a photo that training may read: none of another split, or tied to a held-out photo."""
+    held_out = [record for photo in photos if photo.split != "train" for record in checked.by_content[photo.digest]]
+    held_out += [record for record in checked.unpaired if record.split in ("val", "test")]
+    groups, texts = {it.group for it in held_out if it.group}, {tuple(split_words(it.text)) for it in held_out}
+    return [it.text for it in checked.unpaired if it.group not in groups and tuple(split_words(it.text)) not in texts]
 
 
 def require_trainable(photos: list[Photo], vocabulary: Vocabulary, settings: DataSettings) -> None:

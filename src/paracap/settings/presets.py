@@ -32,6 +32,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "objective": "crl-paper",
         "curiosity": None,
         "epochs": 25,
+        "unpaired_epochs": 0,
         "seed": 0,
         "start_from": None,
         "batch_size": 16,

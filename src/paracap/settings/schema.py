@@ -49,6 +49,7 @@ class DataSettings(Section):
     group: str | None = Field(None, description="A column whose photos stay in one split. null: the one named group.")
     val_share: float = Field(0.1, gt=0, lt=1, description="The share for validation, where the data gives no split.")
     test_share: float = Field(0.1, ge=0, lt=1, description="The share for the final test, likewise.")
+    unpaired: bool = Field(False, description="Keep the training texts that have no photo, and learn from them too.")
     min_word_count: int = Field(5, ge=1, description="A word seen less often in training is never written.")
 
     @field_validator("encoding")
@@ -125,6 +126,7 @@ class TrainSettings(Section):
     objective: ObjectiveName = Field("crl", description="xe (imitation alone), scst, diversity, crl-paper or crl.")
     curiosity: bool | None = Field(None, description="Reward surprise too. null: under crl and crl-paper only.")
     epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
+    unpaired_epochs: int = Field(0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too.")
     seed: Seed = Field(0, description="The same seed gives the same weights on one machine.")
     start_from: int | None = Field(None, ge=1, description="Begin with this registered version's weights.")
     batch_size: int = Field(16, ge=1, description="Paragraphs a step.")

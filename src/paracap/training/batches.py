@@ -16,6 +16,7 @@ from paracap.training.feed import Feed, Photos
 from paracap.training.hardware import send
 from paracap.training.recipes import phase_of
 from paracap.training.team import ALONE, Team
+from paracap.training.unpaired import lend_photos
 
 # This many batches are sorted by length together. More would pad less, but mix the paragraphs less.
 POOL = 16
@@ -46,6 +47,13 @@ class Batches:
         self.store_rows = np.array(corpus.rows("train"))
         texts = [(photo, text) for photo, own in enumerate(corpus.references("train")) for text in own]
         self.photos = np.array([photo for photo, _ in texts])
+        self.paired, self.bank_rows = len(texts), np.arange(len(texts))
+        if settings.unpaired_epochs and corpus.unpaired:
+            lent = lend_photos(corpus)
+            texts += zip(lent.tolist(), corpus.unpaired, strict=True)
+            # TEB' is what a photo says of its text, so its target stays the photo's own.
+            self.bank_rows = np.concatenate([self.bank_rows, self.photos.searchsorted(lent)])
+            self.photos = np.concatenate([self.photos, lent])
         self.tokens = np.full((len(texts), settings.max_tokens + 1), PAD, np.int32)
         for row, (_, text) in zip(self.tokens, texts, strict=True):
             # A text that is cut loses its end token, so that the policy is not taught to stop in mid-sentence.
@@ -53,25 +61,32 @@ class Batches:
             row[: len(tokens)] = tokens
         self.words = (self.tokens != PAD).sum(1) - 1
         self.cut = int((self.tokens != END).all(1).sum())
-        if (smallest := len(texts) // len(self)) < team.size:
+        if (smallest := min(self._texts(it) // self.steps(it) for it in (0, settings.epochs - 1))) < team.size:
             raise ParacapError(
                 f"A batch of {smallest} paragraphs cannot be shared among {team.size} processes.",
                 "Raise train.batch_size, or lower compute.processes.",
             )
 
     def __len__(self) -> int:
-        return -(-len(self.tokens) // self.settings.batch_size)
+        """In an epoch of the paired texts alone."""
+        return self.steps(self.settings.unpaired_epochs)
+
+    def steps(self, epoch: int) -> int:
+        return -(-self._texts(epoch) // self.settings.batch_size)
+
+    def _texts(self, epoch: int) -> int:
+        return len(self.tokens) if epoch < self.settings.unpaired_epochs else self.paired
 
     def shuffled(self, epoch: int) -> Iterator[Batch]:
         settings, share = self.settings, self.team.share
         rng = np.random.default_rng([settings.seed, epoch])
         # Sizes differ by one at most, so no batch is a small remainder.
-        plan = np.array_split(rng.permutation(len(self.tokens)), len(self))
+        plan = np.array_split(rng.permutation(self._texts(epoch)), self.steps(epoch))
         # With samples in it, a batch runs for as long as the longest of those, whatever its references are.
         if not phase_of(epoch, settings).reinforces:
             plan = self._of_like_length(plan, rng)
         regions = self.feed(self.store_rows[self.photos[whole[share]]].tolist() for whole in plan)
-        usual_words = self.words.mean() / self.team.size
+        usual_words = self.words[: self._texts(epoch)].mean() / self.team.size
         for whole, photos in zip(plan, regions, strict=True):
             mine = whole[share]
             draws = rng.random((len(whole), settings.samples, settings.max_tokens), np.float32)
@@ -79,7 +94,7 @@ class Batches:
                 self.photos[mine].tolist(),
                 photos,
                 torch.from_numpy(self.tokens[mine, : self.words[mine].max() + 1]).long(),
-                send(self.bank[mine], self.feed.device),
+                send(self.bank[self.bank_rows[mine]], self.feed.device),
                 torch.from_numpy(draws[share]),
                 float(self.words[mine].sum() / (usual_words * len(whole))),
             )

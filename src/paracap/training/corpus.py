@@ -28,6 +28,7 @@ class Corpus:
     regions: Store | Regions  # A row for each photo.
     bank: NDArray[np.float32]  # A row for each training paragraph.
     vocabulary: Vocabulary
+    unpaired: Sequence[str] = ()  # Training texts that have no photo.
 
     @property
     def shape(self) -> Shape:

@@ -71,14 +71,14 @@ def train(
     if team.leads and done:
         note(f"Carrying on after epoch {done}.")
 
-    steps = (settings.epochs - done) * len(batches)
+    steps = sum(map(batches.steps, range(done, settings.epochs)))
     with progress("Training steps", steps) if team.leads else nullcontext(lambda count: None) as advance:
         for epoch in range(done, settings.epochs):
             wall, cpu = time.perf_counter(), time.process_time()
             # The processes start from the same weights, but must not drop the same units.
             torch.manual_seed(int(np.random.SeedSequence([settings.seed, epoch, team.rank]).generate_state(1)[0]))
             phase = phase_of(epoch, settings)
-            figures: Figures = {"epoch": epoch + 1, "step": (epoch + 1) * len(batches)}
+            figures: Figures = {"epoch": epoch + 1, "step": sum(map(batches.steps, range(epoch + 1)))}
             figures |= {"eta": phase.eta, "learning_rate": phase.learning_rate}
             figures |= _run_epoch(learner, batches.shuffled(epoch), phase, epoch, advance) | validate()
             if all(figures["val_cider"] >= earlier["val_cider"] for earlier in course.history):

@@ -26,6 +26,7 @@ RECIPES: dict[ObjectiveName, Recipe] = {
 # The settings that bear on an epoch of imitation alone, or on its score.
 IMITATION = {
     "seed",
+    "unpaired_epochs",
     "batch_size",
     "learning_rate",
     "learning_rate_decay",

@@ -39,6 +39,7 @@ class Gathering:
         self._records: list[Record] = []
         self._file_splits: list[Split | None] = []  # For each record, the split in the name of its file.
         self._bases: set[str] = set()  # The folders that the data's names for its photos start from.
+        self._unpaired: list[Record] = []
         self._faults: list[Fault] = []
         self._read: list[str] = []
         self._refusals: list[tuple[str, NoTextsError]] = []
@@ -86,7 +87,9 @@ class Gathering:
             return {photo for name in names for photo in locator.found(name, split)}
 
         columns = choose_columns(table, self._settings, find)
-        records, faults = read_rows(table, columns, self._settings.download)
+        records, faults = read_rows(table, columns, self._settings.download, self._settings.unpaired)
+        unpaired = [replace(record, split=record.split or split) for record in records if not record.image]
+        records = [record for record in records if record.image]
         image, text = (", ".join(table.header[at].strip() for at in choice) for choice in (columns.image, columns.text))
         if columns.by_id and not alone and not self._settings.download and not find([row.image for row in records]):
             raise NoTextsError(
@@ -94,6 +97,7 @@ class Gathering:
                 "Name the photos' folder with --images, or their column with --set data.image_column=NAME.",
             )
         self._add(records, file, split)
+        self._unpaired += unpaired
         self._faults += faults
         splits = "" if columns.split is None else f"; splits from {table.header[columns.split].strip()}"
         self._read.append(f"{table.name}: photos from {image}; texts from {text}{splits}")
@@ -157,7 +161,7 @@ class Gathering:
             relative(path, folder) for path in self._index.paths if path not in named and is_within(path, folder)
         ]
         records = [replace(record, image=relative(record.image, folder)) for record in records]
-        return Source(records, images, self._faults, self._read, self._passed_over, unnamed)
+        return Source(records, images, self._faults, self._read, self._passed_over, unnamed, self._unpaired)
 
     def _nothing_found(self) -> ParacapError:
         if self._refusals:

@@ -22,7 +22,8 @@ class _Entry:
     product: str
 
 
-def read_rows(table: Table, columns: Columns, download: bool) -> tuple[list[Record], list[Fault]]:
+def read_rows(table: Table, columns: Columns, download: bool, unpaired: bool) -> tuple[list[Record], list[Fault]]:
+    """With `unpaired`, a text whose row names no photo is a record with a blank image, and no fault."""
     entries, faults = [], list(table.faults)
     for number, cells in table.rows:
         try:
@@ -33,7 +34,9 @@ def read_rows(table: Table, columns: Columns, download: bool) -> tuple[list[Reco
 
     records = []
     for entry in entries:
-        if entry.texts and not entry.photos:
+        if unpaired and not entry.photos:
+            records += [Record("", text, entry.split, entry.group, entry.origin) for text in entry.texts]
+        elif entry.texts and not entry.photos:
             faults.append(Fault(entry.origin, "it names no photo"))
         for photo in entry.photos:
             name = photo.name if isinstance(photo, Embedded) else photo
