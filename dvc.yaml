@@ -62,6 +62,8 @@ stages:
     deps:
       - components/train.py
       - src/paracap/training
+      - src/paracap/features/matching.py
+      - src/paracap/runtime/neighbours.py
       - src/paracap/models
       - src/paracap/decoding
       - src/paracap/metrics
@@ -83,6 +85,7 @@ stages:
       - components/export.py
       - src/paracap/export
       - src/paracap/evaluation/length.py
+      - src/paracap/features/matching.py
       - src/paracap/models
       - src/paracap/runtime
       - src/paracap/decoding

@@ -36,6 +36,8 @@ data:
   val_share: 0.1
   # The share for the final test, likewise.
   test_share: 0.1
+  # Keep the training texts that have no photo, and learn from them too.
+  unpaired: false
   # A word seen less often in training is never written.
   min_word_count: 5
 
@@ -92,6 +94,8 @@ train:
   curiosity: null
   # Passes over the training paragraphs. The best one is kept.
   epochs: 4
+  # This many of the epochs, the first, read data.unpaired's texts too.
+  unpaired_epochs: 0
   # The same seed gives the same weights on one machine.
   seed: 0
   # Begin with this registered version's weights.
@@ -147,6 +151,8 @@ decode:
   length: 0
   # End on a full stop, and write no sentence twice. null: if most training texts end so.
   whole_sentences: null
+  # Lean to like photos' texts this hard, if better on val. The bundle then holds those texts.
+  consensus: 0.0
 
 # The evaluate stage. A change here retrains nothing.
 evaluate:

@@ -1,15 +1,13 @@
 """Write the ONNX bundle, and check it against PyTorch."""
 
-from paracap.data.dataset import in_split, load_photos
-from paracap.evaluation.length import score_min_tokens
+from paracap.data.dataset import in_split, load_photos, load_unpaired
 from paracap.export.bundle import export_bundle
+from paracap.export.choices import settle_decoding
 from paracap.features.cache import FeatureCache
 from paracap.models.storage import load_policy
 from paracap.ops.workspace import CHECK_PHOTOS, Workspace
 from paracap.progress import note
-from paracap.runtime.captioner import Captioner
 from paracap.runtime.encoder import open_encoder
-from paracap.runtime.manifest import write_manifest
 from paracap.settings.schema import Settings
 from paracap.text.vocabulary import Vocabulary
 
@@ -29,16 +27,4 @@ def run(workspace: Workspace, settings: Settings) -> None:
         workspace.check_photos() if encoder.info.kind == "onnx" else next(cache.batches(encoder, checked)),
     )
     note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
-    if settings.decode.min_tokens is None:
-        _choose_length(workspace, cache)
-
-
-def _choose_length(workspace: Workspace, cache: FeatureCache) -> None:
-    bundle = Captioner(workspace.bundle)
-    scores = score_min_tokens(bundle, load_photos(workspace.photos_file), cache)
-    best, manifest = max(scores, key=scores.__getitem__), bundle.manifest
-    write_manifest(
-        workspace.bundle, manifest.policy, manifest.encoder, manifest.decode.model_copy(update={"min_tokens": best})
-    )
-    tried = ", ".join(f"{cider:.1f} at {tokens}" for tokens, cider in scores.items())
-    note(f"Paragraphs will have at least {best} tokens. Val CIDEr: {tried}.")
+    settle_decoding(workspace.bundle, photos, load_unpaired(workspace.photos_file), cache)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from paracap.data.dataset import Photo
 from paracap.decoding.search import search
 from paracap.errors import ParacapError
 from paracap.export import bundle as bundle_module
+from paracap.export import choices
 from paracap.export.agreement import check_decoder, check_encoder
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import export_encoder
@@ -32,6 +34,7 @@ from paracap.models.recurrent import Recurrent
 from paracap.models.storage import POLICIES, new_policy
 from paracap.runtime.attention import NO_ATTENTION, attend
 from paracap.runtime.encoder import Regions, open_encoder
+from paracap.runtime.manifest import write_manifest
 from paracap.runtime.streams import LOOK_AHEAD
 from paracap.settings.schema import DecodeSettings, FeatureSettings, ModelSettings
 from paracap.text.vocabulary import START, Vocabulary
@@ -86,10 +89,44 @@ def test_a_bundle_writes_what_pytorch_does(exported, encoder, photos):
 def test_a_length_is_in_words_and_must_be_one_that_the_bundle_can_write(exported, photos):
     captioner = paracap.load(exported[1])
     # This vocabulary has no full stop, so a paragraph may end at any word once it is near enough.
-    assert all(16 <= len(paragraph.split()) <= 40 for paragraph in captioner.caption(photos[:2], length=20))
+    assert all(17 <= len(paragraph.split()) <= 40 for paragraph in captioner.caption(photos[:2], length=20))
     for length in (0, 21, 2.5, "9", True):
         with pytest.raises(ParacapError, match="from 1 to 20"):
             captioner.caption(photos, length=length)
+
+
+@pytest.mark.parametrize("exported", ["fc"], indirect=True)
+@pytest.mark.parametrize("helps", [True, False])
+def test_a_bundle_keeps_a_length_and_training_texts_only_if_val_gains(exported, photos, tmp_path, monkeypatch, helps):
+    folder = shutil.copytree(exported[1], tmp_path / "bundle")
+    # The policy is random, so this vocabulary makes a stop of the word that it opens with.
+    before = paracap.load(folder)
+    opening = before.caption(photos[0])[0].split()[0].lower()
+    Vocabulary(["." if word == opening else word for word in VOCABULARY.words]).save(folder / "vocabulary.json")
+    asked = DECODE.model_copy(update={"min_tokens": 0, "length": None, "consensus": 9.0})
+    write_manifest(folder, "fc", before.manifest.encoder, asked)
+    texts = ["word1 word2 word3 word4.", "word5 word6 word7 word8.", "word1 word2 word7 word8.", "word29.", "word28."]
+    splits = ["train"] * 3 + ["val"] * 2
+    data = [Photo(it.name, file_digest(it), *row) for it, *row in zip(photos, splits, zip(texts), strict=True)]
+
+    def evaluate(bundle, scored, cache, decode, metrics):
+        assert scored == data[3:]
+        gain = bool(decode.length) + bool(decode.consensus)
+        return SimpleNamespace(scores=SimpleNamespace(overall={"cider": 5 + gain * helps}))
+
+    monkeypatch.setattr(choices, "evaluate_bundle", evaluate)
+    choices.settle_decoding(folder, data, ["word9 word1."], FeatureCache(tmp_path / "cache", photos[0].parent))
+    bundle = paracap.load(folder)
+    decode = bundle.manifest.decode
+    assert (decode.length, decode.consensus, decode.whole_sentences) == (4 * helps, 9 * helps, True)
+    assert ("neighbours.npz" in bundle.manifest.files) == (folder / "neighbours.npz").exists() == helps
+    if helps:
+        held = [text[1:].tolist() for text in bundle.neighbours.texts]
+        assert held == [bundle.vocabulary.encode(text) for text in [*texts[:3], "word9 word1."]]
+        together = bundle.caption(photos, length=12)
+        assert together == [bundle.caption(photo, length=12)[0] for photo in photos]
+        bundle.neighbours = None
+        assert together != bundle.caption(photos, length=12)
 
 
 def test_the_graphs_take_any_number_of_regions_and_a_mask(exported):

@@ -58,7 +58,7 @@ def test_no_paragraph_repeats_a_sentence_or_breaks_off(beam):
 
 
 @pytest.mark.parametrize("beam", [1, 3])
-@pytest.mark.parametrize(("length", "enough"), [(1, 1), (8, 6), (30, 26)])
+@pytest.mark.parametrize(("length", "enough"), [(1, 1), (8, 6), (30, 27)])
 def test_a_paragraph_ends_with_the_sentence_that_comes_near_its_length(beam, length, enough):
     settings = {"beam": beam, "length": length, "whole_sentences": True}
     paragraphs = write(range(6), **settings)

@@ -11,7 +11,9 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
     data: Annotated[str, typer.Option(metavar="PATH", help="A folder, a file of texts, demo or stanford.")] = "demo",
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")] = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="demo, default, crl-paper or teb-paper.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="demo, default, best, pretrained, crl-paper or teb-paper.")
+    ] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Start with this setting. Repeatable.")
     ] = None,

@@ -19,6 +19,12 @@ class LogitFilter(Protocol):
         ...
 
 
+class Guide(Protocol):
+    def apply(self, log_probs: Floats, written: Ids, photos: Ids) -> None:
+        """As a filter does, knowing too which photo each row is about."""
+        ...
+
+
 class SuppressTokens:
     """Never write a special token."""
 

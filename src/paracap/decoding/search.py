@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paracap.decoding.backend import Backend, Floats, Ids
-from paracap.decoding.filters import LogitFilter, standard_filters
+from paracap.decoding.filters import Guide, LogitFilter, standard_filters
 from paracap.settings.schema import DecodeSettings
 from paracap.text.vocabulary import END, START
 
@@ -25,19 +25,23 @@ class Candidate:
 
 
 def search(
-    backend: Backend, photos: int, settings: DecodeSettings, more_filters: Sequence[LogitFilter] = ()
+    backend: Backend,
+    photos: int,
+    settings: DecodeSettings,
+    more_filters: Sequence[LogitFilter] = (),
+    guide: Guide | None = None,
 ) -> list[list[Candidate]]:
     """Each photo's candidates, best first."""
     filters = [*standard_filters(settings.repeat_penalty, settings.min_tokens or 0), *more_filters]
     if settings.beam == 1:
-        return greedy_search(backend, photos, filters, settings.max_tokens)
-    return beam_search(backend, photos, filters, settings.max_tokens, settings.beam, settings.length_penalty)
+        return greedy_search(backend, photos, filters, settings.max_tokens, guide)
+    return beam_search(backend, photos, filters, settings.max_tokens, settings.beam, settings.length_penalty, guide)
 
 
 def greedy_search(
-    backend: Backend, photos: int, filters: Sequence[LogitFilter], max_tokens: int
+    backend: Backend, photos: int, filters: Sequence[LogitFilter], max_tokens: int, guide: Guide | None = None
 ) -> list[list[Candidate]]:
-    rows = _Rows(backend, photos, filters)
+    rows = _Rows(backend, photos, filters, guide)
     while len(rows.photo) and rows.length < max_tokens:
         tokens, totals = rows.continuations(words=1)
         ends = totals[:, 0] >= totals[:, 1]
@@ -49,13 +53,19 @@ def greedy_search(
 
 
 def beam_search(
-    backend: Backend, photos: int, filters: Sequence[LogitFilter], max_tokens: int, beam: int, length_penalty: float
+    backend: Backend,
+    photos: int,
+    filters: Sequence[LogitFilter],
+    max_tokens: int,
+    beam: int,
+    length_penalty: float,
+    guide: Guide | None = None,
 ) -> list[list[Candidate]]:
     """Keep each photo's `beam` likeliest openings, until that many ended paragraphs outrank the best of them.
 
     Every photo still being searched has as many rows as the others. If it lacks openings, the spare rows score -inf.
     """
-    rows = _Rows(backend, photos, filters)
+    rows = _Rows(backend, photos, filters, guide)
     ended_ranks = np.full((photos, beam), -np.inf)  # Each photo's best, lowest first.
     searched = np.arange(photos)
     while len(searched) and rows.length < max_tokens:
@@ -82,9 +92,10 @@ def beam_search(
 class _Rows:
     """The paragraphs still being written, in order of their photos, and those that have ended."""
 
-    def __init__(self, backend: Backend, photos: int, filters: Sequence[LogitFilter]) -> None:
+    def __init__(self, backend: Backend, photos: int, filters: Sequence[LogitFilter], guide: Guide | None) -> None:
         self.backend = backend
         self.filters = filters
+        self.guide = guide
         self.photo = self.parents = np.arange(photos, dtype=np.int64)
         self.tokens = np.full((photos, 1), START, dtype=np.int64)
         self.log_prob = np.zeros(photos, dtype=np.float32)
@@ -100,6 +111,8 @@ class _Rows:
         scores = logits - logits.max(axis=1, keepdims=True)
         log_sum = np.log(np.exp(scores).sum(axis=1, keepdims=True))
         # Filters only add, so they need not wait for normalising, and that is then done for the chosen tokens alone.
+        if self.guide:
+            self.guide.apply(scores, self.tokens[:, 1:], self.photo)
         for logit_filter in self.filters:
             logit_filter.apply(scores, self.tokens[:, 1:])
         every_row = np.arange(len(scores))

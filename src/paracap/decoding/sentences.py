@@ -13,7 +13,7 @@ from paracap.settings.schema import DecodeSettings
 from paracap.text.vocabulary import END, SPECIAL_TOKENS, Vocabulary
 
 # About half a sentence. A paragraph that is this near to its length would miss it by more with another.
-NEAR_ENOUGH = 4
+NEAR_ENOUGH = 3
 
 
 class Marks(NamedTuple):

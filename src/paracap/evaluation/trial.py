@@ -24,6 +24,6 @@ def score_trial(bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache,
         "paragraphs": result.paragraphs,
     }
     if at_length:
-        unending = decode.model_copy(update={"min_tokens": decode.max_tokens - 1})
+        unending = decode.model_copy(update={"min_tokens": decode.max_tokens - 1, "length": 0})
         kept["at_length"] = evaluate_bundle(bundle, photos, cache, unending, ["cider"]).paragraphs
     return kept

@@ -14,7 +14,7 @@ from paracap.decoding.backend import Floats
 from paracap.runtime.encoder import Regions
 from paracap.runtime.neighbours import Matcher, pooled, unit
 
-TOPICS = 128
+TOPICS = 256
 RIDGE = 1.0
 
 

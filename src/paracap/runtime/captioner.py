@@ -19,7 +19,8 @@ from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.decoder import Decoder
 from paracap.runtime.encoder import ENCODE_BATCH, Encoder, Pixels, Regions, encoder_in
 from paracap.runtime.feature_files import Row
-from paracap.runtime.manifest import VOCABULARY, bundle_digest, read_manifest, verifying_files
+from paracap.runtime.manifest import NEIGHBOURS, VOCABULARY, bundle_digest, read_manifest, verifying_files
+from paracap.runtime.neighbours import Neighbours
 from paracap.runtime.sessions import Device
 from paracap.runtime.streams import batched, read_ahead
 from paracap.settings.schema import DecodeSettings
@@ -43,7 +44,8 @@ class Captioner:
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
             self.decoder = Decoder(bundle, self.encoder.session.device if isinstance(self.encoder, Encoder) else device)
             self.vocabulary = Vocabulary.load(bundle / VOCABULARY)
-        self.marks = Marks.of(self.vocabulary)
+            self.marks = Marks.of(self.vocabulary)
+            self.neighbours = Neighbours(bundle / NEIGHBOURS, self.marks) if NEIGHBOURS in self.manifest.files else None
         self.provider = self.decoder.provider
 
     def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
@@ -75,7 +77,9 @@ class Captioner:
     def describe(self, regions: Regions, decode: DecodeSettings | None = None, length: int | None = None) -> list[str]:
         """A paragraph for each encoded photo, under the bundle's own decoding settings unless given others."""
         decode = self.decoding(length, decode)
-        found = search(self.decoder.begin(regions), len(regions.mask), decode, sentence_filters(self.marks, decode))
+        filters = sentence_filters(self.marks, decode)
+        guide = self.neighbours.consensus(regions, decode.consensus) if self.neighbours and decode.consensus else None
+        found = search(self.decoder.begin(regions), len(regions.mask), decode, filters, guide)
         best = (candidates[0].tokens for candidates in found)
         return [self.vocabulary.decode(self.marks.whole_sentences(it) if decode.whole_sentences else it) for it in best]
 

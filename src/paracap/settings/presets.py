@@ -61,6 +61,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "min_tokens": 0,
         "length": 0,
         "whole_sentences": False,
+        "consensus": 0.0,
     },
 }
 # Diversity (Melas-Kyriazi et al., 2018) with TEB, which is that paper's best system.
@@ -83,7 +84,22 @@ _TEB_PAPER = _CRL_PAPER | {
 _JUDGED = {"judge": "google/siglip2-base-patch16-224"}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "default": {"evaluate": _JUDGED},
+    "default": {"decode": {"min_tokens": 0, "length": None, "consensus": 2.0}, "evaluate": _JUDGED},
+    "best": {
+        "data": {"unpaired": True},
+        "model": {"dropout": 0.2},
+        "train": {
+            "objective": "xe",
+            "epochs": 7,
+            "unpaired_epochs": 2,
+            "batch_size": 32,
+            "learning_rate": 0.004,
+            "learning_rate_decay": 0.6,
+            "max_tokens": 128,
+        },
+        "decode": {"beam": 4, "repeat_penalty": 1.0, "min_tokens": 0, "length": None, "consensus": 3.0},
+        "evaluate": _JUDGED,
+    },
     "demo": {
         "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
         "teb": {"size": 32},

@@ -126,7 +126,9 @@ class TrainSettings(Section):
     objective: ObjectiveName = Field("crl", description="xe (imitation alone), scst, diversity, crl-paper or crl.")
     curiosity: bool | None = Field(None, description="Reward surprise too. null: under crl and crl-paper only.")
     epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
-    unpaired_epochs: int = Field(0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too.")
+    unpaired_epochs: int = Field(
+        0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too."
+    )
     seed: Seed = Field(0, description="The same seed gives the same weights on one machine.")
     start_from: int | None = Field(None, ge=1, description="Begin with this registered version's weights.")
     batch_size: int = Field(16, ge=1, description="Paragraphs a step.")
@@ -187,6 +189,9 @@ class DecodeSettings(Section):
     )
     whole_sentences: bool | None = Field(
         None, description="End on a full stop, and write no sentence twice. null: if most training texts end so."
+    )
+    consensus: Weight = Field(
+        0.0, description="Lean to like photos' texts this hard, if better on val. The bundle then holds those texts."
     )
 
     @model_validator(mode="after")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -58,3 +60,22 @@ def test_processes_share_out_the_batch_that_one_would_have():
 def test_a_batch_too_small_to_share_is_refused():
     with pytest.raises(ParacapError, match="A batch of 1 paragraphs cannot be shared among 2"):
         epoch(team=Team(0, 2), batch_size=2)
+
+
+def test_unpaired_texts_borrow_a_like_photo_and_come_only_in_the_first_epochs(corpus):
+    # Like the texts of the third kind of photo, and of the first.
+    unpaired = ("One yellow ball.", "A red car stands.")
+    settings = TrainSettings(objective="xe", epochs=2, unpaired_epochs=1, batch_size=16)
+    batches = Batches(replace(corpus, unpaired=unpaired), settings, Feed(corpus, torch.device("cpu")))
+    first, second = (
+        [
+            (corpus.vocabulary.decode(tokens.tolist()), photo, teb)
+            for batch in batches.shuffled(number)
+            for tokens, photo, teb in zip(batch.tokens, batch.photos, batch.teb, strict=True)
+        ]
+        for number in range(2)
+    )
+    assert (len(first), len(second), batches.steps(0), batches.steps(1)) == (66, 64, 5, 4)
+    assert {text: photo % 4 for text, photo, _ in first if text in unpaired} == dict(zip(unpaired, (2, 0), strict=True))
+    assert all(np.array_equal(teb, corpus.bank[photo]) for _, photo, teb in first)
+    assert not any(text in unpaired for text, _, _ in second)

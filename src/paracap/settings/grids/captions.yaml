@@ -4,7 +4,7 @@ split: test
 settings:
   model: {policy: updown, teb: true, width: 128, dropout: 0.1}
   train: {batch_size: 64, learning_rate: 0.006, learning_rate_decay: 0.75, max_tokens: 30}
-  decode: {beam: 1, min_tokens: 0, max_tokens: 30}
+  decode: {beam: 1, min_tokens: 0, length: 0, whole_sentences: false, consensus: 0.0, max_tokens: 30}
 variants:
   xe: &xe {train.objective: xe, train.epochs: 8}
   scst:

@@ -6,7 +6,7 @@ same_length: true
 settings:
   model: {policy: updown, teb: true, width: 128}
   train: {epochs: 10, batch_size: 32, learning_rate: 0.005, max_tokens: 128}
-  decode: {beam: 1, min_tokens: 0}
+  decode: {beam: 1, min_tokens: 0, length: 0, whole_sentences: false, consensus: 0.0}
 variants:
   xe: {train.objective: xe}
   xe, no TEB: {train.objective: xe, model.teb: false}

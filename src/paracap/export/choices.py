@@ -1,0 +1,54 @@
+"""Settle the decoding settings that were left to the data. Two candidates each leave little room for luck."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from paracap.data.dataset import Photo, in_split, training_texts
+from paracap.evaluation.bundle import evaluate_bundle
+from paracap.evaluation.length import median_tokens, mostly_end_in_stops, usual_words
+from paracap.export.neighbours import export_neighbours
+from paracap.features.cache import FeatureCache
+from paracap.progress import note
+from paracap.runtime.captioner import Captioner
+from paracap.runtime.manifest import NEIGHBOURS, write_manifest
+from paracap.runtime.neighbours import Neighbours
+from paracap.settings.schema import DecodeSettings
+
+
+def settle_decoding(folder: Path, photos: Sequence[Photo], unpaired: Sequence[str], features: FeatureCache) -> None:
+    bundle, texts = Captioner(folder), training_texts(photos)
+    asked = bundle.manifest.decode
+    whole = mostly_end_in_stops(texts) if asked.whole_sentences is None else asked.whole_sentences
+    plain = {"min_tokens": asked.min_tokens or 0, "length": asked.length or 0, "consensus": 0.0}
+    decode = asked.model_copy(update=plain | {"whole_sentences": whole})
+
+    @cache
+    def cider(candidate: DecodeSettings) -> float:
+        result = evaluate_bundle(bundle, in_split(photos, "val"), features, candidate, ["cider"])
+        return result.scores.overall["cider"] or 0.0
+
+    def better(**change: float) -> tuple[DecodeSettings, float, float]:
+        """The settings so far, with the change if that scores higher; and the scores without it and with it."""
+        changed = decode.model_copy(update=change)
+        return max(decode, changed, key=cider), cider(decode), cider(changed)
+
+    if asked.min_tokens is None and not asked.length:
+        median = median_tokens(texts, bundle.vocabulary)
+        if median < decode.max_tokens:
+            decode, before, after = better(min_tokens=median)
+            tried = f"{before:.1f} at 0, {after:.1f} at {median}"
+            note(f"Paragraphs will have at least {decode.min_tokens} tokens. Val CIDEr: {tried}.")
+    if asked.length is None and (usual := usual_words(texts)) < decode.max_tokens:
+        decode, before, after = better(length=usual, min_tokens=0)
+        verdict = "will" if decode.length else "will not"
+        note(f"Paragraphs {verdict} aim at the usual {usual} words. Val CIDEr: {after:.1f} with, {before:.1f} without.")
+    if asked.consensus:
+        export_neighbours(folder / NEIGHBOURS, bundle, photos, unpaired, features)
+        bundle.neighbours = Neighbours(folder / NEIGHBOURS, bundle.marks)
+        decode, before, after = better(consensus=asked.consensus)
+        if not decode.consensus:
+            (folder / NEIGHBOURS).unlink()
+        verdict = "holds the training texts, and consults them" if decode.consensus else "holds no training texts"
+        note(f"The bundle {verdict}. Val CIDEr: {after:.1f} with, {before:.1f} without.")
+    write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)
