@@ -4,6 +4,7 @@ from paracap.data.dataset import in_split, load_photos, load_unpaired
 from paracap.export.bundle import export_bundle
 from paracap.export.choices import settle_decoding
 from paracap.features.cache import FeatureCache
+from paracap.features.store import open_store
 from paracap.models.storage import load_policy
 from paracap.ops.workspace import CHECK_PHOTOS, Workspace
 from paracap.progress import note
@@ -27,4 +28,5 @@ def run(workspace: Workspace, settings: Settings) -> None:
         workspace.check_photos() if encoder.info.kind == "onnx" else next(cache.batches(encoder, checked)),
     )
     note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
-    settle_decoding(workspace.bundle, photos, load_unpaired(workspace.photos_file), cache)
+    unpaired, store = load_unpaired(workspace.photos_file), open_store(workspace.features)
+    settle_decoding(workspace.bundle, photos, unpaired, store, cache)

@@ -115,7 +115,8 @@ def test_a_bundle_keeps_a_length_and_training_texts_only_if_val_gains(exported, 
         return SimpleNamespace(scores=SimpleNamespace(overall={"cider": 5 + gain * helps}))
 
     monkeypatch.setattr(choices, "evaluate_bundle", evaluate)
-    choices.settle_decoding(folder, data, ["word9 word1."], FeatureCache(tmp_path / "cache", photos[0].parent))
+    regions = before.encoder.encode([before.encoder.read(photo) for photo in photos])
+    choices.settle_decoding(folder, data, ["word9 word1."], regions, cache=None)
     bundle = paracap.load(folder)
     decode = bundle.manifest.decode
     assert (decode.length, decode.consensus, decode.whole_sentences) == (4 * helps, 9 * helps, True)

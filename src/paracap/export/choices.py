@@ -1,7 +1,7 @@
 """Settle the decoding settings that were left to the data. Two candidates each leave little room for luck."""
 
+import functools
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from paracap.data.dataset import Photo, in_split, training_texts
@@ -9,23 +9,27 @@ from paracap.evaluation.bundle import evaluate_bundle
 from paracap.evaluation.length import median_tokens, mostly_end_in_stops, usual_words
 from paracap.export.neighbours import export_neighbours
 from paracap.features.cache import FeatureCache
+from paracap.features.store import Store
 from paracap.progress import note
 from paracap.runtime.captioner import Captioner
+from paracap.runtime.encoder import Regions
 from paracap.runtime.manifest import NEIGHBOURS, write_manifest
 from paracap.runtime.neighbours import Neighbours
 from paracap.settings.schema import DecodeSettings
 
 
-def settle_decoding(folder: Path, photos: Sequence[Photo], unpaired: Sequence[str], features: FeatureCache) -> None:
+def settle_decoding(
+    folder: Path, photos: Sequence[Photo], unpaired: Sequence[str], store: Store | Regions, cache: FeatureCache
+) -> None:
     bundle, texts = Captioner(folder), training_texts(photos)
     asked = bundle.manifest.decode
     whole = mostly_end_in_stops(texts) if asked.whole_sentences is None else asked.whole_sentences
     plain = {"min_tokens": asked.min_tokens or 0, "length": asked.length or 0, "consensus": 0.0}
     decode = asked.model_copy(update=plain | {"whole_sentences": whole})
 
-    @cache
+    @functools.cache
     def cider(candidate: DecodeSettings) -> float:
-        result = evaluate_bundle(bundle, in_split(photos, "val"), features, candidate, ["cider"])
+        result = evaluate_bundle(bundle, in_split(photos, "val"), cache, candidate, ["cider"])
         return result.scores.overall["cider"] or 0.0
 
     def better(**change: float) -> tuple[DecodeSettings, float, float]:
@@ -44,7 +48,7 @@ def settle_decoding(folder: Path, photos: Sequence[Photo], unpaired: Sequence[st
         verdict = "will" if decode.length else "will not"
         note(f"Paragraphs {verdict} aim at the usual {usual} words. Val CIDEr: {after:.1f} with, {before:.1f} without.")
     if asked.consensus:
-        export_neighbours(folder / NEIGHBOURS, bundle, photos, unpaired, features)
+        export_neighbours(folder / NEIGHBOURS, bundle.vocabulary, photos, unpaired, store)
         bundle.neighbours = Neighbours(folder / NEIGHBOURS, bundle.marks)
         decode, before, after = better(consensus=asked.consensus)
         if not decode.consensus:

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from paracap.data.dataset import Photo, in_split
-from paracap.features.cache import FeatureCache
-from paracap.features.matching import fit_matcher
-from paracap.runtime.captioner import Captioner
+from paracap.data.dataset import Photo, training_texts
+from paracap.features.matching import AT_ONCE, fit_matcher
+from paracap.features.store import Store
+from paracap.runtime.encoder import Regions
 from paracap.runtime.neighbours import write_neighbours
+from paracap.runtime.streams import batched
+from paracap.text.vocabulary import Vocabulary
 
 # Each photo is compared with every text, so a larger data set is thinned to about this many.
 MOST_TEXTS = 100_000
 
 
 def export_neighbours(
-    file: Path, bundle: Captioner, photos: Sequence[Photo], unpaired: Sequence[str], cache: FeatureCache
+    file: Path, vocabulary: Vocabulary, photos: Sequence[Photo], unpaired: Sequence[str], store: Store | Regions
 ) -> None:
-    photos = in_split(photos, "train")
-    every = 1 + (sum(len(photo.texts) for photo in photos) + len(unpaired)) // MOST_TEXTS
-    photos, unpaired = photos[::every], unpaired[::every]
-    pairs = [(number, text) for number, photo in enumerate(photos) for text in photo.texts]
-    texts = [bundle.vocabulary.encode(text) for text in (*(text for _, text in pairs), *unpaired)]
-    matcher = fit_matcher(cache.batches(bundle.encoder, photos), [number for number, _ in pairs], texts)
+    """`store` has a row for each of `photos`."""
+    every = 1 + (len(training_texts(photos)) + len(unpaired)) // MOST_TEXTS
+    rows = [row for row, photo in enumerate(photos) if photo.split == "train"][::every]
+    pairs = [(number, text) for number, row in enumerate(rows) for text in photos[row].texts]
+    texts = [vocabulary.encode(text) for text in (*(text for _, text in pairs), *unpaired[::every])]
+    matcher = fit_matcher(map(store.take, batched(rows, AT_ONCE)), [number for number, _ in pairs], texts)
     write_neighbours(file, matcher, texts)

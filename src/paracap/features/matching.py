@@ -16,6 +16,7 @@ from paracap.runtime.neighbours import Matcher, pooled, unit
 
 TOPICS = 256
 RIDGE = 1.0
+AT_ONCE = 256  # Photos or texts, to bound the memory.
 
 
 def fit_matcher(photos: Iterable[Regions], photo_of: Sequence[int], texts: Sequence[Sequence[int]]) -> Matcher:

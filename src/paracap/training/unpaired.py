@@ -5,12 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from paracap.decoding.backend import Ids
-from paracap.features.matching import fit_matcher
+from paracap.features.matching import AT_ONCE, fit_matcher
 from paracap.runtime.encoder import Regions
 from paracap.runtime.streams import batched
 from paracap.training.corpus import Corpus
-
-AT_ONCE = 256
 
 
 def lend_photos(corpus: Corpus) -> Ids:
