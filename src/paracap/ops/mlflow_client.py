@@ -12,8 +12,10 @@ from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
 from paracap.errors import ParacapError, TransientError, causes, full_disk
+from paracap.logins import separate_logins, without_logins
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
 from paracap.ops.relocation import follow_move
+from paracap.ops.remote_errors import refused_by_mlflow, storage_error
 from paracap.ops.workspace import Workspace
 
 
@@ -26,6 +28,7 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     # It would print a run's address to standard output, which is for results.
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    separate_logins()
     uri = tracking_uri(workspace)
     try:
         with Database(MLFLOW, workspace.mlflow_database).opening(workspace.state) if is_embedded() else nullcontext():
@@ -34,11 +37,16 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
             follow_move(workspace.mlflow_database, workspace.mlflow_artifacts)
         yield client
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
-        raise _explain(error) from error
+        # Not from the error, whose words may hold a password. Prefect would log them.
+        raise storage_error(error) or refused_by_mlflow(error) or _explain(error) from None
+    except Exception as error:
+        if isinstance(error, ParacapError) or not (explained := storage_error(error)):
+            raise
+        raise explained from None
 
 
 def _explain(error: Exception) -> ParacapError:
-    said = str(error).partition("\n")[0]
+    said = without_logins(str(error)).partition("\n")[0]
     if is_embedded():
         mend = MLFLOW.if_damaged if "malformed" in said else "Check that file's permissions and the free space."
         return full_disk(error) or ParacapError(f"MLflow failed on the workspace's mlflow.db: {said}", mend)

@@ -17,6 +17,7 @@ import regex
 from paracap.errors import ParacapError, TransientError, full_disk
 from paracap.files import write_text
 from paracap.ops import leftovers
+from paracap.ops.remote_errors import storage_error
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import DataSettings
 
@@ -125,6 +126,8 @@ def repository(workspace: Workspace) -> Iterator[Any]:
     try:
         with Repo(str(workspace.root)) as repo:
             yield repo
+    except ImportError as error:
+        raise storage_error(error) or error from None
     except (DvcException, OSError) as error:
         causes = [error, *([error.__cause__] if error.__cause__ else [])]
         if any(isinstance(cause, StageCmdFailedError) for cause in causes):
@@ -133,8 +136,8 @@ def repository(workspace: Workspace) -> Iterator[Any]:
             raise TransientError(
                 "Another DVC command is using the workspace.", "Run again once it has ended."
             ) from None
-        if no_room := full_disk(error):
-            raise no_room from None
+        if explained := full_disk(error) or storage_error(error):
+            raise explained from None
         if isinstance(causes[-1], FileNotFoundError | PermissionError) and causes[-1].filename:
             raise ParacapError(
                 f"DVC cannot open {causes[-1].filename}: {causes[-1].strerror}.",

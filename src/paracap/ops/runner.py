@@ -17,7 +17,7 @@ from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.dependencies import watch_section
 from paracap.ops.feature_inputs import watch_feature_inputs
 from paracap.ops.rewards import provide_rewards, watch_rewards
-from paracap.ops.stages import run_component
+from paracap.ops.stages import require_team_access, run_component
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.settings.params import edit_params, settings_from_edit
@@ -46,7 +46,9 @@ def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
         Database(MLFLOW, workspace.mlflow_database).require_usable()
     with journal.recording(workspace, "preflight"):
         _apply(workspace, assignments)
-        return pipeline.is_up_to_date(workspace)
+        if not (up_to_date := pipeline.is_up_to_date(workspace)):
+            require_team_access(workspace)
+        return up_to_date
 
 
 def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
@@ -89,6 +91,8 @@ def using_prefect(workspace: Workspace, quietly: bool = False) -> Iterator[None]
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
         import_module("paracap.flows.server").start_temporary_server()
     try:
+        if server:
+            import_module("paracap.flows.team_server").require_usable_server()
         yield
     except (RuntimeError, httpx.HTTPError) as error:
         if isinstance(error, RuntimeError) and "Failed to reach API" not in str(error):

@@ -75,6 +75,9 @@ def run_for_dvc(workspace: Workspace, stage: str) -> None:
     try:
         if stage == "features":
             require_watched_inputs(workspace, workspace.settings().features)
+        # A flow has checked already, and among several machines only the first writes to MLflow.
+        if stage == "train" and not under_flow and os.environ.get("PET_NODE_RANK", "0") == "0":
+            require_team_access(workspace)
         run_component(workspace, stage)
     except ParacapError as error:
         if not under_flow:
@@ -84,6 +87,14 @@ def run_for_dvc(workspace: Workspace, stage: str) -> None:
     except Exception:
         copy_to_notes(traceback.format_exc())
         raise
+
+
+def require_team_access(workspace: Workspace) -> None:
+    """Stop now if a team's MLflow would refuse the trained model. The workspace's own needs no such check."""
+    if os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("MLFLOW_REGISTRY_URI"):
+        from paracap.ops.access import require_write_access
+
+        require_write_access(workspace)
 
 
 def reproduce_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
