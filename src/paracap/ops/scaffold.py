@@ -37,6 +37,7 @@ IGNORED = {
         "/artifacts/",
         "/data/stanford/",
         "/fetched/",
+        "/infra/.env",
         "/reports/predictions/",
         "/dvc_plots/",
         "/mlartifacts/",
@@ -74,10 +75,18 @@ def create_workspace(
     write_params(workspace.params_file, settings)
     write_text(workspace.dvc_file, files("paracap.ops.templates").joinpath("dvc.yaml").read_text(encoding="utf-8"))
     watch_photos(workspace, settings.data)
-    written = ["params.yaml", "dvc.yaml", ".dvc/config", *IGNORED]
+    written = _write_infra(root)
     if data == DEMO:
         write_json(root / settings.data.path, Recipe().model_dump())
         written.append(settings.data.path)
+    make_project(workspace, written)
+    workspace.unfinished_mark.unlink()
+    return workspace
+
+
+def make_project(workspace: Workspace, own_files: Sequence[str]) -> None:
+    """Make a folder that has its params.yaml and dvc.yaml into a DVC project, and commit those and `own_files`."""
+    root = workspace.root
     for file, lines in IGNORED.items():
         _add_lines(root / file, lines)
     has_git = shutil.which("git") is not None
@@ -86,9 +95,7 @@ def create_workspace(
     if not has_git:
         note("git is not installed, so `dvc exp` and `dvc metrics diff` will not work in this workspace.")
     elif not (root / ".git").exists():
-        _first_commit(workspace, written)
-    workspace.unfinished_mark.unlink()
-    return workspace
+        _first_commit(workspace, ["params.yaml", "dvc.yaml", ".dvc/config", *IGNORED, *own_files])
 
 
 def _require_free(workspace: Workspace, recipe: bool) -> None:
@@ -141,6 +148,19 @@ def _derive_name(root: Path, is_demo: bool) -> str:
     if is_demo and DEMO not in words:
         words.append(DEMO)
     return "-".join([*words, value_digest([socket.gethostname(), os.fspath(root)])[:6]])
+
+
+def _write_infra(root: Path) -> list[str]:
+    """Returns the files that are paracap's. A project's own of the same name are kept."""
+    written = []
+    for template in files("paracap.ops.templates").joinpath("infra").iterdir():
+        file, text = root / "infra" / template.name, template.read_text(encoding="utf-8")
+        if file.exists() and file.read_bytes() != text.encode():
+            note(f"{file} was there already, and is kept in place of paracap's.")
+        else:
+            write_text(file, text)
+            written.append(f"infra/{file.name}")
+    return written
 
 
 def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
