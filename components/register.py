@@ -2,7 +2,9 @@
 
 from paracap.ops.mlflow_client import connect
 from paracap.ops.promotion import notice_champion
+from paracap.ops.provenance import keep_provenance
 from paracap.ops.registry import Registry
+from paracap.ops.sharing import share_files
 from paracap.ops.tracking import Tracker
 from paracap.ops.training_record import keep_record
 from paracap.ops.workspace import Workspace
@@ -16,6 +18,8 @@ def run(workspace: Workspace, settings: Settings) -> None:
         # Here and not in evaluate: the reports may come from DVC's cache, and an absent server must not cost them.
         tracker.log_evaluation(run_id)
         registry = Registry(client, workspace)
+        keep_provenance(registry, run_id)
         registry.register(run_id)
         keep_record(registry)
         notice_champion(registry)
+        share_files(registry)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from paracap.ops.local_registry import BUNDLE_TAG, FORMAT_TAG, REDIRECTIONS, find_local_version
+from paracap.ops.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REDIRECTIONS, find_local_version
 from paracap.ops.mlflow_client import connect
 from paracap.ops.registry import Registry
 from paracap.ops.scaffold import create_workspace
@@ -23,6 +23,9 @@ def original(tmp_path_factory):
             client.create_registered_model(name)
             for number in "123":
                 tags = {FORMAT_TAG: "1", BUNDLE_TAG: name + number}
+                (workspace.mlflow_artifacts / run.run_id / f"artifacts/models/{name}{number}" / BUNDLE_IN_MODEL).mkdir(
+                    parents=True
+                )
                 client.create_model_version(name, f"{run.artifact_uri}/models/{name}{number}", run.run_id, tags)
             client.set_registered_model_alias(name, "champion", champion)
     return workspace

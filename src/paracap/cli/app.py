@@ -8,17 +8,20 @@ import typer
 from paracap.cli.ablate import ablate
 from paracap.cli.caption import caption
 from paracap.cli.check import check
+from paracap.cli.clean import clean
 from paracap.cli.detectron2 import setup_detectron2
 from paracap.cli.gpu import gpu_check
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.promote import promote, rollback
+from paracap.cli.restore import restore
 from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
 from paracap.cli.serve import serve
 from paracap.cli.upgrade import upgrade
 from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, from_os_error
+from paracap.logins import separate_logins, without_logins
 
 app = typer.Typer(
     help="Train, score, export and register a model that writes a paragraph about a photo.",
@@ -41,6 +44,8 @@ for command in (
     retrain,
     up,
     deploy,
+    restore,
+    clean,
     upgrade,
     gpu_check,
     setup_detectron2,
@@ -54,9 +59,10 @@ def main() -> None:
     # A terminal that cannot show a word or a file's name is no reason to lose the rest.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    separate_logins()
     try:
         app(prog_name="paracap")
     except (ParacapError, OSError) as caught:
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
-        print(f"Error: {error}", file=sys.stderr)
+        print(without_logins(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)

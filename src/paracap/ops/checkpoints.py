@@ -32,5 +32,13 @@ def drop_spent_checkpoints(workspace: Workspace) -> None:
         mark.unlink()
 
 
+def abandoned_checkpoints(workspace: Workspace) -> list[Path]:
+    """All but those of a job that stopped after the workspace's model was made, which the next run carries on."""
+    files = sorted(_folder(workspace).glob("[!.]*"), key=lambda file: file.stat().st_mtime)
+    made = workspace.model.stat().st_mtime if workspace.model.exists() else 0
+    stopped = files[-1].stem if files and files[-1].stat().st_mtime >= made else None
+    return [file for file in files if file.stem != stopped]
+
+
 def _folder(workspace: Workspace) -> Path:
     return workspace.state / "checkpoints"

@@ -56,4 +56,5 @@ def find_local_version(workspace: Workspace, model: str, reference: str) -> Loca
     here = f"{workspace.mlflow_artifacts.as_uri()}/"
     if not (ours and source and source.startswith(here)):
         return None
-    return LocalVersion(version, workspace.mlflow_artifacts / unquote(source.removeprefix(here)) / BUNDLE_IN_MODEL)
+    bundle = workspace.mlflow_artifacts / unquote(source.removeprefix(here)) / BUNDLE_IN_MODEL
+    return LocalVersion(version, bundle) if bundle.exists() else None

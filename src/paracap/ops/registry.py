@@ -125,7 +125,12 @@ class Registry:
             raise ParacapError(f"Version {version.version} was not registered by paracap.", "Choose another version.")
         if int(stored.tags[FORMAT_TAG]) > REGISTRY_FORMAT:
             raise ParacapError(f"Version {version.version} was registered by a newer paracap.", "Upgrade paracap.")
-        if local := _local_bundle(stored):
+        if local := local_bundle(stored):
+            if not local.exists():
+                raise ParacapError(
+                    f"The bundle of version {version.version} is not at {local}. `paracap clean` may have removed it.",
+                    f"Choose another version, or make it again: `paracap restore {version.version} DIR`.",
+                )
             return local
         kept = self.workspace.state / "bundles" / version.bundle[:16]
         if not _is_whole(kept, version.bundle):
@@ -152,11 +157,11 @@ class Registry:
     def _mend_files(self, version: Version) -> None:
         """Exporting a damaged version again gives the same bundle, which would otherwise be passed over as seen."""
         bundle, stored = self.workspace.bundle, self.client.get_model_version(self.name, str(version.version))
-        if (local := _local_bundle(stored)) and not _is_whole(local, bundle_digest(bundle)):
+        if (local := local_bundle(stored)) and not _is_whole(local, bundle_digest(bundle)):
             verify_files(bundle, read_manifest(bundle))
             with replacing(local) as draft:
                 shutil.copytree(bundle, draft)
-            note(f"The files of version {version.version} were damaged, and have been replaced.")
+            note(f"The files of version {version.version} were damaged or gone, and have been replaced.")
 
     def _score_tags(self) -> dict[str, str]:
         """The scores, and the signatures that say which references they were taken on."""
@@ -186,7 +191,7 @@ class Registry:
             raise
 
 
-def _local_bundle(stored: ModelVersion) -> Path | None:
+def local_bundle(stored: ModelVersion) -> Path | None:
     source = urlparse(stored.source or "")
     return Path(url2pathname(source.path)) / BUNDLE_IN_MODEL if source.scheme in ("file", "") else None
 

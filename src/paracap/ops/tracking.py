@@ -5,11 +5,9 @@ A model's run is found by what its folder holds. Run ids never enter a DVC outpu
 
 import getpass
 import os
-import subprocess
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +17,10 @@ from mlflow.entities import Metric, Param, RunTag
 from paracap.errors import ParacapError
 from paracap.evaluation.reports import CONTROL_PLOT, DETAILS, METRICS, PREDICTIONS
 from paracap.files import file_digest, read_json, value_digest
+from paracap.logins import without_logins
 from paracap.ops.mlflow_client import tracking_uri
 from paracap.ops.open_runs import close_ownerless, owner_tag
+from paracap.ops.own_code import code_tags, git_commit
 from paracap.ops.rewards import reward_digests
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import ENCODER_INFO, read_manifest
@@ -118,7 +118,7 @@ class Tracker:
             with suppress(ParacapError):  # The settings may be what failed.
                 settings = self.workspace.settings()
             run = self._start(f"{stage}-{status.lower()}", settings, {})
-        self._set_tags(run, dict(zip(FAILURE_TAGS, (stage, message[:5000]), strict=True)))
+        self._set_tags(run, dict(zip(FAILURE_TAGS, (stage, without_logins(message)[:5000]), strict=True)))
         self.client.set_terminated(run, status)
 
     def _start(self, name: str, settings: Settings | None, tags: dict[str, str]) -> str:
@@ -145,7 +145,7 @@ class Tracker:
         found = self.client.get_experiment_by_name(name)
         if found is None:
             # Without a server to choose, MLflow would put artifacts under whichever folder this process is in.
-            is_local = tracking_uri(self.workspace).startswith("sqlite:")
+            is_local = tracking_uri(self.workspace).startswith(("sqlite", "postgresql", "mysql", "mssql"))
             return self.client.create_experiment(name, self.workspace.mlflow_artifacts.as_uri() if is_local else None)
         if found.lifecycle_stage != "active":
             raise ParacapError(
@@ -172,12 +172,11 @@ def _folder_digest(folder: Path) -> str:
 
 
 def _lineage(workspace: Workspace) -> dict[str, str]:
-    tags = {"paracap.version": version("paracap"), "mlflow.source.name": str(workspace.home)}
+    tags = code_tags() | {"mlflow.source.name": str(workspace.home)}
     with suppress(OSError, KeyError):  # A container's user may have no name.
         tags["mlflow.user"] = getpass.getuser()
-    with suppress(OSError, subprocess.CalledProcessError):
-        head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=workspace.home, capture_output=True, check=True)
-        tags["mlflow.source.git.commit"] = head.stdout.decode().strip()
+    if commit := git_commit(workspace.home):
+        tags["mlflow.source.git.commit"] = commit
     if PREFECT_RUN in os.environ:
         tags["paracap.prefect_run"] = os.environ[PREFECT_RUN]
     return tags
