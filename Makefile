@@ -3,7 +3,10 @@ BIN := $(VENV)/bin
 PYTHON_VERSION ?= 3.11
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-detectron2 bench check-kills check-install lint format install lock
+# Where .ci/run puts the programs that some tests need.
+export PATH := $(PATH):$(CURDIR)/.servers/tools/bin
+
+.PHONY: run test test-detectron2 bench check-kills check-install check-servers lint format install lock
 
 run: install  ## Train, export, score and register the model that params.yaml describes
 	@$(BIN)/paracap run
@@ -28,6 +31,14 @@ check-kills: install  ## Kill the demo twenty times, and compare its result with
 
 check-install: install | $(UV)  ## Install the last commit from a wheel and a git URL, and caption from a bare bundle
 	$(BIN)/python benchmarks/installs.py $(UV)
+
+# Each is installed with the packages of its own day, and from /, where this project's constraints do not apply.
+check-servers: install | $(UV)  ## Test a team's servers, and a worker, with the oldest MLflow and Prefect that paracap takes
+	$(UV) venv --quiet --clear --python $(PYTHON_VERSION) .servers/mlflow
+	$(UV) pip install --quiet --directory / --python $(CURDIR)/.servers/mlflow --exclude-newer 2024-06-01 mlflow==2.12.2 boto3 psycopg2-binary setuptools
+	$(UV) venv --quiet --clear --python $(PYTHON_VERSION) .servers/prefect
+	$(UV) pip install --quiet --directory / --python $(CURDIR)/.servers/prefect --exclude-newer 2025-11-01 prefect==3.4.24
+	OMP_NUM_THREADS=1 PARACAP_TEST_SERVERS=$(CURDIR)/.servers $(BIN)/pytest -m '' tests/integration/servers
 
 lint: install  ## Check style, types and the layers
 	$(BIN)/ruff check .

@@ -1,0 +1,215 @@
+"""The pipeline on PostgreSQL, S3, and MLflow and Prefect servers that want passwords.
+
+The tests share the servers and one project, and run in order.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import boto3
+import httpx
+import pytest
+from mlflow import MlflowClient
+from mlflow.entities import ViewType
+
+import paracap
+from paracap.data.demo.recipe import generate
+from paracap.errors import ParacapError
+from paracap.ops import access
+from paracap.ops.scaffold import create_workspace
+from paracap.ops.stages import run_for_dvc
+from paracap.runtime.manifest import bundle_digest
+from paracap.settings.params import edit_params, read_names
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+SMALL = ["features.encoder=encoder", "features.size=32", "features.grid=2", "model.policy=fc", "model.width=16"]
+SMALL += ["train.objective=xe", "train.epochs=1", "train.max_tokens=30", "decode.max_tokens=30", "decode.beam=1"]
+SMALL += ["data.val_share=0.3", "gate.min_photos=10", "schedule.settle_seconds=0", "schedule.retry_seconds=[]"]
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch, team_mlflow):
+    for name, value in team_mlflow.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    return create_workspace(tmp_path, "demo", None, None)
+
+
+def test_the_access_check_leaves_no_run_to_be_seen(workspace):
+    for _ in range(2):
+        access.require_write_access(workspace)
+    client = MlflowClient()
+    experiments = [client.get_experiment_by_name(workspace.names().experiment).experiment_id]
+    assert client.search_runs(experiments) == []
+    assert len(client.search_runs(experiments, run_view_type=ViewType.DELETED_ONLY)) == 2
+
+
+@pytest.mark.parametrize("password", ["", "not-the-password"])
+def test_a_bare_train_stage_stops_at_a_bad_login(workspace, monkeypatch, password):
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", password)
+    with pytest.raises(ParacapError, match=r"(?s)Nothing was trained.*wants a login.*MLFLOW_TRACKING_PASSWORD"):
+        run_for_dvc(workspace, "train")
+
+
+def test_an_account_that_may_only_read_is_told_what_it_lacks(workspace, monkeypatch):
+    access.require_write_access(workspace)
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "reader")
+    with pytest.raises(ParacapError, match=r"(?s)could not write a run.*EDIT on the experiment"):
+        access.require_write_access(workspace)
+    workspace.params_file.write_text(workspace.params_file.read_text().replace("experiment: ", "experiment: own-"))
+    with pytest.raises(ParacapError, match=r"(?s)could not change the registered model.*MANAGE"):
+        access.require_write_access(workspace)
+
+
+def test_files_that_go_straight_to_s3_need_its_keys_and_its_library(workspace, monkeypatch, s3):
+    MlflowClient().create_experiment(workspace.names().experiment, "s3://paracap/direct")
+    for name, value in s3.items():
+        monkeypatch.setenv(name, value)
+    access.require_write_access(workspace)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-key")
+    monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
+    monkeypatch.setenv("MLFLOW_S3_ENDPOINT_URL", s3["AWS_ENDPOINT_URL"])  # Or MLflow would reuse its last client.
+    with pytest.raises(ParacapError, match=r"(?s)could not store a file.*AWS_SECRET_ACCESS_KEY"):
+        access.require_write_access(workspace)
+    monkeypatch.setenv("MLFLOW_S3_ENDPOINT_URL", s3["AWS_ENDPOINT_URL"] + "/")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(ParacapError, match=r"(?s)needs boto3.*s3 extra"):
+        access.require_write_access(workspace)
+
+
+def test_an_older_mlflow_is_refused(workspace, monkeypatch):
+    monkeypatch.setattr(access, "OLDEST_MLFLOW", "99.0")
+    with pytest.raises(ParacapError, match=r"runs MLflow \d+\.\d+\.\d+\.\nparacap needs 99.0 or later"):
+        access.require_write_access(workspace)
+
+
+def test_a_login_in_the_address_is_used_and_taken_out_of_it(workspace, monkeypatch, team_mlflow):
+    uri, user, password = team_mlflow.values()
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.replace("//", f"//{user}:{password}@"))
+    access.require_write_access(workspace)
+    assert os.environ["MLFLOW_TRACKING_URI"] == uri
+
+
+class Project:
+    """A team's git repository, and whichever clone of it is in use."""
+
+    def __init__(self, folder):
+        self.folder, self.root, self.origin = folder, folder / "first", folder / "origin.git"
+
+    def call(self, *command, status=0, **variables):
+        command = list(map(str, command))
+        done = subprocess.run(command, cwd=self.root, env=os.environ | variables, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def stock(self, scenes):
+        """A longer run of scenes begins with the shorter."""
+        shutil.rmtree(self.root / "data", ignore_errors=True)
+        (self.folder / "demo.json").write_text(f'{{"scenes": {scenes}}}')
+        generate(self.folder / "demo.json", self.root / "data")
+        (self.root / "data" / "scenes.json").unlink()
+
+    def publish(self):
+        self.call("dvc", "push")
+        self.call("git", "add", "--all")
+        self.call("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "--message", "Publish")
+        self.call("git", "push", self.origin, "HEAD:refs/heads/main")
+
+    def version(self, number):
+        return MlflowClient().get_model_version(self.name, str(number))
+
+    def flow_states(self):
+        login = tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":"))
+        address, order = f"{os.environ['PREFECT_API_URL']}/flow_runs/filter", {"sort": "START_TIME_ASC"}
+        return [run["state_name"] for run in httpx.post(address, json=order, auth=login, trust_env=False).json()]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, tiny_encoder, s3, team_mlflow, team_prefect):
+    project = Project(tmp_path_factory.mktemp("project"))
+    # No Java, since METEOR takes longer to start than this model does to train.
+    (project.folder / "bin").mkdir()
+    for name in ("git", "sh", "bash", "uname"):
+        (project.folder / "bin" / name).symlink_to(shutil.which(name))
+    path = {"PATH": f"{SCRIPTS}{os.pathsep}{project.folder / 'bin'}", "JAVA_HOME": "", "SHELL": "/bin/sh"}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (s3 | team_mlflow | team_prefect | path).items():
+            patch.setenv(name, value)
+        patch.setenv("PREFECT_HOME", str(project.folder / "prefect"))
+        project.stock(60)
+        shutil.copytree(tiny_encoder, project.root / "encoder")
+        project.name = create_workspace(project.root, str(project.root / "data"), None, "demo", SMALL).names().model
+        project.call("git", "init", "--bare", "--initial-branch=main", project.origin)
+        project.call("dvc", "remote", "add", "--default", "team", "s3://paracap/dvc")
+        project.call("dvc", "add", "data")
+        yield project
+
+
+def test_the_pipeline_runs_there_and_keeps_nothing_of_theirs_here(project):
+    assert f"Version 1 of {project.name} is the champion" in project.call("paracap", "run")
+    project.publish()
+    assert project.flow_states() == ["Completed"]
+    assert not any((project.root / name).exists() for name in ("mlflow.db", "mlartifacts", ".paracap/prefect"))
+    kept = {it["Key"].rpartition("/")[2] for it in boto3.client("s3").list_objects(Bucket="paracap")["Contents"]}
+    assert {"encoder.onnx", "dvc.lock", "params.yaml"} <= kept
+
+
+def test_a_fresh_clone_pulls_the_model_and_retrains_against_the_same_champion(project, monkeypatch):
+    project.call("git", "clone", project.origin, project.folder / "second")
+    shutil.rmtree(project.root)
+    project.root = project.folder / "second"
+    project.call("dvc", "pull")
+    monkeypatch.chdir(project.root)
+    bundle, photo = project.root / "artifacts" / "bundle", project.root / "data" / "images" / "scene-0001.png"
+    assert bundle_digest(bundle) == project.version(1).tags["paracap.bundle"]
+    assert paracap.load(bundle).caption([photo]) == paracap.load("champion").caption([photo]) != [""]
+
+    project.stock(80)
+    project.call("dvc", "add", "data")
+    assert "Version 2 against version 1" in project.call("paracap", "retrain")
+    tags = project.version(2).tags
+    assert (tags["gate.against"], int(tags["gate.photos"]) > int(tags["gate.added.photos"]) > 0) == ("1", True)
+    assert MlflowClient().get_model_version_by_alias(project.name, "champion").version == "1"
+
+
+def test_the_first_version_is_restored_though_its_machine_and_its_data_are_gone(project):
+    shutil.rmtree(project.root / ".dvc" / "cache")
+    assert "DVC's copy from then" in project.call("paracap", "restore", 1, project.folder / "third")
+    third = Project(project.folder)
+    third.root = project.folder / "third"
+    third.call("dvc", "pull")
+    assert len(list(third.root.glob("data/images/*"))) == 60
+    assert bundle_digest(third.root / "artifacts" / "bundle") == project.version(1).tags["paracap.bundle"]
+    assert third.call("dvc", "status", "split", "features", "teb", "train", "export", "--json") == "{}\n"
+
+
+def test_prefect_is_refused_for_a_bad_login_or_an_older_release(project):
+    address = os.environ["PREFECT_API_URL"].replace("//", "//admin:hunter2@")
+    said = project.call("paracap", "retrain", status=2, PREFECT_API_URL=address)
+    assert ("Set PREFECT_API_AUTH_STRING" in said, "hunter2" in said) == (True, False)
+    script = "import paracap.flows.team_server as it; it.OLDEST_PREFECT = '99.0'; it.require_usable_server()"
+    assert "paracap needs 99.0 or later" in project.call(sys.executable, "-c", script, status=1)
+
+
+@pytest.mark.slow
+def test_a_worker_retrains_in_a_clone_that_it_throws_away(project):
+    params = project.root / "params.yaml"
+    params.write_text(edit_params(params, ["schedule.remote=true", "schedule.cron=null"]))
+    project.stock(100)
+    project.call("dvc", "add", "data")
+    project.call("git", "checkout", "dvc.lock")
+    project.publish()
+    worker = ["prefect", "worker", "start", "--pool=team", "--type=process", "--install-policy=never", "--run-once"]
+    project.call(*worker)
+    project.call("paracap", "deploy", "--pool=team", f"--git={project.origin.as_uri()}", "--branch=main")
+    for _ in range(2):
+        project.call("prefect", "deployment", "run", f"{read_names(params).deployment}-retrain/retrain")
+        said = project.call(*worker)
+    assert project.flow_states()[-2:] == ["Completed", "NothingNew"], said
+    assert project.version(3).tags["gate.against"] == "1"
+    assert "data is unchanged" in project.call("paracap", "restore", 3, project.folder / "fourth")
