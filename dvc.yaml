@@ -86,6 +86,7 @@ stages:
       - src/paracap/export
       - src/paracap/evaluation/length.py
       - src/paracap/features/matching.py
+      - src/paracap/report/card.py
       - src/paracap/models
       - src/paracap/runtime
       - src/paracap/decoding

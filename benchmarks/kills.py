@@ -22,6 +22,7 @@ from paracap.files import file_digest, write_json
 from paracap.ops.mlflow_client import connect
 from paracap.ops.processes import is_alive
 from paracap.ops.registry import Registry
+from paracap.ops.report import REPORT
 from paracap.ops.stages import STAGES
 from paracap.ops.workspace import Workspace
 
@@ -109,6 +110,7 @@ def outcome(root: Path) -> dict[str, object]:
         runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
         training = [run.info for run in runs if "paracap.fingerprint" in run.data.tags]
         files = [*workspace.model.rglob("*"), *workspace.bundle.rglob("*"), *workspace.reports.rglob("*")]
+        files = [file for file in files if file.name != REPORT]  # It names the model, and each folder has its own.
         return {
             "files": {str(file.relative_to(root)): file_digest(file) for file in files if file.is_file()},
             "versions": [(it.aliases, it.bundle) for it in Registry(client, workspace).versions()],

@@ -5,10 +5,14 @@ from paracap.export.bundle import export_bundle
 from paracap.export.choices import settle_decoding
 from paracap.features.cache import FeatureCache
 from paracap.features.store import open_store
+from paracap.files import write_text
 from paracap.models.storage import load_policy
+from paracap.ops.model_card import model_card
 from paracap.ops.workspace import CHECK_PHOTOS, Workspace
 from paracap.progress import note
+from paracap.report.card import CARD_FILE
 from paracap.runtime.encoder import open_encoder
+from paracap.settings.params import flatten
 from paracap.settings.schema import Settings
 from paracap.text.vocabulary import Vocabulary
 
@@ -30,3 +34,4 @@ def run(workspace: Workspace, settings: Settings) -> None:
     note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
     unpaired, store = load_unpaired(workspace.photos_file), open_store(workspace.features)
     settle_decoding(workspace.bundle, photos, unpaired, store, cache)
+    write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())

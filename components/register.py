@@ -1,9 +1,10 @@
-"""Add the bundle to MLflow's registry, with its scores. Running it again changes nothing."""
+"""Add the bundle to MLflow's registry, with its scores and its report. Running it again changes nothing."""
 
 from paracap.ops.mlflow_client import connect
 from paracap.ops.promotion import notice_champion
 from paracap.ops.provenance import keep_provenance
 from paracap.ops.registry import Registry
+from paracap.ops.report import offer_report
 from paracap.ops.sharing import share_files
 from paracap.ops.tracking import Tracker
 from paracap.ops.training_record import keep_record
@@ -23,3 +24,4 @@ def run(workspace: Workspace, settings: Settings) -> None:
         keep_record(registry)
         notice_champion(registry)
         share_files(registry)
+        offer_report(registry)

@@ -1,6 +1,7 @@
 """Finding an encoder when Hugging Face is out of reach."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -27,6 +28,13 @@ def locate_offline():
 def test_an_encoder_that_was_downloaded_once_is_found(locate_offline):
     folder, _ = locate(ENCODER)
     assert locate_offline().stdout == f"{folder}\n"
+
+
+def test_so_is_one_that_was_downloaded_without_its_card(locate_offline, tmp_path):
+    folder, commit = locate(ENCODER)
+    copy = shutil.copytree(folder.parents[1], tmp_path / folder.parents[1].name) / "snapshots" / commit
+    (copy / "README.md").unlink()
+    assert locate_offline(HF_HUB_CACHE=str(tmp_path)).stdout == f"{copy}\n"
 
 
 def test_one_that_was_not_is_named(locate_offline, tmp_path):

@@ -108,6 +108,13 @@ def test_one_mlflow_run_holds_settings_curves_scores_and_lineage(shell):
     assert run.data.tags["paracap.encoder"].startswith("timm/resnet18.a1_in1k@")
 
 
+def test_the_run_leaves_a_report_and_the_bundle_a_card_with_the_encoders_licence(shell):
+    assert "data-weights=" in (shell.root / "reports" / "report.html").read_text(encoding="utf-8")
+    logged = shell.mlflow.list_artifacts(shell.runs()[0].info.run_id, "reports/version-1")
+    assert "reports/version-1/report.html" in [file.path for file in logged]
+    assert "licence:** apache-2.0" in (shell.root / "artifacts" / "bundle" / "MODEL_CARD.md").read_text()
+
+
 def test_every_way_to_caption_gives_the_paragraphs_that_were_scored(shell):
     scored = read_json_lines(shell.root / "reports" / "predictions" / "test.jsonl")
     photos, expected = (

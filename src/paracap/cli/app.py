@@ -14,6 +14,7 @@ from paracap.cli.gpu import gpu_check
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.promote import promote, rollback
+from paracap.cli.report import report
 from paracap.cli.restore import restore
 from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
@@ -34,6 +35,7 @@ for command in (
     check,
     init,
     run,
+    report,
     ablate,
     caption,
     serve,

@@ -55,6 +55,7 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
             f"Caption {what}",
             f"{paracap} caption {photo}" + ("" if CHAMPION in version.aliases else f" --model {version.version}"),
         ),
+        ("See the report", f"{paracap} report"),
         ("List the versions", f"{paracap} models"),
     ]
     if version.verdict == "passed" and CHAMPION not in version.aliases:

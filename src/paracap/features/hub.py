@@ -1,16 +1,19 @@
 """Find a pretrained encoder's files: in a local folder, or from Hugging Face."""
 
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from paracap.errors import ParacapError, TransientError
 
 # No pickled weights and no code: an encoder is data.
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
+CARD = "README.md"  # It states the licence.
 
 
 def locate(encoder: str, files: list[str] = FILES) -> tuple[Path, str | None]:
@@ -35,7 +38,7 @@ def download(model: str, files: list[str], role: str, setting: str) -> Path:
         disable_progress_bars()
     mend = f"Check {setting} and the network, or set it to a folder that holds the model."
     try:
-        return Path(huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=files))
+        return _snapshot(name, revision or None, files)
     except HFValidationError:
         cause = f"The {role} {model} is neither a folder nor a Hugging Face name."
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
@@ -44,3 +47,14 @@ def download(model: str, files: list[str], role: str, setting: str) -> Path:
         if getattr(getattr(error, "response", None), "status_code", None) not in (401, 403, 404):
             raise TransientError(cause, mend) from None
     raise ParacapError(cause, mend)
+
+
+def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
+    fetch = partial(huggingface_hub.snapshot_download, name, revision=revision)
+    try:
+        return Path(fetch(allow_patterns=[*files, CARD]))
+    except LocalEntryNotFoundError:
+        # Out of the hub's reach, a copy that lacks only the card will do.
+        with suppress(LocalEntryNotFoundError):
+            return Path(fetch(allow_patterns=files, local_files_only=True))
+        raise

@@ -54,7 +54,7 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
     # The registry's copy of each, since that is what would be served.
     ours = Captioner(registry.fetch_bundle(challenger))
     try:
-        theirs = _load_rival(registry, champion, ours)
+        theirs = load_rival(registry, champion, ours)
     except TransientError:
         raise
     except ParacapError as error:
@@ -64,7 +64,7 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
     return judge(theirs, ours, photos, old.known, cache, settings)
 
 
-def _load_rival(registry: Registry, champion: Version, challenger: Captioner) -> Captioner:
+def load_rival(registry: Registry, champion: Version, challenger: Captioner) -> Captioner:
     rival = Captioner(registry.fetch_bundle(champion))
     old, new = rival.encoder.info, challenger.encoder.info
     if old.kind == "absent":

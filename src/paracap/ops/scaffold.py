@@ -39,6 +39,7 @@ IGNORED = {
         "/fetched/",
         "/infra/.env",
         "/reports/predictions/",
+        "/reports/report*.html",
         "/dvc_plots/",
         "/mlartifacts/",
         "/mlflow.db*",

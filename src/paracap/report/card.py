@@ -1,0 +1,120 @@
+"""The model card: what somebody who is handed the model must know. It holds no photo, no text and no path."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import regex
+
+from paracap.data.dataset import Photo, in_split, training_texts
+from paracap.data.records import SPLITS
+from paracap.metrics.names import LABELS
+from paracap.runtime.manifest import NEIGHBOURS, Manifest
+from paracap.settings.params import flatten
+
+CARD_FILE = "MODEL_CARD.md"
+_AS_IN_YAML = {"None": "null", "True": "true", "False": "false"}
+
+WARNING = (
+    "The model guesses at people's age and sex from how they look, as its training texts did. It will be wrong about"
+    " some people, and more often about those whom the data shows seldom. Decide nothing about a person from it."
+)
+LIMITS = (
+    "It can state things that are not in the photo, counts and colours among them, and gives no sign of doubt.",
+    "It knows the subjects, the language and the biases of its training data, and writes about any photo in those"
+    " terms. Its encoder brings the biases of another data set.",
+    "Have a person read a paragraph before it stands in for the photo, as alternative text does.",
+    "The scores count phrases shared with the references, and not truth. They compare only on the same photos.",
+)
+
+
+class Card(NamedTuple):
+    sections: dict[str, dict[str, str]]  # Under each heading, facts by their labels.
+    warning: str = WARNING
+    limits: tuple[str, ...] = LIMITS
+
+    def markdown(self) -> str:
+        """The warning and the limits come first, since a registry may cut the end off."""
+        lines = ["# Model card", "", "This model writes a paragraph about a photo.", "", f"**{self.warning}**"]
+        lines += ["", "## Limits", "", *(f"- {limit}" for limit in self.limits)]
+        for heading, facts in self.sections.items():
+            lines += ["", f"## {heading}", "", *(f"- **{label}:** {_plain(fact)}" for label, fact in facts.items())]
+        return "\n".join(lines) + "\n"
+
+
+class Pretrained(NamedTuple):
+    name: str
+    licence: str
+
+
+def make_card(
+    manifest: Manifest,
+    photos: Sequence[Photo],
+    settings: Mapping[str, object],
+    encoder_licence: str,
+    base: Pretrained | None,
+    scores: Mapping[str, str] | None = None,
+) -> Card:
+    """`settings` are those that it was trained under, by their dotted keys."""
+    sections = {"Model": _model(manifest, encoder_licence, base), "Data": _data(manifest, photos, settings)}
+    sections["Scores"] = dict(scores or {"Where": "A bundle is scored after it is written. See its registry version."})
+    given = {**settings, **flatten(manifest.decode, "decode.")}
+    shown = {key: _AS_IN_YAML.get(str(value), value) for key, value in given.items()}
+    shown.pop("model.base", None)  # It may be a path, and most policies ignore it.
+    sections["Settings"] = {
+        section: ", ".join(
+            f"{key.removeprefix(f'{section}.')}={shown[key]}" for key in sorted(shown) if key.startswith(f"{section}.")
+        )
+        for section in ("model", "train", "decode")
+    }
+    return Card(sections)
+
+
+def score_facts(metrics: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, str]:
+    """From the two files of those names in reports/."""
+    facts = {}
+    for split, own in metrics.items():
+        intervals = details[split]["intervals"]
+        figures = [
+            f"{LABELS[key]} {own[key]:.1f} ({intervals[key][0]:.1f} to {intervals[key][1]:.1f})"
+            for key in ("cider", "bleu_4", "meteor", "rouge_l")
+            if key in intervals
+        ]
+        wrong = f"On the wrong photo, CIDEr {own['wrong_image']['cider']:.1f}."
+        facts[f"{split}, {details[split]['photos']:,} photos"] = f"{', '.join(figures)}. {wrong}"
+    return facts | {"In brackets": "95% intervals."}
+
+
+def _model(manifest: Manifest, encoder_licence: str, base: Pretrained | None) -> dict[str, str]:
+    encoder = manifest.encoder
+    facts = {"Policy": manifest.policy, "Encoder": "@".join(filter(None, [encoder.name, encoder.revision]))}
+    if encoder.kind == "absent":
+        facts["Encoder"] = f"none in the bundle, which reads features imported from {encoder.name}"
+    facts["Encoder's licence"] = encoder_licence
+    if encoder.trained_on:
+        facts["Encoder's training set"] = encoder.trained_on
+    if base:
+        is_from_hub = regex.fullmatch(r"[\w./-]+@[0-9a-f]{40}", base.name)
+        facts["Language model"] = base.name if is_from_hub else Path(base.name).name
+        facts["Language model's licence"] = base.licence
+    return facts
+
+
+def _data(manifest: Manifest, photos: Sequence[Photo], settings: Mapping[str, object]) -> dict[str, str]:
+    facts = {
+        "Photos": ", ".join(f"{len(in_split(photos, split)):,} {split}" for split in SPLITS),
+        "Training texts with a photo": f"{len(training_texts(photos)):,}",
+    }
+    if str(earlier := settings.get("train.start_from")) != "None":
+        facts["Earlier data"] = f"It may have begun with the weights of version {earlier}, and so with its data."
+    facts["Training text in the bundle"] = (
+        f"Yes. The texts can be read back from {NEIGHBOURS}, so share the bundle only as you would share them."
+        if NEIGHBOURS in manifest.files
+        else "No texts, but their vocabulary, names included. The model can also repeat what it has learned by heart."
+    )
+    return facts
+
+
+def _plain(text: str) -> str:
+    """So that Markdown shows it as it is. An underscore inside a word means nothing there."""
+    return regex.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

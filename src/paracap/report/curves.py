@@ -1,0 +1,73 @@
+"""A run's training curves, each in a panel of its own: the CRL paper's Figure 4, and what lies behind it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+PANELS = {
+    "val_cider": "CIDEr on val",
+    "val_bleu_3": "BLEU-3 on val",
+    "val_bleu_4": "BLEU-4 on val",
+    "val_words": "Words a paragraph on val",
+    "reward": "Text reward",
+    # Eq. 8's reward is this error. What training adds is standardised, so its own mean is always 0.
+    "loss_sp": "Curiosity reward, unscaled (the SP-Net's loss)",
+    "eta": "η, the weight of imitation",
+    "loss": "Whole loss",
+    "loss_xe": "Imitation loss",
+    "loss_rl": "Reinforcement loss",
+    "loss_ap": "The AP-Net's loss",
+    "loss_teb": "TEB's loss",
+}
+MOST_POINTS = 200
+# The plotting area, inside the view box of the template's `curve`.
+LEFT, RIGHT, TOP, BOTTOM = 44, 252, 8, 112
+
+
+class Curve(NamedTuple):
+    title: str
+    points: list[tuple[float, float]]
+    kept: tuple[float, float] | None  # The point of the epoch that was kept, if this figure has one there.
+    kept_value: float | None
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    summary: str
+
+
+def draw_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> list[Curve]:
+    series = {title: {int(it["epoch"]): it[key] for it in history if key in it} for key, title in PANELS.items()}
+    return [_curve(title, values, len(history), kept_epoch) for title, values in series.items() if values]
+
+
+def _curve(title: str, values: Mapping[int, float], last: int, kept_epoch: int) -> Curve:
+    ticks = round_ticks(min(values.values()), max(values.values()))
+
+    def x(epoch: int) -> float:
+        return round(float(np.interp(epoch, [1, max(last, 2)], [LEFT, RIGHT])), 1)
+
+    def y(value: float) -> float:
+        return round(float(np.interp(value, [ticks[0], ticks[-1]], [BOTTOM, TOP])), 1)
+
+    epochs = list(values)
+    shown = sorted({*epochs[:: math.ceil(len(epochs) / MOST_POINTS)], epochs[-1], *({kept_epoch} & values.keys())})
+    kept = values.get(kept_epoch)
+    return Curve(
+        title,
+        [(x(epoch), y(values[epoch])) for epoch in shown],
+        None if kept is None else (x(kept_epoch), y(kept)),
+        kept,
+        [(x(epoch), str(epoch)) for epoch in sorted({1, (1 + last) // 2, last})],
+        [(y(tick), f"{tick:g}") for tick in ticks],
+        f"From {values[epochs[0]]:.3g} at epoch {epochs[0]} to {values[epochs[-1]]:.3g} at epoch {epochs[-1]}.",
+    )
+
+
+def round_ticks(low: float, high: float) -> list[float]:
+    """Two to five round numbers that take in both. Matplotlib's locator is not worth its import here."""
+    span = high - low or abs(high) or 1
+    power = 10 ** math.floor(math.log10(span / 3))
+    step = next(power * it for it in (1, 2, 5, 10) if 3 * power * it >= span * (1 - 1e-9))
+    first = math.floor(low / step)
+    return [step * it for it in range(first, max(math.ceil(high / step), first + 1) + 1)]

@@ -1,0 +1,306 @@
+"""The report, against a real registry and in a real browser. The bundle is four small graphs with known attention."""
+
+import io
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from paracap.components import register
+from PIL import Image
+from playwright.sync_api import sync_playwright
+from typer.testing import CliRunner
+
+from paracap.cli.app import app
+from paracap.data.dataset import Photo, save_photos
+from paracap.errors import ParacapError
+from paracap.evaluation import reports
+from paracap.features.cache import FeatureCache
+from paracap.features.store import write_store
+from paracap.files import file_digest, read_json, write_json, write_text
+from paracap.metrics.scorer import NGRAM_METRICS
+from paracap.ops import promotion, report, report_inputs
+from paracap.ops.mlflow_client import connect
+from paracap.ops.registry import Registry
+from paracap.ops.scaffold import create_workspace
+from paracap.runtime.captioner import Captioner
+from paracap.runtime.manifest import ENCODER_INFO, EncoderInfo, Preprocessing, write_manifest
+from paracap.settings.schema import DecodeSettings
+from paracap.text.vocabulary import END, START, Vocabulary
+
+HOSTILE = "\"'><img src=x onerror=alert(1)>=SUM(A1){{7*7}}"
+BREAKS_OUT = "</title></script></style><script>alert(2)</script>"
+COLOURS = ("red", "lime", "blue")
+QUARTERS = [[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5, 0.5, 1, 1]]
+GRAPHS = {
+    "encoder.onnx": """(float[N,3,8,8] pixels) => (float[N,4,3] vectors, float[N,4,4] boxes, bool[N,4] mask)
+        <int64[2] sides = {2, 3}, int64[1] one = {1}, int64[1] two = {2}, int64[3] four = {1, 4, 1}> {
+        colour = ReduceMean<keepdims = 0>(pixels, sides)
+        cell = Unsqueeze(colour, one)
+        vectors = Tile(cell, four)
+        light = ReduceMax(vectors, two)
+        nothing = Sub(light, light)
+        boxes = Add(nothing, quarters)
+        flat = Squeeze(light, two)
+        mask = Equal(flat, flat) }""",
+    "start.onnx": """(float[N,4,3] vectors, float[N,4,4] boxes, bool[N,4] mask)
+        => (float[N,3] "memory.c", bool[N,4] "state.s") <int64[1] one = {1}> {
+        "memory.c" = ReduceMean<keepdims = 0>(vectors, one)
+        "state.s" = Identity(mask) }""",
+    "step.onnx": """(int64[N] token, int64[N] rows, float[N,3] "memory.c", bool[M,4] "state.s")
+        => (float[N,V] logits, float[N,4] attention, bool[N,4] "next.state.s") {
+        by_word = Gather(follows, token)
+        by_photo = MatMul("memory.c", colours)
+        logits = Add(by_word, by_photo)
+        attention = Gather(looks, token)
+        "next.state.s" = Gather("state.s", rows) }""",
+    "select.onnx": """(int64[N] rows, float[M,3] "memory.c") => (float[N,3] "next.memory.c") {
+        "next.memory.c" = Gather("memory.c", rows) }""",
+}
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+STAY_HERE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-background-networking"]
+
+
+def write_bundle(folder, noun):
+    """It writes "A red NOUN." of a red photo. It looks at the last quarter for the colour, and else at the first."""
+    vocabulary = Vocabulary(["a", *COLOURS, noun, "."])
+    size = len(vocabulary)
+    a, *hues, thing, stop = range(size - 6, size)
+    follows, colours, looks = np.zeros((size, size)), np.zeros((3, size)), np.eye(4)[[0] * size]
+    follows[START, a] = follows[a, hues] = follows[hues, thing] = follows[thing, stop] = follows[stop, END] = 40
+    colours[range(3), hues], looks[a] = 10, np.eye(4)[3]
+    tables = {"follows": follows, "colours": colours, "looks": looks, "quarters": QUARTERS}
+    vocabulary.save(folder / "vocabulary.json")
+    for name, text in GRAPHS.items():
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> tiny {text}')
+        used = [key for key in tables if key in text]
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(tables[key]), key) for key in used)
+        onnx.save(model, folder / name)
+    preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
+    encoder = EncoderInfo(name=HOSTILE, revision=None, preprocessing=preprocessing, graph_digest="colours")
+    write_manifest(folder, "att", encoder, DecodeSettings(beam=1, max_tokens=9))
+    return Captioner(folder)
+
+
+class Studio:
+    def __init__(self, registry):
+        self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
+        self.file = self.workspace.reports / report.REPORT
+
+    def train(self, noun, train=range(9), val=range(9, 21)):
+        """Leave what the stages would, and register it."""
+        workspace, photos = self.workspace, []
+        for split, numbers in (("train", train), ("val", val)):
+            for n in numbers:
+                file = workspace.root / "data" / f"{n}{HOSTILE}.png"
+                Image.new("RGB", (40 + n, 40), COLOURS[n % 3]).save(file)
+                texts = (f"A {COLOURS[n % 3]} cup.", f"{HOSTILE} {BREAKS_OUT}")
+                photos.append(Photo(file.name, file_digest(file), split, texts))
+        save_photos(workspace.photos_file, photos)
+        write_json(workspace.split_summary, {"images": "data"})
+        bundle, cache = write_bundle(workspace.bundle, noun), FeatureCache(workspace.feature_cache, file.parent)
+        write_json(workspace.encoder / ENCODER_INFO, bundle.encoder.info.model_dump())
+        write_store(workspace.features, cache.batches(bundle.encoder, photos), len(photos))
+        for path in (workspace.vocabulary_file, workspace.bank_file, workspace.model / "weights"):
+            write_text(path, noun)
+        history = [{"epoch": 1, "val_cider": 3.0, "loss_xe": 2.0}, {"epoch": 2, "val_cider": 5.0, "reward": 0.0}]
+        write_json(workspace.model / "history.json", history)
+        write_json(workspace.model / "training.json", {"best_epoch": 2})
+        reports.write_reports(workspace.reports, bundle, photos, cache, None)
+        self.register()
+
+    def register(self):
+        register.run(self.workspace, self.workspace.settings())
+
+    def description(self, number):
+        return self.client.get_model_version(self.registry.name, str(number)).description
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """A workspace whose first version says "hat" of cups."""
+    workspace = create_workspace(tmp_path_factory.mktemp("first") / "studio", "demo", None, None)
+    with connect(workspace) as client, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("paracap.ops.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle"))
+        patch.setattr(reports.evaluate_bundle, "__defaults__", (None, NGRAM_METRICS))  # METEOR would start Java.
+        Studio(Registry(client, workspace)).train("hat")
+        yield workspace
+
+
+@pytest.fixture
+def studio(first, tmp_path, monkeypatch):
+    root = shutil.copytree(first.root, tmp_path / "studio")
+    monkeypatch.chdir(root)
+    with connect(workspace := replace(first, root=root, home=root)) as client:
+        yield Studio(Registry(client, workspace))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("there is no chromium on PATH to open the report with")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *STAY_HERE])
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a file. It may then ask for nothing else, log nothing and raise no dialog."""
+    events = []
+
+    def show(file, **options):
+        page = browser.new_page(reduced_motion="reduce", **options)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda it: events.append(it))
+        page.on("request", lambda it: it.url.startswith((file.as_uri(), "data:", "blob:")) or events.append(it))
+        page.goto(file.as_uri())
+        return page
+
+    yield show
+    for context in browser.contexts:
+        context.close()
+    assert events == []
+
+
+def lit_quarters(photo):
+    pixels = np.asarray(Image.open(io.BytesIO(photo.screenshot(animations="disabled"))).convert("RGB")).max(2)
+    height, width = pixels.shape
+    return [
+        at
+        for at, (x, y, _, _) in enumerate(QUARTERS)
+        if pixels[int((y + 0.25) * height), int((x + 0.25) * width)] > 200
+    ]
+
+
+def standings(page):
+    """Each table's rows, as the writer's name and its CIDEr."""
+    return [
+        {
+            cells[0].split("\n")[0]: cells[2].split()[0]
+            for cells in (it.locator("th, td").all_inner_texts() for it in rows)
+        }
+        for rows in (table.locator("tbody tr").all() for table in page.locator(".standings").all())
+    ]
+
+
+def test_the_pointer_and_the_keyboard_light_the_photo(first, show):
+    page = show(first.reports / report.REPORT)
+    photo, words = page.locator(".photo").first, page.locator(".written").first.locator("span")
+    assert lit_quarters(photo) == [0, 1, 2, 3]
+    words.nth(1).hover()
+    assert lit_quarters(photo) == [3]
+    page.mouse.move(0, 0)
+    assert lit_quarters(photo) == [0, 1, 2, 3]
+    page.get_by_role("group", name="Every score").focus()
+    for key, lit in (("Tab", [0]), ("ArrowRight", [3]), ("Tab", [0, 1, 2, 3])):
+        page.keyboard.press(key)
+        assert lit_quarters(photo) == lit
+
+
+def test_it_works_in_the_sandbox_of_mlflows_artifact_view(first, show, tmp_path):
+    write_text(tmp_path / "view.html", '<iframe sandbox="allow-scripts" width="1000" height="600"></iframe>')
+    page, load = (
+        show(tmp_path / "view.html"),
+        "(it, html) => it.src = URL.createObjectURL(new Blob([html], {type: 'text/html'}))",
+    )
+    page.locator("iframe").evaluate(load, (first.reports / report.REPORT).read_text(encoding="utf-8"))
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="Gallery").click()
+    assert frame.locator("#gallery").bounding_box()["y"] < 100
+    frame.locator(".written span[tabindex]").nth(1).hover()
+    assert lit_quarters(frame.locator(".photo").first) == [3]
+
+
+def test_hostile_texts_stay_text_and_a_phone_without_scripts_reads_it_all(studio, show):
+    studio.train("<script>")
+    page = show(studio.file, viewport={"width": 360, "height": 700}, java_script_enabled=False)
+    assert page.locator(".exhibit bdi").first.inner_text().endswith(f"{HOSTILE}.png")
+    assert page.locator(".reference").nth(1).inner_text() == f"{HOSTILE} {BREAKS_OUT}"
+    assert page.locator(".written").first.inner_text().endswith(" <script>.")
+    assert HOSTILE in page.locator("#card").inner_text()
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 12)
+    assert page.locator(".curves figcaption").all_text_contents() == [
+        "CIDEr on val 5",
+        "Text reward 0",
+        "Imitation loss",
+    ]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert "<img" not in studio.description(2).replace("\\<", "")
+
+
+def test_the_champion_is_shown_on_the_photos_that_are_new_to_both(studio, show, monkeypatch):
+    champion = read_json(studio.workspace.reports / "metrics.json")["val"]["cider"]
+    with monkeypatch.context() as patch:
+        patch.setattr(report_inputs, "load_rival", None)  # It has logged what it says of these photos.
+        studio.train("cup")
+    own = read_json(studio.workspace.reports / "metrics.json")["val"]
+    ((ours, theirs, nearest, fixed, wrong),) = (map(float, table.values()) for table in standings(show(studio.file)))
+    assert [ours, theirs, wrong] == [round(it, 1) for it in (own["cider"], champion, own["wrong_image"]["cider"])]
+    assert nearest == ours > theirs
+    assert fixed < ours / 2
+
+    # The champion was trained on three of these, has written about twelve, and has to be run on six.
+    studio.train("mug", train=range(6), val=range(6, 27))
+    page = show(studio.file)
+    assert page.locator(".standings caption").all_inner_texts() == [
+        f"On the same {n} validation photos" for n in (18, 21)
+    ]
+    assert list(standings(page)[0]) == ["Version 3", "Version 1"]
+
+
+def test_nothing_is_drawn_again_until_something_changes(studio, monkeypatch, capsys):
+    studio.train("cup")
+    drawn = studio.file.read_bytes()
+    studio.file.unlink()
+    studio.register()
+    assert studio.file.read_bytes() == drawn
+    promotion.promote(studio.registry, studio.registry.resolve("2"), "by hand.")
+    monkeypatch.setattr(report, "gather", None)
+    studio.register()
+    assert (capsys.readouterr().err, studio.file.read_bytes()) == ("", drawn)
+
+
+def test_a_failure_to_draw_costs_only_the_report(studio, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(report, "render", lambda run: 1 / 0)
+        studio.train("cup")
+    assert "its report was not made: ZeroDivisionError" in capsys.readouterr().err
+    assert (studio.registry.resolve("challenger").version, studio.file.exists()) == (2, False)
+    with pytest.raises(ParacapError, match="Version 2 has no report"):
+        report.fetch_report(studio.registry, studio.registry.resolve("2"))
+    for photo in studio.workspace.photo_folder().glob("*.png"):
+        photo.unlink()
+    assert "file cannot be read now" in report.keep_report(studio.registry).read_text(encoding="utf-8")
+
+
+def test_a_report_is_not_made_from_the_halves_of_two_runs(studio):
+    photos = studio.workspace.photos_file
+    write_text(photos, photos.read_text().replace("cup", "jug"))
+    with pytest.raises(ParacapError, match="have changed since the model was scored"):
+        report.keep_report(studio.registry)
+
+
+def test_the_version_carries_the_card_until_a_person_describes_it(studio):
+    for part in ("age and sex", "9 train, 12 val", "val, 12 photos:** CIDEr", "objective=crl", "not stated"):
+        assert part in studio.description(1)
+    studio.train("hat", val=range(9, 24))
+    assert "val, 15 photos" in studio.description(1)
+    studio.client.update_model_version(studio.registry.name, "1", "Ours.")
+    studio.train("hat")
+    assert studio.description(1) == "Ours."
+
+
+def test_the_command_shows_any_versions_report_and_git_sees_none(studio, monkeypatch):
+    opened, first_report = [], studio.file.read_bytes()
+    monkeypatch.setenv("BROWSER", "unused")
+    monkeypatch.setattr("webbrowser.open", opened.append)
+    write_text(studio.workspace.root / ".gitignore", "/an-older-workspace")
+    studio.train("cup")
+    assert CliRunner().invoke(app, ["report"]).stdout == f"{studio.file}\n"
+    fetched = Path(CliRunner().invoke(app, ["report", "--model", "champion", "--no-open"]).stdout.strip())
+    assert (fetched.read_bytes(), opened) == (first_report, [studio.file.as_uri()])
+    ignored = subprocess.run(["git", "check-ignore", studio.file, fetched], capture_output=True, text=True).stdout
+    assert len(ignored.splitlines()) == 2
