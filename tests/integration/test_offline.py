@@ -39,4 +39,4 @@ def test_so_is_one_that_was_downloaded_without_its_card(locate_offline, tmp_path
 
 def test_one_that_was_not_is_named(locate_offline, tmp_path):
     said = locate_offline(HF_HUB_CACHE=str(tmp_path)).stderr
-    assert f"ParacapError: The encoder {ENCODER} could not be downloaded" in said
+    assert f"TransientError: The encoder {ENCODER} could not be downloaded" in said
