@@ -9,7 +9,7 @@ from paracap.files import write_text
 from paracap.models.storage import load_policy
 from paracap.ops.model_card import model_card
 from paracap.ops.workspace import CHECK_PHOTOS, Workspace
-from paracap.progress import note
+from paracap.progress import note, working
 from paracap.report.card import CARD_FILE
 from paracap.runtime.encoder import open_encoder
 from paracap.settings.params import flatten
@@ -22,15 +22,16 @@ def run(workspace: Workspace, settings: Settings) -> None:
     cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
     cache.restore_imported(encoder, photos, workspace.features)
     checked = in_split(photos, "val")[:CHECK_PHOTOS]
-    difference = export_bundle(
-        workspace.bundle,
-        load_policy(workspace.model),
-        Vocabulary.load(workspace.vocabulary_file),
-        encoder,
-        settings.decode,
-        # The photos themselves where the bundle can encode them alone, which tries its copy of the graph too.
-        workspace.check_photos() if encoder.info.kind == "onnx" else next(cache.batches(encoder, checked)),
-    )
+    with working("Exporting the bundle"):
+        difference = export_bundle(
+            workspace.bundle,
+            load_policy(workspace.model),
+            Vocabulary.load(workspace.vocabulary_file),
+            encoder,
+            settings.decode,
+            # The photos themselves where the bundle can encode them alone, which tries its copy of the graph too.
+            workspace.check_photos() if encoder.info.kind == "onnx" else next(cache.batches(encoder, checked)),
+        )
     note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
     unpaired, store = load_unpaired(workspace.photos_file), open_store(workspace.features)
     settle_decoding(workspace.bundle, photos, unpaired, store, cache)

@@ -13,8 +13,8 @@ from paracap.errors import ParacapError, first_few, from_os_error
 from paracap.ops.ablation import TABLE, Ablation
 from paracap.ops.ablation_runs import record_ablation
 from paracap.ops.tracking import PREFECT_RUN
-from paracap.ops.trials import Trial, share_out
-from paracap.progress import note
+from paracap.ops.trials import Trial, is_done, share_out
+from paracap.progress import note, progress_lines
 
 component = import_module("paracap.components.trial")
 
@@ -28,15 +28,19 @@ def run_trial(label: str, trial: Trial) -> bool:
 def ablate(ablation: Ablation, trials: Sequence[Trial]) -> None:
     """A trial that fails stops no others. Its error is raised at the end."""
     failures: dict[str, ParacapError] = {}
+    left = {str(trial) for trial in trials if not is_done(trial.reports)}
+    advance = progress_lines("Trials", len(left))
 
     def attempt(trial: Trial) -> bool:
         try:
             # Asked first, so that waiting does not fill Prefect with tasks that did nothing.
-            return component.is_free(trial) and run_trial(str(trial), trial)
+            ended = component.is_free(trial) and run_trial(str(trial), trial)
         except Exception as error:
             failures[str(trial)] = _explained(error)
             note(f"It failed: {failures[str(trial)].cause}")
-            return True
+            ended = True
+        advance(ended and str(trial) in left)
+        return ended
 
     # The trials are not the flow's parameters, which Prefect would send to its server.
     @flow(name=f"{ablation.workspace.names().deployment}-ablate", flow_run_name=ablation.name)

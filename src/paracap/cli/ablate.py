@@ -6,9 +6,16 @@ from typing import Annotated
 
 import typer
 
+from paracap.cli import completion
+
 
 def ablate(
-    grid: Annotated[str, typer.Argument(help="A YAML file, or a grid that comes with paracap, such as crl-paper.")],
+    grid: Annotated[
+        str,
+        typer.Argument(
+            help="A YAML file, or a grid that comes with paracap, such as crl-paper.", autocompletion=completion.grids
+        ),
+    ],
     listing: Annotated[bool, typer.Option("--list", help="Say what would run, and stop.")] = False,
     variants: Annotated[
         list[str] | None, typer.Option("--variant", metavar="NAME", help="Run only this variant. Repeatable.")
@@ -17,10 +24,16 @@ def ablate(
         list[int] | None, typer.Option("--seed", metavar="N", help="Run only this seed. Repeatable.")
     ] = None,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change every variant. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change every variant. Repeatable.", autocompletion=completion.settings
+        ),
     ] = None,
 ) -> None:
-    """Train and score a grid of variants and seeds, and write one table. Run it again to resume."""
+    """Train and score a grid of variants and seeds, and write one table.
+
+    Run it again to resume.
+    """
     from paracap.cli.tables import columns
     from paracap.ops.ablation import Ablation
     from paracap.ops.runner import using_prefect

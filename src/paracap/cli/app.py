@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -10,7 +11,9 @@ from paracap.cli.caption import caption
 from paracap.cli.check import check
 from paracap.cli.clean import clean
 from paracap.cli.detectron2 import setup_detectron2
+from paracap.cli.doctor import doctor
 from paracap.cli.gpu import gpu_check
+from paracap.cli.groups import GroupedCommands
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.promote import promote, rollback
@@ -22,38 +25,27 @@ from paracap.cli.serve import serve
 from paracap.cli.upgrade import upgrade
 from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, from_os_error
+from paracap.inert import for_terminal
 from paracap.logins import separate_logins, without_logins
 
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Train": [check, init, run, report, ablate],
+    "Use a model": [caption, serve, score],
+    "Versions": [models, promote, rollback, restore],
+    "Retrain": [retrain, up, deploy],
+    "Upkeep": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],
+}
+
 app = typer.Typer(
+    cls=GroupedCommands,
     help="Train, score, export and register a model that writes a paragraph about a photo.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    check,
-    init,
-    run,
-    report,
-    ablate,
-    caption,
-    serve,
-    score,
-    models,
-    promote,
-    rollback,
-    retrain,
-    up,
-    deploy,
-    restore,
-    clean,
-    upgrade,
-    gpu_check,
-    setup_detectron2,
-    stage,
-):
-    app.command()(command)
+for heading, commands in COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=heading)(command)
 
 
 def main() -> None:
@@ -66,5 +58,5 @@ def main() -> None:
         app(prog_name="paracap")
     except (ParacapError, OSError) as caught:
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
-        print(without_logins(f"Error: {error}"), file=sys.stderr)
+        print(for_terminal(without_logins(f"Error: {error}")), file=sys.stderr)
         sys.exit(error.exit_code)

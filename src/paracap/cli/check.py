@@ -5,13 +5,18 @@ from typing import Annotated
 
 import typer
 
+from paracap.cli import completion
+
 
 def check(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A data set's folder, or its file of texts.")],
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")] = None,
     records: Annotated[bool, typer.Option("--records", help="Print each usable text as JSON Lines.")] = False,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A data setting. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A data setting. Repeatable.", autocompletion=completion.data_settings
+        ),
     ] = None,
 ) -> None:
     """Say what a data set holds and what is wrong with it.

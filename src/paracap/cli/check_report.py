@@ -16,6 +16,7 @@ from paracap.data.readers import read_source
 from paracap.data.records import Fault, Source, printable
 from paracap.data.split import require_trainable, split_photos
 from paracap.errors import ParacapError, first_few
+from paracap.inert import for_terminal
 from paracap.progress import note
 from paracap.settings.schema import DataSettings
 from paracap.text.vocabulary import Vocabulary
@@ -48,7 +49,7 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
         unnamed = _listing("Photos that no row names", source.unnamed, SHOWN_FILES)
         duplicates = _listing("Duplicates, which are kept", list(find_duplicates(checked)))
         sections = [read + where, _figures(photos, settings), unnamed, duplicates, *left_out]
-        print("\n\n".join(filter(None, sections)), flush=True)
+        print(for_terminal("\n\n".join(filter(None, sections))), flush=True)
     require_enough(checked, source.images, settings.max_bad_share)
 
 

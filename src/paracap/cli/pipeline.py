@@ -6,16 +6,29 @@ from typing import Annotated
 
 import typer
 
+from paracap.cli import completion
+
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the workspace.")],
     data: Annotated[str, typer.Option(metavar="PATH", help="A folder, a file of texts, demo or stanford.")] = "demo",
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="demo, default, best, pretrained, crl-paper or teb-paper.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="demo, default, best, pretrained, crl-paper or teb-paper.",
+            autocompletion=completion.presets,
+        ),
     ] = None,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Start with this setting. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Start with this setting. Repeatable.",
+            autocompletion=completion.settings,
+        ),
     ] = None,
 ) -> None:
     """Create a workspace."""
@@ -29,7 +42,13 @@ def init(
 
 def run(
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change params.yaml first. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change params.yaml first. Repeatable.",
+            autocompletion=completion.settings,
+        ),
     ] = None,
 ) -> None:
     """Run the stages that are out of date, and register the model."""

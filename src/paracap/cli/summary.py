@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from paracap.cli.tables import columns, figure
 from paracap.files import read_json, read_json_lines
+from paracap.inert import for_terminal
 from paracap.metrics.names import LABELS
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     for line in truth_lines(details):
         print(_wrapped("", line))
     for label, row in examples.items():
-        print(f"\n{row['image']}, from val, with a {label} CIDEr")
+        print(f"\n{for_terminal(row['image'])}, from val, with a {label} CIDEr")
         print(_wrapped("Model:     ", row["paragraph"]))
         print(_wrapped("Reference: ", row["references"][0]))
 

@@ -12,6 +12,7 @@ from paracap.data.names import url_path
 from paracap.data.readers.parquet import embedded_photos
 from paracap.data.records import Embedded, Source
 from paracap.files import file_digest, replacing, value_digest
+from paracap.progress import progress
 
 
 def fetch_photos(source: Source, store: Path) -> Source:
@@ -44,10 +45,12 @@ def _extract(photos: list[Embedded], store: Path) -> dict[Embedded, str]:
     for (file, column), by_row in by_column.items():
         digest = file_digest(file)
         places |= {photo: _place([digest, column, row], photo.name) for row, photo in by_row.items()}
-        for row, content in embedded_photos(file, column):
-            if row in by_row and not (target := store / places[by_row[row]]).exists():
-                with replacing(target) as draft:
-                    draft.write_bytes(content)
+        with progress("Unpacking photos", len(by_row)) as advance:
+            for row, content in embedded_photos(file, column):
+                if row in by_row and not (target := store / places[by_row[row]]).exists():
+                    with replacing(target) as draft:
+                        draft.write_bytes(content)
+                advance(row in by_row)
     return places
 
 

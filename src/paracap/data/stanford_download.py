@@ -9,7 +9,7 @@ from paracap.data.download import HOST_DOWN, DeadLinkError, download, download_p
 from paracap.data.readers.stanford import PARAGRAPHS, SPLIT_LISTS, read_list
 from paracap.errors import ParacapError, first_few
 from paracap.files import file_digest, replacing
-from paracap.progress import note
+from paracap.progress import note, working
 
 PARAGRAPHS_URL = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset/paragraphs_v1.json.zip"
 SPLITS_URL = "https://cs.stanford.edu/people/ranjaykrishna/im2p"
@@ -44,7 +44,7 @@ def download_stanford(folder: Path) -> None:
 
 def _require(url: str, target: Path, verify: Callable[[Path], None]) -> None:
     try:
-        with open_client() as client:
+        with open_client() as client, working(f"Downloading {target.name}"):
             download(client, url, target, verify)
     except DeadLinkError as error:
         raise ParacapError(

@@ -1,7 +1,5 @@
 """Sum a grid's trials up in one table, as Markdown and as CSV."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from functools import partial
 from statistics import fmean, stdev
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from paracap import inert
 from paracap.evaluation.length import cut_to_length
 from paracap.metrics.names import LABELS
 from paracap.metrics.scorer import Scorer
@@ -56,11 +55,8 @@ def compare(results: Results, pairs: Sequence[Sequence[str]], references: Sequen
 
 
 def as_csv(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: round(it, 6) if isinstance(it, float) else it for key, it in row.items()} for row in rows)
-    return text.getvalue()
+    rounded = [{key: round(it, 6) if isinstance(it, float) else it for key, it in row.items()} for row in rows]
+    return inert.as_csv(rounded, list(dict.fromkeys(key for row in rows for key in row)))
 
 
 def as_markdown(rows: Sequence[Row], baseline: str) -> str:

@@ -125,7 +125,8 @@ def _add_rows(texts: TextSet, rows: list[Any], file_names: Mapping[str, str] | N
         if row.get("error") and not any(row.get(key) for key in TEXT_KEYS):
             texts.set_aside.append(f"{image} could not be captioned")
             continue
-        file_name = file_names.get(image) if file_names else None
+        own_name = row["file_name"] if isinstance(row.get("file_name"), str) and "image_id" in row else None
+        file_name = file_names.get(image) if file_names else own_name
         texts.entries += [Entry(image, text, file_name) for text in _strings(row, place)]
 
 

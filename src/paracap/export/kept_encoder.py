@@ -13,6 +13,7 @@ from paracap.features.hub import FILES, locate
 from paracap.features.sources import kind_of, local_inputs
 from paracap.files import file_digest, replacing_folder, value_digest
 from paracap.images import ImageSource
+from paracap.progress import working
 from paracap.runtime.manifest import encoder_files, files_digest, read_encoder_info
 from paracap.settings.schema import FeatureSettings
 
@@ -43,7 +44,7 @@ def provide_encoder(
     with FileLock(kept.with_suffix(".lock")):
         if not _is_whole(copy):
             shutil.rmtree(kept, ignore_errors=True)
-            with replacing_folder(copy) as draft:
+            with replacing_folder(copy) as draft, working("Exporting the encoder"):
                 if kind_of(settings) == "detectron2":
                     export_external(settings, draft)
                 else:

@@ -1,7 +1,7 @@
 """Find a pretrained encoder's files: in a local folder, or from Hugging Face."""
 
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from paracap.errors import ParacapError, TransientError
+from paracap.progress import working
 
 # No pickled weights and no code: an encoder is data.
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
@@ -38,7 +39,9 @@ def download(model: str, files: list[str], role: str, setting: str) -> Path:
         disable_progress_bars()
     mend = f"Check {setting} and the network, or set it to a folder that holds the model."
     try:
-        return _snapshot(name, revision or None, files)
+        # On a terminal the hub draws its own bars.
+        with nullcontext() if sys.stderr.isatty() else working(f"Downloading {name}"):
+            return _snapshot(name, revision or None, files)
     except HFValidationError:
         cause = f"The {role} {model} is neither a folder nor a Hugging Face name."
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.

@@ -13,6 +13,7 @@ from paracap.data.records import printable
 from paracap.errors import ParacapError, first_few
 from paracap.features.store import write_store
 from paracap.files import value_digest
+from paracap.progress import working
 from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.feature_files import Row, find_feature_files, list_entries, origin, read_features
 from paracap.runtime.manifest import AbsentInfo, files_digest
@@ -26,7 +27,8 @@ _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 def import_features(settings: FeatureSettings, photos: Sequence[Photo], store: Path) -> AbsentInfo:
     """Write the store, and return the description that stands for the encoder."""
     source = Path(settings.encoder)
-    entries = _match(source, photos)
+    with working("Listing the features"):
+        entries = _match(source, photos)
     first = read_features(entries[0][0])
     info = AbsentInfo(
         name=source.name,

@@ -15,6 +15,7 @@ import numpy as np
 
 from paracap.errors import ParacapError
 from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
+from paracap.progress import progress
 
 COUNTS_PER_ANSWER = 23
 
@@ -46,7 +47,12 @@ class MeteorProcess:
                 self._java = _Conversation(find_java(), self._folder or jar_folder())
             try:
                 self._java.send(requests)
-                return np.array([_counts(self._java.receive(self._timeout)) for _ in requests])
+                answers = []
+                with progress("Scoring METEOR", len(requests)) as advance:
+                    for _ in requests:
+                        answers.append(_counts(self._java.receive(self._timeout)))
+                        advance(1)
+                return np.array(answers)
             except BaseException:
                 # Even after Ctrl-C: answers still on their way would be taken for the next caller's.
                 self.close()

@@ -66,6 +66,14 @@ class Database:
             )
         return state
 
+    def require_sound(self) -> State:
+        """Also reads every page, which takes too long for each command to do."""
+        state = self.require_usable()
+        with self._explaining():
+            if state == "current" and (found := self._first("PRAGMA quick_check(1)")) != "ok":
+                raise sqlite3.DatabaseError(str(found).splitlines()[-1])
+        return state
+
     @contextmanager
     def opening(self, locks: Path) -> Iterator[None]:
         """The library opens the database in this block, and makes it if need be, while other processes wait."""

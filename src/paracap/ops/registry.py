@@ -20,7 +20,7 @@ from paracap.metrics.names import ALL_METRICS
 from paracap.ops.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.ops.tracking import scores
 from paracap.ops.workspace import Workspace
-from paracap.progress import note
+from paracap.progress import note, working
 from paracap.runtime.manifest import bundle_digest, read_manifest, verify_files
 from paracap.settings.params import flatten
 
@@ -134,7 +134,7 @@ class Registry:
             return local
         kept = self.workspace.state / "bundles" / version.bundle[:16]
         if not _is_whole(kept, version.bundle):
-            with replacing(kept) as draft, scratch_folder(kept.parent) as scratch:
+            with replacing(kept) as draft, scratch_folder(kept.parent) as scratch, working("Downloading the model"):
                 path = f"{_model_path(version.bundle)}/{BUNDLE_IN_MODEL}"
                 Path(self.client.download_artifacts(version.run_id, path, str(scratch))).rename(draft)
         return kept
@@ -144,7 +144,7 @@ class Registry:
         manifest, digest = read_manifest(bundle), bundle_digest(bundle)
         verify_files(bundle, manifest)
         # The files go first, so that a version never points at half a model.
-        with scratch_folder(self.workspace.state) as scratch:
+        with scratch_folder(self.workspace.state) as scratch, working("Storing the model"):
             _save_pyfunc(bundle, scratch / "model")
             self.client.log_artifacts(run, str(scratch / "model"), _model_path(digest))
         if self._aliases() is None:

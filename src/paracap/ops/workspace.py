@@ -24,6 +24,10 @@ LOCK_HOLDER = "PARACAP_LOCK_HOLDER"  # That process's number.
 STATE = ".paracap"
 
 
+class NoWorkspaceError(ParacapError):
+    """No folder above this one is a workspace."""
+
+
 class BusyError(ParacapError):
     """Another run holds the workspace's lock."""
 
@@ -42,7 +46,7 @@ class Workspace:
             if _is_workspace(folder):
                 outer = Path(os.environ.get("DVC_ROOT", folder)).resolve()
                 return cls(folder, outer if folder.is_relative_to(outer / ".dvc" / "tmp") else folder)
-        raise ParacapError(
+        raise NoWorkspaceError(
             f"{start} is not inside a paracap workspace.", "Change into one, or make one with `paracap init DIR`."
         )
 

@@ -15,6 +15,7 @@ from paracap.data.demo.scenes import Scene
 from paracap.data.demo.wording import describe_scene
 from paracap.errors import ParacapError
 from paracap.files import read_json, write_json
+from paracap.progress import progress
 from paracap.settings.schema import Section
 
 RECIPE_NAME = "demo.json"
@@ -41,7 +42,10 @@ def generate(recipe_file: Path, folder: Path) -> None:
     (folder / "images").mkdir(parents=True)
     rng = random.Random(recipe.seed)
     truth = {}
-    with (folder / CAPTIONS).open("w", encoding="utf-8", newline="") as file:
+    with (
+        (folder / CAPTIONS).open("w", encoding="utf-8", newline="") as file,
+        progress("Drawing scenes", recipe.scenes) as advance,
+    ):
         table = csv.writer(file)
         table.writerow(["image", "caption", "group"])
         for number in range(recipe.scenes):
@@ -52,6 +56,7 @@ def generate(recipe_file: Path, folder: Path) -> None:
             group = "-".join([scene.sky, scene.ground, *(f"{it.colour}-{it.kind}-{it.place}" for it in scene.things)])
             table.writerow([name, describe_scene(scene, rng), group])
             truth[name] = asdict(scene)
+            advance(1)
     write_json(folder / TRUTH, truth)
 
 

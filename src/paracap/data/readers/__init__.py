@@ -9,6 +9,7 @@ from paracap.data.names import is_photo_name
 from paracap.data.readers.gathering import Gathering
 from paracap.data.records import Source
 from paracap.errors import ParacapError
+from paracap.progress import working
 from paracap.settings.schema import DataSettings
 
 
@@ -17,7 +18,8 @@ def read_source(path: Path, images: Path | None = None, settings: DataSettings |
     require_data(path, images)
     if path.is_file() and is_photo_name(path.name):
         raise ParacapError(f"{path} is a photo, and the data needs texts too.", "Name the folder that holds both.")
-    return Gathering(path, images, settings or DataSettings(path=str(path))).read()
+    with working("Reading the data"):
+        return Gathering(path, images, settings or DataSettings(path=str(path))).read()
 
 
 def require_data(path: Path, images: Path | None) -> None:

@@ -1,0 +1,119 @@
+"""The files that `paracap caption` writes."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from paracap.data.names import fold, is_photo_name, stem
+from paracap.errors import ParacapError
+from paracap.files import write_text
+from paracap.inert import as_csv, reads_as_formula
+from paracap.progress import note
+
+Paragraphs = Mapping[str, str]  # By photo, as it was named.
+
+# What the reader of data sets takes for a photo's description.
+DESCRIPTIONS = (".txt", ".caption")
+_COCO_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?([0-9]{1,18})")
+
+
+def require_free(files: Sequence[Path], overwrite: bool) -> None:
+    """Now, and not after an hour of captioning."""
+    if len({file.resolve() for file in files}) < len(files):
+        raise ParacapError(f"--csv and --coco both name {files[0]}.", "Give each a file of its own.")
+    for file in files:
+        if is_photo_name(file.name) or (file.exists() and not file.is_file()):
+            raise ParacapError(f"The results cannot be written to {file}.", "Name a file of their own.")
+        if file.exists() and not overwrite:
+            raise ParacapError(f"{file} exists already.", "Name another file, or add --overwrite.")
+        folder = next(parent for parent in file.absolute().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise ParacapError(f"{file} cannot be made in {folder}.", "Check the path and its permissions.")
+
+
+@contextmanager
+def writing(file: Path, form: Callable[[Paragraphs, str], str], paragraphs: Paragraphs, model: str) -> Iterator[None]:
+    """Writes what the block has added to `paragraphs`, even after Ctrl-C."""
+    try:
+        yield
+    finally:
+        if paragraphs:
+            write_text(file, form(paragraphs, model))
+            note(f"Wrote {file}. Paragraphs: {len(paragraphs):,}.")
+
+
+def as_table(paragraphs: Paragraphs, model: str) -> str:
+    # ./ keeps a name from being a formula, and unlike an apostrophe leaves it a path.
+    rows = (
+        {"image": f"./{photo}" if reads_as_formula(photo) else photo, "paragraph": paragraph, "model": model}
+        for photo, paragraph in paragraphs.items()
+    )
+    return as_csv(rows, ["image", "paragraph", "model"])
+
+
+def as_coco(paragraphs: Paragraphs, _model: str) -> str:
+    """The COCO tools want the annotations' own ids, which COCO and Visual Genome put in the photos' names."""
+    numbers = [int(found[1]) for photo in paragraphs if (found := _COCO_NUMBER.fullmatch(stem(Path(photo).name)))]
+    ids: Sequence[object] = numbers if len(set(numbers)) == len(paragraphs) else list(paragraphs)
+    rows = (
+        json.dumps({"image_id": image_id, "file_name": photo, "caption": paragraph})
+        for image_id, (photo, paragraph) in zip(ids, paragraphs.items(), strict=True)
+    )
+    return "[\n" + ",\n".join(rows) + "\n]\n"
+
+
+class TextsBeside:
+    """a.txt beside a.jpg. Where that would describe a.png too, a.jpg.txt."""
+
+    def __init__(self, overwrite: bool) -> None:
+        self._overwrite = overwrite
+        self._written: set[Path] = set()
+        self._kept: set[Path] = set()
+        self._survey = cache(_survey)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._written:
+            note(f"Texts written: {len(self._written):,}. Read them before you train on these folders.")
+        if kept := self._kept - self._written:
+            note(f"Photos that keep the text that they had: {len(kept):,}. --overwrite replaces it.")
+
+    def wants(self, photo: Path) -> bool:
+        is_described = photo.is_file() and (self._descriptions(photo) or os.path.lexists(self._place(photo)))
+        if is_described and not self._overwrite:
+            self._kept.add(photo)
+        return photo not in self._kept
+
+    def write(self, photo: Path, paragraph: str) -> None:
+        if self.wants(photo):  # Asked again, since someone may have written one meanwhile.
+            if (place := self._place(photo)).is_dir():
+                raise OSError(f"{place} is a folder")
+            write_text(place, f"{paragraph}\n")
+            self._written.add(photo)
+
+    def _descriptions(self, photo: Path) -> list[str]:
+        names, _ = self._survey(photo.parent)
+        wanted = (fold(base + suffix) for suffix in DESCRIPTIONS for base in (photo.name, stem(photo.name)))
+        return [names[name] for name in wanted if name in names]
+
+    def _place(self, photo: Path) -> Path:
+        """The photo's present text if it is no other's, so that it never ends up with two of its own."""
+        _, photos_called = self._survey(photo.parent)
+        names = [*self._descriptions(photo), f"{stem(photo.name)}.txt"]
+        own = (name for name in names if photos_called[fold(name.rpartition(".")[0])] == 1)
+        return photo.with_name(next(own, f"{photo.name}.txt"))
+
+
+def _survey(folder: Path) -> tuple[dict[str, str], Counter[str]]:
+    """Its names, by their folded forms; and how many photos answer to each name, with or without the suffix."""
+    names = [path.name for path in folder.iterdir()]
+    photos = filter(is_photo_name, names)
+    return {fold(name): name for name in names}, Counter(fold(it) for name in photos for it in (name, stem(name)))

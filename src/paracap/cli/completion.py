@@ -1,0 +1,43 @@
+"""What the Tab key offers. Typer keeps those that begin as typed, and with none the shell offers files."""
+
+from typing import Literal, get_args, get_origin
+
+Offers = list[tuple[str, str]]  # Each with the words that zsh and fish show beside it.
+
+
+def settings(incomplete: str) -> Offers:
+    """Keys, and after the = the values of a setting that has few."""
+    from paracap.settings.params import FIELDS
+    from paracap.settings.schema import policy_names
+
+    key, is_whole, _ = incomplete.partition("=")
+    if not is_whole:
+        return [(f"{name}=", field.description or "") for name, field in FIELDS.items()]
+    kind = FIELDS[key].annotation if key in FIELDS else None
+    values = get_args(kind) if get_origin(kind) is Literal else ("true", "false") if kind is bool else ()
+    return [(f"{key}={value}", "") for value in (policy_names() if key == "model.policy" else values)]
+
+
+def data_settings(incomplete: str) -> Offers:
+    return [offer for offer in settings(incomplete) if offer[0].startswith("data.")]
+
+
+def serve_settings(incomplete: str) -> Offers:
+    return [offer for offer in settings(incomplete) if offer[0].startswith("serve.")]
+
+
+def presets() -> list[str]:
+    from paracap.settings.presets import PRESETS
+
+    return list(PRESETS)
+
+
+def grids() -> list[str]:
+    from paracap.settings.grid import SHIPPED
+
+    return sorted(file.stem for file in SHIPPED.glob("*.yaml"))
+
+
+def aliases() -> list[str]:
+    """Not from the registry, which may be a slow server."""
+    return ["champion", "challenger"]

@@ -1,0 +1,32 @@
+"""Keep a user's text as text, where a terminal or a spreadsheet would obey it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+# Control characters but tab and newline, the marks that reorder a line, and the bytes of a name that is not Unicode.
+_OBEYED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+
+
+def for_terminal(text: str) -> str:
+    """Such characters are written out, as Python would write them."""
+    return _OBEYED.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def reads_as_formula(text: str) -> bool:
+    return _FORMULA.match(text) is not None
+
+
+def as_csv(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:
+    """Text that would be a formula gets an apostrophe in front. Numbers stay numbers."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    writer.writerows({key: _cell(it) if isinstance(it, str) else it for key, it in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _cell(text: str) -> str:
+    return ("'" if reads_as_formula(text) else "") + for_terminal(text)

@@ -1,0 +1,46 @@
+"""`paracap doctor`: look, change nothing, and contact only what the environment or params.yaml names."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from paracap.errors import ParacapError, from_os_error
+from paracap.ops.databases import MLFLOW, PREFECT, Database
+from paracap.ops.doctor import machine, project, servers
+from paracap.ops.doctor.finding import Finding
+
+Check = Callable[[], Finding]
+
+
+def examine() -> Iterator[tuple[str, Finding]]:
+    """Each subject with its finding, as soon as that is known. No check stops another."""
+    for subject, check in _checks():
+        try:
+            yield subject, check()
+        except (ParacapError, OSError) as caught:
+            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            yield subject, Finding("broken", error.cause, error.mend)
+        except ImportError as error:
+            yield subject, Finding("broken", f"A library does not load: {error}", "Install paracap again.")
+
+
+def _checks() -> Iterator[tuple[str, Check]]:
+    workspace, about_workspace = project.find()
+    yield "GPU", machine.gpu
+    yield "ONNX Runtime", machine.onnx_runtime
+    yield "Java", machine.java
+    yield "Disk", partial(machine.disk, workspace)
+    yield "Workspace", about_workspace
+    yield "Encoder", partial(project.encoder, workspace)
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        yield "MLflow server", partial(servers.mlflow, "MLFLOW_TRACKING_URI", "experiments")
+    elif workspace:
+        yield "MLflow database", partial(project.database, Database(MLFLOW, workspace.mlflow_database))
+    if os.environ.get("MLFLOW_REGISTRY_URI"):
+        yield "MLflow registry", partial(servers.mlflow, "MLFLOW_REGISTRY_URI", "registered-models")
+    if os.environ.get("PREFECT_API_URL"):
+        yield "Prefect server", servers.prefect
+    elif workspace:
+        yield "Prefect database", partial(project.database, Database(PREFECT, workspace.prefect_database))
+    if workspace:
+        yield "paracap up", partial(servers.standing, workspace)

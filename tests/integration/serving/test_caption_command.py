@@ -1,0 +1,125 @@
+"""`paracap caption`, on the same small bundles as the service."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import paracap
+from paracap.cli.app import app
+from paracap.data.readers import read_source
+from paracap.runtime.captioner import Captioner
+
+
+@pytest.fixture
+def caption(tmp_path, monkeypatch, bundle):
+    monkeypatch.chdir(tmp_path)
+    return lambda *words, noun="cup": CliRunner().invoke(app, ["caption", "--model", str(bundle(noun)), *words])
+
+
+@pytest.fixture
+def put(tmp_path, photo):
+    def put(colours):
+        for name, colour in colours.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_bytes(photo(colour) if colour else b"no photo")
+
+    return put
+
+
+def texts():
+    return {it.name: it.read_text() for it in Path().iterdir() if it.suffix.lower() in (".txt", ".caption")}
+
+
+def rouge(predictions, references):
+    return paracap.score(predictions, references, metrics=["rouge_l"])["rouge_l"]
+
+
+def test_each_file_is_written_past_a_bad_photo_and_can_be_scored(caption, put):
+    put({"p/a.png": "red", "p/b.png": None, "p/c.png": "blue"})
+    done = caption("p", "--csv", "out/all.csv", "--coco", "all.json", "--beside")
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert "p/b.png cannot be read" in done.stderr
+    assert "1 of 3 photos failed" in done.stderr
+    for written in ("out/all.csv", "all.json", "p"):
+        assert rouge(written, {"a.png": "A red cup.", "c.png": "A blue cup."}) == pytest.approx(100)
+
+
+def test_the_coco_tools_read_the_results(caption, put):
+    from pycocotools.coco import COCO
+
+    put({"COCO_val2014_000000000042.jpg": "red", "7.jpg": "blue"})
+    assert caption(".", "--coco", "results.json").exit_code == 0
+    truth = COCO()
+    truth.dataset = {"info": {}, "images": [{"id": 42}, {"id": 7}], "annotations": []}
+    truth.createIndex()
+    assert truth.loadRes("results.json").imgToAnns[42][0]["caption"] == "A red cup."
+
+
+def test_a_photos_name_counts_for_more_than_a_number_that_is_not_its_id(caption, put):
+    put({"1.jpg": "red", "2.jpg": "blue"})
+    caption(".", "--coco", "results.json")
+    images = [{"id": 2, "file_name": "1.jpg"}, {"id": 1, "file_name": "2.jpg"}]
+    truth = [{"image_id": 2, "caption": "A red cup."}, {"image_id": 1, "caption": "A blue cup."}]
+    Path("truth.json").write_text(json.dumps({"images": images, "annotations": truth}))
+    assert rouge("results.json", "truth.json") == pytest.approx(100)
+
+
+def test_photos_with_one_number_are_named_by_their_paths(caption, put):
+    put({"a/1.jpg": "red", "b/1.jpg": "blue"})
+    caption("a", "b", "--coco", "results.json")
+    assert [row["image_id"] for row in json.loads(Path("results.json").read_text())] == ["a/1.jpg", "b/1.jpg"]
+
+
+def test_a_persons_description_is_replaced_only_when_asked(caption, put):
+    put({"a.jpg": "red", "a.png": "blue", "b.jpg": "red", "c.jpg": "red", "d.jpg": "green", "e.jpg": "red"})
+    mine = {"b.TXT": "Mine.", "c.jpg.caption": "Mine too."}
+    for name, text in mine.items():
+        Path(name).write_text(text)
+    assert caption("a.jpg", "b.jpg", "--beside").exit_code == 0
+    Path("e.txt").mkdir()
+    assert "that they had: 4." in caption(".", "--beside", noun="hat").stderr
+    assert "e.txt is a folder" in caption("e.jpg", "--beside", "--overwrite").stderr
+    Path("e.txt").rmdir()
+    assert texts() == mine | {"a.jpg.txt": "A red cup.\n", "a.png.txt": "A blue hat.\n", "d.txt": "A green hat.\n"}
+
+    assert caption(".", "--beside", "--overwrite").exit_code == 0
+    read = sorted((record.image, record.text.split()[1]) for record in read_source(Path()).records)
+    assert read == [(name, {"a.png": "blue", "d.jpg": "green"}.get(name, "red")) for name in sorted(dict(read))]
+    assert len(read) == 6
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--csv mine.csv", "--coco . --overwrite", "--csv a.png --overwrite", "--csv x --coco x", "--csv a.png/x"],
+)
+def test_a_place_that_is_taken_is_refused_at_once(caption, put, options):
+    put({"a.png": "red", "mine.csv": None})
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    done = caption("a.png", *options.split())
+    assert isinstance(done.exception, paracap.ParacapError)
+    assert (done.stderr, {path: path.read_bytes() for path in Path().iterdir()}) == ("", before)
+
+
+def test_ctrl_c_keeps_what_was_finished(caption, put, monkeypatch):
+    def interrupted(*_):
+        yield "The first."
+        raise KeyboardInterrupt
+
+    put({"a.png": "red", "b.png": "red"})
+    monkeypatch.setattr(Captioner, "caption_each", interrupted)
+    assert caption(".", "--csv", "all.csv").exit_code == 130
+    assert [row["paragraph"] for row in csv.DictReader(Path("all.csv").read_text().splitlines())] == ["The first."]
+
+
+def test_names_and_paragraphs_stay_text(caption, put, monkeypatch):
+    put({"=1+1.png": "red", "b\x1b[2J\udcff.png": "blue", "c\x1b[2J.png": None})
+    monkeypatch.setattr(Captioner, "describe", lambda _, regions, __: ["@SUM(1)\x1b[2J"] * len(regions.mask))
+    printed = caption(".").output
+    assert (printed.count("\\x1b[2J"), "\x1b" in printed) == (4, False)
+    done = caption(".", "--csv", "all.csv", "--coco", "all.json", "--json")
+    assert json.loads(done.stdout.splitlines()[0])["paragraph"] == "@SUM(1)\x1b[2J"
+    rows = [row[:2] for row in csv.reader(Path("all.csv").read_text().splitlines()[1:])]
+    assert rows == [["./=1+1.png", "'@SUM(1)\\x1b[2J"], ["b\\x1b[2J\\udcff.png", "'@SUM(1)\\x1b[2J"]]
