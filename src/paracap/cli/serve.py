@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from paracap.cli import completion
 from paracap.errors import ParacapError
 
 if TYPE_CHECKING:
@@ -21,19 +22,29 @@ NAME_VARIABLE = "PARACAP_MODEL_NAME"
 
 
 def serve(
-    model: Annotated[str, typer.Option(metavar="REF", help="An alias, a version or a bundle folder.")] = "champion",
+    model: Annotated[
+        str,
+        typer.Option(metavar="REF", help="An alias, a version or a bundle folder.", autocompletion=completion.aliases),
+    ] = "champion",
     host: Annotated[str, typer.Option(help="The address to listen on. Off loopback, set PARACAP_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
     name: Annotated[
         str | None, typer.Option(envvar=NAME_VARIABLE, help="The registered model, if not the workspace's.")
     ] = None,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A serve setting, for this run only.")
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A serve setting, for this run only.",
+            autocompletion=completion.serve_settings,
+        ),
     ] = None,
 ) -> None:
-    """Caption photos over HTTP, and follow the alias as it moves.
+    """Caption photos on a page and over HTTP, and follow the alias as it moves.
 
-    POST them to /caption as files in the multipart field `images`. Ctrl-C answers the requests in progress, and stops.
+    Open its address in a browser, or POST photos to /caption as files in the multipart field `images`.
+    Ctrl-C answers the requests in progress, and stops.
     """
     from paracap.api import names_a_folder
     from paracap.ops.following import Reference
@@ -49,7 +60,8 @@ def serve(
     with listen(host, port, "the service") as listener, _downloads(workspace) as downloads:
         home = workspace.home if workspace else downloads
         resolve = _folder(Path(model)) if is_folder else Reference(home, settings.names.model, model).resolve
-        service = Service(resolve, downloads, access, settings.serve)
+        challenger = None if is_folder else Reference(home, settings.names.model, "challenger").resolve
+        service = Service(resolve, downloads, access, settings.serve, "" if is_folder else model, challenger)
         if is_folder:
             # No promotion will mend a folder, so there is nothing to wait for.
             service.follower.switch_to(resolve())

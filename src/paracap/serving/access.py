@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import re
+from collections.abc import Collection
 
 from starlette.datastructures import Headers
 
@@ -33,10 +34,10 @@ class Access:
         matches = hmac.compare_digest(given.strip().encode("latin-1"), self._token)
         return not self._token or (matches and scheme.lower() == "bearer")
 
-    def check(self, method: str, path: str, headers: Headers) -> None:
+    def check(self, method: str, path: str, headers: Headers, open_paths: Collection[str]) -> None:
         if not self._token:
             _refuse_other_sites(method, headers)
-        elif path not in OPEN_PATHS and not self.trusts(headers):
+        elif path not in open_paths and not self.trusts(headers):
             mend = f"Send the service's {TOKEN_VARIABLE} in the header `Authorization: Bearer TOKEN`."
             raise RefusedError(401, "The token is missing or wrong.", mend, {"WWW-Authenticate": "Bearer"})
 

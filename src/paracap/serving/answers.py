@@ -13,6 +13,17 @@ class Captioned(BaseModel):
     model: str = Field(description="The model that wrote it, as NAME/VERSION.")
 
 
+class Attention(BaseModel):
+    words: list[str] = Field(description="Joined with nothing between them, they are the paragraph.")
+    boxes: list[list[float]] = Field(description="Each region's left, top, right and bottom, from 0 to 1.")
+    weights: list[list[float]] | None = Field(description="For each word, a weight for each region.")
+    why_none: str | None = Field(description="Why this model has no weights to show.")
+
+
+class WithAttention(Captioned):
+    attention: Attention
+
+
 class Unreadable(BaseModel):
     image: str
     error: str

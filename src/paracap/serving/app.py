@@ -4,6 +4,7 @@ import time
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -15,19 +16,28 @@ from paracap.serving.access import OPEN_PATHS, Access
 from paracap.serving.answers import Readiness, RefusedError
 from paracap.serving.batcher import Batcher
 from paracap.serving.captioning import caption_route
+from paracap.serving.challenger import Challenger
 from paracap.serving.follower import Follower
 from paracap.serving.metrics import Metrics
+from paracap.serving.page import PAGE_PATHS, page_routes
 from paracap.settings.schema import ServeSettings
 
 CLIENT_LEFT = 499  # As nginx counts it.
 
 
 def create_app(
-    follower: Follower, batcher: Batcher, access: Access, limits: ServeSettings, metrics: Metrics
+    follower: Follower,
+    reference: str,
+    challenger: Challenger,
+    batcher: Batcher,
+    access: Access,
+    limits: ServeSettings,
+    metrics: Metrics,
 ) -> ASGIApp:
     # FastAPI's pages of docs load their scripts from another host.
     app = FastAPI(title="paracap", version=version("paracap"), docs_url=None, redoc_url=None)
-    app.include_router(caption_route(follower, batcher, limits, metrics))
+    app.include_router(caption_route(follower, challenger, batcher, limits, metrics))
+    app.include_router(page_routes(follower, access, reference))
 
     @app.get("/health")
     async def health() -> dict[str, bool]:
@@ -46,12 +56,23 @@ def create_app(
             detail=problem.detail if problem and access.trusts(request.headers) else None,
         )
 
+    @app.post("/challenger")
+    async def load_challenger() -> Readiness:
+        """Load the challenger ahead of a comparison, or say why there is none."""
+        try:
+            return Readiness(ready=True, model=(await challenger.ask()).name, problem=None, detail=None)
+        except RefusedError as refused:
+            detail = f"{refused.cause} {refused.mend}"
+            return Readiness(
+                ready=False, model=None, problem="not_found" if refused.status == 404 else "load_failed", detail=detail
+            )
+
     @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
     async def expose_metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for handled in (RefusedError, HTTPException, ClientDisconnect, Exception):
+    for handled in (RefusedError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(handled, _refuse)
     if access.needs_token:
         _describe_token(app)
@@ -63,6 +84,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return error.response()
     if isinstance(error, ClientDisconnect):
         return Response(status_code=CLIENT_LEFT)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return RefusedError(422, f"The query's `{first['loc'][-1]}` is not valid.", f"{first['msg']}.").response()
     if isinstance(error, HTTPException):
         mend = "POST photos to /caption. /openapi.json describes the rest."
         return RefusedError(error.status_code, f"{error.detail}.", mend, dict(error.headers or {})).response()
@@ -82,7 +106,7 @@ def _guarded(app: ASGIApp, access: Access) -> ASGIApp:
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            access.check(scope["method"], scope["path"], Headers(scope=scope))
+            access.check(scope["method"], scope["path"], Headers(scope=scope), OPEN_PATHS + PAGE_PATHS)
         except RefusedError as refused:
             await refused.response()(scope, receive, send)
         else:

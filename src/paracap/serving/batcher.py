@@ -13,10 +13,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from paracap.images import UnreadablePhotoError, count_pixels
 from paracap.runtime.absent import AbsentEncoder
+from paracap.runtime.attention import Attended, attend
 from paracap.runtime.captioner import SEARCH_BATCH, Captioner
 from paracap.runtime.encoder import ENCODE_BATCH
 from paracap.runtime.regions import Regions
@@ -30,12 +31,18 @@ class TooManyPixelsError(UnreadablePhotoError):
     pass
 
 
+class Written(NamedTuple):
+    paragraph: str
+    attention: Attended | None
+
+
 @dataclass
 class _Job:
     captioner: Captioner
     decode: DecodeSettings
     content: Any  # The photo as the encoder takes it, and then its regions.
-    paragraph: Future[str] = field(default_factory=Future)
+    wants_attention: bool
+    written: Future[Written] = field(default_factory=Future)
 
 
 class Batcher:
@@ -51,14 +58,16 @@ class Batcher:
         self._worker = threading.Thread(target=self._work, name="paracap-batcher", daemon=True)
         self._worker.start()
 
-    async def caption(self, captioner: Captioner, decode: DecodeSettings, photo: bytes) -> str | UnreadablePhotoError:
+    async def caption(
+        self, captioner: Captioner, decode: DecodeSettings, photo: bytes, attention: bool
+    ) -> Written | UnreadablePhotoError:
         async with self._places:
             content = await asyncio.wrap_future(self._readers.submit(self._read, captioner, photo))
             if isinstance(content, UnreadablePhotoError):
                 return content
-            job = _Job(captioner, decode, content)
+            job = _Job(captioner, decode, content, attention)
             self._ready.put(job)
-            return await asyncio.wrap_future(job.paragraph)
+            return await asyncio.wrap_future(job.written)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
@@ -96,7 +105,7 @@ class Batcher:
         while len(jobs) < most and not self._closed and ((wait and not jobs) or not self._ready.empty()):
             if (job := self._ready.get()) is None:
                 self._closed = True
-            elif job.paragraph.set_running_or_notify_cancel():
+            elif job.written.set_running_or_notify_cancel():
                 jobs.append(job)
         return jobs
 
@@ -108,9 +117,14 @@ def _encode(jobs: list[_Job]) -> None:
 
 
 def _search(jobs: list[_Job]) -> None:
-    paragraphs = jobs[0].captioner.describe(Regions.join([job.content for job in jobs]), jobs[0].decode)
-    for job, paragraph in zip(jobs, paragraphs, strict=True):
-        job.paragraph.set_result(paragraph)
+    regions = Regions.join([job.content for job in jobs])
+    paragraphs = jobs[0].captioner.describe(regions, jobs[0].decode)
+    attended: dict[int, Attended] = {}
+    if rows := [row for row, job in enumerate(jobs) if job.wants_attention]:
+        found = attend(jobs[0].captioner, regions.take(rows), [paragraphs[row] for row in rows])
+        attended = dict(zip(rows, found, strict=True))
+    for row, job in enumerate(jobs):
+        job.written.set_result(Written(paragraphs[row], attended.get(row)))
 
 
 def _together(step: Callable[[list[_Job]], None], jobs: list[_Job]) -> list[_Job]:
@@ -120,7 +134,7 @@ def _together(step: Callable[[list[_Job]], None], jobs: list[_Job]) -> list[_Job
     except Exception as error:
         if len(jobs) > 1:
             return [job for job in jobs if _together(step, [job])]
-        jobs[0].paragraph.set_exception(error)
+        jobs[0].written.set_exception(error)
         return []
     return jobs
 

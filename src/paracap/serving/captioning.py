@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 
+from paracap.decoding.backend import Floats
 from paracap.errors import ParacapError
 from paracap.images import UnreadablePhotoError
 from paracap.runtime.captioner import Captioner
 from paracap.runtime.feature_files import UnreadableFeaturesError
-from paracap.serving.answers import Captioned, Refusal, RefusedError, Unreadable
-from paracap.serving.batcher import Batcher, TooManyPixelsError
+from paracap.serving.answers import Attention, Captioned, Refusal, RefusedError, Unreadable, WithAttention
+from paracap.serving.batcher import Batcher, TooManyPixelsError, Written
+from paracap.serving.challenger import Challenger
 from paracap.serving.follower import Follower
 from paracap.serving.metrics import Metrics
 from paracap.serving.uploads import LENGTH_FIELD, PHOTOS_FIELD, Upload, Uploads
@@ -21,35 +23,43 @@ from paracap.settings.schema import ServeSettings
 
 log = logging.getLogger(__name__)
 
-Outcome = str | UnreadablePhotoError
+Outcome = Written | UnreadablePhotoError
 
 
-def caption_route(follower: Follower, batcher: Batcher, limits: ServeSettings, metrics: Metrics) -> APIRouter:
+def caption_route(
+    follower: Follower, challenger: Challenger, batcher: Batcher, limits: ServeSettings, metrics: Metrics
+) -> APIRouter:
     router, uploads = APIRouter(), Uploads(limits)
     metrics.in_progress.set_function(lambda: uploads.in_progress)
 
-    @router.post("/caption", response_model=list[Captioned | Unreadable], **_description(limits))
-    async def caption(request: Request) -> JSONResponse:
+    @router.post("/caption", response_model=list[Captioned | WithAttention | Unreadable], **_description(limits))
+    async def caption(
+        request: Request,
+        attention: Annotated[bool, Query(description="Also say where the model looked for each word.")] = False,
+        model: Annotated[Literal["challenger"] | None, Query(description="In place of the served one.")] = None,
+    ) -> JSONResponse:
         """Write a paragraph about each photo, in order. One model answers the whole request."""
         async with uploads.admit(request) as upload:
-            if (captioner := follower.captioner) is None:
+            if (captioner := await challenger.ask() if model else follower.captioner) is None:
                 raise RefusedError(503, "No model is loaded yet.", "GET /ready says why.", {"Retry-After": "5"})
-            outcomes = await _caption_all(request, batcher, captioner, upload)
+            outcomes = await _caption_all(request, batcher, captioner, upload, attention)
         answers = [_answer(name, it, captioner) for (name, _), it in zip(upload.photos, outcomes, strict=True)]
         for outcome in outcomes:
-            metrics.photos.labels("captioned" if isinstance(outcome, str) else "unreadable").inc()
+            metrics.photos.labels("captioned" if isinstance(outcome, Written) else "unreadable").inc()
         return JSONResponse([answer.model_dump() for answer in answers], _status(outcomes))
 
     return router
 
 
-async def _caption_all(request: Request, batcher: Batcher, captioner: Captioner, upload: Upload) -> list[Outcome]:
+async def _caption_all(
+    request: Request, batcher: Batcher, captioner: Captioner, upload: Upload, attention: bool
+) -> list[Outcome]:
     """A client that has given up takes its photos out of the queue."""
     try:
         decode = captioner.decoding(upload.length)
     except ParacapError as error:
         raise RefusedError(422, error.cause, error.mend) from None
-    photos = [asyncio.create_task(batcher.caption(captioner, decode, photo)) for _, photo in upload.photos]
+    photos = [asyncio.create_task(batcher.caption(captioner, decode, photo, attention)) for _, photo in upload.photos]
     # With the body read, the only message left is that the client has gone.
     gone = asyncio.ensure_future(request.receive())
     gone.add_done_callback(lambda _: [photo.cancel() for photo in photos])
@@ -67,14 +77,24 @@ async def _caption_all(request: Request, batcher: Batcher, captioner: Captioner,
 
 
 def _answer(name: str, outcome: Outcome, captioner: Captioner) -> Captioned | Unreadable:
-    if isinstance(outcome, str):
-        return Captioned(image=name, paragraph=outcome, model=captioner.name)
+    if isinstance(outcome, Written):
+        plain = Captioned(image=name, paragraph=outcome.paragraph, model=captioner.name)
+        if outcome.attention is None:
+            return plain
+        words, boxes, weights, why_none = outcome.attention
+        shown = None if weights is None else _rounded(weights)
+        attention = Attention(words=words, boxes=_rounded(boxes), weights=shown, why_none=why_none)
+        return WithAttention(**plain.model_dump(), attention=attention)
     named = outcome if isinstance(outcome, UnreadableFeaturesError) else UnreadablePhotoError(name, outcome.reason)
     return Unreadable(image=name, error=named.cause)
 
 
+def _rounded(numbers: Floats) -> list[list[float]]:
+    return numbers.astype(float).round(4).tolist()
+
+
 def _status(outcomes: list[Outcome]) -> int:
-    if any(isinstance(outcome, str) for outcome in outcomes):
+    if any(isinstance(outcome, Written) for outcome in outcomes):
         return 200
     return 413 if all(isinstance(outcome, TooManyPixelsError) for outcome in outcomes) else 415
 
@@ -92,6 +112,7 @@ def _description(limits: ServeSettings) -> dict[str, Any]:
         "openapi_extra": {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}},
         "response_description": "At least one photo was captioned.",
         "responses": {
+            404: {"model": Refusal, "description": "There is no challenger."},
             413: {"model": Refusal | list[Unreadable], "description": too_large},
             415: {"model": Refusal | list[Unreadable], "description": "Not a form of files, or none can be read."},
             429: {"model": Refusal, "description": "Busy. Wait for the seconds in Retry-After."},

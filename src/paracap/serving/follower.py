@@ -18,8 +18,9 @@ from paracap.runtime.regions import Regions
 from paracap.serving.metrics import Metrics
 from paracap.text.vocabulary import START
 
-log = logging.getLogger(__name__)
+_LOG = logging.getLogger(__name__)
 
+Log = logging.Logger | logging.LoggerAdapter[logging.Logger]
 ProblemKind = Literal["not_found", "registry_away", "load_failed"]
 
 PATIENCE_SECONDS = 10.0
@@ -59,11 +60,12 @@ class Problem(NamedTuple):
 class Follower:
     """One thread polls. Any other may read `captioner`, and keeps the one that it read for as long as it needs it."""
 
-    def __init__(self, resolve: Resolve, downloads: Path, metrics: Metrics) -> None:
+    def __init__(self, resolve: Resolve, downloads: Path, metrics: Metrics, log: Log = _LOG) -> None:
         self.captioner: Captioner | None = None
         self.problem: Problem | None = None
         self._resolve = resolve
         self._metrics = metrics
+        self._log = log
         self._spares = (downloads / str(number) for number in count())
         self._served: Target | None = None
         self._served_spare: Path | None = None
@@ -111,7 +113,7 @@ class Follower:
         self._metrics.loads.labels("loaded").inc()
         self._metrics.model.clear()
         self._metrics.model.labels(captioner.name).set(1)
-        log.info("Serving %s on %s.", captioner.name, captioner.provider)
+        self._log.info("Serving %s on %s.", captioner.name, captioner.provider)
 
     def _ask(self) -> Target | None:
         silence = Problem("registry_away", f"The registry has not answered for {PATIENCE_SECONDS:g} s.")
@@ -146,11 +148,11 @@ class Follower:
             self._metrics.problem.labels(kind).set(problem is not None and problem.kind == kind)
         if problem is None and before is not None:
             self._logged.clear()
-            log.info("Up to date with the registry.")
+            self._log.info("Up to date with the registry.")
         elif problem is not None and problem.cause not in self._logged:
             self._logged.add(problem.cause)
             kept = f"Still serving {self.captioner.name}." if self.captioner else "Waiting for a model."
-            log.warning("%s %s", problem.detail, kept)
+            self._log.warning("%s %s", problem.detail, kept)
 
 
 def _try_out(captioner: Captioner) -> None:

@@ -11,6 +11,7 @@ import uvicorn
 from paracap.serving.access import Access
 from paracap.serving.app import create_app
 from paracap.serving.batcher import Batcher
+from paracap.serving.challenger import Challenger
 from paracap.serving.follower import Follower, Resolve
 from paracap.serving.metrics import Metrics
 from paracap.settings.schema import ServeSettings
@@ -24,16 +25,26 @@ KEEP_ALIVE_SECONDS = 75
 
 
 class Service:
-    def __init__(self, resolve: Resolve, downloads: Path, access: Access, settings: ServeSettings) -> None:
+    def __init__(
+        self,
+        resolve: Resolve,
+        downloads: Path,
+        access: Access,
+        settings: ServeSettings,
+        reference: str = "champion",
+        resolve_challenger: Resolve | None = None,
+    ) -> None:
+        """`reference` is how the user named what `resolve` finds."""
         metrics = Metrics()
         self.follower = Follower(resolve, downloads, metrics)
         self._batcher = Batcher(settings.max_megapixels, metrics)
         self._stopped = threading.Event()
+        self._challenger = Challenger(resolve_challenger, downloads, settings.poll_seconds, self._stopped)
         self._polling = threading.Thread(
             target=self.follower.follow, args=(settings.poll_seconds, self._stopped), name="paracap-poll", daemon=True
         )
         config = uvicorn.Config(
-            create_app(self.follower, self._batcher, access, settings, metrics),
+            create_app(self.follower, reference, self._challenger, self._batcher, access, settings, metrics),
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -62,7 +73,8 @@ class Service:
         finally:
             self._stopped.set()
             self._batcher.close()
-            self._polling.join(1)
+            for thread in self._pollers():
+                thread.join(1)
         log.info("Stopped.")
 
     def stop(self) -> None:
@@ -71,4 +83,7 @@ class Service:
     @property
     def is_polling(self) -> bool:
         """True after `run` if a silent registry or a download still holds the thread."""
-        return self._polling.is_alive()
+        return any(thread.is_alive() for thread in self._pollers())
+
+    def _pollers(self) -> list[threading.Thread]:
+        return list(filter(None, [self._polling, self._challenger.polling]))

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from paracap.files import file_digest
@@ -28,25 +30,39 @@ from paracap.serving.server import Service
 from paracap.settings.schema import DecodeSettings, ServeSettings
 from paracap.text.vocabulary import END, START, Vocabulary
 
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+STAY_ON_LOOPBACK = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
 GRAPHS = {
-    "encoder.onnx": """(float[N,3,8,8] pixels) => (float[N,1,3] vectors, float[N,1,4] boxes, bool[N,1] mask)
-        <int64[2] sides = {2, 3}, int64[1] one = {1}, int64[1] two = {2}> {
+    "encoder.onnx": """(float[N,3,8,8] pixels) => (float[N,2,3] vectors, float[N,2,4] boxes, bool[N,2] mask)
+        <int64[2] sides = {2, 3}, int64[1] one = {1}, int64[1] two = {2},
+         float zero = {0}, float[2,4] halves = {0, 0, 0.5, 1, 0.5, 0, 1, 1}> {
         colour = ReduceMean<keepdims = 0>(pixels, sides)
-        vectors = Unsqueeze(colour, one)
+        region = Unsqueeze(colour, one)
+        vectors = Concat<axis = 1>(region, region)
         light = ReduceMax(vectors, two)
-        boxes = Concat<axis = 2>(light, light, light, light)
+        nothing = Mul(light, zero)
+        boxes = Add(nothing, halves)
         flat = Squeeze(light, two)
         mask = Equal(flat, flat) }""",
-    "start.onnx": """(float[N,1,3] vectors, float[N,1,4] boxes, bool[N,1] mask)
-        => (float[N,3] "memory.c", bool[N,1] "state.s")
+    "start.onnx": """(float[N,2,3] vectors, float[N,2,4] boxes, bool[N,2] mask)
+        => (float[N,3] "memory.c", bool[N,2] "state.s")
         <int64[1] one = {1}> {
-        "memory.c" = Squeeze(vectors, one)
+        "memory.c" = ReduceMean<keepdims = 0>(vectors, one)
         "state.s" = Identity(mask) }""",
-    "step.onnx": """(int64[N] token, int64[N] rows, float[N,3] "memory.c", bool[M,1] "state.s")
-        => (float[N,V] logits, bool[N,1] "next.state.s") {
+    "step.onnx": """(int64[N] token, int64[N] rows, float[N,3] "memory.c", bool[M,2] "state.s")
+        => (float[N,V] logits, float[N,2] attention, bool[N,2] "next.state.s") {
         by_word = Gather(follows, token)
         by_photo = MatMul("memory.c", colours)
         logits = Add(by_word, by_photo)
+        attention = Gather(looks, token)
         "next.state.s" = Gather("state.s", rows) }""",
     "select.onnx": """(int64[N] rows, float[M,3] "memory.c") => (float[N,3] "next.memory.c") {
         "next.memory.c" = Gather("memory.c", rows) }""",
@@ -54,19 +70,23 @@ GRAPHS = {
 
 
 def write_bundle(folder, noun):
-    """It writes "A red NOUN." of a red photo, so an answer shows whose photo it is and which model wrote it."""
+    """It writes "A red NOUN." of a red photo, so an answer shows whose photo it is and which model wrote it.
+
+    It looks at the left half for the colour, and at the right half for the other words.
+    """
     vocabulary = Vocabulary(["a", "red", "green", "blue", noun, "."])
     a, *hues, thing, stop = range(len(vocabulary) - 6, len(vocabulary))
     follows, colours = np.zeros((len(vocabulary),) * 2, np.float32), np.zeros((3, len(vocabulary)), np.float32)
     follows[START, a] = follows[a, hues] = follows[hues, thing] = follows[thing, stop] = follows[stop, END] = 40
     follows[stop, a] = 30
     colours[range(3), hues] = 10
+    looks = np.array([[1, 0] if token == a else [0, 1] for token in range(len(vocabulary))], np.float32)
     folder.mkdir(parents=True)
     for name, text in GRAPHS.items():
         model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> tiny {text}')
         if name == "step.onnx":
-            tables = numpy_helper.from_array(follows, "follows"), numpy_helper.from_array(colours, "colours")
-            model.graph.initializer.extend(tables)
+            tables = {"follows": follows, "colours": colours, "looks": looks}
+            model.graph.initializer.extend(numpy_helper.from_array(table, key) for key, table in tables.items())
         onnx.save(model, folder / name)
     vocabulary.save(folder / "vocabulary.json")
     preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
@@ -90,6 +110,14 @@ def photo():
         return file.getvalue()
 
     return encoded
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *STAY_ON_LOOPBACK])
 
 
 @pytest.fixture(scope="session")
@@ -147,10 +175,11 @@ def start(tmp_path, bundle, photo, until):
     """A service in a thread of this process. With no `resolve`, it serves one model."""
     with ExitStack() as stack:
 
-        def start(resolve=None, token="", **settings):
+        def start(resolve=None, token="", challenger=None, **settings):
             fixed = Found("shop/1", "cup", lambda _: bundle("cup"))
             limits = ServeSettings(poll_seconds=0.05, **settings)
-            service = Service(resolve or (lambda: fixed), tmp_path / "downloads", Access("127.0.0.1", token), limits)
+            access, downloads = Access("127.0.0.1", token), tmp_path / "downloads"
+            service = Service(resolve or (lambda: fixed), downloads, access, limits, resolve_challenger=challenger)
             listener = socket.create_server(("127.0.0.1", 0))
             client = Client(listener.getsockname()[1], photo)
             client.service = service

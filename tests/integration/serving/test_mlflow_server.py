@@ -1,22 +1,9 @@
 """`paracap serve` beside a real MLflow server and its UI."""
 
-import shutil
 import socket
 
 import pytest
 from mlflow import MlflowClient
-from playwright.sync_api import sync_playwright
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-STAY_ON_LOOPBACK = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--no-proxy-server",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 
 
 @pytest.fixture
@@ -51,24 +38,21 @@ def test_a_bare_container_follows_a_server_and_outlasts_it(mlflow_server, regist
     assert not list(empty.iterdir())
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH to open MLflow's UI with")
-def test_setting_the_alias_in_mlflows_ui_changes_the_answers(mlflow_server, registry, launch, until, tmp_path):
+def test_setting_the_alias_in_mlflows_ui_changes_the_answers(mlflow_server, registry, browser, launch, until, tmp_path):
     client = launch(tmp_path, "--name", "shop", MLFLOW_TRACKING_URI=mlflow_server.uri, TMPDIR=str(tmp_path))
     until(lambda: client.readiness()["ready"])
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *STAY_ON_LOOPBACK])
-        page = browser.new_page(service_workers="block")
-        page.set_default_timeout(120_000)
-        page.route(lambda url: not url.startswith(f"{mlflow_server.uri}/"), lambda route: route.abort())
-        # The UI's assistant could have the server look for a language model on other ports.
-        page.route("**/mlflow/assistant/**", lambda route: route.abort())
-        page.goto(f"{mlflow_server.uri}/#/models/shop/versions/2")
-        page.get_by_title("Add aliases").click()
-        dialog = page.get_by_role("dialog", name="alias for model version 2")
-        dialog.get_by_role("combobox").fill("champion")
-        page.keyboard.press("Enter")
-        assert client.says() == "A red cup."
-        dialog.get_by_role("button", name="Save aliases").click()
-        until(lambda: client.says() == "A red hat.")
-        browser.close()
+    page = browser.new_page(service_workers="block")
+    page.set_default_timeout(120_000)
+    page.route(lambda url: not url.startswith(f"{mlflow_server.uri}/"), lambda route: route.abort())
+    # The UI's assistant could have the server look for a language model on other ports.
+    page.route("**/mlflow/assistant/**", lambda route: route.abort())
+    page.goto(f"{mlflow_server.uri}/#/models/shop/versions/2")
+    page.get_by_title("Add aliases").click()
+    dialog = page.get_by_role("dialog", name="alias for model version 2")
+    dialog.get_by_role("combobox").fill("champion")
+    page.keyboard.press("Enter")
+    assert client.says() == "A red cup."
+    dialog.get_by_role("button", name="Save aliases").click()
+    until(lambda: client.says() == "A red hat.")
+    page.close()
     assert client.readiness() == {"ready": True, "model": "shop/2", "problem": None, "detail": None}

@@ -237,8 +237,10 @@ def test_a_token_closes_everything_but_health_and_readiness(start):
     for wrong in ("", "Bearer", "Bearer sésam", "Bearer sésame!", "Basic sésame", "sésame"):
         answer = client.caption("red", headers={"Authorization": wrong.encode()})
         assert (answer.status_code, answer.headers["WWW-Authenticate"]) == (401, "Bearer")
-    statuses = {path: client.get(path).status_code for path in ("/health", "/ready", "/metrics", "/openapi.json", "/")}
-    assert statuses == {"/health": 200, "/ready": 200, "/metrics": 401, "/openapi.json": 401, "/": 401}
+    statuses = {
+        path: client.get(path).status_code for path in ("/health", "/ready", "/metrics", "/openapi.json", "/new")
+    }
+    assert statuses == {"/health": 200, "/ready": 200, "/metrics": 401, "/openapi.json": 401, "/new": 401}
     assert client.caption("red", headers=right | {"Host": "captions.example"}).status_code == 200
     paths = client.get("/openapi.json", headers=right).json()["paths"]
     assert (paths["/caption"]["post"]["security"], paths["/ready"]["get"]["security"]) == ([{"token": []}], [])

@@ -1,0 +1,66 @@
+"""The page at the root: its files, and what it needs to know of the service."""
+
+from importlib.resources import files
+from pathlib import PurePath
+
+from fastapi import APIRouter
+from starlette.requests import Request
+from starlette.responses import Response
+
+from paracap.runtime.absent import AbsentEncoder
+from paracap.serving.access import Access
+from paracap.serving.follower import Follower
+
+# Not from `mimetypes`, which on Windows believes the registry.
+TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+FILES = {
+    "/" if file.name == "index.html" else f"/page/{file.name}": file
+    for file in files("paracap.serving.static").iterdir()
+    if PurePath(file.name).suffix in TYPES
+}
+STATE = "/page/state"
+# They hold nothing of the model, and the page must load before it can ask for the token.
+PAGE_PATHS = (*FILES, STATE)
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def page_routes(follower: Follower, access: Access, reference: str) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    role = reference.removeprefix("@").capitalize() if reference.removeprefix("@").isalpha() else "Served"
+
+    async def send_file(request: Request) -> Response:
+        file = FILES[request.scope["path"]]
+        return Response(file.read_bytes(), headers=HEADERS, media_type=TYPES[PurePath(file.name).suffix])
+
+    for path in FILES:
+        router.add_api_route(path, send_file, methods=["GET", "HEAD"])
+
+    @router.get(STATE)
+    async def state(request: Request, response: Response) -> dict[str, object]:
+        response.headers["Cache-Control"] = "no-store"
+        if not access.trusts(request.headers):
+            return {"trusted": False}
+        captioner, problem = follower.captioner, follower.problem
+        takes_photos = not (captioner and isinstance(captioner.encoder, AbsentEncoder))
+        said = [
+            "" if captioner else "No model is loaded yet.",
+            "" if takes_photos else "This model takes imported features, and not photos. POST them to /caption.",
+            problem.detail if problem else "",
+        ]
+        return {
+            "trusted": True,
+            "role": role,
+            "model": captioner.name if captioner else None,
+            "longest": captioner.manifest.decode.max_tokens if captioner else None,
+            "takes_photos": takes_photos,
+            "problem": " ".join(filter(None, said)),
+        }
+
+    return router

@@ -1,0 +1,69 @@
+"""What the service does for its page: attention, and the challenger."""
+
+import pytest
+
+from paracap.ops.following import Found, NoSuchVersionError
+from paracap.serving import challenger
+
+CHALLENGER = {"params": {"model": "challenger"}}
+
+
+@pytest.fixture
+def alias(bundle):
+    class Alias:
+        noun, asked = None, 0
+
+        def __call__(self):
+            self.asked += 1
+            if not (noun := self.noun):
+                raise NoSuchVersionError("No such alias.", "Choose another.")
+            return Found(f"shop/{noun}", noun, lambda spare: spare if noun == "broken" else bundle(noun))
+
+    return Alias()
+
+
+def test_attention_comes_only_when_asked_for(start):
+    client = start()
+    (plain,) = client.caption("red").json()
+    full, bad = client.caption("red", b"no photo", params={"attention": "true"}).json()
+    assert full.pop("attention") == {
+        "words": ["A ", "red ", "cup."],
+        "boxes": [[0, 0, 0.5, 1], [0.5, 0, 1, 1]],
+        "weights": [[0, 1], [1, 0], [0, 1]],
+        "why_none": None,
+    }
+    assert (full, list(plain), list(bad)) == (plain, ["image", "paragraph", "model"], ["image", "error"])
+    refused = client.caption("red", params={"model": "7"})
+    assert (refused.status_code, list(refused.json())) == (422, ["error", "mend"])
+
+
+def test_the_challenger_is_loaded_when_asked_for_and_follows_its_alias(start, alias, until):
+    client = start(challenger=alias)
+    assert (client.says(), client.get("/page/state").json()["model"], alias.asked) == ("A red cup.", "shop/1", 0)
+    assert client.post("/challenger").json()["problem"] == "not_found"
+    for noun, status in [("hat", 200), ("box", 200), ("broken", 503), (None, 404)]:
+        alias.noun = noun
+        said = f"A red {noun}." if status == 200 else "challenger"
+        until(
+            lambda it=(status, said): (
+                (got := client.caption("red", **CHALLENGER)).status_code == it[0] and it[1] in got.text
+            )
+        )
+    assert client.readiness() == {"ready": True, "model": "shop/1", "problem": None, "detail": None}
+    assert (client.says(), client.metric("paracap_model_loads_total", outcome="failed")) == ("A red cup.", 0)
+
+
+def test_an_idle_challenger_is_let_go_and_comes_back(start, alias, monkeypatch, until):
+    monkeypatch.setattr(challenger, "IDLE_SECONDS", 0)
+    client = start(challenger=alias)
+    for alias.noun in ("hat", "box"):
+        assert client.caption("red", **CHALLENGER).json()[0]["model"] == f"shop/{alias.noun}"
+        until(lambda: not client.service._challenger.polling.is_alive())
+    assert alias.asked == 2
+
+
+def test_without_the_token_the_page_loads_and_tells_nothing(start, alias):
+    client = start(token="secret", challenger=alias)
+    assert "default-src 'none'" in client.get("/").raise_for_status().headers["Content-Security-Policy"]
+    assert client.get("/page/state").json() == {"trusted": False}
+    assert (client.post("/challenger").status_code, alias.asked) == (401, 0)
