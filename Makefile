@@ -37,7 +37,7 @@ check-servers: install | $(UV)  ## Test a team's servers, and a worker, with the
 	$(UV) venv --quiet --clear --python $(PYTHON_VERSION) .servers/mlflow
 	$(UV) pip install --quiet --directory / --python $(CURDIR)/.servers/mlflow --exclude-newer 2024-06-01 mlflow==2.12.2 boto3 psycopg2-binary setuptools
 	$(UV) venv --quiet --clear --python $(PYTHON_VERSION) .servers/prefect
-	$(UV) pip install --quiet --directory / --python $(CURDIR)/.servers/prefect --exclude-newer 2025-11-01 prefect==3.4.24
+	$(UV) pip install --quiet --directory / --python $(CURDIR)/.servers/prefect --exclude-newer 2026-05-05 prefect==3.6.29
 	OMP_NUM_THREADS=1 PARACAP_TEST_SERVERS=$(CURDIR)/.servers $(BIN)/pytest -m '' tests/integration/servers
 
 lint: install  ## Check style, types and the layers

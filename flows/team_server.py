@@ -9,7 +9,7 @@ from prefect.client.orchestration import get_client
 
 from paracap.errors import ParacapError
 
-OLDEST_PREFECT = "3.4.24"  # `make check-servers` runs against it.
+OLDEST_PREFECT = "3.6.29"  # `make check-servers` runs against it.
 
 
 def require_usable_server() -> None:

@@ -26,6 +26,8 @@ def no_outside_servers():
             "MLFLOW_TRACKING_URI",
             "MLFLOW_REGISTRY_URI",
             "PREFECT_API_URL",
+            "MLFLOW_S3_ENDPOINT_URL",
+            "AWS_ENDPOINT_URL_S3",
             "PREFECT_HOME",
             "DVC_ROOT",
             "PARACAP_WEBHOOK_URL",

@@ -123,9 +123,9 @@ class Project:
     def version(self, number):
         return MlflowClient().get_model_version(self.name, str(number))
 
-    def flow_states(self):
+    def states(self, kind="flow"):
         login = tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":"))
-        address, order = f"{os.environ['PREFECT_API_URL']}/flow_runs/filter", {"sort": "START_TIME_ASC"}
+        address, order = f"{os.environ['PREFECT_API_URL']}/{kind}_runs/filter", {"sort": "EXPECTED_START_TIME_ASC"}
         return [run["state_name"] for run in httpx.post(address, json=order, auth=login, trust_env=False).json()]
 
 
@@ -153,7 +153,8 @@ def project(tmp_path_factory, tiny_encoder, s3, team_mlflow, team_prefect):
 def test_the_pipeline_runs_there_and_keeps_nothing_of_theirs_here(project):
     assert f"Version 1 of {project.name} is the champion" in project.call("paracap", "run")
     project.publish()
-    assert project.flow_states() == ["Completed"]
+    assert project.states() == ["Completed"]
+    assert project.states("task")[:7] == ["Completed"] * 7  # These travel by a websocket, with its own login.
     assert not any((project.root / name).exists() for name in ("mlflow.db", "mlartifacts", ".paracap/prefect"))
     kept = {it["Key"].rpartition("/")[2] for it in boto3.client("s3").list_objects(Bucket="paracap")["Contents"]}
     assert {"encoder.onnx", "dvc.lock", "params.yaml"} <= kept
@@ -210,6 +211,6 @@ def test_a_worker_retrains_in_a_clone_that_it_throws_away(project):
     for _ in range(2):
         project.call("prefect", "deployment", "run", f"{read_names(params).deployment}-retrain/retrain")
         said = project.call(*worker)
-    assert project.flow_states()[-2:] == ["Completed", "NothingNew"], said
+    assert project.states()[-2:] == ["Completed", "NothingNew"], said
     assert project.version(3).tags["gate.against"] == "1"
     assert "data is unchanged" in project.call("paracap", "restore", 3, project.folder / "fourth")
