@@ -6,7 +6,7 @@ UV := $(shell command -v uv || echo .uv/bin/uv)
 # Where .ci/run puts the programs that some tests need.
 export PATH := $(PATH):$(CURDIR)/.servers/tools/bin
 
-.PHONY: run test test-detectron2 bench check-kills check-install check-servers lint format install lock
+.PHONY: run test test-detectron2 bench check-kills check-install check-servers lint format docs install lock
 
 run: install  ## Train, export, score and register the model that params.yaml describes
 	@$(BIN)/paracap run
@@ -49,6 +49,9 @@ lint: install  ## Check style, types and the layers
 format: install
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: install  ## Write the page of settings again, after a change to them or to a preset
+	$(BIN)/python -m paracap.settings.reference > docs/settings.md
 
 install: $(VENV)/.installed  ## Set everything up in .venv
 

@@ -98,7 +98,7 @@ def write_params(path: Path, settings: Settings) -> None:
     for name, section in SECTIONS.items():
         lines += ["", f"# {section.__doc__}", f"{name}:"]
         for key, value in getattr(settings, name).model_dump().items():
-            lines += [f"  # {section.model_fields[key].description}", f"  {key}: {_yaml_value(value)}"]
+            lines += [f"  # {section.model_fields[key].description}", f"  {key}: {yaml_value(value)}"]
     write_text(path, "\n".join(lines) + "\n")
 
 
@@ -148,10 +148,10 @@ def _parse_value(key: str, text: str) -> Any:
         return text
 
 
-def _yaml_value(value: object) -> str:
+def yaml_value(value: object) -> str:
     """JSON is YAML too. Quotes are dropped from plain names and paths."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_yaml_value(key)}: {_yaml_value(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{yaml_value(key)}: {yaml_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, str) and re.fullmatch(r"[\w/][\w/.@-]*", value) and _parse_value("", value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
