@@ -7,9 +7,10 @@ from paracap.settings.presets import PRESETS
 
 OPENING = """# Settings
 
-Every key of `params.yaml`. Change one there, or with `paracap run --set KEY=VALUE`. The default is what a file without the key
-means. `paracap init` writes a [preset](presets.md)'s values in its place, and the last column gives those that differ, but for
-the two papers' presets, which set nearly everything. This page is made from the typed settings by `make docs`.
+Every key of `params.yaml`. Change one there, or with `paracap run --set KEY=VALUE`. The default is what a file without
+the key means. `paracap init` writes a [preset](presets.md)'s values in its place, and the last column gives those that
+differ, but for the two papers' presets, which set nearly everything. `make docs` makes this page from the typed
+settings.
 """
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 KINDS = {"string": "text", "integer": "whole number", "boolean": "true, false", "array": "list", "object": "mapping"}

@@ -81,7 +81,9 @@ def train(
             figures: Figures = {"epoch": epoch + 1, "step": sum(map(batches.steps, range(epoch + 1)))}
             figures |= {"eta": phase.eta, "learning_rate": phase.learning_rate}
             figures |= _run_epoch(learner, batches.shuffled(epoch), phase, epoch, advance) | validate()
-            if all(figures["val_cider"] >= earlier["val_cider"] for earlier in course.history):
+            # An epoch of borrowed photos can win by its paragraphs' length alone, so any later one replaces it.
+            rivals = course.history[settings.unpaired_epochs if corpus.unpaired else 0 :]
+            if all(figures["val_cider"] >= earlier["val_cider"] for earlier in rivals):
                 course.best_epoch, course.best_weights = epoch + 1, copy.deepcopy(policy.state_dict())
             course.history.append(figures)
             course.times.append({"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu})
