@@ -27,10 +27,10 @@ from paracap.files import write_json
 from paracap.images import find_photos
 from paracap.models.policy import Shape
 from paracap.models.storage import new_policy
-from paracap.ops.local_registry import REDIRECTIONS
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.versions.local_registry import REDIRECTIONS
+from paracap.ops.versions.registry import Registry
 from paracap.ops.workspace import Workspace
 from paracap.runtime.captioner import SEARCH_BATCH, Captioner
 from paracap.runtime.encoder import open_encoder

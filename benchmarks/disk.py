@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from paracap.data.demo.recipe import generate
-from paracap.ops.pipeline import repository
-from paracap.ops.stages import run_component
+from paracap.ops.running.pipeline import repository
+from paracap.ops.running.stages import run_component
 from paracap.ops.workspace import Workspace
 
 RETRAININGS = 10

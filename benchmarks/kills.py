@@ -19,11 +19,11 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from paracap.files import file_digest, write_json
-from paracap.ops.mlflow_client import connect
 from paracap.ops.processes import is_alive
-from paracap.ops.registry import Registry
-from paracap.ops.report import REPORT
-from paracap.ops.stages import STAGES
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running.stages import STAGES
+from paracap.ops.versions.registry import Registry
+from paracap.ops.versions.report import REPORT
 from paracap.ops.workspace import Workspace
 
 PHASES = ["init", "start", *STAGES]

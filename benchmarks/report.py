@@ -20,11 +20,11 @@ from paracap.data.dataset import load_photos, save_photos
 from paracap.evaluation.reports import PREDICTIONS
 from paracap.features.store import open_store, write_store
 from paracap.files import read_json, read_json_lines, write_json, write_json_lines
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
-from paracap.ops.report import REPORT
-from paracap.ops.tracking import Tracker
-from paracap.ops.training_record import keep_record
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.recording.tracking import Tracker
+from paracap.ops.versions.registry import Registry
+from paracap.ops.versions.report import REPORT
+from paracap.ops.versions.training_record import keep_record
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import read_manifest, write_manifest
 

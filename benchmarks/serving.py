@@ -29,9 +29,9 @@ from mlflow import MlflowClient
 
 from paracap.data.readers import read_source
 from paracap.images import find_photos
-from paracap.ops.local_registry import REDIRECTIONS
-from paracap.ops.mlflow_client import connect
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.versions.local_registry import REDIRECTIONS
 from paracap.ops.workspace import Workspace
 from paracap.runtime.captioner import SEARCH_BATCH
 from paracap.runtime.manifest import read_manifest

@@ -7,7 +7,7 @@ from paracap.features.cache import FeatureCache
 from paracap.features.store import open_store
 from paracap.files import write_text
 from paracap.models.storage import load_policy
-from paracap.ops.model_card import model_card
+from paracap.ops.versions.model_card import model_card
 from paracap.ops.workspace import CHECK_PHOTOS, Workspace
 from paracap.progress import note, working
 from paracap.report.card import CARD_FILE

@@ -1,13 +1,13 @@
 """Add the bundle to MLflow's registry, with its scores and its report. Running it again changes nothing."""
 
-from paracap.ops.mlflow_client import connect
-from paracap.ops.promotion import notice_champion
-from paracap.ops.provenance import keep_provenance
-from paracap.ops.registry import Registry
-from paracap.ops.report import offer_report
-from paracap.ops.sharing import share_files
-from paracap.ops.tracking import Tracker
-from paracap.ops.training_record import keep_record
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.recording.tracking import Tracker
+from paracap.ops.versions.promotion import notice_champion
+from paracap.ops.versions.provenance import keep_provenance
+from paracap.ops.versions.registry import Registry
+from paracap.ops.versions.report import offer_report
+from paracap.ops.versions.sharing import share_files
+from paracap.ops.versions.training_record import keep_record
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import Settings
 

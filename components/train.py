@@ -11,15 +11,15 @@ from paracap.data.dataset import load_photos, load_unpaired
 from paracap.features.store import open_store
 from paracap.files import replacing_folder, write_json
 from paracap.models.storage import load_policy, save_policy
-from paracap.ops.checkpoints import checkpoint_file, spend_checkpoint
-from paracap.ops.journal import attach_run
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
-from paracap.ops.rewards import provide_rewards, require_watched_rewards
-from paracap.ops.tracking import HISTORY, TRAINING, Tracker, fingerprint
-from paracap.ops.training_log import TrainingLog
-from paracap.ops.training_record import INHERITED
-from paracap.ops.warm_start import fetch_start, find_start
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.recording.tracking import HISTORY, TRAINING, Tracker, fingerprint
+from paracap.ops.recording.training_log import TrainingLog
+from paracap.ops.running.checkpoints import checkpoint_file, spend_checkpoint
+from paracap.ops.running.journal import attach_run
+from paracap.ops.running.rewards import provide_rewards, require_watched_rewards
+from paracap.ops.versions.registry import Registry
+from paracap.ops.versions.training_record import INHERITED
+from paracap.ops.versions.warm_start import fetch_start, find_start
 from paracap.ops.workspace import Workspace
 from paracap.progress import duration, note
 from paracap.runtime.manifest import VOCABULARY

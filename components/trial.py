@@ -10,7 +10,7 @@ from paracap.evaluation.trial import score_trial
 from paracap.features.cache import FeatureCache
 from paracap.files import read_json, write_json
 from paracap.models.storage import save_policy
-from paracap.ops.trials import Trial, is_busy, is_done, once
+from paracap.ops.grids.trials import Trial, is_busy, is_done, once
 from paracap.progress import note
 from paracap.runtime.captioner import Captioner
 from paracap.settings.schema import TrainSettings

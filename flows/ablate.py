@@ -10,10 +10,10 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
 from paracap.errors import ParacapError, first_few, from_os_error
-from paracap.ops.ablation import TABLE, Ablation
-from paracap.ops.ablation_runs import record_ablation
-from paracap.ops.tracking import PREFECT_RUN
-from paracap.ops.trials import Trial, is_done, share_out
+from paracap.ops.grids.ablation import TABLE, Ablation
+from paracap.ops.grids.ablation_runs import record_ablation
+from paracap.ops.grids.trials import Trial, is_done, share_out
+from paracap.ops.recording.tracking import PREFECT_RUN
 from paracap.progress import note, progress_lines
 
 component = import_module("paracap.components.trial")

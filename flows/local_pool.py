@@ -13,7 +13,7 @@ from prefect.workers.process import ProcessWorker
 
 from paracap.errors import ParacapError
 from paracap.files import value_digest
-from paracap.ops.retraining import unfinished_mark
+from paracap.ops.schedule.retraining import unfinished_mark
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 

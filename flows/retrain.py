@@ -14,11 +14,13 @@ from prefect.states import Completed
 
 from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, TransientError, from_os_error
-from paracap.ops import remote, retraining, webhook
-from paracap.ops.arrivals import outside_inputs, snapshot, wait_until_still
-from paracap.ops.pipeline import recover, stage_order
-from paracap.ops.runner import preflight
-from paracap.ops.tracking import PREFECT_RUN
+from paracap.ops.recording.tracking import PREFECT_RUN
+from paracap.ops.running import remote
+from paracap.ops.running.pipeline import recover, stage_order
+from paracap.ops.running.runner import preflight
+from paracap.ops.schedule import retraining
+from paracap.ops.schedule.arrivals import outside_inputs, snapshot, wait_until_still
+from paracap.ops.versions import webhook
 from paracap.ops.workspace import BusyError, Workspace
 from paracap.progress import note
 from paracap.settings.schema import Settings

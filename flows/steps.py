@@ -11,11 +11,11 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from paracap.ops.addresses import mlflow_page
-from paracap.ops.gate import run_gate
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import CHAMPION, Registry
-from paracap.ops.stages import reproduce_stage
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running.stages import reproduce_stage
+from paracap.ops.schedule.addresses import mlflow_page
+from paracap.ops.versions.gate import run_gate
+from paracap.ops.versions.registry import CHAMPION, Registry
 from paracap.ops.workspace import Workspace
 from paracap.progress import NOTES_FILE, duration, note
 

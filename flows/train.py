@@ -6,8 +6,8 @@ from pathlib import Path
 from prefect import flow
 from prefect.runtime import flow_run
 
-from paracap.ops.pipeline import stage_order
-from paracap.ops.tracking import PREFECT_RUN
+from paracap.ops.recording.tracking import PREFECT_RUN
+from paracap.ops.running.pipeline import stage_order
 from paracap.ops.workspace import Workspace
 
 from .steps import gate, run_stage, summarise

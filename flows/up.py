@@ -12,11 +12,11 @@ import httpx
 from filelock import FileLock, Timeout
 
 from paracap.errors import ParacapError
-from paracap.ops.addresses import announcing, mlflow_page, without_password
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
 from paracap.ops.ports import LOOPBACK, listen
-from paracap.ops.runner import using_prefect
-from paracap.ops.services import Service
+from paracap.ops.running.runner import using_prefect
+from paracap.ops.schedule.addresses import announcing, mlflow_page, without_password
+from paracap.ops.schedule.services import Service
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 
@@ -113,7 +113,7 @@ def _start(services: _Services, ports: Mapping[str, int]) -> "LocalPool":
 
 
 def _start_mlflow(services: _Services, port: int) -> Service:
-    from paracap.ops.mlflow_client import connect
+    from paracap.ops.recording.mlflow_client import connect
 
     workspace = services.workspace
     with connect(workspace):  # It makes the database, or corrects its paths after a move.
@@ -144,9 +144,9 @@ def _print_addresses(workspace: Workspace, is_own_prefect: bool) -> None:
 
 def _watch(services: _Services, pool: "LocalPool") -> None:
     """Follow the schedule in params.yaml, and the promotions that people make in MLflow's UI."""
-    from paracap.ops import promotion
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import CHAMPION, Registry, Version
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions import promotion
+    from paracap.ops.versions.registry import CHAMPION, Registry, Version
 
     from .deploy import describe_schedule
 

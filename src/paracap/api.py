@@ -13,7 +13,7 @@ def load(ref: str | int | os.PathLike[str] = "champion") -> Captioner:
         return Captioner(ref)
 
     # Each import waits until it is needed: MLflow's alone takes longer than a caption.
-    from paracap.ops.local_registry import find_local_version
+    from paracap.ops.versions.local_registry import find_local_version
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()
@@ -21,8 +21,8 @@ def load(ref: str | int | os.PathLike[str] = "champion") -> Captioner:
     if local := find_local_version(workspace, model, str(ref)):
         return Captioner(local.bundle, f"{model}/{local.version}")
 
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import Registry
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions.registry import Registry
 
     with connect(workspace) as client:
         registry = Registry(client, workspace)

@@ -16,8 +16,8 @@ from sqlalchemy import create_engine
 from paracap.cli.upgrade import upgrade
 from paracap.errors import ParacapError
 from paracap.ops.databases import embedded_databases, sqlite_url
-from paracap.ops.mlflow_client import connect
-from paracap.ops.runner import run_pipeline
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running.runner import run_pipeline
 from paracap.ops.scaffold import create_workspace
 
 # The schemas of February 2025 and September 2024.

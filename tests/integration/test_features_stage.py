@@ -11,8 +11,8 @@ from paracap.data.dataset import load_photos
 from paracap.export import encoder as exporter
 from paracap.export.kept_encoder import provide_encoder
 from paracap.features.store import open_store
+from paracap.ops.running.stages import run_component
 from paracap.ops.scaffold import create_workspace
-from paracap.ops.stages import run_component
 from paracap.runtime.encoder import Encoder, open_encoder
 from paracap.settings.params import edit_params
 from paracap.settings.schema import FeatureSettings

@@ -6,10 +6,16 @@ from contextlib import closing
 
 import pytest
 
-from paracap.ops.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REDIRECTIONS, find_local_version
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.versions.local_registry import (
+    BUNDLE_IN_MODEL,
+    BUNDLE_TAG,
+    FORMAT_TAG,
+    REDIRECTIONS,
+    find_local_version,
+)
+from paracap.ops.versions.registry import Registry
 from paracap.ops.workspace import Workspace
 
 

@@ -9,13 +9,14 @@ from paracap.data.dataset import Photo, save_photos
 from paracap.errors import ParacapError
 from paracap.evaluation.gate import Verdict
 from paracap.files import read_json, write_json, write_text
-from paracap.ops import gate, promotion, retraining
-from paracap.ops import webhook as hook
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import CHAMPION, Registry
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
-from paracap.ops.training_record import INHERITED, keep_record, read_exposure
-from paracap.ops.warm_start import fetch_start, find_start
+from paracap.ops.schedule import retraining
+from paracap.ops.versions import gate, promotion
+from paracap.ops.versions import webhook as hook
+from paracap.ops.versions.registry import CHAMPION, Registry
+from paracap.ops.versions.training_record import INHERITED, keep_record, read_exposure
+from paracap.ops.versions.warm_start import fetch_start, find_start
 from paracap.runtime import manifest
 from paracap.settings.params import edit_params
 from paracap.settings.schema import DecodeSettings
@@ -83,7 +84,7 @@ def shop(empty, tmp_path, monkeypatch, webhook):
     with connect(replace(empty, root=root, home=root)) as client:
         shop = Shop(Registry(client, replace(empty, root=root, home=root)))
         monkeypatch.setattr(
-            "paracap.ops.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+            "paracap.ops.versions.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
         )
         monkeypatch.setattr(gate, "judge", shop.judge)
         monkeypatch.setattr(gate, "Captioner", lambda bundle: type("Loaded", (), {"encoder": shop}))

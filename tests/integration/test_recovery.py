@@ -14,10 +14,11 @@ import pytest
 
 from paracap.errors import ParacapError
 from paracap.files import replacing_folder
-from paracap.ops import pipeline, scaffold
+from paracap.ops import scaffold
 from paracap.ops.processes import is_alive
+from paracap.ops.running import pipeline
+from paracap.ops.running.stages import reproduce_stage
 from paracap.ops.scaffold import create_workspace
-from paracap.ops.stages import reproduce_stage
 from paracap.ops.workspace import Workspace
 
 PARACAP = [sys.executable, "-m", "paracap"]

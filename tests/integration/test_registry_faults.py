@@ -4,9 +4,9 @@ import pytest
 
 from paracap.errors import ParacapError
 from paracap.files import remove, write_json, write_text
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.versions.registry import Registry
 from paracap.runtime import manifest
 from paracap.settings.schema import DecodeSettings
 

@@ -22,10 +22,10 @@ from paracap.features.cache import FeatureCache
 from paracap.features.store import write_store
 from paracap.files import file_digest, read_json, write_json, write_text
 from paracap.metrics.scorer import NGRAM_METRICS
-from paracap.ops import promotion, report, report_inputs
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.versions import promotion, report, report_inputs
+from paracap.ops.versions.registry import Registry
 from paracap.runtime.captioner import Captioner
 from paracap.runtime.manifest import ENCODER_INFO, EncoderInfo, Preprocessing, write_manifest
 from paracap.settings.schema import DecodeSettings
@@ -124,7 +124,9 @@ def first(tmp_path_factory):
     """A workspace whose first version says "hat" of cups."""
     workspace = create_workspace(tmp_path_factory.mktemp("first") / "studio", "demo", None, None)
     with connect(workspace) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("paracap.ops.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle"))
+        patch.setattr(
+            "paracap.ops.versions.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+        )
         patch.setattr(reports.evaluate_bundle, "__defaults__", (None, NGRAM_METRICS))  # METEOR would start Java.
         Studio(Registry(client, workspace)).train("hat")
         yield workspace

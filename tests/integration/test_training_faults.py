@@ -11,10 +11,10 @@ import pytest
 from paracap.components import train as component
 
 from paracap.errors import ParacapError
-from paracap.ops import open_runs
-from paracap.ops.mlflow_client import connect
-from paracap.ops.stages import run_component
-from paracap.ops.tracking import Tracker
+from paracap.ops.recording import open_runs
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.recording.tracking import Tracker
+from paracap.ops.running.stages import run_component
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import edit_params
 

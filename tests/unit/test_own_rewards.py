@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from paracap.data.dataset import Photo
 from paracap.errors import ParacapError
-from paracap.ops.rewards import provide_rewards, require_watched_rewards, reward_digests, watch_rewards
+from paracap.ops.running.rewards import provide_rewards, require_watched_rewards, reward_digests, watch_rewards
 from paracap.ops.scaffold import create_workspace
 from paracap.settings.params import edit_params, read_params, settings_from_edit, write_params
 from paracap.settings.schema import TrainSettings

@@ -9,7 +9,7 @@ from typing import get_args
 
 from ruamel.yaml import YAML
 
-from paracap.ops.stages import STAGES
+from paracap.ops.running.stages import STAGES
 from paracap.settings.params import FIELDS, SECTIONS, read_params
 from paracap.settings.schema import policy_names
 from paracap.training.recipes import RECIPES

@@ -9,8 +9,8 @@ import pytest
 
 from paracap.errors import ParacapError
 from paracap.logins import separate_logins, without_logins
-from paracap.ops import remote
-from paracap.ops.access import require_write_access
+from paracap.ops.recording.access import require_write_access
+from paracap.ops.running import remote
 from paracap.ops.scaffold import create_workspace
 
 VARIABLES = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "PREFECT_API_AUTH_STRING")

@@ -35,9 +35,9 @@ def ablate(
     Run it again to resume.
     """
     from paracap.cli.tables import columns
-    from paracap.ops.ablation import Ablation
-    from paracap.ops.runner import using_prefect
-    from paracap.ops.trials import is_done
+    from paracap.ops.grids.ablation import Ablation
+    from paracap.ops.grids.trials import is_done
+    from paracap.ops.running.runner import using_prefect
     from paracap.ops.workspace import Workspace
     from paracap.settings.grid import find_grid
 

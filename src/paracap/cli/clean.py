@@ -17,9 +17,9 @@ def clean(
 ) -> None:
     """Free disk space. It says first what it would remove, and never touches a version with an alias."""
     from paracap.ops.cleaning import carry_out, freed_bytes, in_units, planning
-    from paracap.ops.leftovers import sweep_drafts
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import Registry
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.running.leftovers import sweep_drafts
+    from paracap.ops.versions.registry import Registry
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()

@@ -14,8 +14,8 @@ SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Te
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
     """List the registered versions, with their aliases, verdicts and scores."""
     from paracap.data.records import printable
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import Registry
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions.registry import Registry
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()

@@ -53,7 +53,7 @@ def run(
 ) -> None:
     """Run the stages that are out of date, and register the model."""
     from paracap.cli.summary import print_summary
-    from paracap.ops.runner import run_pipeline
+    from paracap.ops.running.runner import run_pipeline
     from paracap.ops.workspace import Workspace
 
     workspace, started_in = Workspace.find(), Path.cwd()
@@ -63,7 +63,7 @@ def run(
 
 def stage(name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")]) -> None:
     """Run one stage, as DVC does."""
-    from paracap.ops.stages import run_for_dvc
+    from paracap.ops.running.stages import run_for_dvc
     from paracap.ops.workspace import Workspace
 
     run_for_dvc(Workspace.find(), name)

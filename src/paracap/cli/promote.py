@@ -7,9 +7,9 @@ import typer
 
 def promote(version: Annotated[str, typer.Argument(help="A version's number, or an alias.")]) -> None:
     """Make a version the champion, whatever the gate said of it."""
-    from paracap.ops import promotion
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import Registry
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions import promotion
+    from paracap.ops.versions.registry import Registry
     from paracap.ops.workspace import Workspace
     from paracap.progress import note
 
@@ -29,9 +29,9 @@ def promote(version: Annotated[str, typer.Argument(help="A version's number, or 
 
 def rollback() -> None:
     """Return to the champion before this one."""
-    from paracap.ops import promotion
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import Registry
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions import promotion
+    from paracap.ops.versions.registry import Registry
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()

@@ -15,9 +15,9 @@ def report(
     show: Annotated[bool, typer.Option("--open/--no-open", help="Open it in a browser, if there is one.")] = True,
 ) -> None:
     """Show the last run's scores, photos, attention, curves and model card."""
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import Registry
-    from paracap.ops.report import fetch_report, keep_report
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions.registry import Registry
+    from paracap.ops.versions.report import fetch_report, keep_report
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()

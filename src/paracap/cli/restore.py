@@ -14,10 +14,10 @@ def restore(
 ) -> None:
     """Make a workspace with a version's code, settings and data. Exits 1 if any of it is lost."""
     from paracap.data.records import printable
-    from paracap.ops.mlflow_client import connect, is_embedded, tracking_uri
-    from paracap.ops.own_code import code_tags
-    from paracap.ops.registry import Registry
-    from paracap.ops.restoring import RECORD, restore_version
+    from paracap.ops.recording.mlflow_client import connect, is_embedded, tracking_uri
+    from paracap.ops.versions.own_code import code_tags
+    from paracap.ops.versions.registry import Registry
+    from paracap.ops.versions.restoring import RECORD, restore_version
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()

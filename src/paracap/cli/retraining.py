@@ -12,7 +12,7 @@ from paracap.errors import ParacapError
 
 def retrain() -> None:
     """Do now what the schedule does: train and judge a model if there is new data."""
-    from paracap.ops.runner import using_prefect
+    from paracap.ops.running.runner import using_prefect
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()
@@ -39,7 +39,7 @@ def deploy(
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="The branch to clone.")] = None,
 ) -> None:
     """Register the retraining schedule with a team's Prefect server."""
-    from paracap.ops.runner import using_prefect
+    from paracap.ops.running.runner import using_prefect
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()

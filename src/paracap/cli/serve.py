@@ -14,7 +14,7 @@ from paracap.cli import completion
 from paracap.errors import ParacapError
 
 if TYPE_CHECKING:
-    from paracap.ops.following import Found
+    from paracap.ops.versions.following import Found
     from paracap.ops.workspace import Workspace
     from paracap.settings.schema import Settings
 
@@ -47,8 +47,8 @@ def serve(
     Ctrl-C answers the requests in progress, and stops.
     """
     from paracap.api import names_a_folder
-    from paracap.ops.following import Reference
     from paracap.ops.ports import listen
+    from paracap.ops.versions.following import Reference
     from paracap.serving.access import TOKEN_VARIABLE, Access
     from paracap.serving.server import Service
 
@@ -111,7 +111,7 @@ def _downloads(workspace: "Workspace | None") -> Iterator[Path]:
 
 
 def _folder(bundle: Path) -> Callable[[], "Found"]:
-    from paracap.ops.following import Found
+    from paracap.ops.versions.following import Found
 
     return lambda: Found(None, str(bundle), lambda _: bundle)
 

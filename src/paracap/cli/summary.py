@@ -23,8 +23,8 @@ EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 
 def print_summary(workspace: "Workspace", here: Path) -> None:
     from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.registry import CHAMPION, Registry
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions.registry import CHAMPION, Registry
     from paracap.runtime.manifest import ENCODER_INFO
 
     with connect(workspace) as client:

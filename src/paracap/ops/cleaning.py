@@ -9,14 +9,14 @@ from pathlib import Path
 from paracap.data.dataset import load_photos
 from paracap.errors import ParacapError, first_few
 from paracap.files import remove, scratch_folder
-from paracap.ops.checkpoints import abandoned_checkpoints
-from paracap.ops.dvc_store import spare_outputs, why_cache_is_left
-from paracap.ops.local_registry import BUNDLE_TAG
-from paracap.ops.lock_file import output_hashes, read_stages
-from paracap.ops.promotion import rollback_target
-from paracap.ops.provenance import LOCK, fetch_provenance
-from paracap.ops.registry import Registry, Version
-from paracap.ops.sharing import own_bundle
+from paracap.ops.running.checkpoints import abandoned_checkpoints
+from paracap.ops.running.dvc_store import spare_outputs, why_cache_is_left
+from paracap.ops.running.lock_file import output_hashes, read_stages
+from paracap.ops.versions.local_registry import BUNDLE_TAG
+from paracap.ops.versions.promotion import rollback_target
+from paracap.ops.versions.provenance import LOCK, fetch_provenance
+from paracap.ops.versions.registry import Registry, Version
+from paracap.ops.versions.sharing import own_bundle
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import ENCODER_INFO, MANIFEST, read_encoder_info, read_manifest
 

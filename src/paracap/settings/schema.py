@@ -72,7 +72,7 @@ class FeatureSettings(Section):
     """The features stage: the encoder that gives a grid or regions, or features made elsewhere."""
 
     encoder: str = Field(
-        "google/siglip-base-patch16-224",
+        "google/siglip2-base-patch16-224",
         min_length=1,
         description="A timm or transformers model (NAME, NAME@REVISION, folder), detectron2's .yaml, or TSV/npz files.",
     )

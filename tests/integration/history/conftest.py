@@ -12,12 +12,12 @@ import pytest
 from paracap.data.dataset import load_photos
 from paracap.data.demo.recipe import generate
 from paracap.files import file_digest, value_digest, write_json, write_text
-from paracap.ops import pipeline
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import Registry
-from paracap.ops.rewards import watch_rewards
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running import pipeline
+from paracap.ops.running.rewards import watch_rewards
+from paracap.ops.running.stages import run_component
 from paracap.ops.scaffold import create_workspace
-from paracap.ops.stages import run_component
+from paracap.ops.versions.registry import Registry
 from paracap.runtime import manifest
 from paracap.settings.params import edit_params
 

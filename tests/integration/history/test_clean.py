@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 from paracap.cli.app import app
 from paracap.errors import ParacapError
 from paracap.files import write_text
-from paracap.ops import cleaning, pipeline
-from paracap.ops.promotion import promote, rollback
+from paracap.ops import cleaning
+from paracap.ops.running import pipeline
+from paracap.ops.versions.promotion import promote, rollback
 from paracap.ops.workspace import LOCK_HELD
 from paracap.runtime.manifest import ENCODER_GRAPH, read_manifest, verify_files
 

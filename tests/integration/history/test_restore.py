@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.files import read_json
-from paracap.ops import pipeline
-from paracap.ops.stages import run_component
+from paracap.ops.running import pipeline
+from paracap.ops.running.stages import run_component
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import edit_params
 
@@ -53,7 +53,7 @@ def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, 
     with ZipFile(next(one.root.glob("origin/paracap-*.whl"))) as wheel:
         assert wheel.read("paracap/components/train.py") == (ROOT / "components" / "train.py").read_bytes()
         wheel.extractall(tmp_path / "code")
-    script = "from paracap.ops.own_code import *; print(__import__('paracap').__file__, code_tags()['paracap.code'])"
+    script = "import paracap.ops.versions.own_code as it; print(it.__file__, it.code_tags()['paracap.code'])"
     file, code = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "code", text=True).split()
     assert Path(file).is_relative_to(tmp_path / "code")
     assert code == read_json(one.root / "origin" / "origin.json")["paracap.code"]

@@ -16,7 +16,7 @@ from paracap.errors import ParacapError
 from paracap.export.external import export_external
 from paracap.features.store import open_store
 from paracap.files import read_json, read_json_lines
-from paracap.ops.pipeline import is_up_to_date
+from paracap.ops.running.pipeline import is_up_to_date
 from paracap.runtime.encoder import open_encoder
 from paracap.runtime.external import ENVIRONMENT, python_command
 from paracap.settings.schema import FeatureSettings

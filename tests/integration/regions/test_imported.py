@@ -22,9 +22,9 @@ from paracap.features.store import open_store
 from paracap.files import read_json, read_json_lines
 from paracap.models.policy import Shape
 from paracap.models.storage import new_policy, save_policy
-from paracap.ops import pipeline
-from paracap.ops.feature_inputs import require_watched_inputs, watch_feature_inputs
-from paracap.ops.stages import run_component
+from paracap.ops.running import pipeline
+from paracap.ops.running.feature_inputs import require_watched_inputs, watch_feature_inputs
+from paracap.ops.running.stages import run_component
 from paracap.settings.schema import EvaluateSettings, FeatureSettings
 from paracap.text.vocabulary import Vocabulary
 

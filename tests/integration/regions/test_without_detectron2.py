@@ -11,7 +11,7 @@ from paracap.cli.app import app
 from paracap.errors import ParacapError
 from paracap.export.external import export_external
 from paracap.features.sources import located
-from paracap.ops.feature_inputs import watch_feature_inputs
+from paracap.ops.running.feature_inputs import watch_feature_inputs
 from paracap.runtime.external import ENVIRONMENT, ExternalEncoder
 from paracap.runtime.manifest import ExternalInfo
 from paracap.settings.schema import FeatureSettings

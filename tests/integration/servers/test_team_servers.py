@@ -19,9 +19,9 @@ from mlflow.entities import ViewType
 import paracap
 from paracap.data.demo.recipe import generate
 from paracap.errors import ParacapError
-from paracap.ops import access
+from paracap.ops.recording import access
+from paracap.ops.running.stages import run_for_dvc
 from paracap.ops.scaffold import create_workspace
-from paracap.ops.stages import run_for_dvc
 from paracap.runtime.manifest import bundle_digest
 from paracap.settings.params import edit_params, read_names
 

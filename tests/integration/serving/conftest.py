@@ -22,8 +22,8 @@ from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from paracap.files import file_digest
-from paracap.ops.following import Found
-from paracap.ops.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
+from paracap.ops.versions.following import Found
+from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.runtime.manifest import EncoderInfo, Preprocessing, bundle_digest, write_manifest
 from paracap.serving.access import Access
 from paracap.serving.server import Service

@@ -14,7 +14,7 @@ import pytest
 
 from paracap.cli.serve import serve
 from paracap.errors import ParacapError
-from paracap.ops.mlflow_client import connect
+from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.workspace import Workspace
 from paracap.serving.access import Access
 

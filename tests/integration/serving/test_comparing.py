@@ -2,7 +2,7 @@
 
 import pytest
 
-from paracap.ops.following import Found, NoSuchVersionError
+from paracap.ops.versions.following import Found, NoSuchVersionError
 from paracap.serving import challenger
 
 CHALLENGER = {"params": {"model": "challenger"}}

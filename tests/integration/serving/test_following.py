@@ -11,7 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 from paracap.errors import ParacapError
-from paracap.ops.following import Found, NoSuchVersionError
+from paracap.ops.versions.following import Found, NoSuchVersionError
 from paracap.runtime.manifest import read_manifest, write_manifest
 from paracap.serving import follower as follower_module
 from paracap.serving.follower import Follower

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from paracap.ops.following import Found, NoSuchVersionError
+from paracap.ops.versions.following import Found, NoSuchVersionError
 from paracap.runtime.captioner import Captioner
 
 HOSTILE = "<img src=x onerror=alert(1)><b>=1+1"

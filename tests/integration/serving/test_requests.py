@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from paracap.errors import ParacapError
-from paracap.ops.following import Found
+from paracap.ops.versions.following import Found
 from paracap.runtime.manifest import AbsentInfo, read_manifest, write_manifest
 from paracap.serving import batcher, uploads
 

@@ -5,9 +5,9 @@ from base64 import b64encode
 from pathlib import Path
 
 from paracap.errors import ParacapError, causes
-from paracap.ops.addresses import address_of, without_password
 from paracap.ops.doctor.finding import Finding
-from paracap.ops.remote_errors import MLFLOW_LOGIN
+from paracap.ops.recording.remote_errors import MLFLOW_LOGIN
+from paracap.ops.schedule.addresses import address_of, without_password
 from paracap.ops.workspace import Workspace
 
 SECONDS = 10

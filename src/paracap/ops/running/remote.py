@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from paracap.errors import ParacapError, TransientError, causes, full_disk
-from paracap.ops.pipeline import repository
+from paracap.ops.running.pipeline import repository
 from paracap.ops.workspace import Workspace
 
 

@@ -16,8 +16,8 @@ import regex
 
 from paracap.errors import ParacapError, TransientError, full_disk
 from paracap.files import write_text
-from paracap.ops import leftovers
-from paracap.ops.remote_errors import storage_error
+from paracap.ops.recording.remote_errors import storage_error
+from paracap.ops.running import leftovers
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import DataSettings
 

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import regex
 
 from paracap.errors import ParacapError
-from paracap.ops import webhook
-from paracap.ops.registry import CHALLENGER, CHAMPION, HISTORY_TAG, Registry, Version
+from paracap.ops.versions import webhook
+from paracap.ops.versions.registry import CHALLENGER, CHAMPION, HISTORY_TAG, Registry, Version
 from paracap.runtime.manifest import read_manifest, verify_files
 
 # When a version last became champion. The gate leaves such a version alone, so that it never undoes a rollback.

@@ -18,10 +18,10 @@ from paracap.errors import ParacapError
 from paracap.evaluation.reports import CONTROL_PLOT, DETAILS, METRICS, PREDICTIONS
 from paracap.files import file_digest, read_json, value_digest
 from paracap.logins import without_logins
-from paracap.ops.mlflow_client import tracking_uri
-from paracap.ops.open_runs import close_ownerless, owner_tag
-from paracap.ops.own_code import code_tags, git_commit
-from paracap.ops.rewards import reward_digests
+from paracap.ops.recording.mlflow_client import tracking_uri
+from paracap.ops.recording.open_runs import close_ownerless, owner_tag
+from paracap.ops.running.rewards import reward_digests
+from paracap.ops.versions.own_code import code_tags, git_commit
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import ENCODER_INFO, read_manifest
 from paracap.settings.params import flatten

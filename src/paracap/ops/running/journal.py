@@ -10,7 +10,7 @@ from typing import Any
 
 from paracap.errors import ParacapError, from_os_error
 from paracap.files import read_json, write_json
-from paracap.ops.leftovers import sweep_drafts
+from paracap.ops.running.leftovers import sweep_drafts
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 
@@ -44,8 +44,8 @@ def close_abandoned(workspace: Workspace) -> None:
 
 def _close(workspace: Workspace, status: str, message: str) -> None:
     # Imported here because MLflow takes seconds to load, and several stages need it only when they fail.
-    from paracap.ops.mlflow_client import connect
-    from paracap.ops.tracking import Tracker
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.recording.tracking import Tracker
 
     entry: dict[str, Any] = {"stage": "unknown", "run": None}
     with suppress(ValueError):  # A power cut can leave the file empty.

@@ -14,8 +14,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from paracap.errors import ParacapError, TransientError, causes, full_disk
 from paracap.logins import separate_logins, without_logins
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
-from paracap.ops.relocation import follow_move
-from paracap.ops.remote_errors import refused_by_mlflow, storage_error
+from paracap.ops.recording.relocation import follow_move
+from paracap.ops.recording.remote_errors import refused_by_mlflow, storage_error
 from paracap.ops.workspace import Workspace
 
 

@@ -7,7 +7,7 @@ import regex
 
 from paracap.files import file_digest
 from paracap.metrics.own_reward import OwnReward
-from paracap.ops.dependencies import require_watched, watch
+from paracap.ops.running.dependencies import require_watched, watch
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import TrainSettings
 

@@ -13,9 +13,9 @@ from packaging.version import InvalidVersion, Version
 
 from paracap.errors import ParacapError
 from paracap.files import scratch_folder, write_text
-from paracap.ops.mlflow_client import connect, tracking_uri
-from paracap.ops.open_runs import owner_tag
-from paracap.ops.tracking import Tracker
+from paracap.ops.recording.mlflow_client import connect, tracking_uri
+from paracap.ops.recording.open_runs import owner_tag
+from paracap.ops.recording.tracking import Tracker
 from paracap.ops.workspace import Workspace
 
 OLDEST_MLFLOW = "2.12.2"  # `make check-servers` runs against it.

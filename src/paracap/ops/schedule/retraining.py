@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from paracap.files import read_json, value_digest, write_json, write_text
-from paracap.ops import pipeline, promotion
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import CHAMPION, Registry
-from paracap.ops.stages import STAGES
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running import pipeline
+from paracap.ops.running.stages import STAGES
+from paracap.ops.versions import promotion
+from paracap.ops.versions.registry import CHAMPION, Registry
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import edit_params
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paracap.errors import ParacapError
 from paracap.files import file_digest, replacing
-from paracap.ops.registry import Registry, Version, local_bundle
+from paracap.ops.versions.registry import Registry, Version, local_bundle
 from paracap.runtime.manifest import read_manifest
 
 LEAST_BYTES = 1_000_000

@@ -10,11 +10,11 @@ from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
 from paracap.features.cache import FeatureCache
 from paracap.features.store import open_store
 from paracap.files import read_json, read_json_lines, scratch_folder, write_json
-from paracap.ops.gate import load_rival
-from paracap.ops.model_card import model_card
-from paracap.ops.registry import CHAMPION, Registry, Version
-from paracap.ops.tracking import HISTORY, TRAINING
-from paracap.ops.training_record import read_exposure
+from paracap.ops.recording.tracking import HISTORY, TRAINING
+from paracap.ops.versions.gate import load_rival
+from paracap.ops.versions.model_card import model_card
+from paracap.ops.versions.registry import CHAMPION, Registry, Version
+from paracap.ops.versions.training_record import read_exposure
 from paracap.report.card import score_facts
 from paracap.report.page import Rival, Run, sample
 from paracap.runtime.captioner import Captioner

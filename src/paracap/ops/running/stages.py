@@ -8,11 +8,11 @@ from pathlib import Path
 
 from paracap.errors import ParacapError, TransientError, from_os_error, full_disk
 from paracap.files import read_json, write_json
-from paracap.ops import journal, pipeline
-from paracap.ops.arrivals import outside_inputs, requiring_still
-from paracap.ops.checkpoints import drop_spent_checkpoints
-from paracap.ops.feature_inputs import require_watched_inputs
 from paracap.ops.processes import end_with
+from paracap.ops.running import journal, pipeline
+from paracap.ops.running.checkpoints import drop_spent_checkpoints
+from paracap.ops.running.feature_inputs import require_watched_inputs
+from paracap.ops.schedule.arrivals import outside_inputs, requiring_still
 from paracap.ops.workspace import LOCK_HELD, LOCK_HOLDER, Workspace
 from paracap.progress import copy_to_notes
 from paracap.settings.params import read_sections
@@ -92,7 +92,7 @@ def run_for_dvc(workspace: Workspace, stage: str) -> None:
 def require_team_access(workspace: Workspace) -> None:
     """Stop now if a team's MLflow would refuse the trained model. The workspace's own needs no such check."""
     if os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("MLFLOW_REGISTRY_URI"):
-        from paracap.ops.access import require_write_access
+        from paracap.ops.recording.access import require_write_access
 
         require_write_access(workspace)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from paracap.data.dataset import load_photos
 from paracap.files import read_json, scratch_folder, write_json
-from paracap.ops.registry import Registry, Version
+from paracap.ops.versions.registry import Registry, Version
 from paracap.runtime.manifest import ENCODER_INFO
 
 RECORD_TAG = "paracap.record"  # Where in the version's run it lies.

@@ -17,8 +17,8 @@ from paracap.errors import ParacapError, first_few
 from paracap.evaluation.reports import DETAILS
 from paracap.files import read_json, replacing, scratch_folder
 from paracap.metrics.names import ALL_METRICS
-from paracap.ops.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
-from paracap.ops.tracking import scores
+from paracap.ops.recording.tracking import scores
+from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.ops.workspace import Workspace
 from paracap.progress import note, working
 from paracap.runtime.manifest import bundle_digest, read_manifest, verify_files

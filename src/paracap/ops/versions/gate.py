@@ -5,10 +5,11 @@ from paracap.errors import ParacapError, TransientError
 from paracap.evaluation.gate import Verdict, judge, too_few
 from paracap.features.cache import FeatureCache
 from paracap.files import file_digest, value_digest
-from paracap.ops import journal, promotion, webhook
-from paracap.ops.mlflow_client import connect
-from paracap.ops.registry import CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version
-from paracap.ops.training_record import read_exposure
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running import journal
+from paracap.ops.versions import promotion, webhook
+from paracap.ops.versions.registry import CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version
+from paracap.ops.versions.training_record import read_exposure
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.runtime.captioner import Captioner

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from paracap.data.dataset import load_photos
 from paracap.files import read_json, replacing, write_json
-from paracap.ops.checkpoints import start_folder
-from paracap.ops.registry import Registry
-from paracap.ops.training_record import INHERITED, WEIGHTS, fetching, read_exposure
+from paracap.ops.running.checkpoints import start_folder
+from paracap.ops.versions.registry import Registry
+from paracap.ops.versions.training_record import INHERITED, WEIGHTS, fetching, read_exposure
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.runtime.manifest import ENCODER_INFO

@@ -7,8 +7,8 @@ from typing import Any
 
 from paracap.errors import ParacapError
 from paracap.files import read_json
-from paracap.ops.lock_file import output_hashes
-from paracap.ops.pipeline import repository
+from paracap.ops.running.lock_file import output_hashes
+from paracap.ops.running.pipeline import repository
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import read_yaml
 

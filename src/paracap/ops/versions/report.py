@@ -12,10 +12,10 @@ from pathlib import Path
 from paracap.errors import ParacapError
 from paracap.evaluation.reports import DETAILS, METRICS
 from paracap.files import file_digest, replacing, scratch_folder, value_digest, write_text
-from paracap.ops.promotion import rollback_target
-from paracap.ops.registry import CHAMPION, Registry, Version
-from paracap.ops.report_inputs import MEND, folder_in_run, gather, write_paragraphs
-from paracap.ops.tracking import HISTORY
+from paracap.ops.recording.tracking import HISTORY
+from paracap.ops.versions.promotion import rollback_target
+from paracap.ops.versions.registry import CHAMPION, Registry, Version
+from paracap.ops.versions.report_inputs import MEND, folder_in_run, gather, write_paragraphs
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.report.card import CARD_FILE

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paracap.errors import ParacapError
-from paracap.ops.local_registry import find_local_version
+from paracap.ops.versions.local_registry import find_local_version
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import NameSettings
 
 if TYPE_CHECKING:
-    from paracap.ops.registry import Version
+    from paracap.ops.versions.registry import Version
 
 
 class NoSuchVersionError(ParacapError, LookupError):
@@ -61,8 +61,8 @@ class Reference:
             cause = f"No version of {workspace.model_name} is registered yet."
             raise NoSuchVersionError(cause, "Train one with `paracap run`.")
 
-        from paracap.ops.mlflow_client import connect
-        from paracap.ops.registry import Registry
+        from paracap.ops.recording.mlflow_client import connect
+        from paracap.ops.versions.registry import Registry
 
         with connect(workspace) as client:
             try:
@@ -75,8 +75,8 @@ class Reference:
 
     def _fetch(self, version: "Version", spare: Path) -> Path:
         """Not into the workspace's kept downloads, which other commands may be reading when the caller is done."""
-        from paracap.ops.mlflow_client import connect
-        from paracap.ops.registry import Registry
+        from paracap.ops.recording.mlflow_client import connect
+        from paracap.ops.versions.registry import Registry
 
         with connect(self._workspace) as client:
             return Registry(client, _Named(spare, spare, self._workspace.model_name)).fetch_bundle(version)

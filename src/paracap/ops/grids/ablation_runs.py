@@ -8,10 +8,10 @@ from mlflow import MlflowClient
 
 from paracap.errors import ParacapError
 from paracap.files import read_json, value_digest
-from paracap.ops.ablation import Ablation
-from paracap.ops.mlflow_client import connect
-from paracap.ops.tracking import Tracker
-from paracap.ops.trials import Trial, is_done
+from paracap.ops.grids.ablation import Ablation
+from paracap.ops.grids.trials import Trial, is_done
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.recording.tracking import Tracker
 
 
 def record_ablation(ablation: Ablation, failures: dict[str, ParacapError]) -> None:

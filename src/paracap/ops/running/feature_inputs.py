@@ -1,7 +1,7 @@
 """The encoder's local files, as inputs of the features stage."""
 
 from paracap.features.sources import kind_of, local_inputs, located
-from paracap.ops.dependencies import require_watched, watch
+from paracap.ops.running.dependencies import require_watched, watch
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import FeatureSettings
 

@@ -11,13 +11,13 @@ import httpx
 from paracap.data.readers import require_data
 from paracap.errors import ParacapError, causes
 from paracap.files import write_text
-from paracap.ops import journal, pipeline
-from paracap.ops.addresses import address_of
 from paracap.ops.databases import MLFLOW, Database
-from paracap.ops.dependencies import watch_section
-from paracap.ops.feature_inputs import watch_feature_inputs
-from paracap.ops.rewards import provide_rewards, watch_rewards
-from paracap.ops.stages import require_team_access, run_component
+from paracap.ops.running import journal, pipeline
+from paracap.ops.running.dependencies import watch_section
+from paracap.ops.running.feature_inputs import watch_feature_inputs
+from paracap.ops.running.rewards import provide_rewards, watch_rewards
+from paracap.ops.running.stages import require_team_access, run_component
+from paracap.ops.schedule.addresses import address_of
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.settings.params import edit_params, settings_from_edit
@@ -29,7 +29,7 @@ def run_pipeline(workspace: Workspace, assignments: Sequence[str] = ()) -> None:
     with workspace.lock():
         pipeline.recover(workspace)
         if preflight(workspace, assignments):
-            from paracap.ops.gate import run_gate  # It loads MLflow, which takes seconds.
+            from paracap.ops.versions.gate import run_gate  # It loads MLflow, which takes seconds.
 
             note("Every stage is up to date.")
             # DVC cannot see the registry, which may have been emptied or swapped for a server's.

@@ -13,10 +13,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from paracap.data.demo.recipe import is_recipe
 from paracap.files import file_digest, read_json, scratch_folder, write_json
-from paracap.ops.lock_file import Stages, inputs, read_stages, used_settings
-from paracap.ops.mlflow_client import tracking_uri
-from paracap.ops.own_code import code_tags, git_commit, pack_code
-from paracap.ops.registry import Registry, Version
+from paracap.ops.recording.mlflow_client import tracking_uri
+from paracap.ops.running.lock_file import Stages, inputs, read_stages, used_settings
+from paracap.ops.versions.own_code import code_tags, git_commit, pack_code
+from paracap.ops.versions.registry import Registry, Version
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import bundle_digest, read_manifest
 from paracap.settings.params import read_yaml, validate, write_params

@@ -11,8 +11,8 @@ from paracap.evaluation.ablation import Result, as_csv, as_markdown, compare, pa
 from paracap.evaluation.curves import curve_rows, draw_curves
 from paracap.features.sources import located
 from paracap.files import read_json, value_digest, write_text
-from paracap.ops.rewards import provide_rewards, reward_digests
-from paracap.ops.trials import Trial, is_done, split_for_trials
+from paracap.ops.grids.trials import Trial, is_done, split_for_trials
+from paracap.ops.running.rewards import provide_rewards, reward_digests
 from paracap.ops.workspace import Workspace
 from paracap.settings.grid import Grid, read_grid
 

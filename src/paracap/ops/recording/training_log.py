@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 
 from paracap.errors import ParacapError
-from paracap.ops.mlflow_client import connect
-from paracap.ops.tracking import Tracker
+from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.recording.tracking import Tracker
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 

@@ -1,0 +1,1 @@
+"""`paracap ablate`: a grid's trials, their folders and their MLflow runs."""

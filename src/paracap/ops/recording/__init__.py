@@ -1,0 +1,1 @@
+"""Reach MLflow, and keep its runs."""

@@ -1,0 +1,1 @@
+"""Run the stages through DVC, and recover from a run that was stopped."""

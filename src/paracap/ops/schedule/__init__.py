@@ -1,0 +1,1 @@
+"""What retraining on a schedule needs, apart from Prefect itself."""

@@ -1,0 +1,1 @@
+"""The registry: what a version keeps, how it is judged, and where the aliases point."""
