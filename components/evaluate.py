@@ -18,13 +18,16 @@ def run(workspace: Workspace, settings: Settings) -> None:
     bundle, photos = Captioner(workspace.bundle), load_photos(workspace.photos_file)
     cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
     cache.restore_imported(bundle.encoder, photos, workspace.features)
+    judges = [settings.evaluate.judge] if settings.evaluate.judge else []
+    if judges and bundle.encoder.info.kind == "onnx":
+        judges.append(settings.features.encoder)  # It can stand in, if it reads text too.
     warnings = write_reports(
         workspace.reports,
         bundle,
         photos,
         cache,
         load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
-        _judge(workspace, settings.evaluate.judge) if settings.evaluate.judge else None,
+        [_judge(workspace, model) for model in dict.fromkeys(judges)],
     )
     for warning in warnings:
         note(warning)

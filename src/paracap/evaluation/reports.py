@@ -32,7 +32,7 @@ def write_reports(
     photos: Sequence[Photo],
     cache: FeatureCache,
     truth: Mapping[str, Scene] | None,
-    judge: Judge | None = None,
+    judges: Sequence[Judge] = (),
 ) -> list[str]:
     """Score val and test, and return any warnings. `truth` is what each scene holds, when the data is the demo."""
     metrics: dict[str, Any] = {}
@@ -51,8 +51,8 @@ def write_reports(
         known = find_names(result.paragraphs) | names
         claims = [unsupported(text, it.texts, known) for text, it in zip(result.paragraphs, scored, strict=True)]
         details[split]["unsupported"] = count_unsupported(claims)
-        if judge:
-            details[split]["retrieval"] = _retrieval(judge, bundle, scored, result, warnings)
+        if judges:
+            details[split]["retrieval"] = _retrieval(judges, bundle, scored, result, warnings)
         if split == "val":
             details[split]["searches"] = _compare_searches(bundle, scored, cache, result)
         warnings += result.scores.warnings
@@ -84,20 +84,24 @@ def _details(result: Evaluation, scored: Sequence[Photo], training: Sequence[str
 
 
 def _retrieval(
-    judge: Judge, bundle: Captioner, scored: Sequence[Photo], result: Evaluation, warnings: list[str]
+    judges: Sequence[Judge], bundle: Captioner, scored: Sequence[Photo], result: Evaluation, warnings: list[str]
 ) -> dict[str, Any]:
-    """A judge that is not to be had costs only its own figures."""
-    try:
-        found = measure_retrieval(judge, scored, result.paragraphs, bundle.encoder.info.name)
-    except ParacapError as error:
-        warnings.append(
-            f"Whether paragraphs pick out their photos was not measured. {error.cause}\n"
-            "Check evaluate.judge and the network, and add it with `dvc repro --force --downstream evaluate`."
-        )
-        return {"judge": judge.name, "not_measured": error.cause}
-    if not found["independent"]:
-        warnings.append(f"The judge {judge.name} is the model's own encoder, so its figures flatter the model.")
-    return found
+    """By the first judge that is to be had. If none is, that costs only these figures."""
+    mend = "Check evaluate.judge and the network, and then give `dvc repro --force --downstream evaluate`."
+    causes = []
+    for judge in judges:
+        try:
+            found = measure_retrieval(judge, scored, result.paragraphs, bundle.encoder.info.name)
+        except ParacapError as error:
+            causes.append(error.cause)
+            continue
+        if causes:
+            warnings.append(f"{causes[0]}\n{mend}")
+        if not found["independent"]:
+            warnings.append(f"The judge {judge.name} is the model's own encoder, so its figures flatter the model.")
+        return found
+    warnings.append(f"Whether paragraphs pick out their photos was not measured. {causes[0]}\n{mend}")
+    return {"judge": judges[0].name, "not_measured": causes[0]}
 
 
 def _predictions(result: Evaluation, scored: Sequence[Photo], claims: Sequence[list[str]]) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Find a pretrained encoder's files: in a local folder, or from Hugging Face."""
+"""Find a pretrained model's files: in a local folder, or from Hugging Face."""
 
 import sys
 from contextlib import nullcontext, suppress
@@ -17,17 +17,19 @@ FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model
 CARD = "README.md"  # It states the licence.
 
 
-def locate(encoder: str, files: list[str] = FILES) -> tuple[Path, str | None]:
-    """The folder of the encoder's files, and the Hugging Face commit that they came from, if they did."""
-    if Path(encoder).is_dir():
-        folder, revision = Path(encoder), None
+def locate(
+    model: str, files: list[str] = FILES, role: str = "encoder", setting: str = "features.encoder"
+) -> tuple[Path, str | None]:
+    """The folder of the model's files, and the Hugging Face commit that they came from, if they did."""
+    if Path(model).is_dir():
+        folder, revision = Path(model), None
     else:
-        folder = download(encoder, files, "encoder", "features.encoder")
+        folder = download(model, files, role, setting)
         revision = folder.name
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise ParacapError(
-            f"The encoder {encoder} lacks config.json or model.safetensors.",
-            "Set features.encoder to a timm or transformers model saved as safetensors, or to TSV or npz files.",
+            f"The {role} {model} lacks config.json or model.safetensors.",
+            f"Set {setting} to a timm or transformers model saved as safetensors.",
         )
     return folder, revision
 

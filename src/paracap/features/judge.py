@@ -123,7 +123,7 @@ class Judge:
 
     @cached_property
     def _located(self) -> tuple[Path, str | None]:
-        return locate(self.model, [*FILES, *TOKENIZER_FILES])
+        return locate(self.model, [*FILES, *TOKENIZER_FILES], "judge", "evaluate.judge")
 
     @cached_property
     def _folder(self) -> Path:

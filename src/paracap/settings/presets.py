@@ -80,8 +80,8 @@ _TEB_PAPER = _CRL_PAPER | {
     "decode": _CRL_PAPER["decode"] | {"repeat_penalty": 2.0},
 }
 
-# It is the default encoder too, so it needs no download, and `evaluate` says that it is not independent.
-_JUDGED = {"judge": "google/siglip2-base-patch16-224"}
+# Not the default encoder, whose own text tower would flatter a model that was trained on its vectors.
+_JUDGED = {"judge": "google/siglip-base-patch16-224"}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {"decode": {"min_tokens": 0, "length": None, "consensus": 2.0}, "evaluate": _JUDGED},
