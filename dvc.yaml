@@ -84,7 +84,10 @@ stages:
     deps:
       - components/export.py
       - src/paracap/export
+      - src/paracap/evaluation/bundle.py
       - src/paracap/evaluation/length.py
+      - src/paracap/metrics
+      - src/paracap/text
       - src/paracap/features/matching.py
       - src/paracap/report/card.py
       - src/paracap/models

@@ -16,7 +16,7 @@ from paracap.ops.recording.tracking import HISTORY, TRAINING, Tracker, fingerpri
 from paracap.ops.recording.training_log import TrainingLog
 from paracap.ops.running.checkpoints import checkpoint_file, spend_checkpoint
 from paracap.ops.running.journal import attach_run
-from paracap.ops.running.rewards import provide_rewards, require_watched_rewards
+from paracap.ops.running.training_inputs import provide_rewards, require_watched_training_inputs
 from paracap.ops.versions.registry import Registry
 from paracap.ops.versions.training_record import INHERITED
 from paracap.ops.versions.warm_start import fetch_start, find_start
@@ -35,7 +35,7 @@ from paracap.training.warm_start import Ancestor
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
-    require_watched_rewards(workspace, settings.train)
+    require_watched_training_inputs(workspace, settings)
     (machine, machine_count), processes = machines(), settings.compute.processes
     if machine > 0:
         launch(__name__, [""], processes)  # The first machine keeps the model and its run.
@@ -71,6 +71,8 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
             return
         where = f"{hardware}, with {team.size} processes" if team.joined else str(hardware)
         note(f"Training {settings.model.policy} under {settings.train.objective} on {where}.")
+        if corpus.unpaired and not 0 < settings.train.unpaired_epochs < settings.train.epochs:
+            note("Texts without a photo help only if train.unpaired_epochs is above 0 and below train.epochs.")
         if start:
             note(f"Starting from the weights of version {settings.train.start_from}.")
         log = TrainingLog(workspace, run_id)

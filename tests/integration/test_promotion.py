@@ -131,6 +131,15 @@ def test_the_gate_uses_only_photos_that_neither_model_or_its_ancestors_was_train
     assert "99" in read_exposure(shop.registry, shop.registry.resolve("2")).trained
 
 
+def test_a_text_that_was_learned_before_its_photo_came_counts_as_trained_on(shop):
+    shop.train(record=False)
+    save_photos(shop.workspace.photos_file, photos(range(10), range(10, 50)), ["A late photo."])
+    keep_record(shop.registry)
+    exposure = read_exposure(shop.registry, shop.registry.resolve("2"))
+    met = [exposure.has_met(Photo("60.png", "60", "val", (text,))) for text in ("a late  photo.", "Another.")]
+    assert met == [True, False]
+
+
 def test_the_gate_judges_once_and_never_undoes_a_rollback(shop, webhook):
     assert not gate.run_gate(shop.workspace)
     shop.train()

@@ -7,10 +7,15 @@ from ruamel.yaml import YAML
 
 from paracap.data.dataset import Photo
 from paracap.errors import ParacapError
-from paracap.ops.running.rewards import provide_rewards, require_watched_rewards, reward_digests, watch_rewards
+from paracap.ops.running.training_inputs import (
+    input_digests,
+    provide_rewards,
+    require_watched_training_inputs,
+    watch_training_inputs,
+)
 from paracap.ops.scaffold import create_workspace
 from paracap.settings.params import edit_params, read_params, settings_from_edit, write_params
-from paracap.settings.schema import TrainSettings
+from paracap.settings.schema import ModelSettings, TrainSettings
 from paracap.text.vocabulary import END, START, Vocabulary
 from paracap.training.rewards import TextReward
 
@@ -72,19 +77,24 @@ def test_a_missing_module_says_where_to_put_it(workspace):
         provide_rewards(workspace, MINE)
 
 
-def test_its_source_is_an_input_of_training_exactly_while_it_is_named(workspace):
+@pytest.mark.parametrize(
+    "change", [{"train": MINE}, {"model": ModelSettings(policy="pretrained", base="house")}], ids=["reward", "base"]
+)
+def test_a_rewards_source_or_a_local_base_is_an_input_of_training_exactly_while_it_is_named(workspace, change):
     before, source = workspace.dvc_file.read_text(), workspace.root / "house" / "style.py"
+    plain = workspace.settings()
+    mine = plain.model_copy(update=change)
     source.write_text("one")
-    first = reward_digests(workspace, MINE)
+    first = input_digests(workspace, mine)
     source.write_text("two")
-    assert reward_digests(workspace, MINE) != first
+    assert input_digests(workspace, mine) != first
     with pytest.raises(ParacapError, match="does not list house"):
-        require_watched_rewards(workspace, MINE)
+        require_watched_training_inputs(workspace, mine)
     for _ in range(2):
-        watch_rewards(workspace, MINE)
-    require_watched_rewards(workspace, MINE)
+        watch_training_inputs(workspace, mine)
+    require_watched_training_inputs(workspace, mine)
     assert YAML().load(workspace.dvc_file)["stages"]["train"]["deps"].count("house") == 1
-    watch_rewards(workspace, TrainSettings())
+    watch_training_inputs(workspace, plain)
     assert workspace.dvc_file.read_text() == before
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from paracap.data.dataset import Photo
 from paracap.errors import ParacapError
 from paracap.evaluation import retrieval
-from paracap.evaluation.retrieval import measure_retrieval
+from paracap.evaluation.retrieval import ask_judges, measure_retrieval
 from paracap.features.judge import Judge, cut
 from paracap.files import file_digest
 
@@ -51,6 +51,13 @@ def test_a_judge_that_cannot_tell_photos_apart_earns_nothing():
 @pytest.mark.parametrize("encoder", ["maker/line", "Line"])
 def test_the_models_own_encoder_is_no_independent_judge(encoder):
     assert not measure_retrieval(LineJudge(), ON_A_LINE, ["0"] * 10, encoder)["independent"]
+
+
+def test_the_encoder_stands_in_for_a_judge_that_is_not_to_be_had_and_both_are_said(new_judge):
+    found, warnings = ask_judges([new_judge("no/such/judge"), LineJudge()], ON_A_LINE, [*"0123456789"], "maker/line")
+    assert (found["judge"], found["independent"], found["paragraphs"]["recall_at_1"]) == ("maker/line@abc", False, 100)
+    assert "no/such/judge is neither" in warnings[0]
+    assert "own encoder" in warnings[1]
 
 
 def test_a_large_split_is_judged_on_the_same_few_photos_in_any_order(monkeypatch):

@@ -6,9 +6,20 @@ from paracap.decoding.sentences import Marks, WholeSentences, sentence_filters
 from paracap.metrics.style import describe
 from paracap.settings.schema import DecodeSettings
 from paracap.text.vocabulary import END, Vocabulary
+from paracap.text.words import SENTENCE_ENDS
 
 VOCABULARY = Vocabulary([".", "!", ",", "red", "green", "blue", "sky"])
 MARKS = Marks.of(VOCABULARY)
+
+
+class Reciter:
+    """Wants to write one text, and takes any other token far less gladly."""
+
+    def __init__(self, vocabulary, text):
+        self.size, self.wanted = len(vocabulary), iter(vocabulary.encode(text))
+
+    def step(self, tokens, parent_rows):
+        return 9 * np.eye(self.size, dtype=np.float32)[[next(self.wanted, END)]]
 
 
 class Babbler:
@@ -72,3 +83,26 @@ def test_a_paragraph_ends_with_the_sentence_that_comes_near_its_length(beam, len
 @pytest.mark.parametrize(("cut", "kept"), [("red sky. blue! green,", "Red sky. Blue!"), ("red sky", "Red sky")])
 def test_a_paragraph_that_was_cut_loses_its_broken_sentence(cut, kept):
     assert VOCABULARY.decode(MARKS.whole_sentences(VOCABULARY.encode(cut))) == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "length", "kept"),
+    [
+        ("The table is approx. two feet wide. It is old.", 3, "The table is approx. two feet wide."),
+        ('A bus waits. The sign says "Stop." It is red.', 6, 'A bus waits. The sign says "Stop."'),
+        ('A bus waits. The sign says "Stop."', 0, 'A bus waits. The sign says "Stop."'),
+        ("It is a gift (for you!) 🎁", 0, "It is a gift (for you!) 🎁"),
+    ],
+)
+def test_a_paragraph_ends_where_a_reader_would_say_that_a_sentence_does(text, length, kept):
+    vocabulary = Vocabulary.build([text, f"{text} A", f"{text} The"], 1)
+    decode = DecodeSettings(beam=1, length=length, whole_sentences=True)
+    ((found,),) = search(Reciter(vocabulary, text), 1, decode, sentence_filters(Marks.of(vocabulary), decode))
+    assert found.finished
+    assert list(found.tokens) == vocabulary.encode(kept)
+
+
+@pytest.mark.parametrize("stop", sorted(SENTENCE_ENDS))
+def test_the_style_figures_know_every_scripts_stop(stop):
+    style = describe([f"red sky{stop} red sky{stop}"])
+    assert (style["repeats_sentence"], style["ends_mid_sentence"]) == (1, 0)

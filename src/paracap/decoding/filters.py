@@ -12,9 +12,9 @@ from paracap.text.vocabulary import END, NEVER_WRITTEN
 
 class LogitFilter(Protocol):
     def apply(self, log_probs: Floats, written: Ids) -> None:
-        """Add to log_probs, [rows, vocabulary], in place, given each row's tokens so far, [rows, steps].
+        """Change log_probs, [rows, vocabulary], in place, given each row's tokens so far, [rows, steps].
 
-        A row may be off by a constant, since a search normalises afterwards.
+        A row is not normalised: its likeliest token had 0 before any filter.
         """
         ...
 

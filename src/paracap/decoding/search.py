@@ -110,7 +110,7 @@ class _Rows:
         logits = self.backend.step(self.tokens[:, -1].copy(), self.parents)
         scores = logits - logits.max(axis=1, keepdims=True)
         log_sum = np.log(np.exp(scores).sum(axis=1, keepdims=True))
-        # Filters only add, so they need not wait for normalising, and that is then done for the chosen tokens alone.
+        # What a filter takes away is not shared out again, so only the chosen tokens need to be normalised.
         if self.guide:
             self.guide.apply(scores, self.tokens[:, 1:], self.photo)
         for logit_filter in self.filters:

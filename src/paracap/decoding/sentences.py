@@ -10,26 +10,38 @@ from numpy.typing import NDArray
 from paracap.decoding.backend import Floats, Ids
 from paracap.decoding.filters import LogitFilter
 from paracap.settings.schema import DecodeSettings
-from paracap.text.vocabulary import END, SPECIAL_TOKENS, Vocabulary
+from paracap.text.vocabulary import END, SPECIAL_TOKENS, Role, Vocabulary
 
 # About half a sentence. A paragraph that is this near to its length would miss it by more with another.
 NEAR_ENOUGH = 3
 
+Flags = NDArray[np.bool_]
+
 
 class Marks(NamedTuple):
-    """What each token is, [vocabulary]."""
+    """Each token's `Role`, as a table for each field, [vocabulary]."""
 
-    is_word: NDArray[np.bool_]
-    is_stop: NDArray[np.bool_]
+    is_word: Flags
+    is_stop: Flags
+    is_trailer: Flags
+    is_short: Flags
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:
-        return cls(*np.array([(False, False)] * len(SPECIAL_TOKENS) + vocabulary.roles()).T)
+        return cls(*np.array([Role()] * len(SPECIAL_TOKENS) + vocabulary.roles()).T)
+
+    def ends(self, written: Ids, surely: bool = False) -> Flags:
+        """[rows, steps]: whether a sentence has ended with each token, which is a stop or trails one."""
+        stops = self.is_stop[written]
+        if surely:
+            stops[:, 1:] &= ~self.is_short[written[:, :-1]]
+        trailed = np.maximum.accumulate(np.where(self.is_trailer[written], 0, np.arange(written.shape[1])), axis=1)
+        return np.take_along_axis(stops, trailed, axis=1)
 
     def whole_sentences(self, tokens: Sequence[int]) -> Sequence[int]:
         """Without the broken sentence that a paragraph cut short ends in, unless that is all there is."""
-        stops = np.flatnonzero(self.is_stop[list(tokens)])
-        return tokens[: stops[-1] + 1] if len(stops) else tokens
+        ends = np.flatnonzero(self.ends(np.array([tokens], np.int64), surely=True))
+        return tokens[: ends[-1] + 1] if len(ends) else tokens
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class WholeSentences:
         if not written.size:
             return
         stops, places = self.marks.is_stop[written], np.arange(written.shape[1])
-        log_probs[~stops[:, -1], END] = -np.inf
+        log_probs[~self.marks.ends(written)[:, -1], END] = -np.inf
         # [rows, steps]: where the sentence after each token starts, and then where each token's own does.
         next_start = np.maximum.accumulate(np.where(stops, places + 1, 0), axis=1)
         start = np.concatenate([np.zeros_like(next_start[:, :1]), next_start[:, :-1]], axis=1)
@@ -65,9 +77,11 @@ class Length:
             return
         enough = self.marks.is_word[written].sum(axis=1) >= self.words
         log_probs[~enough, END] = -np.inf
-        done = enough & self.marks.is_stop[written[:, -1]]
-        log_probs[done] = -np.inf
-        log_probs[done, END] = 0
+        done = enough & self.marks.ends(written, surely=True)[:, -1]
+        closing = self.marks.is_trailer[log_probs.argmax(axis=1)]
+        log_probs[np.ix_(done & closing, ~self.marks.is_trailer)] = -np.inf
+        log_probs[done & ~closing] = -np.inf
+        log_probs[done & ~closing, END] = 0
 
 
 def sentence_filters(marks: Marks, settings: DecodeSettings) -> list[LogitFilter]:

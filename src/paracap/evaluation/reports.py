@@ -8,9 +8,8 @@ from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.data.demo.scenes import Scene
 from paracap.data.demo.wording import judge as judge_facts
 from paracap.data.records import Split
-from paracap.errors import ParacapError
 from paracap.evaluation.bundle import Evaluation, evaluate_bundle, misplace
-from paracap.evaluation.retrieval import Judge, measure_retrieval
+from paracap.evaluation.retrieval import Judge, ask_judges
 from paracap.features.cache import FeatureCache
 from paracap.files import write_json, write_json_lines
 from paracap.metrics.claims import count_unsupported, find_names, listed, unsupported
@@ -52,7 +51,8 @@ def write_reports(
         claims = [unsupported(text, it.texts, known) for text, it in zip(result.paragraphs, scored, strict=True)]
         details[split]["unsupported"] = count_unsupported(claims)
         if judges:
-            details[split]["retrieval"] = _retrieval(judges, bundle, scored, result, warnings)
+            details[split]["retrieval"], said = ask_judges(judges, scored, result.paragraphs, bundle.encoder.info.name)
+            warnings += said
         if split == "val":
             details[split]["searches"] = _compare_searches(bundle, scored, cache, result)
         warnings += result.scores.warnings
@@ -81,27 +81,6 @@ def _details(result: Evaluation, scored: Sequence[Photo], training: Sequence[str
         "style": describe(result.paragraphs, training),
         "references_style": describe([photo.texts[0] for photo in scored], training),
     }
-
-
-def _retrieval(
-    judges: Sequence[Judge], bundle: Captioner, scored: Sequence[Photo], result: Evaluation, warnings: list[str]
-) -> dict[str, Any]:
-    """By the first judge that is to be had. If none is, that costs only these figures."""
-    mend = "Check evaluate.judge and the network, and then give `dvc repro --force --downstream evaluate`."
-    causes = []
-    for judge in judges:
-        try:
-            found = measure_retrieval(judge, scored, result.paragraphs, bundle.encoder.info.name)
-        except ParacapError as error:
-            causes.append(error.cause)
-            continue
-        if causes:
-            warnings.append(f"{causes[0]}\n{mend}")
-        if not found["independent"]:
-            warnings.append(f"The judge {judge.name} is the model's own encoder, so its figures flatter the model.")
-        return found
-    warnings.append(f"Whether paragraphs pick out their photos was not measured. {causes[0]}\n{mend}")
-    return {"judge": judges[0].name, "not_measured": causes[0]}
 
 
 def _predictions(result: Evaluation, scored: Sequence[Photo], claims: Sequence[list[str]]) -> list[dict[str, Any]]:

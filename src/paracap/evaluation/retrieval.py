@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from paracap.data.dataset import Photo
+from paracap.errors import ParacapError
 from paracap.metrics.scores import Scores, Tally
 
 # The judge is slow on a processor, and recall falls as the photos grow in number, so large splits compare too.
@@ -25,6 +26,26 @@ class Judge(Protocol):
     def embed_photos(self, photos: Sequence[Photo]) -> np.ndarray: ...
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray: ...
+
+
+def ask_judges(
+    judges: Sequence[Judge], photos: Sequence[Photo], paragraphs: Sequence[str], encoder: str
+) -> tuple[dict[str, Any], list[str]]:
+    """The figures of the first judge that is to be had, and warnings. If none is, that costs only these figures."""
+    mend = "Check evaluate.judge and the network, and then give `dvc repro --force --downstream evaluate`."
+    causes = []
+    for judge in judges:
+        try:
+            found = measure_retrieval(judge, photos, paragraphs, encoder)
+        except ParacapError as error:
+            causes.append(error.cause)
+            continue
+        warnings = [f"{causes[0]}\n{mend}"] if causes else []
+        if not found["independent"]:
+            warnings.append(f"The judge {judge.name} is the model's own encoder, so its figures flatter the model.")
+        return found, warnings
+    warning = f"Whether paragraphs pick out their photos was not measured. {causes[0]}\n{mend}"
+    return {"judge": judges[0].name, "not_measured": causes[0]}, [warning]
 
 
 def measure_retrieval(judge: Judge, photos: Sequence[Photo], paragraphs: Sequence[str], encoder: str) -> dict[str, Any]:

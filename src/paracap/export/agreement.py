@@ -45,7 +45,7 @@ def _check_detector(module: DetectorEncoder, pixels: torch.Tensor, found: Region
 
 
 def check_decoder(policy: Policy, bundle: Captioner, regions: Regions) -> float:
-    """As `check_backends`, under the bundle's own search."""
+    """As `check_backends`, under the bundle's beam and penalties."""
     # One photo alone too, in case the graph has fixed its batch size.
     return max(
         check_backends(

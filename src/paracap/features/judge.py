@@ -16,7 +16,7 @@ from torch import Tensor
 from paracap.data.dataset import Photo
 from paracap.errors import ParacapError
 from paracap.features.hub import FILES, locate
-from paracap.features.processor import read_preprocessing
+from paracap.features.processor import quieten_transformers, read_preprocessing
 from paracap.files import file_digest, replacing, value_digest
 from paracap.images import read_pixels
 from paracap.progress import progress
@@ -135,8 +135,7 @@ class Judge:
     def _network(self) -> Any:
         import transformers  # It takes seconds, and kept vectors need none of it.
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        quieten_transformers()
         options = {"dtype": self.dtype, "use_safetensors": True, "trust_remote_code": False}
         return transformers.AutoModel.from_pretrained(self._located[0], **options).to(self.device).eval()
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from paracap.errors import ParacapError
 from paracap.features.detector import DetectorEncoder
 from paracap.features.hub import locate
-from paracap.features.processor import PROCESSOR, read_preprocessing
+from paracap.features.processor import PROCESSOR, quieten_transformers, read_preprocessing
 from paracap.files import read_json
 from paracap.runtime.manifest import Preprocessing
 from paracap.settings.schema import FeatureSettings
@@ -50,7 +50,7 @@ def load_encoder(settings: FeatureSettings) -> GridEncoder | DetectorEncoder:
     try:
         config = read_json(folder / "config.json")
         if not (is_timm := "pretrained_cfg" in config):
-            _quieten_transformers()
+            quieten_transformers()
         if any(name.endswith("ForObjectDetection") for name in config.get("architectures") or ()):
             return DetectorEncoder(folder, revision, settings).eval()
         backbone = (_TimmBackbone if is_timm else _TransformersBackbone)(folder, settings.size)
@@ -117,10 +117,3 @@ class _TransformersBackbone(nn.Module):
             options["noise"] = torch.arange(patches, dtype=torch.float32).expand(pixels.shape[0], -1)
         features = self.model(pixel_values=pixels.flip(1) if self.takes_bgr else pixels, **options).last_hidden_state
         return features if features.ndim == 3 else features.flatten(2).transpose(1, 2)
-
-
-def _quieten_transformers() -> None:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()

@@ -23,3 +23,10 @@ def _side(size: int | dict[str, Any]) -> int:
 
 def _channels(values: float | list[float]) -> tuple[float, ...]:
     return tuple(values) if isinstance(values, list) else (values,) * 3
+
+
+def quieten_transformers() -> None:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()

@@ -50,6 +50,12 @@ def located(settings: FeatureSettings, root: Path) -> FeatureSettings:
     return found
 
 
+def local_folder(model: str, root: Path = Path()) -> Path | None:
+    """The folder that a model's name stands for, if it is one."""
+    folder = Path(_from(root, model))
+    return folder if folder.is_dir() else None
+
+
 def local_inputs(settings: FeatureSettings) -> list[Path]:
     """The files and folders that these located settings read."""
     inputs = [Path(settings.encoder)] if is_local(settings.encoder) else []

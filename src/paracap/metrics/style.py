@@ -7,12 +7,12 @@ from itertools import chain, count
 import numpy as np
 
 from paracap.text.ptb import tokenize
+from paracap.text.words import CLOSERS, SENTENCE_ENDS
 
-_CLOSERS = "\"'”’»)]"
-_LAST_MARKS = ".!?…。！？؟।"
+_LAST_MARKS = "".join(sorted(SENTENCE_ENDS)) + "…"
 
 # People leave out the space after a full stop, so a capital will do in its place, unless it follows an initial.
-_SENTENCE_BREAK = re.compile(rf"[{_LAST_MARKS}](?:[{re.escape(_CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z])|(?<=[。！？]))")
+_SENTENCE_BREAK = re.compile(rf"[{_LAST_MARKS}](?:[{re.escape(CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z])|(?<=[。！？]))")
 
 
 def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = None) -> dict[str, float]:
@@ -68,7 +68,7 @@ def _repeats_sentence(paragraph: str) -> bool:
 
 
 def _ends_mid_sentence(paragraph: str) -> bool:
-    return not paragraph.rstrip().rstrip(f"{_CLOSERS} ").endswith(tuple(_LAST_MARKS))
+    return not paragraph.rstrip().rstrip(f"{CLOSERS} ").endswith(tuple(_LAST_MARKS))
 
 
 def _overlap(paragraphs_with: np.ndarray, paragraphs: int) -> float:

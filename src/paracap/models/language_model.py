@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from paracap.errors import ParacapError
 from paracap.features.hub import download
+from paracap.features.processor import quieten_transformers
+from paracap.features.sources import local_folder
 from paracap.models.policy import Tensors
 
 TOKENIZER = "tokenizer.json"
@@ -30,8 +32,8 @@ class Base(NamedTuple):
 
     @classmethod
     def find(cls, name: str) -> Self:
-        if Path(name).is_dir():
-            base = cls(name, Path(name))
+        if (folder := local_folder(name)) is not None:
+            base = cls(name, folder)
         else:
             folder = download(name, FILES, "language model", "model.base")
             base = cls(f"{name.partition('@')[0]}@{folder.name}", folder)
@@ -48,8 +50,7 @@ class Base(NamedTuple):
     def load(self) -> Any:
         import transformers  # It takes seconds to import, and the other policies do without.
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        quieten_transformers()
         try:
             kind = transformers.LlamaConfig.get_config_dict(self.folder)[0].get("model_type")
             if kind != "llama":

@@ -74,18 +74,18 @@ class Captioner:
             regions = _in_batches(lambda batch: self.encoder.encode(batch).split(), pixels, ENCODE_BATCH)
             yield from _in_batches(lambda batch: self.describe(Regions.join(batch), decode), regions, SEARCH_BATCH)
 
-    def describe(self, regions: Regions, decode: DecodeSettings | None = None, length: int | None = None) -> list[str]:
+    def describe(self, regions: Regions, decode: DecodeSettings | None = None) -> list[str]:
         """A paragraph for each encoded photo, under the bundle's own decoding settings unless given others."""
-        decode = self.decoding(length, decode)
+        decode = decode or self.manifest.decode
         filters = sentence_filters(self.marks, decode)
         guide = self.neighbours.consensus(regions, decode.consensus) if self.neighbours and decode.consensus else None
         found = search(self.decoder.begin(regions), len(regions.mask), decode, filters, guide)
-        best = (candidates[0].tokens for candidates in found)
-        return [self.vocabulary.decode(self.marks.whole_sentences(it) if decode.whole_sentences else it) for it in best]
+        trim = self.marks.whole_sentences if decode.whole_sentences else tuple
+        return [self.vocabulary.decode(best.tokens if best.finished else trim(best.tokens)) for best, *_ in found]
 
-    def decoding(self, length: int | None, decode: DecodeSettings | None = None) -> DecodeSettings:
+    def decoding(self, length: int | None) -> DecodeSettings:
         """The settings that aim at `length` words. Raises if the bundle cannot write to that length."""
-        decode = decode or self.manifest.decode
+        decode = self.manifest.decode
         if length is None:
             return decode
         if isinstance(length, bool) or not isinstance(length, Integral) or not 1 <= length <= decode.max_tokens:

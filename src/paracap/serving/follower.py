@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from paracap.errors import ParacapError
+from paracap.logins import without_logins
 from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.captioner import Captioner
 from paracap.runtime.regions import Regions
@@ -54,7 +55,7 @@ class Problem(NamedTuple):
 
     @property
     def detail(self) -> str:
-        return " ".join(f"{self.cause} {self.more}".split())
+        return " ".join(without_logins(f"{self.cause} {self.more}").split())
 
 
 class Follower:

@@ -10,10 +10,8 @@ from typing import Self
 from tokenizers import Tokenizer
 
 from paracap.files import write_json
-from paracap.text.vocabulary import SPECIAL_TOKENS, UNKNOWN, Vocabulary
-from paracap.text.words import SENTENCE_ENDS
-
-_CLOSERS = "\"'”’)"
+from paracap.text.vocabulary import SPECIAL_TOKENS, UNKNOWN, Role, Vocabulary
+from paracap.text.words import CLOSERS, SENTENCE_ENDS, is_trailer, is_unspaced
 
 
 class PieceVocabulary(Vocabulary):
@@ -52,8 +50,19 @@ class PieceVocabulary(Vocabulary):
         # A piece may be some of a character's bytes, and the policy may not write the rest.
         return " ".join(self._tokenizer.decode(pieces).replace("\ufffd", "").split())
 
-    def roles(self) -> list[tuple[bool, bool]]:
-        texts = self._tokenizer.decode_batch([[piece] for piece in self.pieces])
-        return [
-            (text[:1] == " " and text[1:2].isalnum(), text.rstrip(_CLOSERS)[-1:] in SENTENCE_ENDS) for text in texts
-        ]
+    def roles(self) -> list[Role]:
+        # Each after another piece, since SentencePiece drops the space that opens a text.
+        first = self.cut("a")
+        texts = self._tokenizer.decode_batch([[*first, piece] for piece in self.pieces])
+        opening = len(self._tokenizer.decode(first))
+        return [_role(text[opening:]) for text in texts]
+
+
+def _role(piece: str) -> Role:
+    bare = piece.removeprefix(" ")
+    return Role(
+        is_word=bare[:1].isalnum() and (bare != piece or is_unspaced(bare)),
+        is_stop=piece.rstrip(CLOSERS)[-1:] in SENTENCE_ENDS,
+        is_trailer=is_trailer(piece),
+        is_short=bare[-1:].isdigit() or (len(bare) == 1 and bare.isupper()),
+    )

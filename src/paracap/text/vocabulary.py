@@ -3,16 +3,23 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from paracap.files import read_json, write_json
 from paracap.text.habits import learn_typography
 from paracap.text.typography import Typography
-from paracap.text.words import SENTENCE_ENDS, join_words, split_words
+from paracap.text.words import SENTENCE_ENDS, is_trailer, join_words, split_words
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unknown>")
 NEVER_WRITTEN = (PAD, START, UNKNOWN)
+
+
+class Role(NamedTuple):
+    is_word: bool = False  # It begins one.
+    is_stop: bool = False
+    is_trailer: bool = False
+    is_short: bool = False  # A stop after it may be a decimal point, or an abbreviation's.
 
 
 class Vocabulary:
@@ -51,9 +58,10 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self._tokens)
 
-    def roles(self) -> list[tuple[bool, bool]]:
-        """For each of `words`, whether it begins a word, and whether it ends a sentence."""
-        return [(word[:1].isalnum(), word in SENTENCE_ENDS) for word in self.words]
+    def roles(self) -> list[Role]:
+        """For each of `words`."""
+        short = {word for _, word in self.typography.abbreviations} if self.typography else set()
+        return [Role(word[:1].isalnum(), word in SENTENCE_ENDS, is_trailer(word), word in short) for word in self.words]
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in split_words(text)]

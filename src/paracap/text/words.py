@@ -19,8 +19,11 @@ _TAKES_NO_SPACE = regex.compile(rf"[ {_UNSPACED}\u3000-\u303f\uff00-\uff65]")
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 SENTENCE_ENDS = frozenset(".!?。！？।؟۔։።။។")
+CLOSERS = "\"'”’»)]"  # They may follow a sentence's stop.
 CLOSING = SENTENCE_ENDS | frozenset(",;:)]%/،؛")
 OPENING = frozenset("([$£#/¿¡")
+# U+FFFD is a symbol too, but stands for part of any character.
+_TRAILER = regex.compile(rf"(?V1)[[{regex.escape(CLOSERS)}\p{{So}}\p{{Sk}}\u200d\ufe0f]--\ufffd]+")
 
 
 def split_words(text: str) -> list[str]:
@@ -36,6 +39,11 @@ def split_as_typed(text: str) -> list[tuple[str, str, str]]:
 
 def is_unspaced(token: str) -> bool:
     return _TAKES_NO_SPACE.match(token) is not None
+
+
+def is_trailer(token: str) -> bool:
+    """A closing quotation mark, a bracket or an emoji, which leaves an ended sentence ended."""
+    return _TRAILER.fullmatch(token) is not None
 
 
 def join_words(tokens: Iterable[str], capital_i: bool = True) -> str:

@@ -67,10 +67,6 @@ class Batches:
                 "Raise train.batch_size, or lower compute.processes.",
             )
 
-    def __len__(self) -> int:
-        """In an epoch of the paired texts alone."""
-        return self.steps(self.settings.unpaired_epochs)
-
     def steps(self, epoch: int) -> int:
         return -(-self._texts(epoch) // self.settings.batch_size)
 

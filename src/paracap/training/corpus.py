@@ -39,7 +39,7 @@ class Corpus:
         """A pretrained policy writes its base's pieces, and not the split's words."""
         if model.policy != "pretrained":
             return self
-        base, texts = Base.find(model.base), training_texts(self.photos)
+        base, texts = Base.find(model.base), [*training_texts(self.photos), *self.unpaired]
         return replace(self, vocabulary=PieceVocabulary.of_texts(base.name, base.tokenizer(), texts))
 
     def training_regions(self) -> Iterator[tuple[Tensor, Tensor]]:

@@ -52,7 +52,7 @@ def train(
     checkpoint: Checkpoint | None = None,
     ancestor: Ancestor | None = None,
 ) -> Trained:
-    """Train from scratch or from the checkpoint, and keep the epoch with the best validation CIDEr."""
+    """Train from scratch or from the checkpoint, and keep the epoch on true pairs with the best validation CIDEr."""
     corpus = corpus.in_tokens_of(model)
     make_repeatable(settings.seed, hardware)
     policy = new_policy(model, corpus.shape)

@@ -9,6 +9,8 @@ from paracap.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 # The tensors that have a row for each token.
 BY_TOKEN = ("embed.", "output.2.")
+# The settings that change what a policy's weights mean, and not their shapes.
+HIDDEN_FROM_SHAPES = {"transformer": {"heads"}, "pretrained": {"base"}}
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Ancestor:
         def shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
             return {name: it.shape[1:] if name.startswith(BY_TOKEN) else it.shape for name, it in weights.items()}
 
-        # These two change what the weights mean, and not their shapes.
-        ours, theirs = ((it.settings.heads, it.settings.base) for it in (self.policy, heir))
+        hidden = HIDDEN_FROM_SHAPES.get(heir.settings.policy, set())
+        ours, theirs = (it.settings.model_dump(include=hidden) for it in (self.policy, heir))
         if shapes(old) != shapes(new) or ours != theirs:
             return False
         was = {token: row for row, token in enumerate((*SPECIAL_TOKENS, *self.vocabulary.words))}

@@ -14,8 +14,8 @@ from paracap.data.demo.recipe import generate
 from paracap.files import file_digest, value_digest, write_json, write_text
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running import pipeline
-from paracap.ops.running.rewards import watch_rewards
 from paracap.ops.running.stages import run_component
+from paracap.ops.running.training_inputs import watch_training_inputs
 from paracap.ops.scaffold import create_workspace
 from paracap.ops.versions.registry import Registry
 from paracap.runtime import manifest
@@ -68,7 +68,7 @@ class Shop:
     def run(self, *assignments):
         """`dvc repro`."""
         write_text(self.workspace.params_file, edit_params(self.workspace.params_file, assignments))
-        watch_rewards(self.workspace, self.workspace.settings().train)
+        watch_training_inputs(self.workspace, self.workspace.settings())
         with self.dvc() as repo:
             repo.reproduce("dvc.yaml")
 

@@ -174,3 +174,10 @@ def test_a_registry_that_hangs_is_reported_and_holds_up_no_request(start, alias,
     alias.point(2, bundle("hat"))
     answering.set()
     until(lambda: client.readiness() == {"ready": True, "model": "shop/2", "problem": None, "detail": None})
+
+
+def test_a_password_in_a_registrys_error_is_neither_shown_nor_logged(follower, alias, caplog):
+    alias.answer = RuntimeError("No answer from postgresql://reader:hunter2@registry.invalid/mlflow")
+    follower.poll()
+    assert "registry.invalid" in follower.problem.detail
+    assert "hunter2" not in follower.problem.detail + caplog.text

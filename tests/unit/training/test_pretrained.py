@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
 
 from paracap.data.dataset import training_texts
 from paracap.decoding.search import search
@@ -30,7 +30,7 @@ from paracap.runtime.encoder import Regions, open_encoder
 from paracap.runtime.manifest import ENCODER_INFO, AbsentInfo
 from paracap.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TrainSettings
 from paracap.text.pieces import PieceVocabulary
-from paracap.text.vocabulary import START, UNKNOWN, Vocabulary
+from paracap.text.vocabulary import NEVER_WRITTEN, START, UNKNOWN, Vocabulary
 from paracap.training.checkpoint import Checkpoint
 from paracap.training.engines import AutocastEngine, Engine
 from paracap.training.hardware import Hardware, find_hardware
@@ -65,7 +65,7 @@ def model(base):
 
 @pytest.fixture(scope="module")
 def tuned(corpus, model):
-    settings = TrainSettings(objective="xe", epochs=6, batch_size=8, learning_rate=0.02, max_tokens=24)
+    settings = TrainSettings(objective="xe", epochs=10, batch_size=8, learning_rate=0.02, max_tokens=24)
     return train(corpus, model, settings, HARDWARE).policy.cpu()
 
 
@@ -103,6 +103,28 @@ def test_words_and_sentences_are_counted_through_pieces(corpus, model):
     marks, ids = Marks.of(vocabulary), vocabulary.encode(text)
     assert len(ids) > 11
     assert (marks.is_word[ids].sum(), marks.is_stop[ids].sum()) == (9, 2)
+
+
+@pytest.mark.parametrize("kind", [ByteLevelBPETokenizer, SentencePieceBPETokenizer])
+def test_under_either_kind_of_pieces_a_decimal_point_ends_no_sentence(kind):
+    text, tokenizer = "The table is 2.5 m wide. It is", kind()
+    tokenizer.train_from_iterator(
+        [f" {word}" for word in ("a", "2", "5", ".", "The table is m wide It")], 400, 1, show_progress=False
+    )
+    vocabulary = PieceVocabulary.of_texts("tiny", tokenizer.to_str(), [text])
+    marks, ids = Marks.of(vocabulary), vocabulary.encode(text)
+    assert marks.is_word[ids].sum() == 8
+    assert vocabulary.decode(marks.whole_sentences(ids)) == "The table is 2.5 m wide."
+    assert vocabulary.decode(marks.whole_sentences(vocabulary.encode("It is. It is 2.5"))) == "It is."
+
+
+def test_texts_without_a_photo_have_their_pieces_too(corpus, model):
+    assert UNKNOWN not in replace(corpus, unpaired=("Zebra!",)).in_tokens_of(model).vocabulary.encode("Zebra!")
+
+
+def test_tokens_that_are_never_written_take_no_probability_from_the_end(tuned):
+    chances = tuned.logits(torch.randn(4, tuned.state_width)).softmax(1)
+    assert chances[:, NEVER_WRITTEN].sum() < 1e-5
 
 
 def test_hints_name_what_a_photo_shows_and_where():

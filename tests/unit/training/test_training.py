@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +65,13 @@ def test_the_best_epoch_is_kept_and_not_the_last(corpus, monkeypatch):
     longer, stopped = scripted([1, 3, 2]), scripted([1, 3])
     assert longer.best_epoch == 2
     torch.testing.assert_close(longer.policy.state_dict(), stopped.policy.state_dict(), rtol=0, atol=0)
+
+
+def test_an_epoch_on_borrowed_photos_is_never_kept_over_a_later_one(corpus, monkeypatch):
+    scores = [9, 2, 3, 1]
+    monkeypatch.setattr(Validator, "__call__", lambda self: {"val_cider": scores.pop(0)})
+    with_texts = replace(corpus, unpaired=("One yellow ball.",))
+    assert run(with_texts, objective="xe", epochs=4, unpaired_epochs=1).best_epoch == 3
 
 
 def test_the_seed_decides_the_weights(corpus):

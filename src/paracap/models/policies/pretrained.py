@@ -22,13 +22,16 @@ from paracap.models.language_model import Base, LanguageModel
 from paracap.models.policy import Policy, Shape, Tensors, View
 from paracap.settings.schema import ModelSettings
 from paracap.text.pieces import PieceVocabulary
+from paracap.text.vocabulary import NEVER_WRITTEN
 
 FIRST_HINT = 2
+HANDICAP = 16.0  # No larger, since an export is checked against the largest logit.
 
 
 class Pretrained(Policy):
     vocabulary: PieceVocabulary
     opening: Tensor
+    handicap: Tensor
     replayable = False
 
     def __init__(self, settings: ModelSettings, shape: Shape) -> None:
@@ -44,6 +47,9 @@ class Pretrained(Policy):
         self.embed = nn.Embedding.from_pretrained(self._embeddings[rows])
         self.output = nn.Sequential(nn.Linear(width, len(rows), bias=False))
         self.output[0].weight = nn.Parameter(model.get_output_embeddings().weight[rows], requires_grad=False)
+        # These share their rows with real tokens, whose probability they would otherwise take.
+        handicap = torch.zeros(len(rows)).index_fill(0, torch.tensor(NEVER_WRITTEN), HANDICAP)
+        self.register_buffer("handicap", handicap, persistent=False)
         self.register_buffer("opening", self._embeddings[first].clone(), persistent=False)
         self.model = LanguageModel(model.model, settings.rank)
         self.hints = Hints(shape.vector_width, width)
@@ -69,7 +75,7 @@ class Pretrained(Policy):
         return super().look(vectors, boxes, mask)._replace(hints=hints, places=places)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.output(hidden)
+        return self.output(hidden) - self.handicap
 
     def remember(self, view: View) -> tuple[Tensors, Tensors]:
         words, places = view.hints, view.places

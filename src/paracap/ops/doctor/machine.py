@@ -14,8 +14,8 @@ from paracap.ops.databases import last_error
 from paracap.ops.doctor.finding import Finding
 from paracap.ops.workspace import Workspace
 
-# The default encoder's download alone is 0.8 GB.
-LEAST_FREE_BYTES = 10**9
+# The default encoder's download alone is 1.5 GB.
+LEAST_FREE_BYTES = 2 * 10**9
 JAVA_SECONDS = 60
 ASK_PYTORCH = "from paracap.training.cards import card_count; print(card_count())"
 

@@ -12,7 +12,7 @@ from paracap.evaluation.curves import curve_rows, draw_curves
 from paracap.features.sources import located
 from paracap.files import read_json, value_digest, write_text
 from paracap.ops.grids.trials import Trial, is_done, split_for_trials
-from paracap.ops.running.rewards import provide_rewards, reward_digests
+from paracap.ops.running.training_inputs import input_digests, provide_rewards
 from paracap.ops.workspace import Workspace
 from paracap.settings.grid import Grid, read_grid
 
@@ -36,7 +36,7 @@ class Ablation:
         for cell in cells:
             provide_rewards(workspace, cell.settings.train)
             located(cell.settings.features, workspace.root)
-        sources = [tuple(reward_digests(workspace, cell.settings.train)) for cell in cells]
+        sources = [tuple(input_digests(workspace, cell.settings)) for cell in cells]
         split, trials = split_for_trials(workspace), []
         for cell, source in zip(cells, sources, strict=True):
             at_length = grid.same_length and cell.variant == grid.baseline_variant

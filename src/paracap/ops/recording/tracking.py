@@ -20,7 +20,7 @@ from paracap.files import file_digest, read_json, value_digest
 from paracap.logins import without_logins
 from paracap.ops.recording.mlflow_client import tracking_uri
 from paracap.ops.recording.open_runs import close_ownerless, owner_tag
-from paracap.ops.running.rewards import reward_digests
+from paracap.ops.running.training_inputs import input_digests
 from paracap.ops.versions.own_code import code_tags, git_commit
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import ENCODER_INFO, read_manifest
@@ -158,7 +158,7 @@ class Tracker:
 def fingerprint(workspace: Workspace, settings: Settings) -> str:
     """Names a training job: its settings and its data."""
     inputs = (workspace.photos_file, workspace.vocabulary_file, workspace.encoder / ENCODER_INFO, workspace.bank_file)
-    digests = [*map(file_digest, inputs), *reward_digests(workspace, settings.train)]
+    digests = [*map(file_digest, inputs), *input_digests(workspace, settings)]
     return value_digest([settings.model_dump(include={"model", "train"}), digests])
 
 

@@ -15,8 +15,8 @@ from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.running import journal, pipeline
 from paracap.ops.running.dependencies import watch_section
 from paracap.ops.running.feature_inputs import watch_feature_inputs
-from paracap.ops.running.rewards import provide_rewards, watch_rewards
 from paracap.ops.running.stages import require_team_access, run_component
+from paracap.ops.running.training_inputs import provide_rewards, watch_training_inputs
 from paracap.ops.schedule.addresses import address_of
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
@@ -63,7 +63,7 @@ def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
         write_text(workspace.params_file, edited)
     watch_section(workspace, "evaluate")
     pipeline.watch_photos(workspace, data)
-    watch_rewards(workspace, settings.train)
+    watch_training_inputs(workspace, settings)
 
 
 def _run_flow(workspace: Workspace, settings: Settings) -> None:

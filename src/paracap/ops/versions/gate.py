@@ -48,8 +48,8 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
     if old is None or new is None:
         unknown = champion if old is None else challenger
         return Verdict("not-comparable", f"Version {unknown.version} does not say which photos it was trained on.")
-    everything, trained = load_photos(workspace.photos_file), old.trained | new.trained
-    photos = [photo for photo in in_split(everything, "val") if photo.digest not in trained]
+    everything = load_photos(workspace.photos_file)
+    photos = [photo for photo in in_split(everything, "val") if not (old.has_met(photo) or new.has_met(photo))]
     if verdict := too_few(len(photos), settings):
         return verdict
     # The registry's copy of each, since that is what would be served.

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from paracap.data.dataset import load_photos
-from paracap.files import read_json, scratch_folder, write_json
+from paracap.data.dataset import Photo, load_photos, load_unpaired
+from paracap.files import read_json, scratch_folder, value_digest, write_json
 from paracap.ops.versions.registry import Registry, Version
 from paracap.runtime.manifest import ENCODER_INFO
+from paracap.text.words import split_words
 
 RECORD_TAG = "paracap.record"  # Where in the version's run it lies.
 PHOTOS, WEIGHTS = "photos.json", "model"
@@ -21,10 +22,18 @@ INHERITED = "inherited.json"
 
 
 class Exposure(NamedTuple):
-    """Digests of photos."""
+    """Digests of photos, and of the texts that were learned without one."""
 
     trained: set[str]  # By this model, or by any that it was started from.
     known: set[str]  # All in its data, in any split.
+
+    def has_met(self, photo: Photo) -> bool:
+        """A photo may arrive after its text, and then fall in val."""
+        return not self.trained.isdisjoint([photo.digest, *map(_text_digest, photo.texts)])
+
+
+def _text_digest(text: str) -> str:
+    return value_digest(split_words(text))
 
 
 def keep_record(registry: Registry) -> None:
@@ -35,6 +44,7 @@ def keep_record(registry: Registry) -> None:
         return
     photos, inherited = load_photos(workspace.photos_file), workspace.model / INHERITED
     trained = {photo.digest for photo in photos if photo.split == "train"}
+    trained.update(map(_text_digest, load_unpaired(workspace.photos_file)))
     trained.update(read_json(inherited) if inherited.exists() else ())
     held_out = {photo.digest for photo in photos} - trained
     path = f"training/{str(version.bundle)[:16]}"

@@ -7,7 +7,7 @@ from paracap.data.dataset import load_photos
 from paracap.files import read_json, replacing, write_json
 from paracap.ops.running.checkpoints import start_folder
 from paracap.ops.versions.registry import Registry
-from paracap.ops.versions.training_record import INHERITED, WEIGHTS, fetching, read_exposure
+from paracap.ops.versions.training_record import INHERITED, WEIGHTS, Exposure, fetching, read_exposure
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.runtime.manifest import ENCODER_INFO
@@ -28,7 +28,7 @@ def fetch_start(registry: Registry, number: int, job: str) -> None:
         note(f"{from_scratch} the registry does not have its weights.")
         return
     with fetching(registry, version, WEIGHTS) as weights:
-        if obstacle := _obstacle(workspace, weights, exposure.trained):
+        if obstacle := _obstacle(workspace, weights, exposure):
             note(f"{from_scratch} {obstacle}.")
             return
         write_json(weights / INHERITED, sorted(exposure.trained))
@@ -41,11 +41,11 @@ def find_start(workspace: Workspace, job: str) -> Start | None:
     return Start(folder, read_json(folder / INHERITED)) if folder.exists() else None
 
 
-def _obstacle(workspace: Workspace, weights: Path, trained: set[str]) -> str | None:
+def _obstacle(workspace: Workspace, weights: Path, exposure: Exposure) -> str | None:
     old, new = (read_json(folder / ENCODER_INFO) for folder in (weights, workspace.encoder))
     if (old["name"], old["revision"]) != (new["name"], new["revision"]):
         return f"it reads another encoder, {old['name']}"
     photos = load_photos(workspace.photos_file)
-    if leaked := sum(photo.split != "train" and photo.digest in trained for photo in photos):
+    if leaked := sum(photo.split != "train" and exposure.has_met(photo) for photo in photos):
         return f"it was trained on {leaked:,} photos that are now in val or test"
     return None

@@ -1,15 +1,16 @@
-"""The rewards that users write in a workspace. Their source is an input of training, like the data."""
+"""The files that training reads besides the data: the rewards that users write, and a local language model."""
 
 import sys
 from pathlib import Path
 
 import regex
 
+from paracap.features.sources import local_folder
 from paracap.files import file_digest
 from paracap.metrics.own_reward import OwnReward
 from paracap.ops.running.dependencies import require_watched, watch
 from paracap.ops.workspace import Workspace
-from paracap.settings.schema import TrainSettings
+from paracap.settings.schema import Settings, TrainSettings
 
 
 def provide_rewards(workspace: Workspace, settings: TrainSettings) -> None:
@@ -21,24 +22,26 @@ def provide_rewards(workspace: Workspace, settings: TrainSettings) -> None:
         OwnReward(name)
 
 
-def reward_digests(workspace: Workspace, settings: TrainSettings) -> list[str]:
+def input_digests(workspace: Workspace, settings: Settings) -> list[str]:
     sources = _sources(workspace, settings)
     files = [file for source in sources for file in [source, *sorted(source.rglob("*"))] if _counts(file)]
     return list(map(file_digest, files))
 
 
-def watch_rewards(workspace: Workspace, settings: TrainSettings) -> None:
+def watch_training_inputs(workspace: Workspace, settings: Settings) -> None:
     watch(workspace, "train", _sources(workspace, settings))
 
 
-def require_watched_rewards(workspace: Workspace, settings: TrainSettings) -> None:
+def require_watched_training_inputs(workspace: Workspace, settings: Settings) -> None:
     require_watched(workspace, "train", _sources(workspace, settings))
 
 
-def _sources(workspace: Workspace, settings: TrainSettings) -> list[Path]:
-    """Each one's file, or the whole of its package. An installed module has neither here."""
-    tops = sorted({regex.split(r"[.:]", name)[0] for name in settings.own_rewards})
-    return [source for top in tops for name in (f"{top}.py", top) if (source := workspace.root / name).exists()]
+def _sources(workspace: Workspace, settings: Settings) -> list[Path]:
+    """Each reward's file, or the whole of its package. An installed module has neither here."""
+    tops = sorted({regex.split(r"[.:]", name)[0] for name in settings.train.own_rewards})
+    rewards = [source for top in tops for name in (f"{top}.py", top) if (source := workspace.root / name).exists()]
+    base = local_folder(settings.model.base, workspace.root) if settings.model.policy == "pretrained" else None
+    return [*rewards, base] if base else rewards
 
 
 def _counts(file: Path) -> bool:
