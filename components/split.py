@@ -9,10 +9,11 @@ from paracap.data.dataset import in_split, save_photos, training_texts
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
-from paracap.data.records import SPLITS, Source, printable
+from paracap.data.records import SPLITS, Source
 from paracap.data.split import require_trainable, split_photos, unpaired_texts
 from paracap.errors import ParacapError
 from paracap.files import write_json
+from paracap.inert import printable
 from paracap.ops.running.pipeline import watches_photos
 from paracap.ops.workspace import Workspace
 from paracap.progress import note

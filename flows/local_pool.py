@@ -13,7 +13,7 @@ from prefect.workers.process import ProcessWorker
 
 from paracap.errors import ParacapError
 from paracap.files import value_digest
-from paracap.ops.schedule.retraining import unfinished_mark
+from paracap.ops.schedule.retraining import work_mark
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 
@@ -47,7 +47,7 @@ class LocalPool:
             )
         self.deploy()
         self._close_abandoned_runs()
-        if unfinished_mark(self.workspace).exists():
+        if work_mark(self.workspace).exists():
             note("A retraining was cut off, and will carry on now.")
             self.client.create_flow_run_from_deployment(self.deployment)
 

@@ -14,12 +14,13 @@ from prefect.states import Completed
 
 from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, TransientError, from_os_error
+from paracap.logins import without_logins
 from paracap.ops.recording.tracking import PREFECT_RUN
 from paracap.ops.running import remote
+from paracap.ops.running.arrivals import outside_inputs, snapshot, wait_until_still
 from paracap.ops.running.pipeline import recover, stage_order
 from paracap.ops.running.runner import preflight
 from paracap.ops.schedule import retraining
-from paracap.ops.schedule.arrivals import outside_inputs, snapshot, wait_until_still
 from paracap.ops.versions import webhook
 from paracap.ops.workspace import BusyError, Workspace
 from paracap.progress import note
@@ -41,7 +42,11 @@ def _tell_of_crash(_flow: object, run: FlowRun, state: State[Any]) -> None:
 def retrain() -> State[None]:
     """Train, judge and perhaps promote a model, if the data or the settings have changed."""
     collect_seldom()
-    workspace = Workspace.find()
+    try:
+        workspace = Workspace.find()
+    except ParacapError as error:
+        webhook.tell("failure", _model_name(), f"Retraining failed. {error}", flow_run=str(flow_run.id))
+        raise
     os.chdir(workspace.root)
     os.environ[PREFECT_RUN] = str(flow_run.id)
     try:
@@ -95,7 +100,7 @@ def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
     if not step("look for news", retraining.has_news):
         return "NothingNew", NOTHING_NEW
 
-    retraining.unfinished_mark(workspace).touch()
+    retraining.work_mark(workspace).touch()
     step("preflight", preflight)
     if schedule.remote:
         step("fetch", remote.fetch_outputs)
@@ -128,8 +133,8 @@ def _patient(step: Task[..., Result], waits: list[float]) -> Task[..., Result]:
 
 def _report(workspace: Workspace, error: Exception) -> None:
     if isinstance(error, ParacapError) and not isinstance(error, TransientError):
-        retraining.unfinished_mark(workspace).unlink(missing_ok=True)
-    said = f"Retraining failed. {error if isinstance(error, ParacapError) else repr(error)}"
+        retraining.work_mark(workspace).unlink(missing_ok=True)
+    said = without_logins(f"Retraining failed. {error if isinstance(error, ParacapError) else repr(error)}")
     if deployment.id:  # A command prints its own error.
         note(said)
     if retraining.is_new_failure(workspace, said):

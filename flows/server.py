@@ -59,7 +59,7 @@ def _start(environment: dict[str, str]) -> None:
     import httpx
 
     from paracap.errors import ParacapError
-    from paracap.ops.databases import last_error
+    from paracap.ops.processes import last_error
 
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
         server = subprocess.Popen(

@@ -11,9 +11,9 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from paracap.ops.addresses import mlflow_page
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running.stages import reproduce_stage
-from paracap.ops.schedule.addresses import mlflow_page
 from paracap.ops.versions.gate import run_gate
 from paracap.ops.versions.registry import CHAMPION, Registry
 from paracap.ops.workspace import Workspace

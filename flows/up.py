@@ -12,10 +12,11 @@ import httpx
 from filelock import FileLock, Timeout
 
 from paracap.errors import ParacapError
+from paracap.logins import without_logins
+from paracap.ops.addresses import announcing, mlflow_page
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
 from paracap.ops.ports import LOOPBACK, listen
 from paracap.ops.running.runner import using_prefect
-from paracap.ops.schedule.addresses import announcing, mlflow_page, without_password
 from paracap.ops.schedule.services import Service
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
@@ -134,7 +135,7 @@ def _answers(address: str) -> bool:
 def _print_addresses(workspace: Workspace, is_own_prefect: bool) -> None:
     from .deploy import describe_schedule
 
-    api = without_password(os.environ["PREFECT_API_URL"])
+    api = without_logins(os.environ["PREFECT_API_URL"], "")
     print(f"MLflow    {mlflow_page(workspace) or 'the database that MLFLOW_TRACKING_URI names'}")
     print(f"Prefect   {api.removesuffix('/api') if is_own_prefect else api}")
     print(

@@ -15,6 +15,11 @@ def for_terminal(text: str) -> str:
     return _OBEYED.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def printable(line: str) -> str:
+    """As `for_terminal`, for a name: line breaks and whatever else cannot be seen are written out too."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+
+
 def reads_as_formula(text: str) -> bool:
     return _FORMULA.match(text) is not None
 

@@ -17,12 +17,12 @@ def separate_logins() -> None:
         os.environ["PREFECT_API_AUTH_STRING"] = ":".join(login)
 
 
-def without_logins(text: str) -> str:
+def without_logins(text: str, mask: str = "***@") -> str:
     for name in ADDRESSES:
         # As it was typed, since a password with a bare / or space would escape the pattern below.
         if login := os.environ.get(name, "").partition("://")[2].rpartition("@")[0]:
-            text = text.replace(f"{login}@", "***@") if ":" in login and login[0] != "/" else text
-    return re.sub(r"(?<=://)[^/\s]+@", "***@", text)
+            text = text.replace(f"{login}@", mask) if ":" in login and login[0] != "/" else text
+    return re.sub(r"(?<=://)[^/\s]+@", mask, text)
 
 
 def _take(name: str) -> tuple[str, str] | None:

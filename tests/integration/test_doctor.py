@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.ops import databases
-from paracap.ops.schedule.addresses import announcing
+from paracap.ops.addresses import announcing
 from paracap.ops.workspace import Workspace
 from paracap.runtime import cuda
 

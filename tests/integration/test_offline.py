@@ -1,10 +1,13 @@
-"""Finding an encoder when Hugging Face is out of reach."""
+"""Finding an encoder when Hugging Face is out of reach, or a mirror stands in for it."""
 
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -40,3 +43,27 @@ def test_so_is_one_that_was_downloaded_without_its_card(locate_offline, tmp_path
 def test_one_that_was_not_is_named(locate_offline, tmp_path):
     said = locate_offline(HF_HUB_CACHE=str(tmp_path)).stderr
     assert f"TransientError: The encoder {ENCODER} could not be downloaded" in said
+
+
+class Mirror(BaseHTTPRequestHandler):
+    """It serves two files, and lists none."""
+
+    def do_HEAD(self):
+        name = self.path.partition("/resolve/")[2].rpartition("/")[2]
+        self.send_response(200 if name in ("config.json", "model.safetensors") else 404)
+        for header, value in {"X-Repo-Commit": "a" * 40, "ETag": f'"{len(name):040}"', "Content-Length": 2}.items():
+            self.send_header(header, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(b"{}")
+
+
+def test_a_mirror_that_cannot_list_a_models_files_is_asked_for_each(locate_offline, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as mirror:
+        threading.Thread(target=mirror.serve_forever, daemon=True).start()
+        done = locate_offline(HF_HUB_CACHE=str(tmp_path), HF_ENDPOINT=f"http://127.0.0.1:{mirror.server_port}")
+        mirror.shutdown()
+    assert done.stdout.endswith(f"{'a' * 40}\n"), done.stderr
+    assert {file.name for file in Path(done.stdout.strip()).iterdir()} == {"config.json", "model.safetensors"}

@@ -113,6 +113,8 @@ def test_the_run_leaves_a_report_and_the_bundle_a_card_with_the_encoders_licence
     logged = shell.mlflow.list_artifacts(shell.runs()[0].info.run_id, "reports/version-1")
     assert "reports/version-1/report.html" in [file.path for file in logged]
     assert "licence:** apache-2.0" in (shell.root / "artifacts" / "bundle" / "MODEL_CARD.md").read_text()
+    (registered,) = shell.root.glob("mlartifacts/**/bundle/MODEL_CARD.md")
+    assert f"{read_json(shell.root / 'reports' / 'metrics.json')['val']['cider']:.1f}" in registered.read_text()
 
 
 def test_every_way_to_caption_gives_the_paragraphs_that_were_scored(shell):

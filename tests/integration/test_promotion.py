@@ -10,6 +10,7 @@ from paracap.errors import ParacapError
 from paracap.evaluation.gate import Verdict
 from paracap.files import read_json, write_json, write_text
 from paracap.ops.recording.mlflow_client import connect
+from paracap.ops.running.runner import watch_inputs
 from paracap.ops.scaffold import create_workspace
 from paracap.ops.schedule import retraining
 from paracap.ops.versions import gate, promotion
@@ -177,6 +178,31 @@ def test_a_champion_whose_training_photos_are_unknown_is_not_compared(shop):
     shop.train()
     gate.run_gate(shop.workspace)
     assert (shop.champion, shop.registry.resolve("3").verdict, shop.judged) == (2, "not-comparable", [])
+    assert not gate.run_gate(shop.workspace)
+    shop.promote(1)
+    assert gate.run_gate(shop.workspace)
+    assert (shop.champion, shop.registry.resolve("3").against) == (3, 1)
+
+
+def test_registering_a_deleted_version_again_writes_into_no_file_that_another_shares(shop, tmp_path):
+    shop.train()
+    shared = tmp_path / "the champion's"
+    shared.hardlink_to(shop.registry.fetch_bundle(shop.registry.resolve("2")) / manifest.ENCODER_GRAPH)
+    run = shop.registry.resolve("2").run_id
+    shop.client.delete_model_version(shop.registry.name, "2")
+    shop.registry.register(run)
+    assert shop.registry.holding(shop.workspace.bundle)
+    assert shared.stat().st_nlink == 1
+
+
+def test_a_clone_whose_stages_lack_a_rewards_file_has_no_news_for_that(shop):
+    workspace, committed = shop.workspace, shop.workspace.dvc_file.read_text()
+    write_text(workspace.root / "house.py", "")
+    shop.set("train.reward.house:score=1")
+    watch_inputs(workspace, workspace.settings())
+    retraining.remember_inputs(workspace, retraining.inputs_digest(workspace))
+    write_text(workspace.dvc_file, committed)
+    assert not retraining.has_news(workspace)
 
 
 def test_no_warm_start_from_weights_that_have_seen_a_val_photo_or_another_encoder(shop, capsys):

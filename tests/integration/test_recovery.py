@@ -124,7 +124,7 @@ def test_a_claim_is_dropped_once_its_number_belongs_to_another_process(after_spl
     claims = after_split.root / ".dvc" / "tmp" / "rwlock"
     claims.write_text(json.dumps({"write": {str(after_split.split): {"pid": os.getpid(), "cmd": "dvc repro"}}}))
     pipeline.recover(after_split)
-    with pytest.raises(ParacapError, match="is busy"):
+    with pytest.raises(ParacapError, match="Another DVC command is using the workspace"):
         pipeline.reproduce(after_split, "split")
     os.utime(claims, (0, 0))
     pipeline.recover(after_split)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from paracap.errors import ParacapError, TransientError
-from paracap.ops.schedule import arrivals
+from paracap.ops.running import arrivals
 
 
 @pytest.fixture

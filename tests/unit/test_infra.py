@@ -24,7 +24,8 @@ def contents(folder):
 def compose(*files, **values):
     if not (program := shutil.which("docker-compose")):
         pytest.skip("docker-compose is not installed (see docs/contributing.md)")
-    values = {name: f"value-of-{name}" for name in REQUIRED} | {"PARACAP_SOURCE": str(ROOT)} | values
+    filled = {name: f"value-of-{name}" for name in REQUIRED} | {"PARACAP_SOURCE": str(ROOT), "PARACAP_STACK": "shop"}
+    values = filled | values
     command = [program, "--env-file", os.devnull, *(f"--file={name}" for name in ("compose.yaml", *files))]
     return subprocess.run([*command, "config", "--format=json"], cwd=INFRA, env=values, capture_output=True, text=True)
 

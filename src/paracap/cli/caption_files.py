@@ -93,7 +93,7 @@ class TextsBeside:
         return photo not in self._kept
 
     def write(self, photo: Path, paragraph: str) -> None:
-        if self.wants(photo):  # Asked again, since someone may have written one meanwhile.
+        if self.wants(photo):  # Asked again, since the file may have been written meanwhile.
             if (place := self._place(photo)).is_dir():
                 raise OSError(f"{place} is a folder")
             write_text(place, f"{paragraph}\n")

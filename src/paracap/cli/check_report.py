@@ -13,10 +13,10 @@ from paracap.data.dataset import Photo
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
-from paracap.data.records import Fault, Source, printable
+from paracap.data.records import Fault, Source
 from paracap.data.split import require_trainable, split_photos
 from paracap.errors import ParacapError, first_few
-from paracap.inert import for_terminal
+from paracap.inert import for_terminal, printable
 from paracap.progress import note
 from paracap.settings.schema import DataSettings
 from paracap.text.vocabulary import Vocabulary

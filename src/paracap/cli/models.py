@@ -13,7 +13,7 @@ SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Te
 
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
     """List the registered versions, with their aliases, verdicts and scores."""
-    from paracap.data.records import printable
+    from paracap.inert import printable
     from paracap.ops.recording.mlflow_client import connect
     from paracap.ops.versions.registry import Registry
     from paracap.ops.workspace import Workspace
@@ -27,11 +27,12 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON li
     elif not versions:
         print(f"No version of {registry.name} is registered yet. Train one with `paracap run`.")
     else:
-        rows = [["Version", "Aliases", "Verdict", "Policy", *SHOWN.values(), "Created (UTC)"]]
+        rows = [["Version", "Aliases", "Verdict", "Against", "Policy", *SHOWN.values(), "Created (UTC)"]]
         for it in versions:
             scores = [figure(it.scores.get(key)) for key in SHOWN]
             created = it.created[:16].replace("T", " ")
-            words = [printable(cell or "-") for cell in (", ".join(it.aliases), it.verdict, it.policy)]
+            against = str(it.against or "")
+            words = [printable(cell or "-") for cell in (", ".join(it.aliases), it.verdict, against, it.policy)]
             rows.append([str(it.version), *words, *scores, created])
         print(f"{registry.name}\n{columns(rows)}")
         if versions[-1].reason:

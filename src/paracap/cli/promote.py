@@ -23,6 +23,8 @@ def promote(version: Annotated[str, typer.Argument(help="A version's number, or 
         return
     if chosen.verdict not in (None, "passed"):
         note(f"The gate did not pass it. {chosen.reason}")
+    elif chosen.against and earlier and chosen.against != earlier.version:
+        note(f"It passed against version {chosen.against}, and was never compared with version {earlier.version}.")
     way_back = f" `paracap rollback` returns to version {earlier.version}." if earlier else ""
     print(f"Version {chosen.version} of {registry.name} is the champion.{way_back}")
 

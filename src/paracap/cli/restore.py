@@ -13,7 +13,7 @@ def restore(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the new workspace.")],
 ) -> None:
     """Make a workspace with a version's code, settings and data. Exits 1 if any of it is lost."""
-    from paracap.data.records import printable
+    from paracap.inert import printable
     from paracap.ops.recording.mlflow_client import connect, is_embedded, tracking_uri
     from paracap.ops.versions.own_code import code_tags
     from paracap.ops.versions.registry import Registry

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from paracap.inert import printable
+
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
@@ -58,8 +60,3 @@ class Source:
         """Whether any photo is a file in `images`."""
         files = (Path(record.image) for record in self.records if not (record.problem or record.fetch_from))
         return not all(file.is_absolute() for file in files)
-
-
-def printable(line: str) -> str:
-    """A data set's control characters are shown, and not left for the terminal to obey."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

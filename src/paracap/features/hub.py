@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from paracap.errors import ParacapError, TransientError
@@ -49,7 +49,7 @@ def download(model: str, files: list[str], role: str, setting: str) -> Path:
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
         cause = f"The {role} {model} could not be downloaded: {str(error).strip().partition(chr(10))[0]}"
         # The hub's "no such model" and "not for you" will be the same tomorrow.
-        if getattr(getattr(error, "response", None), "status_code", None) not in (401, 403, 404):
+        if _status(error) not in (401, 403, 404):
             raise TransientError(cause, mend) from None
     raise ParacapError(cause, mend)
 
@@ -58,8 +58,26 @@ def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
     fetch = partial(huggingface_hub.snapshot_download, name, revision=revision)
     try:
         return Path(fetch(allow_patterns=[*files, CARD]))
-    except LocalEntryNotFoundError:
+    except LocalEntryNotFoundError as error:
+        if _status(error.__cause__) == 404:
+            return _file_by_file(name, revision, [*files, CARD])
         # Out of the hub's reach, a copy that lacks only the card will do.
         with suppress(LocalEntryNotFoundError):
             return Path(fetch(allow_patterns=files, local_files_only=True))
         raise
+
+
+def _file_by_file(name: str, revision: str | None, files: list[str]) -> Path:
+    """As timm and transformers fetch a model. A mirror may serve its files, and yet be unable to list them."""
+    folder = Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision)).parent
+    for file in files:
+        try:
+            huggingface_hub.hf_hub_download(name, file.replace("*", ""), revision=folder.name)
+        except EntryNotFoundError as error:
+            if 404 not in (_status(error), _status(error.__cause__)):
+                raise
+    return folder
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)

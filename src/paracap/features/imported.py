@@ -9,10 +9,10 @@ import numpy as np
 
 from paracap.data.dataset import Photo
 from paracap.data.names import fold, stem
-from paracap.data.records import printable
 from paracap.errors import ParacapError, first_few
 from paracap.features.store import write_store
 from paracap.files import value_digest
+from paracap.inert import printable
 from paracap.progress import working
 from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.feature_files import Row, find_feature_files, list_entries, origin, read_features

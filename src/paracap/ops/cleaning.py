@@ -9,6 +9,7 @@ from pathlib import Path
 from paracap.data.dataset import load_photos
 from paracap.errors import ParacapError, first_few
 from paracap.files import remove, scratch_folder
+from paracap.ops.grids.trials import trial_encoders
 from paracap.ops.running.checkpoints import abandoned_checkpoints
 from paracap.ops.running.dvc_store import spare_outputs, why_cache_is_left
 from paracap.ops.running.lock_file import output_hashes, read_stages
@@ -113,6 +114,7 @@ def _spare_features(workspace: Workspace, kept_bundles: list[Path]) -> list[Path
     if not (workspace.photos_file.exists() and (workspace.encoder / ENCODER_INFO).exists()):
         return []
     encoders = {read_encoder_info(workspace.encoder).digest[:16]}
+    encoders.update(read_encoder_info(folder).digest[:16] for folder in trial_encoders(workspace))
     for bundle in kept_bundles:
         with suppress(ParacapError):
             encoders.add(read_manifest(bundle).encoder.digest[:16])

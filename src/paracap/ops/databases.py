@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from paracap.errors import ParacapError, full_disk
 from paracap.files import replacing, scratch_folder
+from paracap.ops.processes import last_error
 from paracap.ops.workspace import Workspace
 
 State = Literal["unmade", "older", "current"]
@@ -164,11 +165,6 @@ def sqlite_url(file: Path, driver: str = "sqlite") -> str:
     from sqlalchemy import URL
 
     return URL.create(driver, database=file.as_posix()).render_as_string()
-
-
-def last_error(output: str) -> str:
-    """The line of a Python program's output that is likeliest to say why it stopped."""
-    return (regex.findall(r"(?m)^[\w.]+(?:Error|Exception): .*", output) or output.strip().splitlines() or ["-"])[-1]
 
 
 @cache

@@ -1,6 +1,7 @@
-"""Tell whether another process lives, and end with it."""
+"""Tell whether another process lives or why it stopped, and end with it."""
 
 import os
+import re
 import threading
 import time
 
@@ -28,3 +29,8 @@ def end_with(pid: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def last_error(output: str) -> str:
+    """The line of a Python program's output that is likeliest to say why it stopped."""
+    return (re.findall(r"(?m)^[\w.]+(?:Error|Exception): .*", output) or output.strip().splitlines() or ["-"])[-1]

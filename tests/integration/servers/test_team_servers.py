@@ -176,6 +176,7 @@ def test_a_fresh_clone_pulls_the_model_and_retrains_against_the_same_champion(pr
     tags = project.version(2).tags
     assert (tags["gate.against"], int(tags["gate.photos"]) > int(tags["gate.added.photos"]) > 0) == ("1", True)
     assert MlflowClient().get_model_version_by_alias(project.name, "champion").version == "1"
+    assert "paracap.report" in tags
 
 
 def test_the_first_version_is_restored_though_its_machine_and_its_data_are_gone(project):

@@ -8,7 +8,12 @@ from paracap.runtime.captioner import Captioner
 
 HOSTILE = "<img src=x onerror=alert(1)><b>=1+1"
 # How dark the shade is over the left and the right of the photo.
-SHADE = "it => [0.2, 0.8].map(x => it.getContext('2d').getImageData(x * it.width, it.height / 2, 1, 1).data[3])"
+# It reads a copy, since Chromium warns of a canvas that is read twice.
+SHADE = """it => {
+    const copy = new OffscreenCanvas(it.width, it.height).getContext("2d", { willReadFrequently: true });
+    copy.drawImage(it, 0, 0);
+    return [0.2, 0.8].map(x => copy.getImageData(x * it.width, it.height / 2, 1, 1).data[3]);
+}"""
 HAND_OVER = """([kind, bytes]) => {
     const files = new DataTransfer();
     files.items.add(new File([new Uint8Array(bytes)], `${kind}.png`));

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from paracap.errors import ParacapError
 from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
-from paracap.ops.databases import last_error
 from paracap.ops.doctor.finding import Finding
+from paracap.ops.processes import last_error
 from paracap.ops.workspace import Workspace
 
 # The default encoder's download alone is 1.5 GB.

@@ -5,9 +5,10 @@ from base64 import b64encode
 from pathlib import Path
 
 from paracap.errors import ParacapError, causes
+from paracap.logins import without_logins
+from paracap.ops.addresses import address_of
 from paracap.ops.doctor.finding import Finding
 from paracap.ops.recording.remote_errors import MLFLOW_LOGIN
-from paracap.ops.schedule.addresses import address_of, without_password
 from paracap.ops.workspace import Workspace
 
 SECONDS = 10
@@ -84,7 +85,7 @@ def _sql(variable: str) -> Finding:
 
 
 def _judge(variable: str, status: int, content_type: str, login: str) -> Finding:
-    address = without_password(os.environ[variable])
+    address = without_logins(os.environ[variable], "")
     if status in (401, 403):
         raise ParacapError(f"{address} refuses with {status}.", f"Check {login}.")
     if status != 200 or "json" not in content_type:

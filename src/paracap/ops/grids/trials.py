@@ -23,6 +23,7 @@ from paracap.files import file_digest, read_json, scratch_folder, value_digest, 
 from paracap.metrics.java import find_java
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
+from paracap.runtime.manifest import ENCODER_INFO
 from paracap.settings.grid import Cell
 from paracap.settings.schema import Settings, TrainSettings
 
@@ -171,6 +172,11 @@ def share_out(trials: Sequence[Item], attempt: Callable[[Item], bool]) -> None:
                 note("Waiting for another process, which is at a step that the rest need.")
             time.sleep(SECONDS_BETWEEN_ATTEMPTS)
         left, waiting = blocked, stuck
+
+
+def trial_encoders(workspace: Workspace) -> list[Path]:
+    """The folders of those that any grid has used. A grid may be running, since it takes no lock on the workspace."""
+    return [file.parent for file in _trials(workspace).glob(f"features/*/encoder/{ENCODER_INFO}")]
 
 
 def _trials(workspace: Workspace) -> Path:

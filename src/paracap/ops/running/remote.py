@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from paracap.errors import ParacapError, TransientError, causes, full_disk
+from paracap.ops.recording.remote_errors import S3_EXTRA, storage_error
 from paracap.ops.running.pipeline import repository
 from paracap.ops.workspace import Workspace
 
@@ -54,8 +55,8 @@ def _explain(error: Exception) -> ParacapError:
         return TransientError(
             f"The DVC remote lacks some of the data: {' '.join(str(error).split())}", "`dvc push` it."
         )
-    if any(isinstance(it, ImportError) for it in causes(error)) or "requires" in said:
-        return ParacapError(f"DVC cannot use its remote: {said}", "For S3, install paracap's s3 extra.")
+    if any(isinstance(it, ImportError) or "MissingDeps" in type(it).__name__ for it in causes(error)):
+        return storage_error(error) or ParacapError(f"DVC cannot use its remote: {said}", S3_EXTRA)
     if any(isinstance(it, PermissionError) or "Credentials" in type(it).__name__ for it in causes(error)):
         return ParacapError(f"The DVC remote refused: {said}", "Check its credentials and permissions.")
     return full_disk(error) or TransientError(f"The DVC remote failed: {said}", "Check it with `dvc status --cloud`.")

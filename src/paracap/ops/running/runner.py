@@ -10,14 +10,15 @@ import httpx
 
 from paracap.data.readers import require_data
 from paracap.errors import ParacapError, causes
+from paracap.features.sources import located
 from paracap.files import write_text
+from paracap.ops.addresses import address_of
 from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.running import journal, pipeline
 from paracap.ops.running.dependencies import watch_section
 from paracap.ops.running.feature_inputs import watch_feature_inputs
 from paracap.ops.running.stages import require_team_access, run_component
 from paracap.ops.running.training_inputs import provide_rewards, watch_training_inputs
-from paracap.ops.schedule.addresses import address_of
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.settings.params import edit_params, settings_from_edit
@@ -58,11 +59,17 @@ def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
     data = settings.data
     require_data(workspace.root / data.path, workspace.root / data.images if data.images else None)
     provide_rewards(workspace, settings.train)
-    watch_feature_inputs(workspace, settings.features)
+    located(settings.features, workspace.root)
     if edited is not None:
         write_text(workspace.params_file, edited)
+    watch_inputs(workspace, settings)
+
+
+def watch_inputs(workspace: Workspace, settings: Settings) -> None:
+    """Bring dvc.yaml into step with the files that the settings name."""
+    watch_feature_inputs(workspace, settings.features)
     watch_section(workspace, "evaluate")
-    pipeline.watch_photos(workspace, data)
+    pipeline.watch_photos(workspace, settings.data)
     watch_training_inputs(workspace, settings)
 
 

@@ -10,9 +10,9 @@ from paracap.errors import ParacapError, TransientError, from_os_error, full_dis
 from paracap.files import read_json, write_json
 from paracap.ops.processes import end_with
 from paracap.ops.running import journal, pipeline
+from paracap.ops.running.arrivals import outside_inputs, requiring_still
 from paracap.ops.running.checkpoints import drop_spent_checkpoints
 from paracap.ops.running.feature_inputs import require_watched_inputs
-from paracap.ops.schedule.arrivals import outside_inputs, requiring_still
 from paracap.ops.workspace import LOCK_HELD, LOCK_HOLDER, Workspace
 from paracap.progress import copy_to_notes
 from paracap.settings.params import read_sections

@@ -7,6 +7,7 @@ from pathlib import Path
 from paracap.files import read_json, value_digest, write_json, write_text
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running import pipeline
+from paracap.ops.running.runner import watch_inputs
 from paracap.ops.running.stages import STAGES
 from paracap.ops.versions import promotion
 from paracap.ops.versions.registry import CHAMPION, Registry
@@ -28,6 +29,8 @@ def inputs_digest(workspace: Workspace) -> str:
 
 
 def has_news(workspace: Workspace) -> bool:
+    # A fresh clone's dvc.yaml may lack inputs that the remembered digest took in.
+    watch_inputs(workspace, workspace.settings())
     with connect(workspace) as client:
         registry = Registry(client, workspace)
         promotion.notice_champion(registry)
@@ -47,13 +50,13 @@ def start_from_champion(workspace: Workspace) -> None:
         write_text(workspace.params_file, edit_params(workspace.params_file, [f"train.start_from={champion.version}"]))
 
 
-def unfinished_mark(workspace: Workspace) -> Path:
+def work_mark(workspace: Workspace) -> Path:
     """It stands from when a retraining finds work until that is done, or has met a mistake that the user must mend."""
     return workspace.state / "retraining"
 
 
 def finish(workspace: Workspace) -> None:
-    for file in (unfinished_mark(workspace), _last_failure(workspace)):
+    for file in (work_mark(workspace), _last_failure(workspace)):
         file.unlink(missing_ok=True)
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from paracap.errors import ParacapError
+from paracap.ops.processes import last_error
 
 SECONDS_TO_START, SECONDS_TO_STOP = 300, 8
 
@@ -56,8 +57,6 @@ class Service:
 
     def require_running(self) -> None:
         if self._keeper.poll() is not None:
-            from paracap.ops.databases import last_error
-
             said = last_error(self.log.read_text(encoding="utf-8", errors="replace"))
             raise ParacapError(f"{self.name} stopped: {said}", f"Its log is {self.log}.")
 

@@ -8,7 +8,7 @@ from paracap.files import file_digest, value_digest
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running import journal
 from paracap.ops.versions import promotion, webhook
-from paracap.ops.versions.registry import CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version
+from paracap.ops.versions.registry import AGAINST_TAG, CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version
 from paracap.ops.versions.training_record import read_exposure
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
@@ -37,8 +37,13 @@ def run_gate(workspace: Workspace) -> bool:
         else:
             verdict = _judge(registry, champion, challenger, settings)
         _record(registry, challenger, champion, verdict)
-        _act(registry, challenger, champion, verdict, settings)
-        registry.set_tags(challenger, {SETTLED_TAG: case})
+        if verdict.result != "not-comparable":
+            _act(registry, challenger, champion, verdict, settings)
+            registry.set_tags(challenger, {SETTLED_TAG: case})
+        elif verdict.reason != challenger.reason:  # Its cause can be mended, so it is never settled.
+            _act(registry, challenger, champion, verdict, settings)
+        else:
+            return False
         return True
 
 
@@ -77,7 +82,7 @@ def load_rival(registry: Registry, champion: Version, challenger: Captioner) -> 
 
 def _record(registry: Registry, challenger: Version, champion: Version | None, verdict: Verdict) -> None:
     tags = {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason}
-    tags |= {"gate.against": str(champion.version)} if champion else {}
+    tags |= {AGAINST_TAG: str(champion.version)} if champion else {}
     tags |= {f"gate.{key}": f"{value:.6g}" for key, value in verdict.figures.items()}
     for stale in registry.tags(challenger).keys() - tags.keys():
         if stale.startswith("gate."):

@@ -9,11 +9,8 @@ import shutil
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
 from paracap.data.demo.recipe import is_recipe
 from paracap.files import file_digest, read_json, scratch_folder, write_json
-from paracap.ops.recording.mlflow_client import tracking_uri
 from paracap.ops.running.lock_file import Stages, inputs, read_stages, used_settings
 from paracap.ops.versions.own_code import code_tags, git_commit, pack_code
 from paracap.ops.versions.registry import Registry, Version
@@ -57,9 +54,7 @@ def _path(digest: str) -> str:
 
 
 def _is_kept(registry: Registry, run: str, path: str) -> bool:
-    # Not through the client's list_artifacts, which asks for something that MLflow 2 servers lack.
-    store = get_artifact_repository(registry.client.get_run(run).info.artifact_uri, tracking_uri(registry.workspace))
-    return any(file.path == f"{path}/{ORIGIN}" for file in store.list_artifacts(path))
+    return registry.has_file(run, f"{path}/{ORIGIN}")
 
 
 def _copy_project(workspace: Workspace, stages: Stages, folder: Path) -> None:

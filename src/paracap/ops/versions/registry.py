@@ -12,11 +12,13 @@ from urllib.request import url2pathname
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from paracap.errors import ParacapError, first_few
 from paracap.evaluation.reports import DETAILS
-from paracap.files import read_json, replacing, scratch_folder
+from paracap.files import read_json, remove, replacing, scratch_folder
 from paracap.metrics.names import ALL_METRICS
+from paracap.ops.recording.mlflow_client import tracking_uri
 from paracap.ops.recording.tracking import scores
 from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.ops.workspace import Workspace
@@ -27,7 +29,7 @@ from paracap.settings.params import flatten
 CHAMPION, CHALLENGER = "champion", "challenger"
 # A version has this tag until it has been given its alias, so that a run that was cut off between the two can finish.
 UNPLACED_TAG = "paracap.unplaced"
-VERDICT_TAG, REASON_TAG = "gate.verdict", "gate.reason"
+VERDICT_TAG, REASON_TAG, AGAINST_TAG = "gate.verdict", "gate.reason", "gate.against"
 HISTORY_TAG = "paracap.champions"  # On the registered model.
 
 
@@ -42,6 +44,7 @@ class Version:
     bundle: str | None  # Its digest. None for a version that paracap did not add.
     verdict: str | None  # The gate's. None if it was not judged.
     reason: str | None
+    against: int | None  # The champion that it was judged against.
 
 
 class Registry:
@@ -123,7 +126,7 @@ class Registry:
         stored = self.client.get_model_version(self.name, str(version.version))
         if version.bundle is None or version.run_id is None:
             raise ParacapError(f"Version {version.version} was not registered by paracap.", "Choose another version.")
-        if int(stored.tags[FORMAT_TAG]) > REGISTRY_FORMAT:
+        if int(stored.tags.get(FORMAT_TAG, 1)) > REGISTRY_FORMAT:
             raise ParacapError(f"Version {version.version} was registered by a newer paracap.", "Upgrade paracap.")
         if local := local_bundle(stored):
             if not local.exists():
@@ -139,10 +142,24 @@ class Registry:
                 Path(self.client.download_artifacts(version.run_id, path, str(scratch))).rename(draft)
         return kept
 
+    def put_card(self, version: Version, card: Path) -> None:
+        """Into the registry's copy of the bundle, where it is the one file outside the checksums."""
+        path = f"{_model_path(str(version.bundle))}/{BUNDLE_IN_MODEL}"
+        self.client.log_artifact(str(version.run_id), str(card), path)
+
+    def has_file(self, run: str, path: str) -> bool:
+        # Not through the client's list_artifacts, which asks for something that MLflow 2 servers lack.
+        store = get_artifact_repository(self.client.get_run(run).info.artifact_uri, tracking_uri(self.workspace))
+        return any(file.path == path for file in store.list_artifacts(path.rpartition("/")[0]))
+
     def _add_version(self, run: str) -> int:
         bundle = self.workspace.bundle
         manifest, digest = read_manifest(bundle), bundle_digest(bundle)
         verify_files(bundle, manifest)
+        source = f"{self.client.get_run(run).info.artifact_uri}/{_model_path(digest)}"
+        # A deleted version leaves its files. MLflow would write into them, and so into those that share their links.
+        if left_over := _local_folder(source):
+            remove(left_over)
         # The files go first, so that a version never points at half a model.
         with scratch_folder(self.workspace.state) as scratch, working("Storing the model"):
             _save_pyfunc(bundle, scratch / "model")
@@ -151,7 +168,6 @@ class Registry:
             self.client.create_registered_model(self.name, description="Writes a paragraph about a photo.")
         tags = {FORMAT_TAG: REGISTRY_FORMAT, BUNDLE_TAG: digest, UNPLACED_TAG: True, "model.policy": manifest.policy}
         tags |= flatten(manifest.decode, "decode.") | self._score_tags()
-        source = f"{self.client.get_run(run).info.artifact_uri}/{_model_path(digest)}"
         return int(self.client.create_model_version(self.name, source, run, tags).version)
 
     def _mend_files(self, version: Version) -> None:
@@ -192,8 +208,13 @@ class Registry:
 
 
 def local_bundle(stored: ModelVersion) -> Path | None:
-    source = urlparse(stored.source or "")
-    return Path(url2pathname(source.path)) / BUNDLE_IN_MODEL if source.scheme in ("file", "") else None
+    folder = _local_folder(stored.source or "")
+    return folder / BUNDLE_IN_MODEL if folder else None
+
+
+def _local_folder(uri: str) -> Path | None:
+    source = urlparse(uri)
+    return Path(url2pathname(source.path)) if source.scheme in ("file", "") else None
 
 
 def _is_whole(bundle: Path, digest: str) -> bool:
@@ -231,6 +252,7 @@ def _describe(stored: ModelVersion, aliases: dict[str, int]) -> Version:
         bundle=tags.get(BUNDLE_TAG),
         verdict=tags.get(VERDICT_TAG),
         reason=tags.get(REASON_TAG),
+        against=int(tags[AGAINST_TAG]) if tags.get(AGAINST_TAG, "").isdecimal() else None,
     )
 
 

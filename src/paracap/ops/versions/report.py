@@ -70,6 +70,7 @@ def keep_report(registry: Registry) -> Path:
     with scratch_folder(workspace.state) as scratch:
         shutil.copyfile(file, scratch / REPORT)
         write_text(scratch / CARD_FILE, run.card.markdown())
+        registry.put_card(version, scratch / CARD_FILE)
         write_paragraphs(run, scratch)
         registry.client.log_artifacts(str(version.run_id), str(scratch), folder_in_run(version))
     registry.set_tags(version, {REPORT_TAG: key})

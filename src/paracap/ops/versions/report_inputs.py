@@ -93,7 +93,7 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
 
 def _logged_paragraphs(registry: Registry, version: Version) -> dict[str, str]:
     client, run, folder = registry.client, str(version.run_id), folder_in_run(version)
-    if f"{folder}/{PARAGRAPHS}" not in (it.path for it in client.list_artifacts(run, folder)):
+    if not registry.has_file(run, f"{folder}/{PARAGRAPHS}"):
         return {}
     with scratch_folder(registry.workspace.state) as scratch:
         return read_json(Path(client.download_artifacts(run, f"{folder}/{PARAGRAPHS}", str(scratch))))

@@ -57,6 +57,8 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> Resto
             new = Workspace(draft, draft)
             _unpack(record, new)
             _bring_inputs(here, new, needed, restored)
+            # It may share the registry, where a model of old data must not replace today's unasked.
+            _edit(new, {"gate.promote": "manual"})
             make_project(new, [LOCK, RECORD])
             copy_remotes(here, new)
     return restored

@@ -8,8 +8,8 @@ import os
 import time
 
 import httpx
-import regex
 
+from paracap.logins import without_logins
 from paracap.progress import note
 
 ADDRESS = "PARACAP_WEBHOOK_URL"
@@ -20,7 +20,7 @@ def tell(event: str, model: str, message: str, **details: object) -> None:
     """It never raises: a chat service that is down must not fail a run."""
     if not (address := os.environ.get(ADDRESS)):
         return
-    message = regex.sub(r"(?<=://)[^/\s]*@", "", message)  # A library may quote an address with its password.
+    message = without_logins(message, "")  # A library may quote an address with its password.
     # Chat services show `text`, and would obey a <!channel> in a file's name.
     text = html.escape(f"{model}: {message}", quote=False)
     body = {"event": event, "model": model, "message": message, "text": text, **details}

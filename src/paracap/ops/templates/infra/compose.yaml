@@ -4,7 +4,7 @@
 #
 # MLflow is on port 5000, Prefect on 4200, the service on 8000 and S3 on 8333. MLflow's and Prefect's user is admin.
 
-name: paracap
+name: paracap-${PARACAP_STACK:?Set it in .env to a name that no other workspace on this machine has}
 
 x-paracap: &paracap
   build:

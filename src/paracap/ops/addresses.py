@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from paracap.files import read_json, write_json
+from paracap.logins import without_logins
 from paracap.ops.processes import is_alive
 from paracap.ops.workspace import Workspace
 
@@ -34,12 +35,7 @@ def mlflow_page(workspace: Workspace) -> str | None:
     named = os.environ.get("MLFLOW_TRACKING_URI")
     if not named:
         return address_of(workspace, "mlflow")
-    return without_password(named).rstrip("/") if urlsplit(named).scheme in ("http", "https") else None
-
-
-def without_password(address: str) -> str:
-    parts = urlsplit(address)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return without_logins(named, "").rstrip("/") if urlsplit(named).scheme in ("http", "https") else None
 
 
 def _file(workspace: Workspace) -> Path:
