@@ -47,8 +47,12 @@ class Reader:
         self.folder, self.encoder, self.service = folder, encoder, None
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        path = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"
-        self.variables = os.environ | {"PATH": path, "BROWSER": "true", "no_proxy": "127.0.0.1"}
+        # No Java, since METEOR takes longer to start than this model does to train.
+        (folder / "bin").mkdir()
+        for name in ("git", "sh", "bash", "uname", "curl", "true"):
+            (folder / "bin" / name).symlink_to(shutil.which(name))
+        path = f"{sysconfig.get_path('scripts')}{os.pathsep}{folder / 'bin'}"
+        self.variables = os.environ | {"PATH": path, "JAVA_HOME": "", "BROWSER": "true", "no_proxy": "127.0.0.1"}
         (folder / "demo.json").write_text('{"scenes": 80}')
         self.data = folder / "path" / "to" / "folder"
         generate(folder / "demo.json", self.data)
@@ -119,6 +123,8 @@ class Reader:
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory, tiny_encoder):
+    if not shutil.which("curl"):
+        pytest.skip("there is no curl on PATH")
     clone = tmp_path_factory.mktemp("manual") / "paracap"
     clone.mkdir()
     return Reader(clone, tiny_encoder)

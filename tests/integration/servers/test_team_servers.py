@@ -172,7 +172,7 @@ def test_a_fresh_clone_pulls_the_model_and_retrains_against_the_same_champion(pr
 
     project.stock(80)
     project.call("dvc", "add", "data")
-    assert "Version 2 against version 1" in project.call("paracap", "retrain")
+    assert "The gate's verdict on version 2" in project.call("paracap", "retrain")
     tags = project.version(2).tags
     assert (tags["gate.against"], int(tags["gate.photos"]) > int(tags["gate.added.photos"]) > 0) == ("1", True)
     assert MlflowClient().get_model_version_by_alias(project.name, "champion").version == "1"
