@@ -85,7 +85,6 @@ stages:
       - components/export.py
       - src/paracap/export
       - src/paracap/evaluation/bundle.py
-      - src/paracap/evaluation/length.py
       - src/paracap/metrics
       - src/paracap/text
       - src/paracap/features/matching.py

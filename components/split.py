@@ -14,7 +14,7 @@ from paracap.data.split import require_trainable, split_photos, unpaired_texts
 from paracap.errors import ParacapError
 from paracap.files import write_json
 from paracap.inert import printable
-from paracap.ops.running.pipeline import watches_photos
+from paracap.ops.running.dependencies import watches_photos
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.settings.schema import DataSettings, Settings

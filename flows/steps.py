@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import regex
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from paracap.inert import for_markdown
 from paracap.ops.addresses import mlflow_page
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running.stages import reproduce_stage
@@ -48,19 +48,19 @@ def summarise(workspace: Workspace) -> str:
         experiment = client.get_run(str(version.run_id)).info.experiment_id
     role = "the champion" if CHAMPION in version.aliases else "not the champion"
     said = f"Version {version.version} of {registry.name} is {role}."
-    lines = [f"### {_plain(said)}", ""]
+    lines = [f"### {for_markdown(said)}", ""]
     if version.verdict:
-        lines += [f"Gate: **{_plain(version.verdict)}**. {_plain(version.reason or '')}", ""]
+        lines += [f"Gate: **{for_markdown(version.verdict)}**. {for_markdown(version.reason or '')}", ""]
     lines += ["| Score | Value |", "|---|---|"]
     shown = (key for key in version.scores if key.endswith((".cider", ".bleu_4")))
-    lines += [*(f"| {_plain(key)} | {version.scores[key]:.1f} |" for key in shown), ""]
+    lines += [*(f"| {for_markdown(key)} | {version.scores[key]:.1f} |" for key in shown), ""]
     if page := mlflow_page(workspace):
         run = f"{page}/#/experiments/{experiment}/runs/{version.run_id}"
         model = f"{page}/#/models/{registry.name}/versions/{version.version}"
         lines.append(f"[The MLflow run](<{run}>), and [the version](<{model}>).")
     else:
         lines.append(f"The MLflow run is {version.run_id}.")
-    create_markdown_artifact("\n".join(lines), key="summary", description=_plain(said))
+    create_markdown_artifact("\n".join(lines), key="summary", description=for_markdown(said))
     return said
 
 
@@ -88,8 +88,3 @@ def logging_notes(workspace: Workspace) -> Iterator[None]:
         del os.environ[NOTES_FILE]
         ended.set()
         reader.join()
-
-
-def _plain(text: str) -> str:
-    """So that Markdown shows it as it is."""
-    return regex.sub(r"[\\`*_\[\]<>|#!&~]", r"\\\g<0>", " ".join(text.split()))

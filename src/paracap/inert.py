@@ -1,4 +1,4 @@
-"""Keep a user's text as text, where a terminal or a spreadsheet would obey it."""
+"""Keep a user's text as text, where a terminal, Markdown or a spreadsheet would obey it."""
 
 import csv
 import io
@@ -18,6 +18,11 @@ def for_terminal(text: str) -> str:
 def printable(line: str) -> str:
     """As `for_terminal`, for a name: line breaks and whatever else cannot be seen are written out too."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+
+
+def for_markdown(text: str) -> str:
+    """One line that Markdown shows as it is. An underscore inside a word means nothing there."""
+    return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b|^#", r"\\\g<0>", " ".join(text.split()))
 
 
 def reads_as_formula(text: str) -> bool:

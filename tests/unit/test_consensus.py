@@ -5,7 +5,7 @@ import pytest
 
 from paracap.decoding.consensus import ECHO_COST, ORDER_WEIGHTS, USUAL_PAY, Consensus, Usage
 from paracap.decoding.sentences import Marks
-from paracap.evaluation.length import mostly_end_in_stops, usual_words
+from paracap.export.usual_length import mostly_end_in_stops, usual_words
 from paracap.features import matching
 from paracap.runtime.encoder import Regions
 from paracap.runtime.neighbours import Neighbours, write_neighbours

@@ -4,8 +4,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from paracap.errors import ParacapError
-from paracap.ops.running.dependencies import watch_section
-from paracap.ops.running.pipeline import reproduce, stage_order, watch_photos
+from paracap.ops.running.dependencies import watch_photos, watch_section
+from paracap.ops.running.pipeline import reproduce, stage_order
 from paracap.ops.running.stages import run_component
 from paracap.ops.scaffold import create_workspace
 from paracap.ops.workspace import LOCK_HELD, Workspace

@@ -12,18 +12,7 @@ import typer
 from paracap.cli.tables import columns
 from paracap.errors import ParacapError
 from paracap.files import write_json_lines
-from paracap.metrics.names import ALL_METRICS, LABELS
-
-_STYLE_ROWS = {
-    "mean_words": ("Words a paragraph", ".1f"),
-    "distinct_words": ("Distinct words", ","),
-    "distinct_bigrams": ("Distinct bigrams", ","),
-    "distinct_4grams": ("Distinct 4-grams", ","),
-    "repeats_sentence": ("Repeat a sentence", ".1%"),
-    "ends_mid_sentence": ("End mid-sentence", ".1%"),
-    "copies_training": ("Copy a training text", ".1%"),
-    "overlap_between_photos": ("Overlap between photos", ".1%"),
-}
+from paracap.metrics.names import ALL_METRICS, LABELS, STYLE_ROWS
 
 
 @contextmanager
@@ -108,7 +97,7 @@ def _score_rows(result: dict[str, Any]) -> list[list[str]]:
 def _style_rows(style: dict[str, dict[str, float]]) -> list[list[str]]:
     return [["", *style]] + [
         [label, *(format(figures[key], spec) for figures in style.values())]
-        for key, (label, spec) in _STYLE_ROWS.items()
+        for key, (label, spec) in STYLE_ROWS.items()
         if key in style["predictions"]
     ]
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from paracap.cli.tables import columns, figure
 from paracap.files import read_json, read_json_lines
 from paracap.inert import for_terminal
-from paracap.metrics.names import LABELS
+from paracap.metrics.names import DEMO_LABELS, LABELS
 
 if TYPE_CHECKING:
     from paracap.ops.workspace import Workspace
 
-SHOWN = {key: LABELS[key] for key in ("cider", "bleu_4", "meteor", "rouge_l")} | {"facts_true": "Facts true, %"}
+SHOWN = {key: LABELS[key] for key in ("cider", "bleu_4", "meteor", "rouge_l")} | DEMO_LABELS
 # By rank, and not picked for looking good.
 EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.evaluation.bundle import evaluate_bundle
-from paracap.evaluation.length import median_tokens, mostly_end_in_stops, usual_words
 from paracap.export.neighbours import export_neighbours
+from paracap.export.usual_length import median_tokens, mostly_end_in_stops, usual_words
 from paracap.features.cache import FeatureCache
 from paracap.features.store import Store
 from paracap.progress import note

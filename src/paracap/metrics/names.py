@@ -16,6 +16,18 @@ LABELS = {
 ALL_METRICS = tuple(LABELS)
 NGRAM_METRICS = tuple(name for name in ALL_METRICS if name != "meteor")
 BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
+DEMO_LABELS = {"facts_true": "Facts true, %"}
+# Each style figure's label and format.
+STYLE_ROWS = {
+    "mean_words": ("Words a paragraph", ".1f"),
+    "distinct_words": ("Distinct words", ","),
+    "distinct_bigrams": ("Distinct bigrams", ","),
+    "distinct_4grams": ("Distinct 4-grams", ","),
+    "repeats_sentence": ("Repeat a sentence", ".1%"),
+    "ends_mid_sentence": ("End mid-sentence", ".1%"),
+    "copies_training": ("Copy a training text", ".1%"),
+    "overlap_between_photos": ("Overlap between photos", ".1%"),
+}
 
 
 def checked_metrics(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -17,8 +17,8 @@ from paracap.data.readers import read_source
 from paracap.data.stanford_download import download_stanford
 from paracap.errors import ParacapError
 from paracap.files import scratch_folder, value_digest, write_json, write_text
+from paracap.ops.running.dependencies import watch_photos
 from paracap.ops.running.leftovers import sweep_drafts
-from paracap.ops.running.pipeline import watch_photos
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.settings.params import assign, validate, write_params

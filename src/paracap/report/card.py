@@ -8,6 +8,7 @@ import regex
 
 from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.data.records import SPLITS
+from paracap.inert import for_markdown
 from paracap.metrics.names import LABELS
 from paracap.runtime.manifest import NEIGHBOURS, Manifest
 from paracap.settings.params import flatten
@@ -38,7 +39,12 @@ class Card(NamedTuple):
         lines = ["# Model card", "", "This model writes a paragraph about a photo.", "", f"**{self.warning}**"]
         lines += ["", "## Limits", "", *(f"- {limit}" for limit in self.limits)]
         for heading, facts in self.sections.items():
-            lines += ["", f"## {heading}", "", *(f"- **{label}:** {_plain(fact)}" for label, fact in facts.items())]
+            lines += [
+                "",
+                f"## {heading}",
+                "",
+                *(f"- **{label}:** {for_markdown(fact)}" for label, fact in facts.items()),
+            ]
         return "\n".join(lines) + "\n"
 
 
@@ -113,8 +119,3 @@ def _data(manifest: Manifest, photos: Sequence[Photo], settings: Mapping[str, ob
         else "No texts, but their vocabulary, names included. The model can also repeat what it has learned by heart."
     )
     return facts
-
-
-def _plain(text: str) -> str:
-    """So that Markdown shows it as it is. An underscore inside a word means nothing there."""
-    return regex.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

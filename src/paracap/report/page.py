@@ -14,7 +14,7 @@ from markupsafe import Markup
 from paracap.data.dataset import Photo
 from paracap.features.store import Store
 from paracap.metrics.caveats import cider_warnings
-from paracap.metrics.names import LABELS
+from paracap.metrics.names import DEMO_LABELS, LABELS, STYLE_ROWS
 from paracap.report import gallery
 from paracap.report.card import Card
 from paracap.report.curves import draw_curves
@@ -73,7 +73,8 @@ def render(run: Run) -> str:
     )
     return environment.get_template("report.html").render(
         run=run,
-        labels=LABELS | {"facts_true": "Facts true, %"},
+        labels=LABELS | DEMO_LABELS,
+        style_rows=STYLE_ROWS,
         compared=METRICS,
         comparisons=_comparisons(photos, model, run.rival, yardsticks(run.photos, rows, paragraphs, run.store)),
         warnings=cider_warnings(METRICS, len(photos)),

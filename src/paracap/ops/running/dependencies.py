@@ -10,6 +10,9 @@ from paracap.errors import ParacapError
 from paracap.files import write_text
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import read_sections
+from paracap.settings.schema import DataSettings
+
+IMAGES_DEPENDENCY = "${data.images}"
 
 
 def watch(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
@@ -40,6 +43,20 @@ def watch_section(workspace: Workspace, stage: str) -> None:
         entry = entry.replace(outs, watching)
     if entry != found[0]:
         write_text(workspace.dvc_file, before.replace(found[0], entry))
+
+
+def watch_photos(workspace: Workspace, data: DataSettings) -> None:
+    """Make data.images a dependency of split exactly while it is set. dvc.yaml has no optional dependencies."""
+    before = workspace.dvc_file.read_text(encoding="utf-8")
+    text = regex.sub(rf"(?m)^ *- {regex.escape(IMAGES_DEPENDENCY)}\n", "", before)
+    if data.images is not None:
+        text = regex.sub(r"(?m)^( *- )\$\{data\.path\}\n", rf"\g<0>\g<1>{IMAGES_DEPENDENCY}\n", text, count=1)
+    if text != before:
+        write_text(workspace.dvc_file, text)
+
+
+def watches_photos(workspace: Workspace) -> bool:
+    return IMAGES_DEPENDENCY in workspace.dvc_file.read_text(encoding="utf-8")
 
 
 def require_watched(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:

@@ -15,13 +15,9 @@ from typing import Any
 import regex
 
 from paracap.errors import ParacapError, TransientError, full_disk
-from paracap.files import write_text
 from paracap.ops.recording.remote_errors import storage_error
 from paracap.ops.running import leftovers
 from paracap.ops.workspace import Workspace
-from paracap.settings.schema import DataSettings
-
-IMAGES_DEPENDENCY = "${data.images}"
 
 
 class StageCommandError(Exception):
@@ -98,20 +94,6 @@ def reproduce(workspace: Workspace, stage: str, force: bool = False) -> bool:
                 "Check the free space, and run again. What was finished is kept.",
             )
         return bool(ran)
-
-
-def watch_photos(workspace: Workspace, data: DataSettings) -> None:
-    """Make data.images a dependency of split exactly while it is set. dvc.yaml has no optional dependencies."""
-    before = workspace.dvc_file.read_text(encoding="utf-8")
-    text = regex.sub(rf"(?m)^ *- {regex.escape(IMAGES_DEPENDENCY)}\n", "", before)
-    if data.images is not None:
-        text = regex.sub(r"(?m)^( *- )\$\{data\.path\}\n", rf"\g<0>\g<1>{IMAGES_DEPENDENCY}\n", text, count=1)
-    if text != before:
-        write_text(workspace.dvc_file, text)
-
-
-def watches_photos(workspace: Workspace) -> bool:
-    return IMAGES_DEPENDENCY in workspace.dvc_file.read_text(encoding="utf-8")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from paracap.files import write_text
 from paracap.ops.addresses import address_of
 from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.running import journal, pipeline
-from paracap.ops.running.dependencies import watch_section
+from paracap.ops.running.dependencies import watch_photos, watch_section
 from paracap.ops.running.feature_inputs import watch_feature_inputs
 from paracap.ops.running.stages import require_team_access, run_component
 from paracap.ops.running.training_inputs import provide_rewards, watch_training_inputs
@@ -69,7 +69,7 @@ def watch_inputs(workspace: Workspace, settings: Settings) -> None:
     """Bring dvc.yaml into step with the files that the settings name."""
     watch_feature_inputs(workspace, settings.features)
     watch_section(workspace, "evaluate")
-    pipeline.watch_photos(workspace, settings.data)
+    watch_photos(workspace, settings.data)
     watch_training_inputs(workspace, settings)
 
 

@@ -10,9 +10,9 @@ from zipfile import ZipFile
 from paracap.data.dataset import Photo, load_photos
 from paracap.errors import ParacapError, first_few
 from paracap.files import file_digest, read_json, replacing_folder, scratch_folder, write_json_lines, write_text
+from paracap.ops.running.dependencies import watch_photos
 from paracap.ops.running.dvc_store import copy_remotes, present_hash, stored_files
 from paracap.ops.running.lock_file import Input, inputs, read_stages
-from paracap.ops.running.pipeline import watch_photos
 from paracap.ops.scaffold import make_project
 from paracap.ops.versions.provenance import LOCK, ORIGIN, PHOTOS, SMALL_INPUTS, fetch_provenance
 from paracap.ops.versions.registry import Registry, Version
