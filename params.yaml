@@ -141,6 +141,8 @@ decode:
   beam: 2
   # Each earlier use of a trigram divides its odds by 2 ** this.
   repeat_penalty: 0.5
+  # A word that the paragraph has used has its odds divided by 2 ** this.
+  echo_penalty: 0.0
   # A beam's paragraphs rank by log-probability / length ** this.
   length_penalty: 1.0
   # The longest paragraph, in words and punctuation marks.

@@ -106,3 +106,12 @@ def test_a_paragraph_ends_where_a_reader_would_say_that_a_sentence_does(text, le
 def test_the_style_figures_know_every_scripts_stop(stop):
     style = describe([f"red sky{stop} red sky{stop}"])
     assert (style["repeats_sentence"], style["ends_mid_sentence"]) == (1, 0)
+
+
+def test_a_used_word_is_penalised_once_and_a_mark_never():
+    log_probs = np.zeros((2, len(VOCABULARY)), np.float32)
+    (penalty,) = sentence_filters(MARKS, DecodeSettings(echo_penalty=2.0, whole_sentences=False))
+    penalty.apply(log_probs, np.array([VOCABULARY.encode(text) for text in ("red sky. red", "blue, blue!")]))
+    odds = np.ones_like(log_probs)
+    odds[0, VOCABULARY.encode("red sky")] = odds[1, VOCABULARY.encode("blue")] = 0.25
+    np.testing.assert_allclose(np.exp(log_probs), odds, rtol=1e-6)

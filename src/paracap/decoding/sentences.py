@@ -1,5 +1,6 @@
 """Filters that know words from marks, and where a sentence ends."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -45,6 +46,19 @@ class Marks(NamedTuple):
 
 
 @dataclass(frozen=True)
+class EchoPenalty:
+    """Take strength * ln 2 from each word already used. Only once, so that "the" is still said where it must be."""
+
+    marks: Marks
+    strength: float
+
+    def apply(self, log_probs: Floats, written: Ids) -> None:
+        used = np.zeros(log_probs.shape, bool)
+        np.put_along_axis(used, written, True, axis=1)
+        log_probs[used & self.marks.is_word] -= self.strength * math.log(2)
+
+
+@dataclass(frozen=True)
 class WholeSentences:
     """End only after a stop, and never close a sentence that the paragraph already has."""
 
@@ -85,7 +99,9 @@ class Length:
 
 
 def sentence_filters(marks: Marks, settings: DecodeSettings) -> list[LogitFilter]:
-    filters: list[LogitFilter] = [WholeSentences(marks)] if settings.whole_sentences else []
+    filters: list[LogitFilter] = [EchoPenalty(marks, settings.echo_penalty)] if settings.echo_penalty else []
+    if settings.whole_sentences:
+        filters.append(WholeSentences(marks))
     if settings.length:
         filters.append(Length(marks, settings.length - min(NEAR_ENOUGH, settings.length // 4)))
     return filters

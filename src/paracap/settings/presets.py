@@ -56,6 +56,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
     "decode": {
         "beam": 1,
         "repeat_penalty": 0.0,
+        "echo_penalty": 0.0,
         "length_penalty": 0.0,
         "max_tokens": 175,
         "min_tokens": 0,
@@ -116,7 +117,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "pretrained": {
         "model": {"policy": "pretrained", "teb": False},
         "train": {"objective": "xe", "epochs": 2, "batch_size": 8, "learning_rate": 0.001, "learning_rate_decay": 0.3},
-        "decode": {"beam": 1},
+        "decode": {"beam": 1, "echo_penalty": 2.5, "min_tokens": 0, "length": None},
         "evaluate": _JUDGED,
     },
     "crl-paper": _CRL_PAPER,

@@ -179,6 +179,9 @@ class DecodeSettings(Section):
 
     beam: int = Field(2, ge=1, le=64, description="The beam's width. 1 is greedy search.")
     repeat_penalty: Weight = Field(2.0, description="Each earlier use of a trigram divides its odds by 2 ** this.")
+    echo_penalty: Weight = Field(
+        0.0, description="A word that the paragraph has used has its odds divided by 2 ** this."
+    )
     length_penalty: Weight = Field(1.0, description="A beam's paragraphs rank by log-probability / length ** this.")
     max_tokens: int = Field(175, ge=1, description="The longest paragraph, in words and punctuation marks.")
     min_tokens: int | None = Field(
