@@ -111,8 +111,9 @@ def test_a_bundle_keeps_a_length_and_training_texts_only_if_val_gains(exported, 
 
     def evaluate(bundle, scored, cache, decode, metrics):
         assert scored == data[3:]
-        gain = bool(decode.length) + bool(decode.consensus)
-        return SimpleNamespace(scores=SimpleNamespace(overall={"cider": 5 + gain * helps}))
+        # Half a point is too little to ship the training texts for.
+        gain = helps * bool(decode.length) + (2 if helps else 0.5) * bool(decode.consensus)
+        return SimpleNamespace(scores=SimpleNamespace(overall={"cider": 5 + gain}))
 
     monkeypatch.setattr(choices, "evaluate_bundle", evaluate)
     regions = before.encoder.encode([before.encoder.read(photo) for photo in photos])

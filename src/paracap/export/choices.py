@@ -17,6 +17,9 @@ from paracap.runtime.manifest import NEIGHBOURS, write_manifest
 from paracap.runtime.neighbours import Neighbours
 from paracap.settings.schema import DecodeSettings
 
+# In points of CIDEr. Consensus puts the training texts into the bundle, which is too dear for a gain that is mere luck.
+LEAST_CONSENSUS_GAIN = 1.0
+
 
 def settle_decoding(
     folder: Path, photos: Sequence[Photo], unpaired: Sequence[str], store: Store | Regions, cache: FeatureCache
@@ -32,10 +35,10 @@ def settle_decoding(
         result = evaluate_bundle(bundle, in_split(photos, "val"), cache, candidate, ["cider"])
         return result.scores.overall["cider"] or 0.0
 
-    def better(**change: float) -> tuple[DecodeSettings, float, float]:
+    def better(margin: float = 0.0, **change: float) -> tuple[DecodeSettings, float, float]:
         """The settings so far, with the change if that scores higher; and the scores without it and with it."""
         changed = decode.model_copy(update=change)
-        return max(decode, changed, key=cider), cider(decode), cider(changed)
+        return changed if cider(changed) > cider(decode) + margin else decode, cider(decode), cider(changed)
 
     if asked.min_tokens is None and not asked.length:
         median = median_tokens(texts, bundle.vocabulary)
@@ -50,7 +53,7 @@ def settle_decoding(
     if asked.consensus:
         export_neighbours(folder / NEIGHBOURS, bundle.vocabulary, photos, unpaired, store)
         bundle.neighbours = Neighbours(folder / NEIGHBOURS, bundle.marks)
-        decode, before, after = better(consensus=asked.consensus)
+        decode, before, after = better(LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
         if not decode.consensus:
             (folder / NEIGHBOURS).unlink()
         verdict = "holds the training texts, and consults them" if decode.consensus else "holds no training texts"
