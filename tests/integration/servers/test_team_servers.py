@@ -150,6 +150,7 @@ def project(tmp_path_factory, tiny_encoder, s3, team_mlflow, team_prefect):
         yield project
 
 
+@pytest.mark.slow
 def test_the_pipeline_runs_there_and_keeps_nothing_of_theirs_here(project):
     assert f"Version 1 of {project.name} is the champion" in project.call("paracap", "run")
     project.publish()
@@ -160,6 +161,7 @@ def test_the_pipeline_runs_there_and_keeps_nothing_of_theirs_here(project):
     assert {"encoder.onnx", "dvc.lock", "params.yaml"} <= kept
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_pulls_the_model_and_retrains_against_the_same_champion(project, monkeypatch):
     project.call("git", "clone", project.origin, project.folder / "second")
     shutil.rmtree(project.root)
@@ -179,6 +181,7 @@ def test_a_fresh_clone_pulls_the_model_and_retrains_against_the_same_champion(pr
     assert "paracap.report" in tags
 
 
+@pytest.mark.slow
 def test_the_first_version_is_restored_though_its_machine_and_its_data_are_gone(project):
     shutil.rmtree(project.root / ".dvc" / "cache")
     assert "DVC's copy from then" in project.call("paracap", "restore", 1, project.folder / "third")
