@@ -59,7 +59,7 @@ def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
     data = settings.data
     require_data(workspace.root / data.path, workspace.root / data.images if data.images else None)
     provide_rewards(workspace, settings.train)
-    located(settings.features, workspace.root)
+    located(settings.features, workspace.root)  # It raises if a file is missing.
     if edited is not None:
         write_text(workspace.params_file, edited)
     watch_inputs(workspace, settings)
