@@ -1,5 +1,7 @@
 """Finding an encoder when Hugging Face is out of reach, or a mirror stands in for it."""
 
+import hashlib
+import json
 import os
 import shutil
 import socket
@@ -11,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from paracap.features.hub import locate
+from paracap.features.hub import SHARD_INDEX, locate
 
 ENCODER = "timm/resnet18.a1_in1k"
 
@@ -46,24 +48,39 @@ def test_one_that_was_not_is_named(locate_offline, tmp_path):
 
 
 class Mirror(BaseHTTPRequestHandler):
-    """It serves two files, and lists none."""
+    """It serves its server's files, and lists none."""
 
     def do_HEAD(self):
         name = self.path.partition("/resolve/")[2].rpartition("/")[2]
-        self.send_response(200 if name in ("config.json", "model.safetensors") else 404)
-        for header, value in {"X-Repo-Commit": "a" * 40, "ETag": f'"{len(name):040}"', "Content-Length": 2}.items():
+        self.content = self.server.files.get(name, "").encode()
+        self.send_response(200 if self.content else 404)
+        tag = hashlib.sha1(name.encode()).hexdigest()
+        headers = {"X-Repo-Commit": "a" * 40, "ETag": f'"{tag}"', "Content-Length": len(self.content)}
+        for header, value in headers.items():
             self.send_header(header, value)
         self.end_headers()
 
     def do_GET(self):
         self.do_HEAD()
-        self.wfile.write(b"{}")
+        self.wfile.write(self.content)
 
 
-def test_a_mirror_that_cannot_list_a_models_files_is_asked_for_each(locate_offline, tmp_path):
+SHARDS = {"a": "model-1-of-2.safetensors", "b": "model-2-of-2.safetensors"}
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"model.safetensors": "-"},
+        {SHARD_INDEX: json.dumps({"weight_map": SHARDS | {"c": "pickled.bin"}})} | dict.fromkeys(SHARDS.values(), "-"),
+    ],
+    ids=["whole", "in shards"],
+)
+def test_a_mirror_that_cannot_list_a_models_files_is_asked_for_each(locate_offline, tmp_path, weights):
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as mirror:
+        mirror.files = {"config.json": "{}", "pickled.bin": "-", **weights}
         threading.Thread(target=mirror.serve_forever, daemon=True).start()
         done = locate_offline(HF_HUB_CACHE=str(tmp_path), HF_ENDPOINT=f"http://127.0.0.1:{mirror.server_port}")
         mirror.shutdown()
     assert done.stdout.endswith(f"{'a' * 40}\n"), done.stderr
-    assert {file.name for file in Path(done.stdout.strip()).iterdir()} == {"config.json", "model.safetensors"}
+    assert {file.name for file in Path(done.stdout.strip()).iterdir()} == {"config.json", *weights}

@@ -1,5 +1,6 @@
 """Find a pretrained model's files: in a local folder, or from Hugging Face."""
 
+import fnmatch
 import sys
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -10,10 +11,12 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalE
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from paracap.errors import ParacapError, TransientError
+from paracap.files import read_json
 from paracap.progress import working
 
 # No pickled weights and no code: an encoder is data.
-FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
+WEIGHTS, SHARD_INDEX = "model*.safetensors", "model.safetensors.index.json"
+FILES = ["config.json", "preprocessor_config.json", WEIGHTS, SHARD_INDEX]
 CARD = "README.md"  # It states the licence.
 
 
@@ -26,7 +29,7 @@ def locate(
     else:
         folder = download(model, files, role, setting)
         revision = folder.name
-    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
+    if not (folder / "config.json").is_file() or not any(folder.glob(WEIGHTS)):
         raise ParacapError(
             f"The {role} {model} lacks config.json or model.safetensors.",
             f"Set {setting} to a timm or transformers model saved as safetensors.",
@@ -76,6 +79,9 @@ def _file_by_file(name: str, revision: str | None, files: list[str]) -> Path:
         except EntryNotFoundError as error:
             if 404 not in (_status(error), _status(error.__cause__)):
                 raise
+    if (folder / SHARD_INDEX).exists():
+        for shard in fnmatch.filter(set(read_json(folder / SHARD_INDEX)["weight_map"].values()), WEIGHTS):
+            huggingface_hub.hf_hub_download(name, shard, revision=folder.name)
     return folder
 
 
