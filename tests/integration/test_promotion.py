@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from paracap.cli.promote import promote as promote_command
 from paracap.data.dataset import Photo, save_photos
 from paracap.errors import ParacapError
 from paracap.evaluation.gate import Verdict
@@ -182,6 +183,18 @@ def test_a_champion_whose_training_photos_are_unknown_is_not_compared(shop):
     shop.promote(1)
     assert gate.run_gate(shop.workspace)
     assert (shop.champion, shop.registry.resolve("3").against) == (3, 1)
+
+
+def test_promote_says_when_the_gate_compared_a_version_with_another_champion(shop, monkeypatch, capsys):
+    shop.set("gate.promote=manual")
+    shop.train()
+    shop.train()
+    gate.run_gate(shop.workspace)
+    shop.promote(2)
+    monkeypatch.chdir(shop.workspace.root)
+    promote_command("3")
+    assert "It passed against version 1, and was never compared with version 2." in capsys.readouterr().err
+    assert shop.champion == 3
 
 
 def test_registering_a_deleted_version_again_writes_into_no_file_that_another_shares(shop, tmp_path):

@@ -8,12 +8,12 @@ from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.errors import ParacapError
-from paracap.files import write_text
+from paracap.files import write_json, write_text
 from paracap.ops import cleaning
 from paracap.ops.running import pipeline
 from paracap.ops.versions.promotion import promote, rollback
 from paracap.ops.workspace import LOCK_HELD
-from paracap.runtime.manifest import ENCODER_GRAPH, read_manifest, verify_files
+from paracap.runtime.manifest import ENCODER_GRAPH, ENCODER_INFO, read_encoder_info, read_manifest, verify_files
 
 
 def paracap(*arguments):
@@ -123,3 +123,16 @@ def test_only_the_stopped_jobs_checkpoint_and_needed_downloads_stay(shop, regist
     paracap("clean", "--yes")
     assert sorted(path.name for path in state.glob("checkpoints/*")) == ["stopped", "stopped.start"]
     assert [path.name for path in state.glob("bundles/*")] == [champion.bundle[:16]]
+
+
+def test_the_features_of_an_encoder_that_a_grid_uses_stay(shop):
+    shop.run()
+    cache, info = shop.workspace.feature_cache, read_encoder_info(shop.workspace.encoder)
+    (own,) = cache.iterdir()
+    tried, dropped = (info.model_copy(update={"graph_digest": name}) for name in ("tried", "dropped"))
+    for other in (tried, dropped):
+        shutil.copytree(own, cache / other.digest[:16])
+    write_json(shop.workspace.state / "trials" / "features" / "0" / "encoder" / ENCODER_INFO, tried.model_dump())
+    paracap("clean", "--yes")
+    kept = {folder.name: len(list(folder.glob("*/*"))) for folder in cache.iterdir()}
+    assert kept == {own.name: 40, tried.digest[:16]: 40}

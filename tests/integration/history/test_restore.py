@@ -32,7 +32,7 @@ def split_of(workspace):
 def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, registry, tmp_path):
     reward = shop.workspace.root / "shop_rewards.py"
     reward.write_text(first := "def short(paragraph, references):\n    return 1.0\n")
-    shop.run("decode.beam=1", "train.reward.shop_rewards:short=1.0")
+    shop.run("decode.beam=1", "gate.promote=auto", "train.reward.shop_rewards:short=1.0")
     lock = (shop.workspace.root / "dvc.lock").read_text()
     shop.run("decode.beam=3")
     reward.write_text(first.replace("1.0", "2.0"))
@@ -40,6 +40,7 @@ def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, 
 
     said, one = restore("champion", tmp_path / "one")
     assert [one.settings().decode.beam, restore(2, tmp_path / "two")[1].settings().decode.beam] == [1, 3]
+    assert one.settings().gate.promote == "manual"
     assert lock.startswith((one.root / "dvc.lock").read_text())
     assert (one.root / reward.name).read_text() == first
     for part in ("data is unchanged, and was copied", "That is the code now running", "resnet18.a1_in1k@abc"):
