@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -84,6 +85,13 @@ def test_a_bundle_writes_what_pytorch_does(exported, encoder, photos):
     assert captioner.caption(photos) == expected
     assert captioner.caption([photos[0].read_bytes(), Image.open(photos[1])]) == expected[:2]
     assert captioner.caption(str(photos[2])) == expected[2:3]
+
+
+def test_threads_that_share_a_bundle_each_get_what_they_would_alone(exported, photos):
+    captioner, shares = paracap.load(exported[1]), [photos[first:] * 4 for first in range(4)] * 4
+    with ThreadPoolExecutor(4) as threads:
+        together = list(threads.map(captioner.caption, shares))
+    assert together == [captioner.caption(share) for share in shares[:4]] * 4
 
 
 def test_a_length_is_in_words_and_must_be_one_that_the_bundle_can_write(exported, photos):

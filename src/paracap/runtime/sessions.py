@@ -3,8 +3,9 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -27,6 +28,9 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 OUT_OF_MEMORY = re.compile("Failed to allocate memory|out of memory|ALLOC_FAILED|ALLOCATION_FAILED|bad_alloc")
 USE_THE_PROCESSOR = 'set CUDA_VISIBLE_DEVICES="" to use the processor'
 
+# Runs that overlap on a card can give wrong numbers, and no error.
+_CARD = threading.Lock()
+
 
 class Session:
     def __init__(self, graph: Path, device: Device = "auto") -> None:
@@ -35,14 +39,21 @@ class Session:
         self.provider: str = self._session.get_providers()[0]
         self.device: Device = "cuda" if self.provider == CUDA else "cpu"
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+        self._turn = _CARD if self.device == "cuda" else nullcontext()
 
     def run(
         self, inputs: Mapping[str, Any], fetch: Sequence[str] = (), keep: Sequence[str] = ()
     ) -> tuple[list[NDArray[Any]], Resident]:
         """Returns the outputs in `fetch` as arrays, and leaves those in `keep` on the device for a later run.
 
-        An input is an array, or something that was kept. Each call has its own binding, so threads may share a session.
+        An input is an array, or something that was kept. Threads may share a session.
         """
+        with self._turn:
+            return self._run(inputs, fetch, keep)
+
+    def _run(
+        self, inputs: Mapping[str, Any], fetch: Sequence[str], keep: Sequence[str]
+    ) -> tuple[list[NDArray[Any]], Resident]:
         binding = self._session.io_binding()
         try:
             for name, tensor in inputs.items():
