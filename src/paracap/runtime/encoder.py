@@ -74,6 +74,10 @@ def encoder_in(folder: Path, info: AnyInfo, device: Device = "auto") -> AnyEncod
 
 def standardise(photos: Sequence[Pixels], preprocessing: Preprocessing) -> NDArray[np.float32]:
     """[photos, 3, size, size], as an encoder's graph takes them."""
-    mean, std = (np.array(values, dtype=np.float32) for values in (preprocessing.mean, preprocessing.std))
-    pixels = (np.stack(photos).astype(np.float32) / 255 - mean) / std
-    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
+    mean, std = (np.array(it, np.float32)[:, None, None] for it in (preprocessing.mean, preprocessing.std))
+    # Channels first and in place: on rows of three numbers, NumPy takes as long as a card does to encode the photo.
+    pixels = np.stack(photos).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    pixels /= 255
+    pixels -= mean
+    pixels /= std
+    return pixels
