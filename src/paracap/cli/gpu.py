@@ -15,7 +15,7 @@ def gpu_check() -> None:
     card, all_agree = require_card(), True
     print(f"{card}. Each figure is the largest difference from plain PyTorch on the processor, as a share.")
     for job, agrees, detail in chain(check_training(card), check_captioning("cuda")):
-        print(f"{'ok' if agrees else 'FAILED':8}{job:28}{detail}", flush=True)
+        print(f"{'ok' if agrees else 'FAILED':8}{job:30}{detail}", flush=True)
         all_agree &= agrees
     if not all_agree:
         raise typer.Exit(1)
