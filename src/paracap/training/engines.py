@@ -57,8 +57,8 @@ class CardEngine(AutocastEngine):
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
         super().__init__(policy, hardware)
-        self.reading = ReadingGraphs(policy, hardware.dtype)
-        self.writing = WritingGraphs(policy, hardware.dtype)
+        self.reading = ReadingGraphs(policy, hardware)
+        self.writing = WritingGraphs(policy, hardware)
 
     def read(self, tokens: Tensor, memory: Tensors, state: Tensors) -> Tensor:
         return self.reading(send(tokens, self.hardware.device), memory, state)

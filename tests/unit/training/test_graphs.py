@@ -4,7 +4,7 @@ Like the real thing, the stand-in replays operations on the tensors that it firs
 test_fast.py runs the real thing where there is a card.
 """
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest.mock import Mock
 
 import pytest
@@ -13,8 +13,10 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from paracap.models.policy import as_tensors
 from paracap.models.recurrent import Recurrent
-from paracap.models.storage import POLICIES
+from paracap.models.storage import POLICIES, new_policy
+from paracap.settings.schema import ModelSettings
 from paracap.training import agreement
 from paracap.training.agreement import LIMITS, PLAIN, measure_disagreement
 from paracap.training.engines import CardEngine
@@ -47,6 +49,13 @@ class Graph(TorchDispatchMode):
                     recorded.data.copy_(fresh)
 
 
+@contextmanager
+def recording(graph, *args, **kwargs):
+    """A real recording draws its random numbers only when it is replayed."""
+    with torch.random.fork_rng([]), graph:
+        yield
+
+
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
     for name in ("Event", "Stream", "synchronize"):
@@ -54,7 +63,7 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: (0, 1))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "graph", lambda graph, *args, **kwargs: graph)
+    monkeypatch.setattr(torch.cuda, "graph", recording)
     monkeypatch.setattr(Graph, "replays", 0)
     # The forms that a card would get, but for its LSTM kernel, which the processor lacks.
     monkeypatch.setattr(Recurrent, "_unroll_unpadded", Recurrent._unroll_whole)
@@ -67,3 +76,15 @@ def stand_in(monkeypatch):
 def test_replayed_steps_equal_plain_ones(policy, objective):
     assert measure_disagreement(policy, objective, PLAIN).within(LIMITS[torch.float32])
     assert Graph.replays > 8
+
+
+def test_the_step_that_records_drops_the_same_units_as_one_that_only_replays(corpus):
+    policy = new_policy(ModelSettings(width=16, dropout=0.5), corpus.shape)
+    engine, photos = CardEngine(policy, PLAIN), as_tensors(corpus.regions.take([0, 1]), PLAIN.device)
+
+    def read(seed):
+        torch.manual_seed(seed)
+        return engine.read(torch.arange(4, 14).view(2, 5), *policy.start(*photos)).clone()
+
+    assert torch.equal(read(0), read(0))
+    assert not torch.equal(read(0), read(1))

@@ -12,6 +12,7 @@ from paracap.models.policy import Policy, Tensors
 from paracap.text.vocabulary import END, PAD
 from paracap.training.fast.overlay import fast_layers
 from paracap.training.fast.recording import Differentiable, Recorder
+from paracap.training.hardware import Hardware
 from paracap.training.sampling import Chance, blank_paragraphs, next_words
 
 # Lengths are rounded up to this, which trades padding against the number of graphs to record.
@@ -23,10 +24,10 @@ WRITING_STEPS = 8
 class ReadingGraphs:
     """Teacher forcing, forwards and backwards. A result and its gradients are good until the next call."""
 
-    def __init__(self, policy: Policy, dtype: torch.dtype) -> None:
+    def __init__(self, policy: Policy, hardware: Hardware) -> None:
         self.policy = policy
-        self.dtype = dtype
-        self.recorder = Recorder()
+        self.dtype = hardware.dtype
+        self.recorder = Recorder(hardware.device)
         self.recordings: dict[tuple[Any, ...], Differentiable] = {}
 
     def __call__(self, tokens: Tensor, memory: Tensors, state: Tensors) -> Tensor:
@@ -53,11 +54,11 @@ class ReadingGraphs:
 class WritingGraphs:
     """`sample`, except that a row that has ended stays in the batch and writes padding."""
 
-    def __init__(self, policy: Policy, dtype: torch.dtype) -> None:
+    def __init__(self, policy: Policy, hardware: Hardware) -> None:
         self.policy = policy
-        self.dtype = dtype
+        self.dtype = hardware.dtype
         self.recordings: dict[tuple[Any, ...], _Recording] = {}
-        self.recorder = Recorder()
+        self.recorder = Recorder(hardware.device)
 
     def __call__(self, memory: Tensors, state: Tensors, chance: Chance, repeat_penalty: float) -> Tensor:
         inputs = [*memory.values(), *state.values(), *chance]

@@ -16,7 +16,8 @@ from torch import Tensor
 class Recorder:
     """Its graphs share their memory, so only one of them, or one series, can be in use at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self.cards = [device] if device.type == "cuda" else []
         self.pool = torch.cuda.graph_pool_handle()
         self.stream = torch.cuda.Stream()
 
@@ -24,7 +25,8 @@ class Recorder:
     def warming_up(self) -> Iterator[None]:
         """Libraries set themselves up at their first call on a stream, which a recording must not hold."""
         torch.cuda.synchronize()
-        with torch.cuda.stream(self.stream):
+        # A resumed run records at other steps than one that was left alone, so this must use up no random numbers.
+        with torch.cuda.stream(self.stream), torch.random.fork_rng(self.cards):
             yield
         torch.cuda.synchronize()
 
