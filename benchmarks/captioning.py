@@ -1,7 +1,8 @@
 """How long `paracap caption` takes from a cold start, and what the search adds to the encoder's time over a folder.
 
 The encoder is the real one. The policy has the preset's sizes and random weights, which cost the same a word as trained
-ones, and it is held to the median length of the Stanford paragraphs. `--preset demo` measures the demo's sizes.
+ones, and it is held to the median length of the Stanford paragraphs, with no consensus. `--preset demo` measures the
+demo's sizes.
 """
 
 import argparse
@@ -54,7 +55,8 @@ def build_bundle(workspace: Workspace, texts: list[str], photo: Path) -> int:
     width = encoder.encode([encoder.read(photo)]).vectors.shape[2]
     torch.manual_seed(0)
     policy = new_policy(settings.model, Shape(len(vocabulary), width, settings.teb.size))
-    decode = settings.decode.model_copy(update={"min_tokens": tokens, "max_tokens": tokens + 1})
+    held = {"min_tokens": tokens, "max_tokens": tokens + 1, "length": 0, "whole_sentences": False, "consensus": 0.0}
+    decode = settings.decode.model_copy(update=held)
     export_bundle(workspace.bundle, policy, vocabulary, encoder, decode, [photo])
     return tokens
 
