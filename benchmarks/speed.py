@@ -74,8 +74,9 @@ def _run(batches: int) -> float:
 
 
 def _peak_memory() -> dict[str, float]:
-    on_card = {"peak_card_mb": torch.cuda.max_memory_reserved() / 1e6} if torch.cuda.is_initialized() else {}
-    return {"peak_mb": peak_memory_mb()} | on_card
+    # PyTorch does not see what ONNX Runtime holds, so a bundle has no figure for the card.
+    reserved = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else 0
+    return {"peak_mb": peak_memory_mb()} | ({"peak_card_mb": reserved / 1e6} if reserved else {})
 
 
 def product_rate(hardware: Hardware) -> float:
@@ -129,10 +130,10 @@ def main() -> None:
         cases[case] = figures = race(case, ["ours", *others], options, hardware)
         speed = figures["ours"]["paragraphs_a_second"]
         figures["ours"]["share_of_product_rate"] = speed * operations_a_paragraph(case, work) / rates[dtypes[case]]
-        print(f"{case}: {figures['ours']['share_of_product_rate']:.0%} of the matrix-product rate")
+        print(f"{case}: {figures['ours']['share_of_product_rate']:.1%} of the matrix-product rate")
         for name, its in figures.items():
             line = f"  {name:5} {its['paragraphs_a_second']:8.1f} paragraphs a second {its['peak_mb']:6.0f} MB"
-            line += f" {its['peak_card_mb']:6.0f} MB on the card" if hardware.on_card else ""
+            line += f" {its['peak_card_mb']:6.0f} MB on the card" if "peak_card_mb" in its else ""
             if name in times:
                 times[name][case] = speed / its["paragraphs_a_second"]
                 line += f"   ours is {times[name][case]:.1f} times as fast"
