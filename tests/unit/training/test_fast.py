@@ -14,10 +14,10 @@ from paracap.training.engines import fastest_engine
 from paracap.training.fast import kernels
 from paracap.training.fast.overlay import fast_layers
 from paracap.training.fast.products import FEW_ROWS, OneDnnWeights
-from paracap.training.hardware import Hardware, processor_has_bf16
+from paracap.training.hardware import Hardware
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-needs_bf16 = pytest.mark.skipif(not processor_has_bf16(), reason="this processor has no bf16, so it trains in fp32")
+needs_bf16 = pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="oneDNN has no bf16 here")
 HARDWARE = [
     Hardware(torch.device("cpu"), torch.float32),
     pytest.param(Hardware(torch.device("cpu"), torch.bfloat16), marks=needs_bf16),
