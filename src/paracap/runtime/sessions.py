@@ -14,6 +14,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from paracap.cpus import usable_cpus
 from paracap.errors import ParacapError
 from paracap.runtime.cuda import prepare_cuda
 from paracap.runtime.manifest import weights_file
@@ -75,14 +76,21 @@ class Session:
         return [it.numpy() for it in outputs[: len(fetch)]], dict(zip(keep, outputs[len(fetch) :], strict=True))
 
 
+def intra_op_threads() -> int:
+    """0 leaves it to ONNX Runtime, which takes every physical core of the host, whatever this process may use."""
+    # It also ignores the variable that limits PyTorch and NumPy.
+    if os.environ.get("OMP_NUM_THREADS", "").isdigit():
+        return int(os.environ["OMP_NUM_THREADS"])
+    usable = usable_cpus()
+    return 0 if usable == os.cpu_count() else usable
+
+
 def _open(graph: Path, device: Device) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Errors are raised as well, and need not be printed too.
     # A bundle's graphs take turns, and one's spinning threads would hold the cores that the next one needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # ONNX Runtime ignores the variable that limits PyTorch and NumPy.
-    if os.environ.get("OMP_NUM_THREADS", "").isdigit():
-        options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    options.intra_op_num_threads = intra_op_threads()
     if (weights := weights_file(graph)).exists():
         # The file is then mapped and used where it lies. Packing a copy takes half a second, and gains about 3%.
         options.add_session_config_entry("session.disable_prepacking", "1")

@@ -1,11 +1,12 @@
 """Work through any number of photos in bounded memory, reading the next ones while the last are encoded."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
+
+from paracap.cpus import usable_cpus
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,7 +23,7 @@ def read_ahead(
 
     Closing the generator drops the reads that have not begun, and waits for the few that have.
     """
-    pool = ThreadPoolExecutor(min(MOST_READERS, os.cpu_count() or 1), thread_name_prefix="paracap-reader")
+    pool = ThreadPoolExecutor(min(MOST_READERS, usable_cpus()), thread_name_prefix="paracap-reader")
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -11,7 +11,7 @@ def readers():
 
 
 def test_results_keep_their_order_when_a_later_read_ends_first(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("paracap.runtime.streams.usable_cpus", lambda: 2)
     second_done = threading.Event()
 
     def read(item):
