@@ -6,6 +6,7 @@ The names in `__all__` are the whole public Python surface. Every submodule is i
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from paracap.compiler import avoid_triton_without_compiler
 from paracap.errors import ParacapError
 from paracap.privacy import turn_off_telemetry
 
@@ -19,6 +20,7 @@ __all__ = ["ParacapError", "load", "score"]
 _LAZY = {"load": "paracap.api", "score": "paracap.evaluation.score_files"}
 
 turn_off_telemetry()
+avoid_triton_without_compiler()
 
 
 def __getattr__(name: str) -> object:
