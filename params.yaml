@@ -153,7 +153,7 @@ decode:
   length: 0
   # End on a full stop, and write no sentence twice. null: if most training texts end so.
   whole_sentences: null
-  # Lean to like photos' texts this hard, if better on val. The bundle then holds those texts.
+  # Lean this hard to the common phrases that suit the photo, if better on val.
   consensus: 0.0
 
 # The evaluate stage. A change here retrains nothing.
@@ -168,13 +168,18 @@ compute:
   # Processes on this machine, one a GPU. They share out each batch.
   processes: 1
 
+# What a shared MLflow is given. A change here retrains nothing.
+mlflow:
+  # Also send it the report's photos, the predictions, and your texts and file names.
+  upload_data: false
+
 # How a new version is judged against the champion. A change here retrains nothing.
 gate:
   # auto: a version that passes becomes champion at once. manual: it waits for a person.
   promote: manual
   # 0: it must be shown better. Else no worse by this many points of CIDEr.
   margin: 0.0
-  # With fewer validation photos, the verdict is too-few-photos.
+  # With fewer photos to compare on, the verdict is too-few-photos.
   min_photos: 30
   # This share more of its paragraphs than of people's may repeat or break off.
   max_flawed_share: 0.05

@@ -1,6 +1,5 @@
 """Open every photo once, before any long work, and set aside the rows that cannot be used."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import regex
 
+from paracap.cpus import usable_cpus
 from paracap.data.limits import MAX_TEXT_CHARACTERS
 from paracap.data.locating import NOT_FOUND
 from paracap.data.records import Fault, Record, Source
@@ -111,7 +111,7 @@ def _problem(record: Record) -> str | None:
 
 
 def _inspect_all(folder: Path, names: list[str]) -> Iterator[tuple[str, str | UnreadablePhotoError]]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Checking photos", len(names)) as advance:
+    with ThreadPoolExecutor(usable_cpus()) as pool, progress("Checking photos", len(names)) as advance:
         for start in range(0, len(names), BATCH_PHOTOS):
             batch = names[start : start + BATCH_PHOTOS]
             yield from zip(batch, pool.map(_inspect, [folder / name for name in batch]), strict=True)

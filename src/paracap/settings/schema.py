@@ -1,6 +1,6 @@
 """Every setting, with its type, its range and the comment that params.yaml shows for it.
 
-A default here is what a params.yaml without the key means, so it never changes. Presets carry the newer advice.
+A default here is what a params.yaml without the key means, so a change to it reaches stored workspaces.
 """
 
 from pathlib import Path
@@ -194,7 +194,7 @@ class DecodeSettings(Section):
         None, description="End on a full stop, and write no sentence twice. null: if most training texts end so."
     )
     consensus: Weight = Field(
-        0.0, description="Lean to like photos' texts this hard, if better on val. The bundle then holds those texts."
+        0.0, description="Lean this hard to the common phrases that suit the photo, if better on val."
     )
 
     @model_validator(mode="after")
@@ -225,6 +225,14 @@ class ComputeSettings(Section):
     processes: int = Field(1, ge=1, description="Processes on this machine, one a GPU. They share out each batch.")
 
 
+class MlflowSettings(Section):
+    """What a shared MLflow is given. A change here retrains nothing."""
+
+    upload_data: bool = Field(
+        False, description="Also send it the report's photos, the predictions, and your texts and file names."
+    )
+
+
 class GateSettings(Section):
     """How a new version is judged against the champion. A change here retrains nothing."""
 
@@ -232,7 +240,7 @@ class GateSettings(Section):
         "manual", description="auto: a version that passes becomes champion at once. manual: it waits for a person."
     )
     margin: Weight = Field(0.0, description="0: it must be shown better. Else no worse by this many points of CIDEr.")
-    min_photos: int = Field(30, ge=2, description="With fewer validation photos, the verdict is too-few-photos.")
+    min_photos: int = Field(30, ge=2, description="With fewer photos to compare on, the verdict is too-few-photos.")
     max_flawed_share: float = Field(
         0.05, ge=0, le=1, description="This share more of its paragraphs than of people's may repeat or break off."
     )
@@ -275,6 +283,7 @@ class Settings(Section):
     decode: DecodeSettings = DecodeSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     compute: ComputeSettings = ComputeSettings()
+    mlflow: MlflowSettings = MlflowSettings()
     gate: GateSettings = GateSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     serve: ServeSettings = ServeSettings()
