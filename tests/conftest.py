@@ -25,7 +25,6 @@ def no_outside_servers():
         for name in (
             "MLFLOW_TRACKING_URI",
             "MLFLOW_REGISTRY_URI",
-            "PREFECT_API_URL",
             "MLFLOW_S3_ENDPOINT_URL",
             "AWS_ENDPOINT_URL_S3",
             "PREFECT_HOME",
@@ -33,6 +32,7 @@ def no_outside_servers():
             "PARACAP_WEBHOOK_URL",
         ):
             patch.delenv(name, raising=False)
+        patch.setenv("PREFECT_API_URL", "")  # A blank one overrides a Prefect profile.
         yield
 
 

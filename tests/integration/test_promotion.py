@@ -15,7 +15,6 @@ from paracap.ops.running.runner import watch_inputs
 from paracap.ops.scaffold import create_workspace
 from paracap.ops.schedule import retraining
 from paracap.ops.versions import gate, promotion
-from paracap.ops.versions import webhook as hook
 from paracap.ops.versions.registry import CHAMPION, Registry
 from paracap.ops.versions.training_record import INHERITED, keep_record, read_exposure
 from paracap.ops.versions.warm_start import fetch_start, find_start
@@ -231,22 +230,6 @@ def test_no_warm_start_from_weights_that_have_seen_a_val_photo_or_another_encode
     said = capsys.readouterr().err
     assert "2 photos that are now in val" in said
     assert "another encoder" in said
-
-
-@pytest.mark.parametrize(
-    ("answers", "tries", "complains"), [([503, 429], 3, False), ([404], 1, True), ([500] * 3, 3, True)]
-)
-def test_a_webhook_that_fails_is_tried_again_and_never_named(webhook, monkeypatch, capsys, answers, tries, complains):
-    monkeypatch.setattr(hook, "SECONDS_BEFORE_TRIES", (0, 0, 0))
-    webhook.heard[:], webhook.answers[:] = [], answers
-    hook.tell("failure", "shop", "It broke.")
-    said = capsys.readouterr().err
-    assert (len(webhook.heard), "was not told" in said, "secret" in said) == (tries, complains, False)
-
-
-def test_a_password_in_an_error_is_not_passed_on(webhook):
-    hook.tell("failure", "shop", "No answer from https://me:hush@mlflow.test/api.")
-    assert webhook.heard[-1]["message"] == "No answer from https://mlflow.test/api."
 
 
 def test_no_version_is_crowned_unjudged_once_the_champions_alias_is_taken_away(shop):

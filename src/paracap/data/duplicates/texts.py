@@ -1,0 +1,82 @@
+"""Find texts that are the same or nearly so, and too long for that to be chance: a product's variants have such."""
+
+import zlib
+from collections.abc import Iterable
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paracap.data.duplicates.index import Pairs, Rows, close_pairs, clusters
+from paracap.text.words import is_unspaced, split_words
+
+# Flickr8k's writers often chose the same six words for different photos, and hardly ever the same ten.
+MIN_WORDS = 10
+# The Jaccard similarity of two texts' word pairs. Changing one word in fifteen leaves this much.
+MIN_SIMILARITY = 0.75
+# A word pair in more different texts than both of these is boilerplate, such as a shop's terms of delivery.
+BOILERPLATE_TEXTS, BOILERPLATE_SHARE = 20, 0.05
+SORTS, HASHES_A_SORT = 24, 4
+
+Hashes = NDArray[np.uint64]
+
+
+def long_wording(text: str) -> list[str]:
+    """Its words without case or punctuation, or none if it is so short that two people might write it."""
+    words = [token for token in split_words(text) if token[0].isalnum()]
+    # A script without spaces has a token a character, and about two characters a word.
+    characters = 0 if text.isascii() else sum(map(is_unspaced, words))
+    return words if len(words) - characters / 2 >= MIN_WORDS else []
+
+
+def cluster_texts(texts: Iterable[str]) -> Rows:
+    """A label for each, which near-duplicates share. A short text has one of its own."""
+    number_of = cache(lambda word: zlib.crc32(word.encode()))
+    distinct: dict[bytes, int] = {}
+    wordings = (np.array([*map(number_of, long_wording(text))], np.uint32).tobytes() for text in texts)
+    rows = np.array([distinct.setdefault(it, len(distinct)) if it else -1 for it in wordings], np.intp)
+    labels = len(distinct) + np.arange(len(rows))
+    labels[rows >= 0] = clusters(len(distinct), _similar([_word_pairs(it) for it in distinct]))[rows[rows >= 0]]
+    return labels
+
+
+def _word_pairs(wording: bytes) -> Hashes:
+    words = np.frombuffer(wording, np.uint32).astype(np.uint64)
+    return np.unique(words[:-1] << 32 | words[1:])
+
+
+def _similar(texts: list[Hashes]) -> Pairs:
+    """By MinHash (Broder, 1997), and then exactly."""
+    if len(texts) < 2:
+        return np.empty((0, 2), np.intp)
+    rows, hashes, starts = _without_boilerplate(texts)
+    texts = [hashes[start:end] for start, end in pairwise([*starts, len(hashes)])]
+    multipliers = np.random.RandomState(0).randint(2**64, size=SORTS * HASHES_A_SORT, dtype=np.uint64) | 1
+    signatures = np.empty((len(rows), len(multipliers)), np.uint16)
+    for column, multiplier in enumerate(multipliers):
+        signatures[:, column] = np.minimum.reduceat(hashes * multiplier, starts) >> 32
+
+    def may_be_close(left: Rows, right: Rows) -> NDArray[np.bool_]:
+        # The estimate's standard error is 0.045.
+        return np.count_nonzero(signatures[left] == signatures[right], axis=1) >= 0.6 * len(multipliers)
+
+    candidates = close_pairs(signatures.view(np.uint64).T, may_be_close)
+    is_close = [_jaccard(texts[left], texts[right]) >= MIN_SIMILARITY for left, right in candidates]
+    return rows[candidates[np.array(is_close, bool)]]
+
+
+def _without_boilerplate(texts: list[Hashes]) -> tuple[Rows, Hashes, Rows]:
+    """The texts that still have enough to compare; their word pairs, end to end; and where each begins."""
+    hashes, sizes = np.concatenate(texts), np.array([*map(len, texts)])
+    values, uses = np.unique(hashes, return_counts=True)
+    is_kept = ~np.isin(hashes, values[uses > max(BOILERPLATE_TEXTS, BOILERPLATE_SHARE * len(texts))])
+    kept_sizes = np.add.reduceat(is_kept, sizes.cumsum() - sizes, dtype=np.intp)
+    is_long = kept_sizes >= MIN_WORDS - 1
+    kept_sizes = kept_sizes[is_long]
+    return np.flatnonzero(is_long), hashes[is_kept & is_long.repeat(sizes)], kept_sizes.cumsum() - kept_sizes
+
+
+def _jaccard(ours: Hashes, theirs: Hashes) -> float:
+    shared = len(np.intersect1d(ours, theirs, assume_unique=True))
+    return shared / (len(ours) + len(theirs) - shared)
