@@ -8,6 +8,7 @@ from paracap.evaluation.reports import METRICS, write_reports
 from paracap.evaluation.retrieval import Judge
 from paracap.features.cache import FeatureCache
 from paracap.files import read_json
+from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.runtime.captioner import Captioner
@@ -31,7 +32,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     )
     for warning in warnings:
         note(warning)
-    if read_json(workspace.reports / METRICS)["val"]["meteor"] is None:
+    if read_json(workspace.reports / METRICS)["val"]["meteor"] is None and METEOR_NEEDS_ENGLISH not in warnings:
         note("Once METEOR can run, add it with `dvc repro --force --downstream evaluate`.")
 
 

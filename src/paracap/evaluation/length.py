@@ -2,11 +2,11 @@
 
 import regex
 
-from paracap.text.ptb import tokenize
-from paracap.text.words import SENTENCE_ENDS
+from paracap.text.scored_words import tokenize
+from paracap.text.words import SENTENCE_ENDS, UNMARKED_END
 
 # A stop inside a number, as in 2.5, ends nothing.
-_SENTENCE_END = regex.compile(rf"[{regex.escape(''.join(sorted(SENTENCE_ENDS)))}]+(?!\d)")
+_SENTENCE_END = regex.compile(rf"[{regex.escape(''.join(sorted(SENTENCE_ENDS)))}]+(?!(?<=\.)\d)|{UNMARKED_END}")
 
 
 def cut_to_length(paragraph: str, model: str) -> str:

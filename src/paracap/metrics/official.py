@@ -8,14 +8,17 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import chain
 
 import numpy as np
 
 from paracap.errors import ParacapError
-from paracap.metrics.caveats import cider_warnings, references_signature
+from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH, cider_warnings, references_signature
 from paracap.metrics.java import find_java, java_environment
 from paracap.metrics.names import ALL_METRICS, checked_metrics
 from paracap.metrics.scores import Scores
+from paracap.text.english import is_english
+from paracap.text.scored_words import CHARACTERS, needs_characters, tokenize
 
 # Each is many times what a laptop needs.
 _SECONDS_TO_START = 300
@@ -29,25 +32,36 @@ class OfficialScorer:
 
     def __init__(self, references: Sequence[Sequence[str]], metrics: Sequence[str] = ALL_METRICS) -> None:
         self._metrics = checked_metrics(metrics)
-        self._references = [[_one_line(text) for text in texts] for texts in references]
-        self._signature = f"pycocoevalcap:{version('pycocoevalcap')}|{references_signature(references)}"
+        by_character = needs_characters(chain(*references))
+        self._prepare = _spaced_out if by_character else _one_line
+        self._references = [[self._prepare(text) for text in texts] for texts in references]
+        tools = f"pycocoevalcap:{version('pycocoevalcap')}" + (f"+{CHARACTERS}" if by_character else "")
+        self._signature = f"{tools}|{references_signature(references)}"
 
     def score(self, predictions: Sequence[str]) -> Scores:
-        texts = [_one_line(text) for text in predictions]
+        texts = [self._prepare(text) for text in predictions]
+        metrics, warnings = list(self._metrics), cider_warnings(self._metrics, len(texts))
+        if "meteor" in metrics and not is_english(chain.from_iterable(map(tokenize, chain(*self._references)))):
+            metrics.remove("meteor")
+            warnings.append(METEOR_NEEDS_ENGLISH)
         words = sum(len(text.split()) for group in (texts, *self._references) for text in group)
-        request = {"metrics": self._metrics, "references": self._references, "predictions": texts}
+        request = {"metrics": metrics, "references": self._references, "predictions": texts}
         answer = json.loads(_run_tools(json.dumps(request), _SECONDS_TO_START + _SECONDS_A_WORD * words))
         return Scores(
-            overall={name: 100 * answer[name]["overall"] for name in self._metrics},
-            per_image={name: 100 * np.array(answer[name]["per_image"]) for name in self._metrics},
+            overall=dict.fromkeys(self._metrics) | {name: 100 * answer[name]["overall"] for name in metrics},
+            per_image={name: 100 * np.array(answer[name]["per_image"]) for name in metrics},
             signature=self._signature,
-            warnings=cider_warnings(self._metrics, len(texts)),
+            warnings=warnings,
         )
 
 
 def _one_line(text: str) -> str:
     """The tools would move every later text to another image at a line break, and fail on half a surrogate pair."""
     return " ".join(text.splitlines()).encode(errors="replace").decode()
+
+
+def _spaced_out(text: str) -> str:
+    return _one_line(" ".join(tokenize(text)))
 
 
 def _run_tools(request: str, timeout: float) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from paracap.metrics.names import BLEU_ORDERS
 from paracap.metrics.ngrams import NgramReferences, bleu
-from paracap.text.ptb import tokenize
+from paracap.text.scored_words import tokenize
 
 # The tokenizer lowers every word, so no text can spell this one.
 _END = "END"

@@ -1,18 +1,23 @@
 """What n-gram scores hide: a system can score well while it repeats itself, breaks off, or says the same of all."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 
 import numpy as np
+import regex
 
-from paracap.text.ptb import tokenize
-from paracap.text.words import CLOSERS, SENTENCE_ENDS
+from paracap.text.scored_words import tokenize
+from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, UNSPACED_SCRIPTS, WIDE_CLOSERS
 
-_LAST_MARKS = "".join(sorted(SENTENCE_ENDS)) + "…"
+_LAST_MARKS = "".join(sorted(SENTENCE_ENDS)) + "…．｡"
+_CLOSERS = CLOSERS + WIDE_CLOSERS
 
 # People leave out the space after a full stop, so a capital will do in its place, unless it follows an initial.
-_SENTENCE_BREAK = re.compile(rf"[{_LAST_MARKS}](?:[{re.escape(CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z])|(?<=[。！？]))")
+_SENTENCE_BREAK = regex.compile(
+    rf"[{_LAST_MARKS}](?:[{regex.escape(_CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z]))"
+    rf"|[。！？．｡။។][{regex.escape(_CLOSERS)}]*|[.!?](?=[{UNSPACED_SCRIPTS}])|{UNMARKED_END}"
+)
+_UNMARKED_END = regex.compile(UNMARKED_END)
 
 
 def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = None) -> dict[str, float]:
@@ -68,7 +73,8 @@ def _repeats_sentence(paragraph: str) -> bool:
 
 
 def _ends_mid_sentence(paragraph: str) -> bool:
-    return not paragraph.rstrip().rstrip(f"{CLOSERS} ").endswith(tuple(_LAST_MARKS))
+    bare = paragraph.rstrip().rstrip(f"{_CLOSERS} ")
+    return not (bare.endswith(tuple(_LAST_MARKS)) or _UNMARKED_END.match(bare, len(bare)))
 
 
 def _overlap(paragraphs_with: np.ndarray, paragraphs: int) -> float:

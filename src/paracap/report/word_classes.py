@@ -1,15 +1,11 @@
-"""Parts of speech, for English only, by Brill's lexicon as TextBlob ships it.
-
-The file is read where it lies, since importing TextBlob imports NLTK, which takes longer than the rest of a report.
-"""
+"""Parts of speech, for English only."""
 
 from collections import Counter
 from collections.abc import Sequence
-from importlib.metadata import distribution
 from itertools import pairwise
-from pathlib import Path
 
-LEXICON = "textblob/en/en-lexicon.txt"
+from paracap.text.english import parts_of_speech
+
 OTHER = "other"
 # By the first two letters of the Penn Treebank's tags.
 CLASSES = {"NN": "noun", "VB": "verb", "JJ": "adjective", "DT": "determiner", "IN": "preposition", "TO": "preposition"}
@@ -20,8 +16,7 @@ ENGLISH_SHARE, ONLY_ENGLISH = 0.85, frozenset({"the", "and", "with"})
 def classify(sentences: Sequence[Sequence[str]]) -> dict[str, str] | None:
     """Each lower-case word's commonest class. None if the sentences are not English."""
     counts = Counter(word for sentence in sentences for word in sentence if not word[0].isdigit())
-    lines = Path(str(distribution("textblob").locate_file(LEXICON))).read_text(encoding="utf-8").splitlines()
-    tags = {word: tag for word, _, tag in (line.partition(" ") for line in lines) if word in counts}
+    tags = parts_of_speech(counts)
     if ONLY_ENGLISH.isdisjoint(counts) or sum(counts[word] for word in tags) <= ENGLISH_SHARE * counts.total():
         return None
     classes = {word: CLASSES.get(tag[:2], OTHER) for word, tag in tags.items()}

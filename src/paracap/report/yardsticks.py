@@ -14,7 +14,7 @@ from paracap.metrics.ngrams import NgramReferences
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.scores import Difference, Interval
 from paracap.runtime.streams import batched
-from paracap.text.ptb import tokenize
+from paracap.text.scored_words import tokenize
 
 METRICS = (METRIC, "bleu_4", "rouge_l")
 CANDIDATES, JUDGING_PHOTOS = 64, 128

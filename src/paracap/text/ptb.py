@@ -1,4 +1,4 @@
-"""The words that scores count: Penn Treebank tokens in lower case, without punctuation, as the COCO tools make them."""
+"""Penn Treebank tokens in lower case, without punctuation, as the COCO tools make them."""
 
 import re
 from functools import lru_cache

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from paracap.files import read_json, write_json
 from paracap.text.habits import learn_typography
 from paracap.text.typography import Typography
-from paracap.text.words import SENTENCE_ENDS, is_trailer, join_words, split_words
+from paracap.text.words import SENTENCE_ENDS, WIDE_CLOSERS, is_trailer, join_words, split_words
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unknown>")
@@ -25,9 +25,11 @@ class Role(NamedTuple):
 class Vocabulary:
     requirements: tuple[str, ...] = ()  # What a bundle that holds it must also have installed.
 
-    def __init__(self, words: Sequence[str], typography: Typography | None = None) -> None:
+    def __init__(self, words: Sequence[str], typography: Typography | None = None, closers: Iterable[str] = ()) -> None:
         self.words = tuple(words)
         self.typography = typography
+        # More words that leave an ended sentence ended. They are stored, since a bundle must go on writing as it did.
+        self.closers = tuple(closers)
         self._tokens = SPECIAL_TOKENS + self.words
         self._ids = {word: index for index, word in enumerate(self.words, len(SPECIAL_TOKENS))}
 
@@ -35,7 +37,7 @@ class Vocabulary:
     def build(cls, texts: Iterable[str], min_count: int) -> Self:
         texts = list(texts)
         words = cls.from_counts(Counter(word for text in texts for word in split_words(text)), min_count).words
-        return cls(words, learn_typography(texts, words, min_count))
+        return cls(words, learn_typography(texts, words, min_count), (mark for mark in WIDE_CLOSERS if mark in words))
 
     @classmethod
     def from_counts(cls, counts: Counter[str], min_count: int) -> Self:
@@ -49,11 +51,12 @@ class Vocabulary:
             from paracap.text.pieces import PieceVocabulary  # Only such a bundle needs the tokenizers package.
 
             return PieceVocabulary(stored["base"], stored["tokenizer"], stored["pieces"])
-        return cls(stored["words"], Typography.from_json(stored["typography"]) if "typography" in stored else None)
+        typography = Typography.from_json(stored["typography"]) if "typography" in stored else None
+        return cls(stored["words"], typography, stored.get("closers", ()))
 
     def save(self, path: Path) -> None:
-        learned = {"typography": self.typography.to_json()} if self.typography else {}
-        write_json(path, {"kind": "words", "words": self.words} | learned)
+        learned = {"typography": self.typography and self.typography.to_json(), "closers": self.closers}
+        write_json(path, {"kind": "words", "words": self.words} | {key: it for key, it in learned.items() if it})
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -61,7 +64,10 @@ class Vocabulary:
     def roles(self) -> list[Role]:
         """For each of `words`."""
         short = {word for _, word in self.typography.abbreviations} if self.typography else set()
-        return [Role(word[:1].isalnum(), word in SENTENCE_ENDS, is_trailer(word), word in short) for word in self.words]
+        return [
+            Role(word[:1].isalnum(), word in SENTENCE_ENDS, is_trailer(word) or word in self.closers, word in short)
+            for word in self.words
+        ]
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in split_words(text)]

@@ -6,20 +6,23 @@ import regex
 
 # These scripts put no spaces between words, so each character is a token.
 _SPACED_BY_PHRASE = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_UNSPACED = rf"\p{{Han}}\p{{Hiragana}}\p{{Katakana}}ー{_SPACED_BY_PHRASE}"
+UNSPACED_SCRIPTS = rf"\p{{Han}}\p{{Hiragana}}\p{{Katakana}}ー{_SPACED_BY_PHRASE}"
 # In Thai and its like a space ends a phrase, as a comma would, so it is a token too.
 _PHRASE_BREAK = rf"(?<=[{_SPACED_BY_PHRASE}]) (?=[{_SPACED_BY_PHRASE}])"
-_LETTERS = rf"[\w--[{_UNSPACED}]]+"
+_LETTERS = rf"[\w--[{UNSPACED_SCRIPTS}]]+"
 _INITIALS = r"(?:\p{Ll}\.){2,}(?!\w)"
 _WORD = rf"{_LETTERS}(?:(?:['-]|(?<=\d)[.,:/](?=\d)){_LETTERS})*(?:(?<=s)')?"
 _TOKEN = regex.compile(rf"(?V1){_INITIALS}|{_WORD}|\X")
 _TYPED_TOKEN = regex.compile(rf"(?V1i-f)(\s*+)({_INITIALS}|{_WORD}|\X)")
 _OTHER_SPACE = regex.compile(rf"(?!{_PHRASE_BREAK}) ")
-_TAKES_NO_SPACE = regex.compile(rf"[ {_UNSPACED}\u3000-\u303f\uff00-\uff65]")
+_TAKES_NO_SPACE = regex.compile(rf"[ {UNSPACED_SCRIPTS}\u3000-\u303f\uff00-\uff65]")
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 SENTENCE_ENDS = frozenset(".!?。！？।؟۔։።။។")
 CLOSERS = "\"'”’»)]"  # They may follow a sentence's stop.
+WIDE_CLOSERS = "」』）】》〉〕］｣"  # So may these, in Chinese and Japanese.
+# Thai and Lao have no full stop. A sentence ends at a space, or with the text.
+UNMARKED_END = r"(?<=[\p{Thai}\p{Lao}])(?=\s+[\p{Thai}\p{Lao}]|\s*$)"
 CLOSING = SENTENCE_ENDS | frozenset(",;:)]%/،؛")
 OPENING = frozenset("([$£#/¿¡")
 # U+FFFD is a symbol too, but stands for part of any character.

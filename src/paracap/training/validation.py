@@ -4,7 +4,7 @@ import torch
 
 from paracap.metrics.scorer import NGRAM_METRICS, Scorer
 from paracap.settings.schema import TrainSettings
-from paracap.text.ptb import tokenize
+from paracap.text.scored_words import tokenize
 from paracap.training.corpus import Corpus
 from paracap.training.engines import Engine
 from paracap.training.feed import Feed
