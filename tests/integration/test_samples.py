@@ -1,0 +1,85 @@
+"""What earlier releases stored still opens, and captions as it did. tests/samples/README.md describes the samples."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import paracap
+from paracap.cli.app import app
+from paracap.ops.workspace import Workspace
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+@pytest.fixture(params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda archive: archive.name)
+def sample(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path / "workspace")
+    return tmp_path
+
+
+def then(sample):
+    return json.loads((sample / "then.json").read_bytes())
+
+
+def command(*arguments):
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def versions():
+    return json.loads(command("models", "--json"))
+
+
+def assert_captions_as(sample, model, version):
+    expected = then(sample)["captions"][version]
+    assert paracap.load(model).caption([sample / "photos" / name for name in expected]) == list(expected.values())
+
+
+def test_bundles_caption_as_they_did(sample):
+    assert_captions_as(sample, sample / "bundle", "2")
+    assert_captions_as(sample, "champion", "2")
+    assert_captions_as(sample, 1, "1")
+
+
+def test_the_registry_lists_rolls_back_and_promotes(sample):
+    for now, before in zip(versions(), then(sample)["models"], strict=True):
+        assert {key: now[key] for key in before} == before
+    command("rollback")
+    assert_captions_as(sample, "champion", "1")
+    command("promote", "2")
+    assert_captions_as(sample, "champion", "2")
+
+
+def test_the_settings_and_the_grid_open(sample):
+    settings = Workspace.find().settings()
+    assert (settings.names.model, settings.model.width, settings.train.epochs) == ("sample", 24, 3)
+    trials = [line.split()[:2] for line in command("ablate", "grid.yaml", "--list").splitlines()[1:]]
+    assert trials == [["updown", "0"], ["fc", "0"], ["updown", "1"], ["fc", "1"]]
+
+
+def test_a_version_is_restored_with_its_data(sample):
+    command("restore", "2", str(sample / "restored"))
+    assert (sample / "restored/data/captions.csv").read_bytes() == Path("data/captions.csv").read_bytes()
+
+
+@pytest.mark.slow
+def test_new_data_trains_a_version_that_the_gate_compares_with_the_old_champion(sample):
+    with Path("data/captions.csv").open("a", encoding="utf-8") as table:
+        for photo in sorted((sample / "photos").iterdir()):
+            shutil.copy(photo, "data")
+            table.write(f"{photo.name},This is {photo.stem}.\n")
+    subprocess.run([sys.executable, "-m", "paracap", "run", "--set", "gate.min_photos=2"], check=True)
+    *_, old, new = versions()
+    assert (old["aliases"], new["version"], new["against"]) == (["champion"], 3, 2)
+    assert new["verdict"] in ("passed", "refused")
+    assert_captions_as(sample, "champion", "2")
+    assert paracap.load(3).caption(photo) != [""]
