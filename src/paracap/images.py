@@ -2,14 +2,17 @@
 
 import io
 import os
+import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
+from paracap.colour import to_8_bits, to_srgb
 from paracap.errors import ParacapError
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
@@ -26,6 +29,8 @@ MAX_PHOTO_BYTES = 500 * 10**6
 MAX_PIXELS = 175 * 10**6
 TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS // 10**6} million pixels"
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+# Pillow refuses a PNG whose colour profile is over 1 MB, as a printer's often is.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 * 2**20)
 
 # What stands a photo upright, for each EXIF orientation.
 UPRIGHT: dict[object, Image.Transpose] = {
@@ -47,28 +52,18 @@ class UnreadablePhotoError(ParacapError):
 
 
 def open_photo(source: ImageSource) -> Image.Image:
-    """Decode a photo to RGB, upright, with any transparency over white."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "given in memory"
-    try:
-        if isinstance(source, Image.Image):
-            return _as_seen(source)
-        with _open_file(source) as file, _open_image(file) as image:
-            return _as_seen(image)
-    except Image.DecompressionBombError:
-        raise UnreadablePhotoError(name, TOO_MANY_PIXELS) from None
-    except Exception as error:  # Pillow's decoders fail on a damaged file with errors of every type.
-        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-        raise UnreadablePhotoError(name, reason[:1].lower() + reason[1:]) from None
+    """Decode a photo to sRGB, upright, with any transparency over white."""
+    return _decode(source, srgb=True)
 
 
-def read_pixels(source: ImageSource, size: int) -> NDArray[np.uint8]:
+def read_pixels(source: ImageSource, size: int, srgb: bool = True) -> NDArray[np.uint8]:
     """[size, size, 3]. The photo is squashed and not cropped, since a paragraph describes its edges too."""
-    return np.asarray(open_photo(source).resize((size, size), Image.Resampling.BICUBIC))
+    return np.asarray(_decode(source, srgb).resize((size, size), Image.Resampling.BICUBIC))
 
 
-def read_unsquashed(source: ImageSource, shorter_side: int, longest_side: int) -> NDArray[np.uint8]:
+def read_unsquashed(source: ImageSource, shorter_side: int, longest_side: int, srgb: bool = True) -> NDArray[np.uint8]:
     """[height, width, 3], in the photo's own shape and scaled as detectron2 scales it."""
-    photo = open_photo(source)
+    photo = _decode(source, srgb)
     scale = min(shorter_side / min(photo.size), longest_side / max(photo.size))
     width, height = (max(int(side * scale + 0.5), 1) for side in photo.size)
     return np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
@@ -100,6 +95,21 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def _decode(source: ImageSource, srgb: bool) -> Image.Image:
+    """Without `srgb`, profiles and depths are ignored, as they were in training a bundle of format 1."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "given in memory"
+    try:
+        if isinstance(source, Image.Image):
+            return _as_seen(source, srgb)
+        with _open_file(source) as file, _open_image(file) as image:
+            return _as_seen(image, srgb, file)
+    except Image.DecompressionBombError:
+        raise UnreadablePhotoError(name, TOO_MANY_PIXELS) from None
+    except Exception as error:  # Pillow's decoders fail on a damaged file with errors of every type.
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise UnreadablePhotoError(name, reason[:1].lower() + reason[1:]) from None
+
+
 def _open_file(source: str | os.PathLike[str] | bytes) -> BinaryIO:
     size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
     if size > MAX_PHOTO_BYTES:
@@ -107,7 +117,7 @@ def _open_file(source: str | os.PathLike[str] | bytes) -> BinaryIO:
     return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
 
 
-def _open_image(file: BinaryIO) -> Image.Image:
+def _open_image(file: BinaryIO) -> ImageFile.ImageFile:
     """Only the header is read, so a photo that is too large is refused before it takes any memory."""
     try:
         return Image.open(file, formats=FORMATS)
@@ -123,18 +133,52 @@ def _open_image(file: BinaryIO) -> Image.Image:
     return HeifImageFile(file)
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
+def _as_seen(image: Image.Image, srgb: bool, file: BinaryIO | None = None) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(TOO_MANY_PIXELS)
     if image.mode in ("I", "F"):
         raise ValueError("its pixels are 32-bit numbers, which have no fixed white")
     image.load()
-    # Not ImageOps.exif_transpose, which also writes the tags out again and fails on any that a camera mistyped.
-    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))) is not None:
-        image = image.transpose(turn)
+    profile, turn = image.info.get("icc_profile"), _upright(image)
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips at 255, which turns a 16-bit photo white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        is_12_bit_tiff = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
+        image = Image.fromarray(to_8_bits(np.asarray(image), 16 if not srgb else 12 if is_12_bit_tiff else None))
+    elif srgb and file and image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA"):
+        image = _at_own_depth(image, file)
+    if turn is not None:
+        image = image.transpose(turn)
+    if srgb:
+        image = to_srgb(image, profile)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    photo = image.convert("RGB")
+    photo.info = {}  # Or its profile and orientation would be applied again.
+    return photo
+
+
+def _upright(image: Image.Image) -> Image.Transpose | None:
+    # Not ImageOps.exif_transpose, which also writes the tags out again and fails on any that a camera mistyped.
+    with suppress(SyntaxError):  # The block lacks its header.
+        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+    return None
+
+
+def _at_own_depth(image: Image.Image, file: BinaryIO) -> Image.Image:
+    """Of 16-bit colour Pillow keeps the high bytes, which are nearly black if the data has fewer bits.
+
+    It has no mode for more, so such a file is decoded again in the other byte order, which gives the low bytes.
+    """
+    if np.reshape(image.histogram(), (-1, 256))[:3, 64:].any():
+        return image
+    file.seek(0)
+    low = _open_image(file)
+    for index, tile in enumerate(low.tile):
+        layout, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
+        if not (found := re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(layout))):
+            return image
+        swapped = found[1] + ("L" if found[2] == "B" else "B")
+        low.tile[index] = tile._replace(args=(swapped, *rest) if rest else swapped)
+    samples = np.asarray(image).astype(np.uint16) << 8 | np.asarray(low)
+    alpha = [to_8_bits(samples[..., 3:])] if image.mode == "RGBA" else []
+    return Image.fromarray(np.dstack([to_8_bits(samples[..., :3]), *alpha]))

@@ -113,3 +113,7 @@ def test_hidden_files_and_archive_leftovers_are_not_photos(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_photos(tmp_path) == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
+
+
+def test_exif_without_its_header_does_not_cost_the_photo():
+    assert open_photo(saved(Image.new("RGB", (20, 10)), "PNG", exif=b"no header" + bytes(20))).size == (20, 10)

@@ -18,6 +18,7 @@ from paracap.text.vocabulary import Vocabulary
 
 # What `paracap.runtime` imports, and what that needs installed. A test captions with this copy alone.
 RUNTIME_SOURCE = (
+    "colour.py",
     "cpus.py",
     "decoding/*.py",
     "errors.py",

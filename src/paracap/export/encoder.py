@@ -36,6 +36,7 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         name=name,
         revision=module.revision,
         trained_on=settings.trained_on or TRAINED_ON.get(name),
+        srgb=True,
         preprocessing=module.preprocessing,
         graph_digest=files_digest(graph_files(folder / ENCODER_GRAPH)),
     )

@@ -35,6 +35,7 @@ def export_external(settings: FeatureSettings, folder: Path) -> None:
         name=name,
         revision=None,
         trained_on=settings.trained_on or (f"{sets}, by its config" if sets and settings.weights else sets or None),
+        srgb=True,
         needs=NEEDS,
         shorter_side=side,
         longest_side=longest * side // own_side,

@@ -27,7 +27,7 @@ from paracap.text.words import SENTENCE_ENDS
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 BATCH = 16
 # Part of the cache's name. Raise it when any photo's or text's vector changes.
-VERSION = 1
+VERSION = 2
 
 Item = TypeVar("Item")
 

@@ -43,7 +43,7 @@ class Encoder:
         self._device = device
 
     def read(self, image: ImageSource) -> Pixels:
-        return read_pixels(image, self.info.preprocessing.size)
+        return read_pixels(image, self.info.preprocessing.size, self.info.srgb)
 
     def encode(self, photos: Sequence[Pixels]) -> Regions:
         batches = []

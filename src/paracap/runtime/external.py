@@ -58,7 +58,7 @@ class ExternalEncoder:
         self._worker: _Worker | None = None
 
     def read(self, image: ImageSource) -> NDArray[np.uint8]:
-        return read_unsquashed(image, self.info.shorter_side, self.info.longest_side)
+        return read_unsquashed(image, self.info.shorter_side, self.info.longest_side, self.info.srgb)
 
     def encode(self, photos: Sequence[NDArray[np.uint8]]) -> Regions:
         return Regions.join([self._regions(pixels) for pixels in photos])

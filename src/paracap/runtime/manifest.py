@@ -12,7 +12,7 @@ from paracap.errors import ParacapError
 from paracap.files import file_digest, read_json, value_digest, write_json
 from paracap.settings.schema import DecodeSettings, Section
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 
 MANIFEST = "manifest.json"
 ENCODER_GRAPH = "encoder.onnx"
@@ -42,7 +42,15 @@ class _Named(Section):
     trained_on: str | None = None  # A detector's training set, where it is known.
 
 
-class EncoderInfo(_Named):
+class _ReadsPhotos(_Named):
+    # Whether photos are converted to sRGB. An encoder from format 1 goes on reading them as its policy saw them.
+    srgb: bool = False
+
+    def _digest(self, *parts: object) -> str:
+        return value_digest([*parts, "srgb"] if self.srgb else list(parts))
+
+
+class EncoderInfo(_ReadsPhotos):
     """A graph in the bundle."""
 
     kind: Literal["onnx"] = "onnx"
@@ -52,10 +60,10 @@ class EncoderInfo(_Named):
     @property
     def digest(self) -> str:
         """Two encoders with the same digest give the same vectors for a photo."""
-        return value_digest([self.graph_digest, self.preprocessing.model_dump()])
+        return self._digest(self.graph_digest, self.preprocessing.model_dump())
 
 
-class ExternalInfo(_Named):
+class ExternalInfo(_ReadsPhotos):
     """A config and weights in the bundle, which only another program can run."""
 
     kind: Literal["external"] = "external"
@@ -67,7 +75,7 @@ class ExternalInfo(_Named):
 
     @property
     def digest(self) -> str:
-        return value_digest([self.files_digest, self.shorter_side, self.longest_side, self.regions])
+        return self._digest(self.files_digest, self.shorter_side, self.longest_side, self.regions)
 
 
 class AbsentInfo(_Named):
