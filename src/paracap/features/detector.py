@@ -22,7 +22,7 @@ class DetectorEncoder(nn.Module):
         self.model = transformers.AutoModelForObjectDetection.from_pretrained(
             folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
         ).eval()
-        self.preprocessing = read_preprocessing(folder, settings.size)
+        self.preprocessing, self.takes_bgr = read_preprocessing(folder, settings.size)
         self.revision = revision
         with torch.no_grad():
             vectors, _, _ = self.candidates(torch.zeros(1, 3, self.preprocessing.size, self.preprocessing.size))
@@ -30,7 +30,7 @@ class DetectorEncoder(nn.Module):
 
     def candidates(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[B, 3, size, size] -> every query's vector [B, Q, D], box [B, Q, 4] and confidence [B, Q]."""
-        found = self.model(pixel_values=pixels)
+        found = self.model(pixel_values=pixels.flip(1) if self.takes_bgr else pixels)
         centres, sides = found.pred_boxes.chunk(2, dim=2)
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=2).clamp(0, 1)
         # DETR's last class is "no object". Its descendants have none, and judge each class by itself.

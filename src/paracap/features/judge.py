@@ -21,6 +21,7 @@ from paracap.files import file_digest, replacing, value_digest
 from paracap.images import read_pixels
 from paracap.progress import progress
 from paracap.runtime.encoder import Pixels, standardise
+from paracap.runtime.manifest import Preprocessing
 from paracap.runtime.streams import batched, read_ahead
 from paracap.text.words import SENTENCE_ENDS
 
@@ -82,9 +83,10 @@ class Judge:
         return np.stack([vectors[file] for file in files])
 
     def _photo_vectors(self, photos: list[Photo]) -> Tensor:
-        preprocessing = read_preprocessing(self._located[0])
+        preprocessing, takes_bgr = self._preprocessing
         with closing(read_ahead(lambda photo: self._pixels(photo, preprocessing.size), photos)) as read:
             pixels = torch.from_numpy(standardise(list(read), preprocessing))
+        pixels = pixels.flip(1) if takes_bgr else pixels
         return _pooled(self._network.get_image_features(pixel_values=pixels.to(self.device, self.dtype)))
 
     def _pixels(self, photo: Photo, size: int) -> Pixels:
@@ -130,6 +132,11 @@ class Judge:
         folder, revision = self._located
         files = sorted(file for pattern in (*FILES, *TOKENIZER_FILES) for file in folder.glob(pattern))
         return self.cache / value_digest([VERSION, str(self.dtype), revision or list(map(file_digest, files))])[:16]
+
+    @cached_property
+    def _preprocessing(self) -> tuple[Preprocessing, bool]:
+        quieten_transformers()
+        return read_preprocessing(self._located[0])
 
     @cached_property
     def _network(self) -> Any:

@@ -3,6 +3,7 @@
 import inspect
 import math
 from pathlib import Path
+from textwrap import shorten
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from paracap.errors import ParacapError
 from paracap.features.detector import DetectorEncoder
 from paracap.features.hub import locate
-from paracap.features.processor import PROCESSOR, quieten_transformers, read_preprocessing
+from paracap.features.processor import quieten_transformers, read_preprocessing
 from paracap.files import read_json
 from paracap.runtime.manifest import Preprocessing
 from paracap.settings.schema import FeatureSettings
@@ -57,7 +58,7 @@ def load_encoder(settings: FeatureSettings) -> GridEncoder | DetectorEncoder:
         return GridEncoder(backbone, backbone.preprocessing, revision, settings.grid).eval()
     except Exception as error:  # Each architecture fails in its own way on a size or an input that it cannot take.
         raise ParacapError(
-            f"The encoder {settings.encoder} cannot turn a photo into vectors: {error}",
+            f"The encoder {settings.encoder} cannot turn a photo into vectors: {shorten(str(error), 300)}",
             "Set features.encoder to a vision model, and features.size to null or a size that it takes.",
         ) from error
 
@@ -99,11 +100,11 @@ class _TransformersBackbone(nn.Module):
             folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
         )
         self.model = getattr(model, "vision_model", model)
-        self.preprocessing, own_size = read_preprocessing(folder, size), read_preprocessing(folder).size
+        own, self.takes_bgr = read_preprocessing(folder)
+        self.preprocessing = own.model_copy(update={"size": size or own.size})
         arguments = inspect.signature(self.model.forward).parameters
         can_resize = "interpolate_pos_encoding" in arguments
-        self.options = {"interpolate_pos_encoding": True} if can_resize and size not in (None, own_size) else {}
-        self.takes_bgr = read_json(folder / PROCESSOR).get("do_flip_channel_order", False)
+        self.options = {"interpolate_pos_encoding": True} if can_resize and size not in (None, own.size) else {}
         # A masked autoencoder would hide most of the patches, and shuffle the rest by this noise.
         self.shuffles = "noise" in arguments
         if self.shuffles:

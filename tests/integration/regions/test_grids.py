@@ -1,15 +1,21 @@
 """A grid from each way that an architecture lays out its output."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import timm
 import torch
 import transformers
+from PIL import Image
 from timm.models._hub import save_for_hf
 
+from paracap.errors import ParacapError
 from paracap.features.pretrained import load_encoder
+from paracap.features.processor import read_preprocessing
+from paracap.images import read_pixels
+from paracap.runtime.encoder import standardise
 from paracap.settings.schema import FeatureSettings
 
 SMALL = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
@@ -32,7 +38,8 @@ def grid_of(folder, pixels):
 def test_a_transformers_cell_holds_its_own_part_of_the_photo(tmp_path, family):
     config = getattr(transformers, f"{family}Config")(**TRANSFORMERS[family])
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": 64}))
+    processor = {"image_processor_type": "ViTImageProcessor", "size": 64}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
     pixels = torch.zeros(2, 3, 96, 96)
     pixels[1, :, 16:32, 64:80] = 1
     plain, marked = grid_of(tmp_path, pixels)
@@ -48,3 +55,33 @@ def test_a_timm_model_gives_a_grid_of_its_own_width(tmp_path, name, cells):
     save_for_hf(model, tmp_path, safe_serialization=True)
     size = model.pretrained_cfg["input_size"][-1]
     assert grid_of(tmp_path, torch.rand(1, 3, size, size)).shape == (1, cells, model.num_features)
+
+
+PROCESSORS = {
+    "ViT": {},
+    "CLIP": {},
+    "ConvNext": {},
+    "MobileViT": {"size": 72, "crop_size": 64},
+    "EfficientNet": {"rescale_offset": True, "rescale_factor": 1 / 127.5, "image_std": [0.4, 0.5, 0.6]},
+    "Detr": {"size": {"shortest_edge": 64, "longest_edge": 99}},
+}
+
+
+@pytest.mark.parametrize("family", PROCESSORS)
+@pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
+def test_a_photo_is_scaled_as_the_models_own_processor_scales_it(tmp_path, family, file):
+    processor = getattr(transformers, f"{family}ImageProcessor")(**PROCESSORS[family])
+    settings = json.loads(processor.to_json_string())
+    (tmp_path / file).write_text(json.dumps(settings if file.startswith("pre") else {"image_processor": settings}))
+    preprocessing, is_bgr = read_preprocessing(tmp_path)
+    photo = Image.new("RGB", (90, 90), (250, 120, 10))
+    ours = standardise([read_pixels(photo, preprocessing.size)], preprocessing)
+    theirs = processor(photo, return_tensors="np")["pixel_values"]
+    np.testing.assert_allclose(ours[:, ::-1] if is_bgr else ours, theirs, atol=1e-3)
+
+
+def test_a_processor_that_a_bundle_cannot_follow_is_refused(tmp_path, tiny_encoder):
+    folder = shutil.copytree(tiny_encoder, tmp_path / "model")
+    transformers.ImageGPTImageProcessor(clusters=np.eye(3).tolist()).save_pretrained(folder)
+    with pytest.raises(ParacapError, match="ImageGPTImageProcessor"):
+        load_encoder(FeatureSettings(encoder=str(folder)))
