@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from paracap.features.hub import SHARD_INDEX, locate
+from paracap.features.hub import SHARD_INDEX, find_commit, locate
 
 ENCODER = "timm/resnet18.a1_in1k"
 
@@ -21,18 +21,23 @@ ENCODER = "timm/resnet18.a1_in1k"
 @pytest.fixture
 def locate_offline():
     """In a process of its own, because the client reads its address and its cache's as it is imported."""
-    script = f"from paracap.features.hub import locate; print(locate({ENCODER!r})[0])"
+    script = "import sys; from paracap.features.hub import locate; print(locate(sys.argv[1])[0])"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         offline = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
-        yield lambda **variables: subprocess.run(
-            [sys.executable, "-c", script], env=offline | variables, capture_output=True, text=True
+        yield lambda model=ENCODER, **variables: subprocess.run(
+            [sys.executable, "-c", script, model], env=offline | variables, capture_output=True, text=True
         )
 
 
 def test_an_encoder_that_was_downloaded_once_is_found(locate_offline):
     folder, _ = locate(ENCODER)
     assert locate_offline().stdout == f"{folder}\n"
+
+
+def test_so_is_the_commit_that_it_is_pinned_to(locate_offline):
+    folder, _ = locate(ENCODER)
+    assert locate_offline(f"{ENCODER}@{find_commit(ENCODER)}").stdout == f"{folder}\n"
 
 
 def test_so_is_one_that_was_downloaded_without_its_card(locate_offline, tmp_path):

@@ -16,7 +16,7 @@ from paracap.progress import working
 
 # No pickled weights and no code: an encoder is data.
 WEIGHTS, SHARD_INDEX = "model*.safetensors", "model.safetensors.index.json"
-FILES = ["config.json", "preprocessor_config.json", WEIGHTS, SHARD_INDEX]
+FILES = ["config.json", "preprocessor_config.json", "processor_config.json", WEIGHTS, SHARD_INDEX]
 CARD = "README.md"  # It states the licence.
 
 
@@ -55,6 +55,16 @@ def download(model: str, files: list[str], role: str, setting: str) -> Path:
         if _status(error) not in (401, 403, 404):
             raise TransientError(cause, mend) from None
     raise ParacapError(cause, mend)
+
+
+def find_commit(model: str) -> str | None:
+    """What NAME or NAME@BRANCH stands for now, or last did if the hub is out of reach. None if neither is known."""
+    name, _, revision = model.partition("@")
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    with suppress(Exception):  # As in `download`, which says what is wrong.
+        return Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None)).parent.name
+    return None
 
 
 def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:

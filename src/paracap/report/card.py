@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import regex
-
 from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.data.records import SPLITS
 from paracap.inert import for_markdown
 from paracap.metrics.names import LABELS
 from paracap.runtime.manifest import NEIGHBOURS, Manifest
-from paracap.settings.params import flatten
+from paracap.settings.params import flatten, is_pinned
 
 CARD_FILE = "MODEL_CARD.md"
 _AS_IN_YAML = {"None": "null", "True": "true", "False": "false"}
@@ -100,8 +98,7 @@ def _model(manifest: Manifest, encoder_licence: str, base: Pretrained | None) ->
     if encoder.trained_on:
         facts["Encoder's training set"] = encoder.trained_on
     if base:
-        is_from_hub = regex.fullmatch(r"[\w./-]+@[0-9a-f]{40}", base.name)
-        facts["Language model"] = base.name if is_from_hub else Path(base.name).name
+        facts["Language model"] = base.name if is_pinned(base.name) else Path(base.name).name
         facts["Language model's licence"] = base.licence
     return facts
 

@@ -176,6 +176,11 @@ def verifying_files(bundle: Path, manifest: Manifest) -> Iterator[None]:
             verified.result()
 
 
+def holds_training_texts(bundle: Path) -> bool:
+    """Only one of format 1 can."""
+    return (bundle / NEIGHBOURS).exists()
+
+
 def bundle_digest(bundle: Path) -> str:
     """A bundle's identity: its stored manifest, which names its settings and its files' checksums."""
     return value_digest(read_json(bundle / MANIFEST))

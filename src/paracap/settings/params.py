@@ -73,7 +73,15 @@ def put(document: dict[str, Any], key: str, value: Any, mend: str) -> None:
         if not isinstance(document.get(parent), dict):
             document[parent] = {}
         document = document[parent]
-    document[leaf] = value
+    # Naming a pinned model again keeps its weights, and so reruns nothing. NAME@main asks for the newest.
+    present = document.get(leaf)
+    if not (isinstance(present, str) and is_pinned(present) and present.partition("@")[0] == value):
+        document[leaf] = value
+
+
+def is_pinned(model: str) -> bool:
+    """Whether it is NAME@COMMIT, which always stands for the same files."""
+    return re.fullmatch(r"[\w./-]+@[0-9a-f]{40}", model) is not None
 
 
 def data_settings(path: str, assignments: Iterable[str]) -> DataSettings:
