@@ -113,12 +113,51 @@ def test_init_keeps_what_is_there(tmp_path):
         create_workspace(tmp_path, "demo", None, None)
 
 
+@pytest.mark.parametrize("mine", ["# Entwürfe\r\nskizzen/".encode("cp1252"), "# 写真\nskizzen/\n".encode("shift_jis")])
+def test_init_adds_to_a_gitignore_in_any_encoding_that_git_reads(tmp_path, mine):
+    (tmp_path / ".gitignore").write_bytes(mine)
+    create_workspace(tmp_path, "demo", None, None)
+    assert (tmp_path / ".gitignore").read_bytes().startswith(mine)
+    paths = ["skizzen/a.png", ".paracap/lock", "mlflow.db"]
+    assert subprocess.check_output(["git", "check-ignore", *paths], cwd=tmp_path, text=True).split() == paths
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (".gitignore", "skizzen/\r\n".encode("utf-16"), "git cannot read"),
+        (".dvcignore", "Entwürfe/\n".encode("cp1252"), "DVC cannot read"),
+        (".dvcignore/notes", b"", "not a readable file"),
+        ("infra", b"notes", "no folder"),
+        ("data", b"notes", "no folder"),
+    ],
+    ids=ascii,
+)
+def test_init_stops_before_it_writes_if_a_file_is_in_its_way(tmp_path, name, content, message):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ParacapError, match=message):
+        create_workspace(tmp_path, "demo", None, None)
+    assert [path.name for path in tmp_path.iterdir()] == [name.partition("/")[0]]
+    assert (tmp_path / name).read_bytes() == content
+
+
 @pytest.mark.parametrize("mine", ["artifacts/model/mine.pt", "reports/metrics.json", "data/demo.json"])
 def test_init_refuses_a_folder_whose_files_a_run_would_replace(tmp_path, mine):
     (tmp_path / mine).parent.mkdir(parents=True)
     (tmp_path / mine).touch()
     with pytest.raises(ParacapError, match="would overwrite it"):
         create_workspace(tmp_path, "demo", None, None)
+
+
+def test_init_does_not_download_over_edited_stanford_paragraphs(tmp_path, monkeypatch):
+    monkeypatch.delattr("paracap.data.stanford_download.open_client")
+    mine = tmp_path / "data" / "stanford" / "paragraphs_v1.json"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("[]")
+    with pytest.raises(ParacapError, match="not the published file"):
+        create_workspace(tmp_path, "stanford", None, None)
+    assert mine.read_text() == "[]"
 
 
 def test_a_broken_link_in_the_data_is_named(tmp_path, data):

@@ -22,8 +22,13 @@ def download_stanford(folder: Path) -> None:
     """Fill `folder` with the Stanford layout, keeping what an earlier attempt left there."""
     note(f"Downloading the Stanford image-paragraph set into {folder}")
     paragraphs = folder / PARAGRAPHS
-    if not paragraphs.exists() or file_digest(paragraphs) != PARAGRAPHS_SHA256:
+    if not paragraphs.exists():
         _require(PARAGRAPHS_URL, paragraphs, _unpack)
+    elif file_digest(paragraphs) != PARAGRAPHS_SHA256:
+        raise ParacapError(
+            f"{paragraphs} is not the published file, and may hold your own edits.",
+            f"Move it away to download the published one, or use it as it is with --data {folder}.",
+        )
     rows = read_list(paragraphs)
     ids = {row["image_id"] for row in rows}
     for name in SPLIT_LISTS.values():

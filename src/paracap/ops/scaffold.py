@@ -1,6 +1,7 @@
 """Make a new workspace."""
 
 import os
+import posixpath
 import shutil
 import socket
 import subprocess
@@ -16,10 +17,10 @@ from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
 from paracap.data.readers import read_source
 from paracap.data.stanford_download import download_stanford
 from paracap.errors import ParacapError
-from paracap.files import scratch_folder, value_digest, write_json, write_text
+from paracap.files import replacing, scratch_folder, value_digest, write_json, write_text
 from paracap.ops.running.dependencies import watch_photos
 from paracap.ops.running.leftovers import sweep_drafts
-from paracap.ops.workspace import Workspace
+from paracap.ops.workspace import STATE, Workspace
 from paracap.progress import note
 from paracap.settings.params import assign, validate, write_params
 from paracap.settings.presets import preset
@@ -57,6 +58,7 @@ def create_workspace(
     root = folder.resolve()
     workspace = Workspace(root, root)
     _require_free(workspace, recipe=data == DEMO)
+    _require_usable(root, OWN_DATA.get(data))
     is_demo = data == DEMO or is_recipe(Path(data))
     if images and (is_demo or data == STANFORD):
         raise ParacapError(f"--data {data} brings its own photos, so --images has no use.", "Give --data your texts.")
@@ -114,6 +116,21 @@ def _require_free(workspace: Workspace, recipe: bool) -> None:
             raise ParacapError(f"{path} already exists, and paracap would overwrite it.", "Name another folder.")
 
 
+def _require_usable(root: Path, own_data: str | None) -> None:
+    """What the folder holds under names that `init` needs must not stop it half-way."""
+    for name in filter(None, [STATE, ".dvc", "infra", own_data and posixpath.dirname(own_data)]):
+        if os.path.lexists(root / name) and not (root / name).is_dir():
+            raise ParacapError(f"{root / name} is no folder, and paracap needs one of that name.", "Rename it.")
+    for file in (root / name for name in IGNORED if (root / name).exists()):
+        if not (file.is_file() and os.access(file, os.R_OK)):
+            raise ParacapError(f"{file} is not a readable file.", "Rename it, or check its permissions.")
+        # git reads bytes, so any encoding will do but UTF-16. DVC reads UTF-8 alone.
+        text = file.read_bytes().decode(errors="replace")
+        if "\0" in text or (file.name == ".dvcignore" and "\ufffd" in text):
+            reader = "DVC" if file.name == ".dvcignore" else "git"
+            raise ParacapError(f"{file} is in an encoding that {reader} cannot read.", "Save it as UTF-8.")
+
+
 def _settings(root: Path, is_demo: bool, preset_name: str | None, assignments: Sequence[str]) -> Settings:
     """All but the data's location, which takes the other data settings to find."""
     values = deepcopy(preset(preset_name or (DEMO if is_demo else "default")))
@@ -156,7 +173,7 @@ def _write_infra(root: Path) -> list[str]:
     written = []
     for template in files("paracap.ops.templates").joinpath("infra").iterdir():
         file, text = root / "infra" / template.name, template.read_text(encoding="utf-8")
-        if file.exists() and file.read_bytes() != text.encode():
+        if os.path.lexists(file) and not _holds(file, text):
             note(f"{file} was there already, and is kept in place of paracap's.")
         else:
             write_text(file, text)
@@ -164,9 +181,17 @@ def _write_infra(root: Path) -> list[str]:
     return written
 
 
+def _holds(file: Path, text: str) -> bool:
+    return file.is_file() and os.access(file, os.R_OK) and file.read_bytes() == text.encode()
+
+
 def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
-    present = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
-    write_text(file, "\n".join(present + [line for line in lines if line not in present]) + "\n")
+    """The bytes that are there stay as they are, whatever their encoding."""
+    content = file.read_bytes() if file.exists() else b""
+    newline = b"\r\n" if b"\r\n" in content else b"\n"
+    if added := b"".join(line + newline for line in map(str.encode, lines) if line not in content.splitlines()):
+        with replacing(file) as draft:
+            draft.write_bytes(content + (newline if content and not content.endswith(b"\n") else b"") + added)
 
 
 def _first_commit(workspace: Workspace, paths: list[str]) -> None:
