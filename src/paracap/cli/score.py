@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,7 +51,7 @@ def score(
     from paracap.progress import note
 
     if per_image is not None:
-        _check_output(per_image, inputs=[predictions, references, against, training])
+        _check_output(per_image)
     result = score_files.score(
         predictions,
         references,
@@ -69,10 +70,21 @@ def score(
     print(json.dumps(result, indent=2) if as_json else _summary(result))
 
 
-def _check_output(output: Path, inputs: Sequence[Path | None]) -> None:
-    """Writing replaces whatever is there, so refuse anything but an ordinary file that is not being read."""
-    if output.exists() and (not output.is_file() or output.resolve() in [path.resolve() for path in inputs if path]):
+def _check_output(output: Path) -> None:
+    """Writing replaces whatever is there, which may only be what an earlier --per-image wrote."""
+    if os.path.lexists(output) and not (output.is_file() and _holds_only_scores(output)):
         raise ParacapError(f"--per-image would replace {output}.", "Name a file of its own, such as scores.jsonl.")
+
+
+def _holds_only_scores(file: Path) -> bool:
+    with file.open("rb") as lines:
+        try:
+            return all(
+                isinstance(row, dict) and {"image"} < row.keys() <= {"image", *ALL_METRICS}
+                for row in map(json.loads, lines)
+            )
+        except (ValueError, RecursionError):
+            return False
 
 
 def _summary(result: dict[str, Any]) -> str:

@@ -61,6 +61,7 @@ class _ImageIndex:
         self._whole: dict[str, set[str]] = defaultdict(set)
         self._shortened: dict[str, set[str]] = defaultdict(set)
         self._paths: dict[str, str] = {}
+        self._namesakes: dict[str, _Namesakes] = {}
         for entry in references:
             self._paths[entry.image] = entry.file_name or entry.image
             for name in filter(None, (entry.image, entry.file_name)):
@@ -73,21 +74,42 @@ class _ImageIndex:
         """The images that fit best, and in how many folders their names agree with the entry's."""
         for name in filter(None, (entry.file_name, entry.image)):
             for spelling in _spellings(name):
-                found = self._whole.get(spelling) or self._shortened.get(spelling, set())
-                if images := {image for image in found if _folders_agree(name, self._paths[image])}:
+                found = self._whole.get(spelling) or self._shortened.get(spelling)
+                if not found:
+                    continue
+                if spelling not in self._namesakes:
+                    self._namesakes[spelling] = _Namesakes({image: self._paths[image] for image in found})
+                if images := self._namesakes[spelling].agreeing_with(name):
                     return images, spelling.count("/")
         return set(), 0
+
+
+class _Namesakes:
+    """Images that answer to one spelling, by their folders. A shop may have a main.jpg for every product."""
+
+    def __init__(self, paths: dict[str, str]) -> None:
+        self._exactly: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._at_least: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for image, path in paths.items():
+            folders = _folders(path)
+            self._exactly[folders].append(image)
+            for depth in range(len(folders) + 1):
+                self._at_least[folders[:depth]].append(image)
+
+    def agreeing_with(self, name: str) -> set[str]:
+        """One path may say more than the other, but val/1.jpg is not test/1.jpg."""
+        folders = _folders(name)
+        saying_less = (self._exactly.get(folders[:depth], ()) for depth in range(len(folders)))
+        return set(self._at_least.get(folders, ())).union(*saying_less)
 
 
 def _parts(name: str) -> list[str]:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").split("/")
 
 
-def _folders_agree(name: str, other: str) -> bool:
-    """One path may say more than the other, but val/1.jpg is not test/1.jpg."""
-    if "/" not in name and "\\" not in name:
-        return True
-    return all(ours == theirs for ours, theirs in zip(_parts(name)[-2::-1], _parts(other)[-2::-1], strict=False))
+def _folders(name: str) -> tuple[str, ...]:
+    """The innermost first."""
+    return tuple(_parts(name)[-2::-1])
 
 
 def _spellings(name: str) -> Iterator[str]:
