@@ -5,7 +5,6 @@ So a lone request is answered at once, and batches grow with the load.
 """
 
 import asyncio
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -15,6 +14,7 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from paracap.cpus import usable_cpus
 from paracap.images import UnreadablePhotoError, count_pixels
 from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.attention import Attended, attend
@@ -24,7 +24,7 @@ from paracap.runtime.regions import Regions
 from paracap.serving.metrics import Metrics
 from paracap.settings.schema import DecodeSettings
 
-READERS = min(4, os.cpu_count() or 1)
+READERS = min(4, usable_cpus())
 
 
 class TooManyPixelsError(UnreadablePhotoError):

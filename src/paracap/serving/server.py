@@ -1,10 +1,12 @@
 """Run the service on a socket until it is told to stop."""
 
+import asyncio
 import logging
 import signal
 import socket
 import threading
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 
@@ -12,6 +14,7 @@ from paracap.serving.access import Access
 from paracap.serving.app import create_app
 from paracap.serving.batcher import Batcher
 from paracap.serving.challenger import Challenger
+from paracap.serving.connections import Connections
 from paracap.serving.follower import Follower, Resolve
 from paracap.serving.metrics import Metrics
 from paracap.settings.schema import ServeSettings
@@ -43,8 +46,11 @@ class Service:
         self._polling = threading.Thread(
             target=self.follower.follow, args=(settings.poll_seconds, self._stopped), name="paracap-poll", daemon=True
         )
+        app = create_app(self.follower, reference, self._challenger, self._batcher, access, settings, metrics)
+        connections = Connections(settings.max_requests)
         config = uvicorn.Config(
-            create_app(self.follower, reference, self._challenger, self._batcher, access, settings, metrics),
+            connections.timed(app),
+            http=cast(type[asyncio.Protocol], connections.protocol),
             interface="asgi3",
             lifespan="off",
             ws="none",

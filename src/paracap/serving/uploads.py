@@ -16,7 +16,8 @@ PHOTOS_FIELD, LENGTH_FIELD = "images", "length"
 HOW_TO_SEND = f"Send each photo as a file in the field `{PHOTOS_FIELD}`, as `curl -F {PHOTOS_FIELD}=@photo.jpg` does."
 # All requests together may hold the bytes of this many of the largest.
 LARGEST_AT_ONCE = 8
-STALL_SECONDS = 30.0
+# In each such time an upload must grow by this many bytes, and by this share: the more it holds, the less it may idle.
+STALL_SECONDS, MIN_BYTES, MIN_GROWTH = 30.0, 1000, 0.01
 
 
 @dataclass
@@ -37,19 +38,24 @@ class Uploads:
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[Upload]:
-        """The request keeps its place, and its share of memory, until the block ends."""
+        """A request takes its place only once it has arrived, so slow senders keep nobody out.
+
+        It keeps that, and its share of memory, until the block ends.
+        """
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "multipart/form-data":
             raise RefusedError(415, "The request is not multipart/form-data.", HOW_TO_SEND)
         self._check_size(int(request.headers.get("content-length", 0)))
-        if self.in_progress >= self._limits.max_requests:
-            raise _busy(f"{self._limits.max_requests} requests are in progress, which is the limit")
+        self._check_room()
         upload = Upload()
-        self.in_progress += 1
         try:
             await self._read(request, upload)
-            yield upload
+            self._check_room()
+            self.in_progress += 1
+            try:
+                yield upload
+            finally:
+                self.in_progress -= 1
         finally:
-            self.in_progress -= 1
             self._held_bytes -= upload.size
 
     async def _read(self, request: Request, upload: Upload) -> None:
@@ -73,13 +79,18 @@ class Uploads:
             raise RefusedError(422, "The request holds no photo.", HOW_TO_SEND)
 
     async def _chunks(self, request: Request, upload: Upload) -> AsyncGenerator[bytes, None]:
-        stream = request.stream()
+        stream, clock = request.stream(), asyncio.get_running_loop().time
+        goal = deadline = 0.0
         while True:
+            if upload.size >= goal:
+                goal, deadline = upload.size + max(MIN_BYTES, MIN_GROWTH * upload.size), clock() + STALL_SECONDS
             try:
-                async with asyncio.timeout(STALL_SECONDS):
+                async with asyncio.timeout_at(deadline):
                     chunk = await anext(stream, None)
             except TimeoutError:
-                raise RefusedError(408, f"Nothing arrived for {STALL_SECONDS:g} s.", "Send it again.") from None
+                cause = f"Next to nothing arrived for {STALL_SECONDS:g} s."
+                mend = "Send it again. On a slow line, send fewer or smaller photos."
+                raise RefusedError(408, cause, mend, {"Connection": "close"}) from None
             if chunk is None:
                 return
             upload.size += len(chunk)
@@ -88,6 +99,10 @@ class Uploads:
             if self._held_bytes > LARGEST_AT_ONCE * self._max_bytes:
                 raise _busy("the requests in progress hold as many bytes as they may")
             yield chunk
+
+    def _check_room(self) -> None:
+        if self.in_progress >= self._limits.max_requests:
+            raise _busy(f"{self._limits.max_requests} requests are in progress, which is the limit")
 
     def _check_size(self, size: int) -> None:
         if size > self._max_bytes:

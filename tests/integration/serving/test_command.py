@@ -78,8 +78,8 @@ def test_a_bare_bundle_is_served_and_a_signal_drains(launch, bundle, photo, unti
     client.headers["Authorization"] = "Bearer key"
     request = client.build_request("POST", "/caption", files={"images": ("a.png", photo("blue"))})
     with closing(http.client.HTTPConnection("127.0.0.1", client.port)) as connection:
-        connection.request("POST", "/caption", request.read()[:50], dict(request.headers))
-        until(lambda: client.metric("paracap_requests_in_progress"))
+        connection.request("POST", "/caption", request.read()[:50], {**request.headers, "Expect": "100-continue"})
+        assert b" 100 " in connection.sock.recv(100, socket.MSG_PEEK)  # The service has begun to read it.
         client.process.send_signal(stop)
         with pytest.raises(httpx.TransportError):
             until(lambda: not client.get("/health"))

@@ -3,10 +3,13 @@
 import http.client
 import io
 import json
+import select
 import shutil
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ import pytest
 from paracap.errors import ParacapError
 from paracap.ops.versions.following import Found
 from paracap.runtime.manifest import AbsentInfo, read_manifest, write_manifest
-from paracap.serving import batcher, uploads
+from paracap.serving import batcher, connections, uploads
 
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
 PART = b'--edge\r\nContent-Disposition: form-data; name="images"; filename="a.png"\r\n\r\n'
@@ -154,26 +157,99 @@ def test_large_photos_are_decoded_one_at_a_time(start, photo, monkeypatch):
     assert met == [True, True, False, False]
 
 
-@pytest.mark.parametrize(("settings", "held"), [({"max_requests": 2}, 2), ({"max_request_mb": 0.001}, 8)])
-def test_a_full_service_says_when_to_come_back(start, until, settings, held):
-    client = start(**settings)
-    unfinished = [begin(client, PART.ljust(999), 1000).thing for _ in range(held)]
-    until(lambda: client.metric("paracap_requests_in_progress") == held)
-    busy = client.caption("red")
-    assert (busy.status_code, busy.headers["Retry-After"]) == (429, "1")
-    assert client.get("/ready").status_code == 200
-    for connection in unfinished:
-        connection.close()
-    until(lambda: client.metric("paracap_requests_total", status="499") == held)
+def test_a_full_service_says_when_to_come_back(start, photo, until, monkeypatch):
+    client = start(max_requests=2)
+    gate, body = Gate(client, monkeypatch), PART + photo("blue") + LAST
+    with ThreadPoolExecutor(2) as pool, begin(client, body[:-1], len(body)) as late:
+        admitted = [pool.submit(client.says) for _ in range(2)]
+        until(lambda: client.metric("paracap_requests_in_progress") == 2)
+        busy = client.caption("red")
+        assert (busy.status_code, busy.headers["Retry-After"]) == (429, "1")
+        late.send(body[-1:])
+        assert late.getresponse().status == 429
+        assert client.get("/ready").status_code == 200
+        gate.open.set()
+    assert [*(it.result() for it in admitted), client.says()] == ["A red cup."] * 3
+
+
+def test_unfinished_uploads_share_a_limit_on_memory(start, until):
+    client = start(max_request_mb=0.001)
+    with ExitStack() as held:
+        for _ in range(8):
+            held.enter_context(begin(client, PART.ljust(999), 1000))
+        assert client.get("/ready").status_code == 200
+        assert client.caption("red").status_code == 429
+    until(lambda: client.metric("paracap_requests_total", status="499") == 8)
     assert client.says() == "A red cup."
 
 
-def test_a_stalled_upload_loses_its_place(start, monkeypatch):
-    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.1)
-    client = start()
-    with begin(client, PART, 1000) as connection:
+def test_unfinished_uploads_keep_nobody_out_and_may_still_finish(start, photo):
+    client, body = start(max_requests=2), PART + photo("blue") + LAST
+    with ExitStack() as held:
+        slow = [held.enter_context(begin(client, body[:100], len(body))) for _ in range(5)]
+        assert client.says() == "A red cup."
+        for connection in slow:
+            connection.send(body[100:])
+            assert json.load(connection.getresponse())[0]["paragraph"] == "A blue cup."
+
+
+@pytest.mark.parametrize(("sent", "drip"), [(0, 0), (0, 1), (10**7, 1000)])
+def test_an_upload_that_stalls_or_trickles_is_cut_off(start, until, monkeypatch, sent, drip):
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.3)
+    with begin(start(), PART + bytes(sent), 6 * 10**7) as connection:
+        until(lambda: select.select([connection.sock], [], [], 0)[0] or connection.send(bytes(drip)))
         assert connection.getresponse().status == 408
-        assert client.metric("paracap_requests_in_progress") == 0
+
+
+def test_a_slow_but_steady_upload_outlasts_every_deadline(start, photo, monkeypatch):
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 2)
+    monkeypatch.setattr(connections, "CLIENT_SECONDS", 2)
+    with begin(start(), PART + photo("blue")) as connection:
+        for chunk in [*[bytes(1000)] * 25, LAST, b""]:
+            time.sleep(0.1)
+            connection.send(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        assert json.load(connection.getresponse())[0]["paragraph"] == "A blue cup."
+
+
+def is_cut(connection, drip):
+    try:
+        connection.send(drip)
+    except BlockingIOError:
+        pass
+    except ConnectionError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize(
+    ("sent", "drip"),
+    [
+        (b"GET /health HTTP/1.1\r\nHost: localhost\r\nSlow: ", b"x"),
+        (b"POST /caption HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999\r\n\r\n", b"x"),
+        (b"", b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n" * 500),
+    ],
+    ids=["slow headers", "the rest of a refused body", "answers that are never read"],
+)
+def test_a_client_that_keeps_the_service_waiting_is_cut_off(start, until, monkeypatch, sent, drip):
+    monkeypatch.setattr(connections, "CLIENT_SECONDS", 0.3)
+    with socket.create_connection(("127.0.0.1", start().port)) as connection:
+        connection.sendall(sent)
+        connection.setblocking(False)
+        until(lambda: is_cut(connection, drip))
+
+
+def test_idle_connections_make_way_for_new_ones_and_a_request_at_work_stays(start, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_WAITING", 3)
+    client = start(max_requests=2)
+    gate, address = Gate(client, monkeypatch), ("127.0.0.1", client.port)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as held:
+        working = pool.submit(client.says)
+        assert gate.reached.wait(120)
+        idle = [held.enter_context(socket.create_connection(address, timeout=60)) for _ in range(6)]
+        assert [connection.recv(1) for connection in idle[:3]] == [b""] * 3
+        assert client.get("/ready").status_code == 200
+        gate.open.set()
+    assert working.result() == "A red cup."
 
 
 def test_concurrent_requests_share_a_search_and_not_a_failure(start, until, monkeypatch):
