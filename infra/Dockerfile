@@ -31,15 +31,16 @@ COPY --from=paracap components components
 COPY --from=paracap flows flows
 
 # PyTorch's usual build brings its own CUDA libraries, and ONNX Runtime uses those too.
+# There is no C compiler, so paracap has PyTorch use its built-in kernels and not Triton's.
 FROM base AS gpu
-RUN uv pip install --constraint requirements.lock '.[s3]' 'psycopg[binary]' flask-wtf
+RUN uv pip install --constraint requirements.lock '.[heic,s3]' 'psycopg[binary]' flask-wtf
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /home/paracap
 CMD ["paracap", "--help"]
 
 FROM base AS cpu
-RUN uv pip install --constraint requirements.lock '.[s3]' 'psycopg[binary]' flask-wtf --torch-backend cpu
+RUN uv pip install --constraint requirements.lock '.[heic,s3]' 'psycopg[binary]' flask-wtf --torch-backend cpu
 USER 1000
 WORKDIR /home/paracap
 CMD ["paracap", "--help"]

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,12 @@ def test_the_images_take_paracap_from_a_clone_and_report_to_nobody():
     assert {"pyproject.toml", "src", "components", "flows"} <= set(copied)
     assert all((ROOT / name).exists() for name in copied)
     assert NO_TELEMETRY.items() <= dict(re.findall(r'(\w+)="?(\w*)', text)).items()
+
+
+def test_both_images_have_every_extra_that_users_can_install():
+    extras = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]) - {"dev"}
+    installed = re.findall(r"'\.\[(.*?)\]'", (INFRA / "Dockerfile").read_text())
+    assert [set(it.split(",")) for it in installed] == [extras] * 2
 
 
 @pytest.mark.parametrize("name", REQUIRED)

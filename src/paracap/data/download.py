@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import httpx
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 from paracap.files import replacing
 from paracap.images import MAX_PHOTO_BYTES, UnreadablePhotoError, open_photo
@@ -99,9 +101,9 @@ def _save(client: httpx.Client, url: str, file: Path) -> None:
                 raise DeadLinkError(f"it is larger than the limit of {MAX_PHOTO_BYTES // 10**6} MB")
 
 
-def _asked_wait(response: httpx.Response) -> int:
-    with suppress(ValueError):
-        return min(int(response.headers.get("Retry-After", 0)), LONGEST_WAIT_SECONDS)
+def _asked_wait(response: httpx.Response) -> float:
+    with suppress(InvalidHeader, ValueError):
+        return Retry(retry_after_max=LONGEST_WAIT_SECONDS).parse_retry_after(response.headers.get("Retry-After", "0"))
     return 0
 
 

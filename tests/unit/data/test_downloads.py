@@ -8,6 +8,7 @@ import zipfile
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 from paracap.components import split
 
@@ -86,6 +87,14 @@ def test_links_are_retried_followed_or_reported_and_fetched_once(folder, server,
     server.asked.clear()
     assert check(fetch_photos(source, tmp_path / "store")).usable == checked.usable
     assert set(server.asked) == set(bad)
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds"),
+    [("7", 7), ("86400", 60), ("Fri, 01 Jan 2100 00:00:00 GMT", 60), ("Sat, 01 Jan 2000 00:00:00 GMT", 0), ("soon", 0)],
+)
+def test_retry_after_is_seconds_or_a_date(asked, seconds):
+    assert download._asked_wait(httpx.Response(429, headers={"Retry-After": asked})) == seconds
 
 
 def test_a_host_that_is_down_is_soon_given_up(folder, server, tmp_path):
