@@ -105,7 +105,7 @@ def test_a_length_is_in_words_and_must_be_one_that_the_bundle_can_write(exported
 
 @pytest.mark.parametrize("exported", ["fc"], indirect=True)
 @pytest.mark.parametrize("helps", [True, False])
-def test_a_bundle_keeps_a_length_and_training_texts_only_if_val_gains(exported, photos, tmp_path, monkeypatch, helps):
+def test_a_bundle_keeps_a_length_and_phrases_only_if_val_gains(exported, photos, tmp_path, monkeypatch, helps):
     folder = shutil.copytree(exported[1], tmp_path / "bundle")
     # The policy is random, so this vocabulary makes a stop of the word that it opens with.
     before = paracap.load(folder)
@@ -114,28 +114,36 @@ def test_a_bundle_keeps_a_length_and_training_texts_only_if_val_gains(exported, 
     asked = DECODE.model_copy(update={"min_tokens": 0, "length": None, "consensus": 9.0})
     write_manifest(folder, "fc", before.manifest.encoder, asked)
     texts = ["word1 word2 word3 word4.", "word5 word6 word7 word8.", "word1 word2 word7 word8.", "word29.", "word28."]
+    rng = np.random.default_rng(0)
+    unpaired = [" ".join(rng.choice(VOCABULARY.words, 12)) for _ in range(40)]
     splits = ["train"] * 3 + ["val"] * 2
     data = [Photo(it.name, file_digest(it), *row) for it, *row in zip(photos, splits, zip(texts), strict=True)]
 
     def evaluate(bundle, scored, cache, decode, metrics):
         assert scored == data[3:]
-        # Half a point is too little to ship the training texts for.
+        # Half a point is too little.
         gain = helps * bool(decode.length) + (2 if helps else 0.5) * bool(decode.consensus)
         return SimpleNamespace(scores=SimpleNamespace(overall={"cider": 5 + gain}))
 
     monkeypatch.setattr(choices, "evaluate_bundle", evaluate)
     regions = before.encoder.encode([before.encoder.read(photo) for photo in photos])
-    choices.settle_decoding(folder, data, ["word9 word1."], regions, cache=None)
+    choices.settle_decoding(folder, data, unpaired, regions, cache=None)
     bundle = paracap.load(folder)
     decode = bundle.manifest.decode
     assert (decode.length, decode.consensus, decode.whole_sentences) == (4 * helps, 9 * helps, True)
-    assert ("neighbours.npz" in bundle.manifest.files) == (folder / "neighbours.npz").exists() == helps
+    assert ("phrases.npz" in bundle.manifest.files) == helps
+    added = [file.name for file in folder.iterdir() if not (exported[1] / file.name).exists()]
+    assert added == ["phrases.npz"] * helps
     if helps:
-        held = [text[1:].tolist() for text in bundle.neighbours.texts]
-        assert held == [bundle.vocabulary.encode(text) for text in [*texts[:3], "word9 word1."]]
+        # A text is in no file, whether as words or as token ids.
+        stored = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
+        stored += [array.astype(np.int64).tobytes() for array in np.load(folder / "phrases.npz").values()]
+        for text in [*texts[:3], *unpaired]:
+            forms = [text.encode(), np.array(bundle.vocabulary.encode(text), np.int64).tobytes()]
+            assert not any(form in content for form in forms for content in stored)
         together = bundle.caption(photos, length=12)
         assert together == [bundle.caption(photo, length=12)[0] for photo in photos]
-        bundle.neighbours = None
+        bundle.phrases = None
         assert together != bundle.caption(photos, length=12)
 
 

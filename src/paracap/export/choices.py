@@ -6,18 +6,18 @@ from pathlib import Path
 
 from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.evaluation.bundle import evaluate_bundle
-from paracap.export.neighbours import export_neighbours
+from paracap.export.phrases import count_phrases
 from paracap.export.usual_length import median_tokens, mostly_end_in_stops, usual_words
 from paracap.features.cache import FeatureCache
 from paracap.features.store import Store
 from paracap.progress import note
 from paracap.runtime.captioner import Captioner
 from paracap.runtime.encoder import Regions
-from paracap.runtime.manifest import NEIGHBOURS, write_manifest
-from paracap.runtime.neighbours import Neighbours
+from paracap.runtime.manifest import PHRASES, write_manifest
+from paracap.runtime.phrases import Phrases
 from paracap.settings.schema import DecodeSettings
 
-# In points of CIDEr. Consensus puts the training texts into the bundle, which is too dear for a gain that is mere luck.
+# In points of CIDEr. Consensus slows the search and can make it stutter, which is too dear for a gain that is luck.
 LEAST_CONSENSUS_GAIN = 1.0
 
 
@@ -50,12 +50,13 @@ def settle_decoding(
         decode, before, after = better(length=usual, min_tokens=0)
         verdict = "will" if decode.length else "will not"
         note(f"Paragraphs {verdict} aim at the usual {usual} words. Val CIDEr: {after:.1f} with, {before:.1f} without.")
-    if asked.consensus:
-        export_neighbours(folder / NEIGHBOURS, bundle.vocabulary, photos, unpaired, store)
-        bundle.neighbours = Neighbours(folder / NEIGHBOURS, bundle.marks)
+    if asked.consensus and (table := count_phrases(bundle.vocabulary, photos, unpaired, store)):
+        bundle.phrases = Phrases(table, bundle.marks)
         decode, before, after = better(LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
-        if not decode.consensus:
-            (folder / NEIGHBOURS).unlink()
-        verdict = "holds the training texts, and consults them" if decode.consensus else "holds no training texts"
-        note(f"The bundle {verdict}. Val CIDEr: {after:.1f} with, {before:.1f} without.")
+        if decode.consensus:
+            table.save(folder / PHRASES)
+        verdict = "will" if decode.consensus else "will not"
+        note(f"Paragraphs {verdict} lean to common phrases. Val CIDEr: {after:.1f} with, {before:.1f} without.")
+    elif asked.consensus:
+        note("Paragraphs will not lean to common phrases: too few unrelated training texts share any.")
     write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)

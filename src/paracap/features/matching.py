@@ -5,30 +5,47 @@ that space. Both have closed forms, so this takes seconds and needs no seed.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import svds
 
 from paracap.decoding.backend import Floats
 from paracap.runtime.encoder import Regions
-from paracap.runtime.neighbours import Matcher, pooled, unit
 
 TOPICS = 256
 RIDGE = 1.0
 AT_ONCE = 256  # Photos or texts, to bound the memory.
 
 
+class Matcher(NamedTuple):
+    """A space in which a photo lies near the texts that could describe it. D is the encoder's width, K the space's."""
+
+    centre: Floats  # [D]
+    projection: Floats  # [D, K]
+    text_vectors: Floats  # [texts, K]
+
+    def photo_vectors(self, regions: Regions) -> Floats:
+        """[photos, K]. One at a time, since a matrix product's rounding depends on its other rows."""
+        return unit(np.stack([(photo - self.centre) @ self.projection for photo in regions.pooled()]))
+
+
 def fit_matcher(photos: Iterable[Regions], photo_of: Sequence[int], texts: Sequence[Sequence[int]]) -> Matcher:
     """`texts` are token ids. The first few describe the photos that `photo_of` names, and the rest have none."""
     vectors = _text_vectors(texts)
-    seen = np.concatenate([pooled(batch) for batch in photos])
+    seen = np.concatenate([batch.pooled() for batch in photos])
     centre, spread = seen.mean(axis=0), np.maximum(seen.std(axis=0), 1e-6)
     inputs = unit((seen - centre) / spread).astype(np.float64)
     targets = np.zeros((len(seen), vectors.shape[1]))
     np.add.at(targets, list(photo_of), vectors[: len(photo_of)])
     weights = np.linalg.solve(inputs.T @ inputs + RIDGE * np.eye(len(centre)), inputs.T @ unit(targets))
     return Matcher(centre, (weights / spread[:, None]).astype(np.float32), vectors)
+
+
+def unit(vectors: NDArray[Any]) -> NDArray[Any]:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
 
 
 def _text_vectors(texts: Sequence[Sequence[int]]) -> Floats:

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from paracap.text.words import split_words
 
 HINTS, CANDIDATES = 16, 1024
+# The rarer words of one photo would have the same weights, and so show that they came from one text.
+LEAST_PHOTOS = 5
 RIDGE = 3.0  # For photos' vectors that are centred, and of length 1 on average.
 # Words that always come together have one score.
 TIE_BREAK = 1e-7
@@ -70,7 +72,8 @@ def _commonest_words(texts: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]
     """The candidates, and the share of each photo's texts that use each, [photos, words]."""
     used = [[{word for word in split_words(text) if word[0].isalnum()} for text in own] for own in texts]
     counts = Counter(word for own in used for word in set().union(*own))
-    words = sorted(counts, key=lambda word: (-counts[word], word))[:CANDIDATES]
+    common = (word for word, count in counts.items() if count >= LEAST_PHOTOS)
+    words = sorted(common, key=lambda word: (-counts[word], word))[:CANDIDATES]
     columns = {word: column for column, word in enumerate(words)}
     said = torch.zeros(len(texts), len(words), dtype=torch.float64)
     for row, own in enumerate(used):

@@ -8,7 +8,7 @@ from paracap.data.dataset import Photo, in_split, training_texts
 from paracap.data.records import SPLITS
 from paracap.inert import for_markdown
 from paracap.metrics.names import LABELS
-from paracap.runtime.manifest import NEIGHBOURS, Manifest
+from paracap.runtime.manifest import NEIGHBOURS, PHRASES, Manifest
 from paracap.settings.params import flatten, is_pinned
 
 CARD_FILE = "MODEL_CARD.md"
@@ -110,9 +110,10 @@ def _data(manifest: Manifest, photos: Sequence[Photo], settings: Mapping[str, ob
     }
     if str(earlier := settings.get("train.start_from")) != "None":
         facts["Earlier data"] = f"It may have begun with the weights of version {earlier}, and so with its data."
+    phrases = ", and counts of short phrases that many of them share" if PHRASES in manifest.files else ""
     facts["Training text in the bundle"] = (
         f"Yes. The texts can be read back from {NEIGHBOURS}, so share the bundle only as you would share them."
         if NEIGHBOURS in manifest.files
-        else "No texts, but their vocabulary, names included. The model can also repeat what it has learned by heart."
+        else f"No texts, but their vocabulary, names included{phrases}. The model can repeat what it has memorised."
     )
     return facts

@@ -19,8 +19,9 @@ from paracap.runtime.absent import AbsentEncoder
 from paracap.runtime.decoder import Decoder
 from paracap.runtime.encoder import ENCODE_BATCH, Encoder, Pixels, Regions, encoder_in
 from paracap.runtime.feature_files import Row
-from paracap.runtime.manifest import NEIGHBOURS, VOCABULARY, bundle_digest, read_manifest, verifying_files
+from paracap.runtime.manifest import NEIGHBOURS, PHRASES, VOCABULARY, bundle_digest, read_manifest, verifying_files
 from paracap.runtime.neighbours import Neighbours
+from paracap.runtime.phrases import Phrases, PhraseTable
 from paracap.runtime.sessions import Device
 from paracap.runtime.streams import batched, read_ahead
 from paracap.settings.schema import DecodeSettings
@@ -45,7 +46,11 @@ class Captioner:
             self.decoder = Decoder(bundle, self.encoder.session.device if isinstance(self.encoder, Encoder) else device)
             self.vocabulary = Vocabulary.load(bundle / VOCABULARY)
             self.marks = Marks.of(self.vocabulary)
-            self.neighbours = Neighbours(bundle / NEIGHBOURS, self.marks) if NEIGHBOURS in self.manifest.files else None
+            self.phrases: Phrases | Neighbours | None = None
+            if PHRASES in self.manifest.files:
+                self.phrases = Phrases(PhraseTable.load(bundle / PHRASES), self.marks)
+            elif NEIGHBOURS in self.manifest.files:
+                self.phrases = Neighbours(bundle / NEIGHBOURS, self.marks)
         self.provider = self.decoder.provider
 
     def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
@@ -78,7 +83,7 @@ class Captioner:
         """A paragraph for each encoded photo, under the bundle's own decoding settings unless given others."""
         decode = decode or self.manifest.decode
         filters = sentence_filters(self.marks, decode)
-        guide = self.neighbours.consensus(regions, decode.consensus) if self.neighbours and decode.consensus else None
+        guide = self.phrases.consensus(regions, decode.consensus) if self.phrases and decode.consensus else None
         found = search(self.decoder.begin(regions), len(regions.mask), decode, filters, guide)
         trim = self.marks.whole_sentences if decode.whole_sentences else tuple
         return [self.vocabulary.decode(best.tokens if best.finished else trim(best.tokens)) for best, *_ in found]

@@ -34,6 +34,11 @@ class Regions(NamedTuple):
     def take(self, rows: slice | Sequence[int]) -> Self:
         return type(self)(self.vectors[rows], self.boxes[rows], self.mask[rows])
 
+    def pooled(self) -> NDArray[np.float32]:
+        """[photos, D]: the mean of each photo's regions."""
+        pairs = zip(self.vectors, self.mask, strict=True)
+        return np.stack([vectors[mask].mean(axis=0, dtype=np.float32) for vectors, mask in pairs])
+
     def split(self) -> list[Self]:
         """A batch of one for each photo."""
         return [self.take(slice(row, row + 1)) for row in range(len(self.mask))]

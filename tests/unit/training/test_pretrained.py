@@ -136,6 +136,14 @@ def test_hints_name_what_a_photo_shows_and_where():
     assert words[:, 0].argmax(1).tolist() == places[:, 0].argmax(1).tolist() == [0, 1, 2]
 
 
+def test_a_word_of_few_photos_is_no_hint():
+    hints, embedded = Hints(6, 5), []
+    texts = [["A car of Ada Quill's."] * 9] * 4 + [["A car."]] * 4
+    regions = torch.eye(6).repeat(2, 1)[:8, None], torch.ones(8, 1, dtype=torch.bool)
+    hints.fit([regions], texts, lambda word: embedded.append(word) or torch.ones(5))
+    assert embedded == ["a", "car"]
+
+
 @torch.no_grad()
 def test_untuned_it_computes_what_transformers_does(corpus, model, base, regions):
     policy = new_policy(model, corpus.in_tokens_of(model).shape).eval()
