@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from paracap.compiler import avoid_triton_without_compiler
 from paracap.errors import ParacapError
-from paracap.privacy import turn_off_telemetry
+from paracap.privacy import keep_loopback_off_proxies, turn_off_telemetry
 
 if TYPE_CHECKING:
     from paracap.api import load
@@ -20,6 +20,7 @@ __all__ = ["ParacapError", "load", "score"]
 _LAZY = {"load": "paracap.api", "score": "paracap.evaluation.score_files"}
 
 turn_off_telemetry()
+keep_loopback_off_proxies()
 avoid_triton_without_compiler()
 
 

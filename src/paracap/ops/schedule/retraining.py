@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from paracap.files import read_json, value_digest, write_json, write_text
+from paracap.ops.pins import pinned
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running import pipeline
 from paracap.ops.running.runner import watch_inputs
@@ -21,8 +22,9 @@ SECONDS_OF_SILENCE = 20 * 3600  # Under a day, so that a nightly run always tell
 
 def inputs_digest(workspace: Workspace) -> str:
     """Names the data, the other files and the settings that a retraining's outcome depends on."""
-    settings = workspace.settings()
     sections = {"gate", *(name for names in STAGES.values() for name in names)}
+    # As the stages will leave them, or their pins would be news the next night.
+    settings = pinned(workspace, workspace.settings(), sections)
     # Otherwise each promotion would be a reason to train again.
     chosen_by_us = {"train": {"start_from"}} if settings.schedule.warm_start else None
     return value_digest([settings.model_dump(include=sections, exclude=chosen_by_us), pipeline.input_hashes(workspace)])
