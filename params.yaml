@@ -44,7 +44,7 @@ data:
 # The features stage: the encoder that gives a grid or regions, or features made elsewhere.
 features:
   # A timm or transformers model (NAME, NAME@REVISION, folder), detectron2's .yaml, or TSV/npz files.
-  encoder: timm/resnet18.a1_in1k
+  encoder: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
   # Photos are resized to this square. null: the encoder's own.
   size: 160
   # The encoder's output is pooled to at most this many cells a side.

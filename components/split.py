@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from paracap.data.checks import check, list_faults, require_enough
-from paracap.data.dataset import in_split, save_photos, training_texts
+from paracap.data.dataset import SPLIT_FORMAT, in_split, save_photos, training_texts
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
@@ -26,7 +26,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     source = _read(workspace, settings.data)
     checked = check(source)
     require_enough(checked, source.images, settings.data.max_bad_share)
-    photos, clashes = split_photos(checked.by_content, settings.data)
+    photos, clashes, leaks = split_photos(checked, settings.data)
     unpaired = unpaired_texts(checked, photos) if settings.data.unpaired else []
     vocabulary = Vocabulary.build(training_texts(photos) + unpaired, settings.data.min_word_count)
     require_trainable(photos, vocabulary, settings.data)
@@ -36,10 +36,12 @@ def run(workspace: Workspace, settings: Settings) -> None:
     vocabulary.save(workspace.vocabulary_file)
     set_aside = [{"origin": printable(fault.origin), "problem": printable(fault.problem)} for fault in faults]
     summary = {"images": workspace.relative(source.images), "photos": counts, "set_aside": set_aside}
-    write_json(workspace.split_summary, summary)
+    write_json(workspace.split_summary, {"format": SPLIT_FORMAT} | summary)
 
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
     note(f"Photos: {sizes}. Words: {len(vocabulary.words):,}.")
+    if leaks:
+        note(f"Your splits hold out {len(leaks):,} near-duplicates of training photos or texts, which flatter scores.")
     if unpaired:
         note(f"Training texts without a photo: {len(unpaired):,}.")
     if checked.absent:

@@ -81,7 +81,7 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     with replacing_folder(workspace.model) as draft:
         save_policy(trained.policy, draft)
         if start:
-            write_json(draft / INHERITED, start.trained_on)
+            write_json(draft / INHERITED, start.exposure)
         write_json(draft / HISTORY, trained.history)
         write_json(draft / TRAINING, {"fingerprint": job, "best_epoch": trained.best_epoch})
     note(f"Kept epoch {trained.best_epoch}.")

@@ -16,7 +16,7 @@ from paracap.ops.scaffold import create_workspace
 from paracap.ops.schedule import retraining
 from paracap.ops.versions import gate, promotion
 from paracap.ops.versions.registry import CHAMPION, Registry
-from paracap.ops.versions.training_record import INHERITED, keep_record, read_exposure
+from paracap.ops.versions.training_record import INHERITED, Exposure, keep_record, read_exposure
 from paracap.ops.versions.warm_start import fetch_start, find_start
 from paracap.runtime import manifest
 from paracap.settings.params import edit_params
@@ -25,18 +25,19 @@ from paracap.settings.schema import DecodeSettings
 FILES = (manifest.ENCODER_GRAPH, manifest.START_GRAPH, manifest.STEP_GRAPH, manifest.SELECT_GRAPH, manifest.VOCABULARY)
 
 
-def photos(train, val):
-    return [Photo(f"{n}.png", str(n), split, ("A.",)) for split, part in (("train", train), ("val", val)) for n in part]
+def photos(train, test, val=()):
+    parts = {"train": train, "val": val, "test": test}
+    return [Photo(f"{n}.png", str(n), split, ("A.",)) for split, part in parts.items() for n in part]
 
 
 class Shop:
     def __init__(self, registry):
         self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
-        self.judged, self.result = [], "passed"
+        self.judged, self.attempts, self.result = [], [], "passed"
 
-    def train(self, train=range(10), val=range(10, 50), record=True):
+    def train(self, train=range(10), test=range(10, 50), val=range(100, 110), record=True):
         workspace = self.workspace
-        save_photos(workspace.photos_file, photos(train, val))
+        save_photos(workspace.photos_file, photos(train, test, val))
         write_json(workspace.split_summary, {"images": "images"})
         for name in FILES:
             write_text(workspace.bundle / name, name)
@@ -45,14 +46,15 @@ class Shop:
         preprocessing = manifest.Preprocessing(size=8, mean=(0,), std=(1,))
         self.info = manifest.EncoderInfo(name="none", revision=None, preprocessing=preprocessing, graph_digest="")
         write_json(workspace.encoder / manifest.ENCODER_INFO, self.info.model_dump())
-        decode = DecodeSettings(beam=len(self.registry.versions()) + 1)
+        decode = DecodeSettings(beam=max((it.version for it in self.registry.versions()), default=0) + 1)
         manifest.write_manifest(workspace.bundle, "updown", self.info, decode)
         self.registry.register(self.client.create_run("1").info.run_id)
         if record:
             keep_record(self.registry)
 
-    def judge(self, champion, challenger, photos, known, cache, settings):
-        self.judged.append(({int(it.digest) for it in photos}, set(map(int, known))))
+    def judge(self, champion, challenger, photos, added, cache, settings, attempt):
+        self.judged.append(tuple({int(it.digest) for it in part} for part in (photos, added)))
+        self.attempts.append(attempt)
         return Verdict(self.result, "As given.", {"gain": 1.5})
 
     def set(self, *assignments):
@@ -124,21 +126,32 @@ def test_rollback_passes_over_a_deleted_version_and_nothing_promotes_a_damaged_o
     assert shop.champion == 1
 
 
-def test_the_gate_uses_only_photos_that_neither_model_or_its_ancestors_was_trained_on(shop):
-    write_json(shop.workspace.model / INHERITED, ["20", "99"])
-    shop.train(train=range(3, 8), val=[0, 1, *range(10, 70)])
+def test_the_gate_uses_only_photos_that_trained_and_tuned_neither_model_nor_its_ancestors(shop):
+    write_json(shop.workspace.model / INHERITED, Exposure.of(photos([20], [22], [21]), []).to_json())
+    shop.train(train=range(3, 8), test=[0, 1, *range(12, 70), 100], val=[10, 11])
     assert gate.run_gate(shop.workspace)
-    assert shop.judged == [(set(range(10, 70)) - {20}, set(range(50)))]
-    assert "99" in read_exposure(shop.registry, shop.registry.resolve("2")).trained
+    assert shop.judged == [(set(range(12, 70)) - {20, 21}, set(range(50, 70)))]
 
 
-def test_a_text_that_was_learned_before_its_photo_came_counts_as_trained_on(shop):
-    shop.train(record=False)
-    save_photos(shop.workspace.photos_file, photos(range(10), range(10, 50)), ["A late photo."])
-    keep_record(shop.registry)
-    exposure = read_exposure(shop.registry, shop.registry.resolve("2"))
-    met = [exposure.has_met(Photo("60.png", "60", "val", (text,))) for text in ("a late  photo.", "Another.")]
-    assert met == [True, False]
+def test_a_record_of_format_1_rules_out_all_that_it_may_have_been_tuned_on():
+    exposure = Exposure.from_json({"trained": ["0"], "held_out": ["1"]}).inheriting(Exposure.from_json(["2"]))
+    assert (exposure.trained | exposure.tuned).unseen(photos([], range(4))) == photos([], [3])
+
+
+def test_each_challenger_of_a_champion_is_one_more_attempt_and_a_new_champion_starts_again(shop):
+    shop.result = "refused"
+    for _ in range(2):
+        shop.train()
+        gate.run_gate(shop.workspace)
+    shop.client.delete_model_version(shop.registry.name, "2")
+    shop.set("gate.margin=1")
+    gate.run_gate(shop.workspace)
+    save_photos(shop.workspace.photos_file, photos(range(10), range(10, 60)))
+    shop.result = "passed"
+    gate.run_gate(shop.workspace)
+    shop.train(test=range(10, 61))
+    gate.run_gate(shop.workspace)
+    assert shop.attempts == [1, 2, 2, 3, 1]
 
 
 def test_the_gate_judges_once_and_never_undoes_a_rollback(shop, webhook):
@@ -220,7 +233,9 @@ def test_a_clone_whose_stages_lack_a_rewards_file_has_no_news_for_that(shop):
 def test_no_warm_start_from_weights_that_have_seen_a_val_photo_or_another_encoder(shop, capsys):
     workspace = shop.workspace
     fetch_start(shop.registry, 1, "same")
-    assert find_start(workspace, "same").trained_on == sorted(map(str, range(10)))
+    assert Exposure.from_json(find_start(workspace, "same").exposure) == read_exposure(
+        shop.registry, shop.registry.resolve("1")
+    )
     save_photos(workspace.photos_file, photos(range(2, 10), range(2)))
     fetch_start(shop.registry, 1, "leaky")
     info = workspace.encoder / manifest.ENCODER_INFO

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from paracap.data.dataset import Photo
 from paracap.evaluation.bundle import Evaluation, misplace
 from paracap.evaluation.gate import Showing, decide, too_few
+from paracap.evaluation.significance import error_rate, is_better, lead
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.scores import Scores, Tally
 from paracap.settings.schema import GateSettings
@@ -17,6 +19,10 @@ DRAW = random.Random(0)
 REFERENCES = [" ".join(DRAW.sample(WORDS, 12)) + "." for _ in range(60)]
 SCORER = Scorer([[text] for text in REFERENCES], ["cider"])
 DEFAULTS = GateSettings()
+
+
+def photos(texts=REFERENCES, size=1):
+    return [Photo(f"{row}.jpg", str(row), "test", (text,), group=str(row // size)) for row, text in enumerate(texts)]
 
 
 def paragraphs(right, seed=0):
@@ -33,7 +39,7 @@ CHAMPION = showing(paragraphs(6))
 
 
 def verdict(challenger, **settings):
-    return decide(CHAMPION, challenger, REFERENCES, GateSettings(**settings))
+    return decide(CHAMPION, challenger, photos(), GateSettings(**settings), 1)
 
 
 def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
@@ -67,8 +73,8 @@ def test_a_better_score_does_not_excuse_flawed_paragraphs(spoil, objection):
 
 def test_flaws_that_the_references_or_the_champion_have_are_allowed():
     unended = showing([text[:-1] for text in paragraphs(9)])
-    assert decide(CHAMPION, unended, [text[:-1] for text in REFERENCES], DEFAULTS).result == "passed"
-    assert decide(showing([text[:-1] for text in paragraphs(6)]), unended, REFERENCES, DEFAULTS).result == "passed"
+    assert decide(CHAMPION, unended, photos([text[:-1] for text in REFERENCES]), DEFAULTS, 1).result == "passed"
+    assert decide(showing([text[:-1] for text in paragraphs(6)]), unended, photos(), DEFAULTS, 1).result == "passed"
 
 
 def test_a_model_that_ignores_the_photo_is_refused_whatever_the_margin():
@@ -83,27 +89,45 @@ def test_a_slow_model_is_refused_unless_both_are_too_quick_to_tell():
     assert verdict(replace(better, seconds=0.39)).result == "passed"
     assert "the limit is 0.40 s" in verdict(replace(better, seconds=0.41)).reason
     assert (
-        decide(replace(CHAMPION, seconds=0.01), replace(better, seconds=0.1), REFERENCES, DEFAULTS).result == "passed"
+        decide(replace(CHAMPION, seconds=0.01), replace(better, seconds=0.1), photos(), DEFAULTS, 1).result == "passed"
     )
 
 
 def test_too_few_photos_is_a_verdict_of_its_own():
-    assert too_few(29, DEFAULTS).result == "too-few-photos"
-    assert too_few(30, DEFAULTS) is None
+    assert too_few(photos()[:29], DEFAULTS).result == "too-few-photos"
+    assert too_few(photos(size=60), DEFAULTS).result == "too-few-photos"
+    assert too_few(photos()[:30], DEFAULTS) is None
 
 
-def test_of_two_equally_good_models_the_challenger_is_called_better_at_most_one_time_in_twenty():
-    draw, trials, photos = np.random.default_rng(0), 400, DEFAULTS.min_photos
+def scores(values):
+    return Scores.from_tallies({"cider": Tally.mean_of(np.asarray(values, float))}, "same", [])
 
-    def scores(values):
-        return Scores.from_tallies({"cider": Tally.mean_of(values)}, "same", [])
 
-    nothing, texts, passed = scores(np.zeros(photos)), ["A."], 0
-    for _ in range(trials):
+def test_the_interval_is_students():
+    # Gains of 10, 20 and 60: a mean of 30, a standard error of 15.275, and t = 4.303 with two degrees of freedom.
+    gain = lead(scores([0.2, 0.4, 0.9]), scores([0.1, 0.2, 0.3]))
+    assert (gain.value, *gain.interval) == pytest.approx((30, -35.72, 95.72), abs=0.01)
+
+
+def test_copies_of_a_photo_are_no_more_evidence_than_the_photo():
+    ours, theirs = np.random.default_rng(0).random((2, 12))
+    copied = lead(scores(ours.repeat(5)), scores(theirs.repeat(5)), [str(row // 5) for row in range(60)])
+    assert copied.interval == pytest.approx(lead(scores(ours), scores(theirs)).interval)
+
+
+def test_a_narrow_lead_that_passes_at_first_does_not_after_many_attempts():
+    narrow = showing(paragraphs(7)[:8] + paragraphs(6)[8:])
+    results = [decide(CHAMPION, narrow, photos(), DEFAULTS, attempt).result for attempt in (1, 30)]
+    assert results == ["passed", "refused"]
+
+
+def test_thirty_nights_of_equal_challengers_promote_one_in_at_most_one_series_in_twenty():
+    draw, series, lucky, better = np.random.default_rng(0), 300, 0, 0
+    for _ in range(series):
         # As CIDEr is on real paragraphs: near 0 for most photos and high for a few, and alike for two models.
-        ease = draw.gamma(1.0, 0.3, photos)
-        champion, challenger = (
-            Showing(Evaluation(texts, scores(ease * draw.gamma(1.0, 1.0, photos)), nothing), 0.1) for _ in range(2)
-        )
-        passed += decide(champion, challenger, texts, GateSettings(min_gap_share=0)).result == "passed"
-    assert 0 < passed <= 0.05 * trials
+        champion, *equals, last = draw.gamma(1.0, 0.3, 200) * draw.gamma(1.0, 1.0, (32, 200))
+        gains = (lead(scores(it), scores(champion), None, error_rate(night)) for night, it in enumerate(equals, 1))
+        lucky += any(map(is_better, gains))
+        better += is_better(lead(scores(2.5 * last), scores(champion), None, error_rate(31)))
+    assert 0 < lucky <= 0.05 * series
+    assert better >= 0.9 * series

@@ -34,13 +34,15 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
             data = scratch / CAPTIONS
         source = fetch_photos(read_source(data, images, settings), scratch)
         checked = check(source)
-    photos, clashes = split_photos(checked.by_content, settings)
+    photos, clashes, leaks = split_photos(checked, settings)
     left_out = _left_out(source, checked, list(clashes.values()))
 
     if as_records:
+        splits = {record: photo.split for photo in photos for record in checked.by_content[photo.digest]}
         for record in checked.usable:
             if record not in clashes:
-                print(json.dumps({"image": basename(record.image), "text": " ".join(record.text.split())}))
+                text = " ".join(record.text.split())
+                print(json.dumps({"image": basename(record.image), "text": text, "split": splits[record]}))
         if left_out:
             note("\n\n".join(left_out))
     else:
@@ -48,7 +50,8 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
         where = "" if source.images.is_relative_to(scratch) else f"\nPhotos: {source.images}"
         unnamed = _listing("Photos that no row names", source.unnamed, SHOWN_FILES)
         duplicates = _listing("Duplicates, which are kept", list(find_duplicates(checked)))
-        sections = [read + where, _figures(photos, settings), unnamed, duplicates, *left_out]
+        leaked = _listing("Held out by your splits, with a near-duplicate in train", leaks)
+        sections = [read + where, _figures(photos, settings), unnamed, duplicates, leaked, *left_out]
         print(for_terminal("\n\n".join(filter(None, sections))), flush=True)
     require_enough(checked, source.images, settings.max_bad_share)
 
@@ -71,7 +74,7 @@ def _figures(photos: list[Photo], settings: DataSettings) -> str:
     figures = measure(photos)
     seen = figures["train"].counts
     vocabulary = Vocabulary.from_counts(seen, settings.min_word_count)
-    labels = ["", "Photos", "Texts", *(f"Tokens, {label}" for label in LENGTHS), "Vocabulary coverage"]
+    labels = ["", "Photos", "Groups", "Texts", *(f"Tokens, {label}" for label in LENGTHS), "Vocabulary coverage"]
     by_split = [[split, *_column(own, vocabulary)] for split, own in figures.items()]
     lines = [
         f"Usable: {len(photos):,} photos with {sum(len(photo.texts) for photo in photos):,} texts.",
@@ -88,8 +91,8 @@ def _figures(photos: list[Photo], settings: DataSettings) -> str:
 
 def _column(own: SplitFigures, vocabulary: Vocabulary) -> list[str]:
     if not own.photos:
-        return ["0", "0", *["-"] * (len(LENGTHS) + 1)]
-    counts = [own.photos, len(own.lengths), *map(own.length_at, LENGTHS.values())]
+        return ["0", "0", "0", *["-"] * (len(LENGTHS) + 1)]
+    counts = [own.photos, len(own.groups), len(own.lengths), *map(own.length_at, LENGTHS.values())]
     return [*(f"{count:,}" for count in counts), f"{own.coverage(vocabulary.words):.1%}"]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import regex
 
 from paracap.cpus import usable_cpus
+from paracap.data.duplicates.photos import Appearance, appearance_of
 from paracap.data.limits import MAX_TEXT_CHARACTERS
 from paracap.data.locating import NOT_FOUND
 from paracap.data.records import Fault, Record, Source
@@ -21,12 +22,16 @@ BATCH_PHOTOS = 256
 
 _HALF_A_CHARACTER = regex.compile(r"[\ud800-\udfff]")
 
+# A photo's digest and appearance, or why it cannot be read.
+Inspected = tuple[str, Appearance] | UnreadablePhotoError
+
 
 @dataclass(frozen=True)
 class Checked:
     usable: list[Record] = field(default_factory=list)  # In the data's order.
     # The same records. Byte-identical files are one photo, under their SHA-256.
     by_content: dict[str, list[Record]] = field(default_factory=dict)
+    appearances: dict[str, Appearance] = field(default_factory=dict)  # Under the same keys.
     faults: list[Fault] = field(default_factory=list)
     without_text: list[Fault] = field(default_factory=list)  # No fault: the photo is waiting for its description.
     absent: list[Record] = field(default_factory=list)  # No fault either: a published set was fetched in part.
@@ -47,8 +52,9 @@ def check(source: Source) -> Checked:
         elif isinstance(outcome := inspected[record.image], UnreadablePhotoError):
             checked.faults.append(Fault(record.origin, f"the photo {record.image} cannot be read: {outcome.reason}"))
         else:
+            digest, checked.appearances[digest] = outcome
             checked.usable.append(record)
-            checked.by_content.setdefault(outcome, []).append(record)
+            checked.by_content.setdefault(digest, []).append(record)
     checked.unpaired.extend(it for it in checked.absent if it.text.strip() and not _problem(replace(it, problem=None)))
     for record in source.unpaired:
         if problem := _problem(record):
@@ -110,7 +116,7 @@ def _problem(record: Record) -> str | None:
     return None
 
 
-def _inspect_all(folder: Path, names: list[str]) -> Iterator[tuple[str, str | UnreadablePhotoError]]:
+def _inspect_all(folder: Path, names: list[str]) -> Iterator[tuple[str, Inspected]]:
     with ThreadPoolExecutor(usable_cpus()) as pool, progress("Checking photos", len(names)) as advance:
         for start in range(0, len(names), BATCH_PHOTOS):
             batch = names[start : start + BATCH_PHOTOS]
@@ -118,11 +124,10 @@ def _inspect_all(folder: Path, names: list[str]) -> Iterator[tuple[str, str | Un
             advance(len(batch))
 
 
-def _inspect(path: Path) -> str | UnreadablePhotoError:
-    """The photo's digest, or why it cannot be read."""
+def _inspect(path: Path) -> Inspected:
     try:
-        open_photo(path)
+        photo = open_photo(path)
     except UnreadablePhotoError as error:
         # A new one, since the traceback of this one holds the pixels.
         return UnreadablePhotoError(path.name, error.reason)
-    return file_digest(path)
+    return file_digest(path), appearance_of(photo)

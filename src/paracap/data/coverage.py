@@ -12,6 +12,7 @@ from paracap.text.words import split_words
 @dataclass
 class SplitFigures:
     photos: int = 0
+    groups: set[str] = field(default_factory=set)
     lengths: list[int] = field(default_factory=list)  # Of each text, in tokens, shortest first.
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -27,6 +28,7 @@ def measure(photos: Sequence[Photo]) -> dict[Split, SplitFigures]:
     for photo in photos:
         own = figures[photo.split]
         own.photos += 1
+        own.groups.add(photo.group)
         for tokens in map(split_words, photo.texts):
             own.lengths.append(len(tokens))
             own.counts.update(tokens)

@@ -7,13 +7,27 @@ from pathlib import Path
 from paracap.data.records import Split
 from paracap.files import read_json_lines, write_json_lines
 
+SPLIT_FORMAT = 2
+
 
 @dataclass(frozen=True)
 class Photo:
     image: str  # Its path inside the photo folder.
-    digest: str  # The SHA-256 of its bytes, which is its identity.
+    digest: str  # The SHA-256 of its bytes.
     split: Split
     texts: tuple[str, ...]
+    # A split of format 1 has none of these.
+    fingerprint: str = ""  # Of what it shows.
+    group: str = ""  # The same for near-duplicates, and for photos that the data groups.
+    reserved: bool = False  # It is in val, but kept for the gate.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "group", self.group or self.digest)
+
+    @property
+    def is_for_tuning(self) -> bool:
+        """Whether it may choose the epoch and the decoding."""
+        return self.split == "val" and not self.reserved
 
 
 def in_split(photos: Iterable[Photo], split: Split) -> list[Photo]:
@@ -32,7 +46,7 @@ def save_photos(path: Path, photos: Iterable[Photo], unpaired: Iterable[str] = (
 
 def load_photos(path: Path) -> list[Photo]:
     rows = (row for row in read_json_lines(path) if "unpaired" not in row)
-    return [Photo(row["image"], row["digest"], row["split"], tuple(row["texts"])) for row in rows]
+    return [Photo(**row | {"texts": tuple(row["texts"])}) for row in rows]
 
 
 def load_unpaired(path: Path) -> list[str]:

@@ -1,56 +1,124 @@
-"""Put each photo in train, val or test.
+"""Put each group of photos in train, val or test.
 
-A split that the data gives wins. Any other photo is placed by a hash of its group's name, or of its own bytes if it
-has no group. Neither depends on the rest of the data, so adding photos moves none that are already there.
+A split that the data gives wins. Any other group is placed by a hash of its name, or of what its largest photo shows.
+Neither depends on the rest of the data, so adding unrelated photos moves none that are already there.
 """
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from paracap.data.checks import Checked
-from paracap.data.dataset import Photo
-from paracap.data.records import Fault, Record, Split
+from paracap.data.dataset import Photo, in_split
+from paracap.data.duplicates.texts import cluster_texts
+from paracap.data.groups import Row, group_rows
+from paracap.data.records import SPLITS, Fault, Record, Split
 from paracap.errors import ParacapError
 from paracap.settings.schema import DataSettings
 from paracap.text.vocabulary import Vocabulary
 from paracap.text.words import split_words
 
+# Near-duplicates that join more photos than both of these go to train, since they would swamp val or test.
+HUGE_GROUP_PHOTOS, HUGE_GROUP_SHARE = 50, 0.1
+# With more groups than this on one coarse hash, as in mock-ups of one mug, it would put too many in one split.
+MAX_GROUPS_A_HASH = 5
+# The default of gate.min_photos. No stage may depend on the gate's settings.
+GATE_PHOTOS = 30
 
-def split_photos(
-    by_content: dict[str, list[Record]], settings: DataSettings
-) -> tuple[list[Photo], dict[Record, Fault]]:
-    """The photos, and the rows set aside because they would put one photo in two splits."""
-    records = [record for copies in by_content.values() for record in copies]
-    of_group = {record.group: record.split for record in reversed(records) if record.group and record.split}
-    # Data that names no val split still needs photos to choose the best epoch on.
-    val_from_train = not any(record.split == "val" for record in records)
 
-    def place(key: str, given: Split | None) -> Split:
-        point = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) / 2**64
-        if given is not None:
-            return "val" if given == "train" and val_from_train and point < settings.val_share else given
-        if point < settings.val_share:
-            return "val"
-        return "test" if point >= 1 - settings.test_share else "train"
+class Division(NamedTuple):
+    photos: list[Photo]
+    set_aside: dict[Record, Fault]  # Rows that would put one photo in two splits.
+    leaks: list[Fault]  # Photos that the data holds out, though it gives a near-duplicate to train.
 
-    photos, clashes = [], {}
-    for digest, copies in by_content.items():
-        # A row that leaves the split or the group blank takes the one that the photo's other rows give.
-        given = next((record.split for record in copies if record.split), None)
-        group = next((record.group for record in copies if record.group), None)
-        places = []
-        for record in copies:
-            own_group = record.group or group
-            key = f"group:{own_group}" if own_group else digest
-            places.append(place(key, record.split or given or of_group.get(own_group or "")))
-        texts = []
-        for record, split in zip(copies, places, strict=True):
-            if split == places[0]:
+
+def split_photos(checked: Checked, settings: DataSettings) -> Division:
+    _require_one_split_a_group(checked.usable)
+    placed = _place_rows(checked, settings)
+    photos, set_aside = [], {}
+    for digest, (first, *others) in checked.by_content.items():
+        (home, group), texts = placed[first], [first.text]
+        for record in others:
+            if (split := placed[record][0]) == home:
                 texts.append(record.text)
             else:
-                problem = f"{record.image} would be in {split}, but {copies[0].origin} has that photo in {places[0]}"
-                clashes[record] = Fault(record.origin, problem)
-        photos.append(Photo(copies[0].image, digest, places[0], tuple(texts)))
-    return photos, clashes
+                problem = f"{record.image} would be in {split}, but {first.origin} has that photo in {home}"
+                set_aside[record] = Fault(record.origin, problem)
+        photos.append(Photo(first.image, digest, home, tuple(texts), checked.appearances[digest].fingerprint, group))
+    return Division(_reserve_for_gate(photos), set_aside, list(_leaks(photos, checked)))
+
+
+def _require_one_split_a_group(records: list[Record]) -> None:
+    first: dict[str, Record] = {}
+    for record in records:
+        if record.group and record.split and (other := first.setdefault(record.group, record)).split != record.split:
+            raise ParacapError(
+                f"The group {record.group!r:.60} is given to two splits:"
+                f" {other.split} ({other.origin}) and {record.split} ({record.origin}).",
+                "Give all its rows one split, or leave their split blank. If its column does not name things that"
+                " must stay together, rename that column, or name another in data.group.",
+            )
+
+
+def _place_rows(checked: Checked, settings: DataSettings) -> dict[Record, tuple[Split, str]]:
+    """Each row's split, and its group's id."""
+    # Data that names no val split still needs photos to choose the best epoch on.
+    val_from_train = not any(record.split == "val" for record in checked.usable)
+    huge = max(HUGE_GROUP_PHOTOS, HUGE_GROUP_SHARE * len(checked.by_content))
+    placed = {}
+    for rows, group in _with_ids(group_rows(checked)):
+        point = int(group[:16], 16) / 2**64
+        is_one_named_group = rows[0].record.group and len({row.record.group for row in rows}) == 1
+        drawn: Split = "val" if point < settings.val_share else "test" if point >= 1 - settings.test_share else "train"
+        if len({row.digest for row in rows}) > huge and not is_one_named_group:
+            drawn = "train"
+        for row, given in zip(rows, _given_splits(rows), strict=True):
+            is_taken_for_val = given == "train" and val_from_train and drawn == "val"
+            placed[row.record] = (drawn if given is None or is_taken_for_val else given), group
+    return placed
+
+
+def _with_ids(groups: list[list[Row]]) -> Iterator[tuple[list[Row], str]]:
+    """The id is the hash that places the group."""
+    # The largest photo stands for its group, so that adding smaller copies moves nothing.
+    largest = [max((row.appearance for row in rows), key=lambda it: (it.pixels, it.coarse_hash, it)) for rows in groups]
+    uses = Counter(it.coarse_hash for it in largest)
+    for rows, photo in zip(groups, largest, strict=True):
+        by_photo = photo.coarse_hash if uses[photo.coarse_hash] <= MAX_GROUPS_A_HASH else photo.fingerprint
+        key = min((f"group:{row.record.group}" for row in rows if row.record.group), default=by_photo)
+        # Groups that share a coarse hash share a split, and the second half tells them apart.
+        yield rows, _hash(key) + _hash(photo.fingerprint)
+
+
+def _hash(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+def _given_splits(rows: list[Row]) -> list[Split | None]:
+    """A blank one follows its photo's other rows, then its named group, then its near-duplicates."""
+    given = [row for row in reversed(rows) if row.record.split]
+    of_photo = {row.digest: row.record.split for row in given}
+    of_name = {row.record.group: row.record.split for row in given if row.record.group}
+    of_any = min(filter(None, of_photo.values()), key=SPLITS.index, default=None)
+    return [it.record.split or of_photo.get(it.digest) or of_name.get(it.record.group or "") or of_any for it in rows]
+
+
+def _reserve_for_gate(photos: list[Photo]) -> list[Photo]:
+    """The gate needs photos that chose nothing. Where test has too few, it gets half of val's groups too."""
+    if len(in_split(photos, "test")) >= GATE_PHOTOS or len(in_split(photos, "val")) < 2 * GATE_PHOTOS:
+        return photos
+    reserved = [replace(it, reserved=True) if it.split == "val" and int(it.group[15], 16) % 2 else it for it in photos]
+    return reserved if sum(photo.is_for_tuning for photo in reserved) > 1 else photos
+
+
+def _leaks(photos: list[Photo], checked: Checked) -> Iterator[Fault]:
+    trained = {photo.group: photo for photo in reversed(in_split(photos, "train"))}
+    for photo in photos:
+        if photo.split != "train" and (twin := trained.get(photo.group)):
+            origin = checked.by_content[photo.digest][0].origin
+            yield Fault(origin, f"{photo.image} is in {photo.split}, but its photo or text is like {twin.image}'s")
 
 
 def unpaired_texts(checked: Checked, photos: list[Photo]) -> list[str]:
@@ -58,16 +126,23 @@ def unpaired_texts(checked: Checked, photos: list[Photo]) -> list[str]:
     held_out = [record for photo in photos if photo.split != "train" for record in checked.by_content[photo.digest]]
     held_out += [record for record in checked.unpaired if record.split in ("val", "test")]
     groups, texts = {it.group for it in held_out if it.group}, {tuple(split_words(it.text)) for it in held_out}
-    return [it.text for it in checked.unpaired if it.group not in groups and tuple(split_words(it.text)) not in texts]
+    labels = cluster_texts(it.text for it in [*held_out, *checked.unpaired]).tolist()
+    held_out_labels = set(labels[: len(held_out)])
+    return [
+        it.text
+        for it, label in zip(checked.unpaired, labels[len(held_out) :], strict=True)
+        if not (it.group in groups or label in held_out_labels or tuple(split_words(it.text)) in texts)
+    ]
 
 
 def require_trainable(photos: list[Photo], vocabulary: Vocabulary, settings: DataSettings) -> None:
     # CIDEr is 0 on a single photo, and the wrong-image control needs a second one.
     for split in ("train", "val"):
-        count = sum(photo.split == split for photo in photos)
+        count, groups = len(in_split(photos, split)), len({photo.group for photo in photos})
         if count < 2:
+            grouped = f" They form only {groups:,} groups, by name or as near-duplicates." * (groups < len(photos))
             raise ParacapError(
-                f"The {split} split has {count} of the {len(photos):,} photos, and it needs at least 2.",
+                f"The {split} split has {count} of the {len(photos):,} photos, and it needs at least 2.{grouped}",
                 "Add photos or groups, change data.val_share, or give each row a split in a column named split.",
             )
     if not vocabulary.words:

@@ -1,6 +1,5 @@
 """Decide whether a challenger should take the champion's place. Both are scored as bundles, on the same photos."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,17 +7,15 @@ from functools import partial
 from statistics import median
 from typing import Literal
 
-from scipy.special import ndtri, stdtrit
-
 from paracap.data.dataset import Photo
 from paracap.evaluation.bundle import Evaluation, evaluate_bundle
+from paracap.evaluation.significance import METRIC, error_rate, is_better, lead
 from paracap.features.cache import FeatureCache
 from paracap.metrics.scores import Difference, Scores
 from paracap.metrics.style import describe
 from paracap.runtime.captioner import Captioner
 from paracap.settings.schema import GateSettings
 
-METRIC = "cider"
 TIMED_PHOTOS = 5
 # A ratio of two very short times is mostly noise.
 SECONDS_ALWAYS_ALLOWED = 0.1
@@ -46,35 +43,46 @@ def judge(
     champion: Captioner,
     challenger: Captioner,
     photos: Sequence[Photo],
-    known: Collection[str],
+    added: Collection[Photo],
     cache: FeatureCache,
     settings: GateSettings,
+    attempt: int,
 ) -> Verdict:
-    """Neither was trained on `photos`. `known` holds the digests of all that the champion's data had."""
+    """Neither was trained or tuned on `photos`. `added` are those that the champion's data did not have at all."""
     old, new = (
         Showing(evaluate_bundle(bundle, photos, cache, metrics=[METRIC]), seconds)
         for bundle, seconds in zip((champion, challenger), _time([champion, challenger], photos, cache), strict=True)
     )
-    verdict = decide(old, new, [photo.texts[0] for photo in photos], settings)
-    added = [row for row, photo in enumerate(photos) if photo.digest not in known]
-    apart: dict[str, float] = {"added.photos": len(added)}
-    if len(added) > 1:
-        figures = _figures(old.evaluation.scores.of_images(added), new.evaluation.scores.of_images(added))
+    verdict = decide(old, new, photos, settings, attempt)
+    rows = [row for row, photo in enumerate(photos) if photo in added]
+    apart: dict[str, float] = {"added.photos": len(rows)}
+    if len(set(groups := [photos[row].group for row in rows])) > 1:
+        before, after = (it.evaluation.scores.of_images(rows) for it in (old, new))
+        figures = _figures(before, after, lead(after, before, groups))
         apart |= {f"added.{key}": value for key, value in figures.items()}
     return replace(verdict, figures=verdict.figures | apart)
 
 
-def too_few(count: int, settings: GateSettings) -> Verdict | None:
-    if count >= settings.min_photos:
+def too_few(photos: Sequence[Photo], settings: GateSettings) -> Verdict | None:
+    if len(photos) < settings.min_photos:
+        cause = (
+            f"Only {len(photos)} photos trained and tuned neither model, and gate.min_photos is {settings.min_photos}."
+        )
+    elif len({photo.group for photo in photos}) < 2:
+        cause = "The photos that trained and tuned neither model are all of one group."
+    else:
         return None
-    reason = f"Only {count} validation photos are new to both models, and gate.min_photos is {settings.min_photos}."
-    return Verdict("too-few-photos", reason, {"photos": count})
+    fix = "Add photos for the test split, or compare the two yourself and use `paracap promote`."
+    return Verdict("too-few-photos", f"{cause} {fix}", {"photos": len(photos)})
 
 
-def decide(champion: Showing, challenger: Showing, references: Sequence[str], settings: GateSettings) -> Verdict:
+def decide(
+    champion: Showing, challenger: Showing, photos: Sequence[Photo], settings: GateSettings, attempt: int
+) -> Verdict:
     old, new = champion.evaluation.scores, challenger.evaluation.scores
-    figures = {"photos": len(references)} | _figures(old, new)
-    gain = lead(new, old)
+    references, groups = [photo.texts[0] for photo in photos], [photo.group for photo in photos]
+    gain = lead(new, old, groups, error_rate(attempt))
+    figures = {"photos": len(photos), "attempt": attempt} | _figures(old, new, gain)
     is_enough = is_better(gain, settings.margin)
     if is_better(gain):
         standing = "better"
@@ -85,26 +93,12 @@ def decide(champion: Showing, challenger: Showing, references: Sequence[str], se
     reasons = [f"On {len(references):,} photos it is {standing}: CIDEr {_with_interval(gain)}."]
     for measured, objections in (
         _flaws(champion, challenger, references, settings),
-        _wrong_image(champion, challenger, settings),
+        _wrong_image(champion, challenger, groups, settings),
         _latency(champion, challenger, settings),
     ):
         figures |= measured
         reasons += objections
     return Verdict("passed" if is_enough and len(reasons) == 1 else "refused", " ".join(reasons), figures)
-
-
-def lead(ours: Scores, theirs: Scores) -> Difference:
-    """By the paired bootstrap. Its interval is too narrow on few photos, so it is widened as Student's t would be."""
-    value, ends = ours.difference_from(theirs)[METRIC]
-    photos = len(ours.per_image[METRIC])
-    widening = float(stdtrit(photos - 1, 0.975) / ndtri(0.975)) * math.sqrt(photos / (photos - 1))
-    low, high = (value + (end - value) * widening for end in ends)
-    return Difference(value, (low, high))
-
-
-def is_better(difference: Difference, margin: float = 0.0) -> bool:
-    """By the low end of a 95% interval, which a model that is no better clears about one time in forty."""
-    return difference.interval[0] > -margin
 
 
 # Each guard gives its figures and its objections.
@@ -124,8 +118,8 @@ def _flaws(champion: Showing, challenger: Showing, references: Sequence[str], se
     return figures, objections
 
 
-def _wrong_image(champion: Showing, challenger: Showing, settings: GateSettings) -> Guarded:
-    old, new = (lead(it.evaluation.scores, it.evaluation.wrong_image) for it in (champion, challenger))
+def _wrong_image(champion: Showing, challenger: Showing, groups: Sequence[str], settings: GateSettings) -> Guarded:
+    old, new = (lead(it.evaluation.scores, it.evaluation.wrong_image, groups) for it in (champion, challenger))
     figures = {"champion.wrong_image_gap": old.value, "challenger.wrong_image_gap": new.value}
     if not is_better(new):
         return figures, [f"It is not shown to look at the photo: it leads the wrong one by {_with_interval(new)}."]
@@ -156,8 +150,7 @@ def _time(bundles: Sequence[Captioner], photos: Sequence[Photo], cache: FeatureC
     return [median(times) for times in zip(*turns, strict=True)]
 
 
-def _figures(champion: Scores, challenger: Scores) -> dict[str, float]:
-    gain = lead(challenger, champion)
+def _figures(champion: Scores, challenger: Scores, gain: Difference) -> dict[str, float]:
     return {
         f"champion.{METRIC}": champion.overall[METRIC] or 0.0,
         f"challenger.{METRIC}": challenger.overall[METRIC] or 0.0,

@@ -59,10 +59,10 @@ def test_records_are_in_input_order_even_from_data_too_small_to_train_on(folder)
     folder.add({"t.csv": 'image,caption\nin/a.png,"Один\n  два"\n1.png,\n0.png,Two.\nin/a.png,Three.\n'}, ["in/a.png"])
     result = check(folder, "--records")
     assert result.exit_code == 0
-    assert printed(result) == [
-        {"image": "a.png", "text": "Один два"},
-        {"image": "0.png", "text": "Two."},
-        {"image": "a.png", "text": "Three."},
+    assert [(it["image"], it["text"]) for it in printed(result)] == [
+        ("a.png", "Один два"),
+        ("0.png", "Two."),
+        ("a.png", "Three."),
     ]
     assert "too little to train on" in check(folder).stdout
 
@@ -70,7 +70,7 @@ def test_records_are_in_input_order_even_from_data_too_small_to_train_on(folder)
 def test_a_copy_in_a_second_split_is_set_aside(folder):
     folder.add({"t.csv": "image,caption,split\n0.png,A.,val\ncopy.png,B.,test\n", "copy.png": folder.photo("0.png")})
     result = check(folder, "--records")
-    assert printed(result) == [{"image": "0.png", "text": "A."}]
+    assert printed(result) == [{"image": "0.png", "text": "A.", "split": "val"}]
     assert "line 3: copy.png would be in test" in result.stderr
 
 

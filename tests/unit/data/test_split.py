@@ -1,7 +1,10 @@
+import hashlib
 from collections import Counter
 
 import pytest
 
+from paracap.data.checks import Checked
+from paracap.data.duplicates.photos import Appearance
 from paracap.data.records import Record
 from paracap.data.split import require_trainable, split_photos
 from paracap.errors import ParacapError
@@ -11,67 +14,137 @@ from paracap.text.vocabulary import Vocabulary
 SETTINGS = DataSettings(path="unused", val_share=0.2, test_share=0.1)
 
 
-def record(image, split=None, group=None, text="A photo."):
-    return Record(str(image), text, split, group, f"row of {image}")
+def row(image, split=None, group=None, text="A photo.", file=None, shows=None, pixels=100, coarse=None):
+    """By default each image is a file of its own, which shows something of its own."""
+    file = str(image if file is None else file)
+    fingerprint = hashlib.shake_128(str(file if shows is None else shows).encode()).hexdigest(80)
+    appearance = Appearance(fingerprint, coarse or fingerprint[:16], pixels)
+    return Record(str(image), text, split, group, f"row of {image}"), file, appearance
 
 
-def splits(by_content):
-    return {photo.image: photo.split for photo in split_photos(by_content, SETTINGS)[0]}
+def rows(count, **cells):
+    return [row(n, **{name: cell(n) for name, cell in cells.items()}) for n in range(count)]
 
 
-def photos(count, split=lambda n: None, group=lambda n: None):
-    return {f"digest {n}": [record(n, split(n), group(n))] for n in range(count)}
+def divide(data):
+    checked = Checked()
+    for record, file, appearance in data:
+        checked.usable.append(record)
+        checked.by_content.setdefault(file, []).append(record)
+        checked.appearances[file] = appearance
+    return split_photos(checked, SETTINGS)
 
 
-def test_shares_follow_the_settings():
-    counts = Counter(splits(photos(10_000)).values())
-    assert counts == pytest.approx({"train": 7000, "val": 2000, "test": 1000}, abs=150)
+def splits(data):
+    return {photo.image: photo.split for photo in divide(data).photos}
+
+
+def long_text(product):
+    return " ".join(f"w{product}x{place}" for place in range(20))
+
+
+@pytest.mark.parametrize("coarse", [None, "one mug"])
+def test_shares_follow_the_settings(coarse):
+    counts = Counter(splits(rows(3000, coarse=lambda n: coarse)).values())
+    assert counts == pytest.approx({"train": 2100, "val": 600, "test": 300}, abs=75)
 
 
 @pytest.mark.parametrize("group", [lambda n: None, lambda n: f"product {n % 70}"])
 def test_adding_photos_moves_none(group):
-    more = dict(reversed(photos(500, group=group).items()))
-    assert splits(photos(100, group=group)).items() <= splits(more).items()
+    assert splits(rows(100, group=group)).items() <= splits(rows(500, group=group)[::-1]).items()
 
 
-def test_a_renamed_photo_stays_where_it_was():
-    renamed = {digest: [record(f"new {copies[0].image}")] for digest, copies in photos(100).items()}
-    assert list(splits(renamed).values()) == list(splits(photos(100)).values())
+def test_a_renamed_and_retagged_photo_stays_where_it_was():
+    changed = [row(f"new {n}", shows=n) for n in range(100)]
+    assert list(splits(changed).values()) == list(splits(rows(100)).values())
 
 
-def test_a_group_stays_together():
-    placed = splits(photos(300, group=lambda n: f"patient {n % 30}"))
+def test_smaller_copies_follow_their_photo_and_do_not_move_it():
+    placed = splits([row(f"small {n}", shows=n, pixels=25, coarse=f"other {n}") for n in range(100)] + rows(100))
+    assert [placed[f"small {n}"] for n in range(100)] == list(splits(rows(100)).values())
+    assert splits(rows(100)).items() <= placed.items()
+
+
+@pytest.mark.parametrize("cell", ["group", "text", "shows"])
+def test_what_is_alike_stays_together_whatever_the_order_of_the_rows(cell):
+    data = rows(300, **{cell: lambda n: long_text(n % 30)})
+    placed = splits(data)
     assert len({(int(image) % 30, split) for image, split in placed.items()}) == 30
+    assert len(set(placed.values())) == 3
+    assert splits(data[::-1]) == placed
+
+
+def test_links_of_different_kinds_chain():
+    data = [
+        row("a", group="g"),
+        row("b", group="g", text=long_text(1)),
+        row("c", text=long_text(1)),
+        row("d", shows="c"),
+    ]
+    assert [len({photo.group for photo in divide(it).photos}) for it in (data, [*data, row("e")])] == [1, 2]
+
+
+def test_a_size_chart_does_not_tie_its_products_together():
+    data = rows(50, group=str) + [row(f"chart {n}", group=str(n), file="chart") for n in range(50)]
+    photos, set_aside, _ = divide(data)
+    assert len({photo.group for photo in photos}) == 50
+    assert {it.group for it in set_aside} == {it.image for it in photos[:50] if it.split != photos[50].split}
+
+
+def test_a_placeholder_text_that_many_photos_share_is_never_held_out():
+    for seed in range(12):
+        placed = splits(rows(200, shows=lambda n, seed=seed: (seed, n), text=lambda n: long_text(max(n, 99))))
+        assert {placed[str(n)] for n in range(100)} == {"train"}
 
 
 def test_given_splits_win_and_carry_their_group():
     given = ["val", "train", "test"]
-    placed = splits(photos(60, split=lambda n: given[n % 3] if n < 30 else None, group=lambda n: f"g{n % 30}"))
+    placed = splits(rows(60, split=lambda n: given[n % 3] if n < 30 else None, group=lambda n: f"g{n % 30}"))
     assert placed == {str(n): given[n % 3] for n in range(60)}
 
 
+def test_near_duplicates_that_are_given_two_splits_keep_them_and_are_named():
+    data = [row("a", "test"), row("b", "train", shows="a"), row("c", shows="a"), row("d", "val"), row("e", shows="d")]
+    photos, set_aside, leaks = divide(data)
+    assert [photo.split for photo in photos] == ["test", "train", "train", "val", "val"]
+    assert (photos[0].group, set_aside, [leak.origin for leak in leaks]) == (photos[1].group, {}, ["row of a"])
+
+
+def test_one_group_given_to_two_splits_is_an_error():
+    with pytest.raises(ParacapError, match=r"'patient 7'.*train \(row of a\) and test \(row of c\)"):
+        divide([row("a", "train", "patient 7"), row("b", None, "patient 7"), row("c", "test", "patient 7")])
+
+
 def test_data_with_only_train_and_test_takes_val_from_train():
-    placed = splits(photos(200, split=lambda n: "test" if n < 50 else "train"))
+    placed = splits(rows(200, split=lambda n: "test" if n < 50 else "train"))
     assert {placed[str(n)] for n in range(50)} == {"test"}
     assert {placed[str(n)] for n in range(50, 200)} == {"train", "val"}
+
+
+@pytest.mark.parametrize(("val", "test", "reserved"), [(200, 0, 100), (200, 29, 100), (200, 30, 0), (59, 0, 0)])
+def test_half_of_a_large_val_is_kept_for_the_gate_if_test_is_too_small(val, test, reserved):
+    given = ["val"] * val + ["test"] * test + ["train"] * 10
+    photos = divide(rows(len(given), split=given.__getitem__)).photos
+    assert [photo.split for photo in photos] == given
+    assert sum(photo.is_for_tuning for photo in photos) == pytest.approx(val - reserved, abs=reserved / 5)
 
 
 def test_adding_rows_with_no_split_moves_none_of_those_given_one():
     def given(n):
         return None if n >= 200 else "test" if n < 50 else "train"
 
-    assert splits(photos(200, split=given)).items() <= splits(photos(240, split=given)).items()
+    assert splits(rows(200, split=given)).items() <= splits(rows(240, split=given)).items()
 
 
 def test_one_photo_never_lands_in_two_splits():
-    copies = [record("a", "train", text="One."), record("copy", "test", text="Two."), record("a", text="Three.")]
-    found, faults = split_photos(photos(50, split=lambda n: ["train", "val"][n % 2]) | {"same": copies}, SETTINGS)
+    copies = [row("a", "train", text="One."), row("copy", "test", text="Two.", file="a"), row("a", text="Three.")]
+    found, faults, _ = divide(rows(50, split=lambda n: ["train", "val"][n % 2]) + copies)
     assert (found[-1].split, found[-1].texts) == ("train", ("One.", "Three."))
-    assert [fault.problem for fault in faults.values()] == [
-        "copy would be in test, but row of a has that photo in train"
-    ]
+    assert [record.image for record in faults] == ["copy"]
 
 
-def test_too_few_photos_say_so():
+def test_too_few_photos_or_groups_say_so():
     with pytest.raises(ParacapError, match="needs at least 2"):
-        require_trainable(split_photos(photos(3), SETTINGS)[0], Vocabulary(["a"]), SETTINGS)
+        require_trainable(divide(rows(3)).photos, Vocabulary(["a"]), SETTINGS)
+    with pytest.raises(ParacapError, match="near-duplicates"):
+        require_trainable(divide(rows(99, text=lambda n: long_text(0))).photos, Vocabulary(["a"]), SETTINGS)

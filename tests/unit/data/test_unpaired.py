@@ -7,7 +7,7 @@ from paracap.settings.schema import DataSettings
 def kept(folder):
     checked = check(folder.read(unpaired=True))
     assert checked.faults == []
-    photos, _ = split_photos(checked.by_content, DataSettings(path="."))
+    photos = split_photos(checked, DataSettings(path=".")).photos
     return photos, unpaired_texts(checked, photos)
 
 
@@ -40,3 +40,11 @@ def test_of_stanfords_absent_photos_only_the_training_ones_give_texts(folder):
     lists = {"train_split.json": [1, 3], "val_split.json": [2, 4], "test_split.json": [5]}
     folder.add(lists | {"paragraphs_v1.json": paragraphs}, ["images/1.jpg", "images/2.jpg"])
     assert kept(folder)[1] == ["Text 3."]
+
+
+def test_a_text_that_is_nearly_a_held_out_one_is_not_learned(folder):
+    text = "A {} parka with a tall collar and two zipped pockets that keeps the wind out on long walks in winter."
+    rows = (
+        f"image,caption,split\na.png,A dog.,train\nb.png,{text.format('red')},val\n,{text.format('blue')},\n,A cat.,\n"
+    )
+    assert kept(folder.add({"rows.csv": rows}, ["a.png", "b.png"]))[1] == ["A cat."]

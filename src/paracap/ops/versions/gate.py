@@ -1,6 +1,6 @@
 """Put the workspace's newest version before the gate, record the verdict on it, and act on that."""
 
-from paracap.data.dataset import in_split, load_photos
+from paracap.data.dataset import load_photos
 from paracap.errors import ParacapError, TransientError
 from paracap.evaluation.gate import Verdict, judge, too_few
 from paracap.features.cache import FeatureCache
@@ -17,6 +17,8 @@ from paracap.settings.schema import GateSettings
 
 # Names the photos and the settings that a version was judged under. It is written once the verdict has been acted on.
 SETTLED_TAG = "paracap.judged"
+# On a champion: how many challengers have been compared with it. On a challenger: its number, and what that was for.
+ATTEMPTS_TAG, ATTEMPT_TAG = "paracap.attempts", "paracap.attempt"
 
 
 def run_gate(workspace: Workspace) -> bool:
@@ -54,8 +56,9 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
         unknown = champion if old is None else challenger
         return Verdict("not-comparable", f"Version {unknown.version} does not say which photos it was trained on.")
     everything = load_photos(workspace.photos_file)
-    photos = [photo for photo in in_split(everything, "val") if not (old.has_met(photo) or new.has_met(photo))]
-    if verdict := too_few(len(photos), settings):
+    unseen = (old.trained | old.tuned | new.trained | new.tuned).unseen(everything)
+    photos = [photo for photo in unseen if photo.split != "train"]
+    if verdict := too_few(photos, settings):
         return verdict
     # The registry's copy of each, since that is what would be served.
     ours = Captioner(registry.fetch_bundle(challenger))
@@ -67,7 +70,19 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
         return Verdict("not-comparable", f"The champion cannot be run on these photos. {error.cause}")
     cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
     cache.restore_imported(ours.encoder, everything, workspace.features)
-    return judge(theirs, ours, photos, old.known, cache, settings)
+    added = set(old.held_out.unseen(photos))
+    return judge(theirs, ours, photos, added, cache, settings, _count_attempt(registry, champion, challenger))
+
+
+def _count_attempt(registry: Registry, champion: Version, challenger: Version) -> int:
+    """The same pair on the same photos is no new chance, as after a kill or a change to the gate's settings."""
+    case = value_digest([champion.version, file_digest(registry.workspace.photos_file)])
+    attempt, _, counted = registry.tags(challenger).get(ATTEMPT_TAG, "").partition(" ")
+    if counted != case:
+        attempt = str(int(registry.tags(champion).get(ATTEMPTS_TAG, 0)) + 1)
+        registry.set_tags(champion, {ATTEMPTS_TAG: attempt})
+        registry.set_tags(challenger, {ATTEMPT_TAG: f"{attempt} {case}"})
+    return int(attempt)
 
 
 def load_rival(registry: Registry, champion: Version, challenger: Captioner) -> Captioner:

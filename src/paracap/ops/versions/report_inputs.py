@@ -74,7 +74,8 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
     old, new = read_exposure(registry, rival), read_exposure(registry, version)
     if old is None or new is None:
         return Rival(name, about, {}, f"{name}, {about}, is left out: its training photos are not on record.")
-    fair = [photos[row] for row in sample(photos) if not (old.has_met(photos[row]) or new.has_met(photos[row]))]
+    unseen = set((old.trained | new.trained).unseen(photos))
+    fair = [photos[row] for row in sample(photos) if photos[row] in unseen]
     if len(fair) < 2:
         return Rival(name, about, {}, f"{name}, {about}, is left out: too few photos are new to both models.")
     paragraphs, trouble = _logged_paragraphs(registry, rival), None

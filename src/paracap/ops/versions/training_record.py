@@ -3,37 +3,56 @@
 The record lies beside the model and not in it, so that whoever loads the model does not download this too.
 """
 
+import gzip
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-from paracap.data.dataset import Photo, load_photos, load_unpaired
-from paracap.files import read_json, scratch_folder, value_digest, write_json
+from paracap.data.dataset import Photo, in_split, load_photos, load_unpaired
+from paracap.data.seen import SeenData
+from paracap.errors import ParacapError
+from paracap.files import read_json, scratch_folder, write_json
+from paracap.ops.versions import provenance
 from paracap.ops.versions.registry import Registry, Version
 from paracap.runtime.manifest import ENCODER_INFO
-from paracap.text.words import split_words
 
-RECORD_TAG = "paracap.record"  # Where in the version's run it lies.
+RECORD_TAG = "paracap.record"  # Where among the version's files it lies.
+RECORD_FORMAT = 2
 PHOTOS, WEIGHTS = "photos.json", "model"
-# In a model's folder: the photos that its starting weights had been trained on.
+# In a model's folder: the exposure of its starting weights.
 INHERITED = "inherited.json"
 
 
 class Exposure(NamedTuple):
-    """Digests of photos, and of the texts that were learned without one."""
+    """The first two take in any model that this one was started from."""
 
-    trained: set[str]  # By this model, or by any that it was started from.
-    known: set[str]  # All in its data, in any split.
+    trained: SeenData
+    tuned: SeenData  # It chose the epoch or the decoding.
+    held_out: SeenData  # The rest of its data.
 
-    def has_met(self, photo: Photo) -> bool:
-        """A photo may arrive after its text, and then fall in val."""
-        return not self.trained.isdisjoint([photo.digest, *map(_text_digest, photo.texts)])
+    @classmethod
+    def of(cls, photos: list[Photo], unpaired: list[str]) -> Self:
+        tuned = [photo for photo in photos if photo.is_for_tuning]
+        held_out = [photo for photo in photos if photo.split != "train" and not photo.is_for_tuning]
+        return cls(SeenData.of(in_split(photos, "train"), unpaired), SeenData.of(tuned), SeenData.of(held_out))
 
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        if isinstance(stored, list):  # An inherited.json of format 1.
+            stored = {"trained": stored, "held_out": []}
+        if "format" not in stored:  # Format 1 has digests alone, and does not tell val from test.
+            return cls(SeenData(frozenset(stored["trained"])), SeenData(frozenset(stored["held_out"])), SeenData())
+        if stored["format"] > RECORD_FORMAT:
+            raise ParacapError("A version's training record was made by a newer paracap.", "Upgrade paracap.")
+        return cls(*(SeenData.from_json(stored[name]) for name in cls._fields))
 
-def _text_digest(text: str) -> str:
-    return value_digest(split_words(text))
+    def to_json(self) -> dict[str, Any]:
+        return {"format": RECORD_FORMAT} | {name: seen.to_json() for name, seen in self._asdict().items()}
+
+    def inheriting(self, ancestor: Self) -> Self:
+        return self._replace(trained=self.trained | ancestor.trained, tuned=self.tuned | ancestor.tuned)
 
 
 def keep_record(registry: Registry) -> None:
@@ -42,14 +61,12 @@ def keep_record(registry: Registry) -> None:
     version = registry.holding(workspace.bundle)
     if version is None or version.run_id is None or RECORD_TAG in registry.tags(version):
         return
-    photos, inherited = load_photos(workspace.photos_file), workspace.model / INHERITED
-    trained = {photo.digest for photo in photos if photo.split == "train"}
-    trained.update(map(_text_digest, load_unpaired(workspace.photos_file)))
-    trained.update(read_json(inherited) if inherited.exists() else ())
-    held_out = {photo.digest for photo in photos} - trained
+    exposure = Exposure.of(load_photos(workspace.photos_file), load_unpaired(workspace.photos_file))
+    if (inherited := workspace.model / INHERITED).exists():
+        exposure = exposure.inheriting(Exposure.from_json(read_json(inherited)))
     path = f"training/{str(version.bundle)[:16]}"
     with scratch_folder(workspace.state) as scratch:
-        write_json(scratch / PHOTOS, {"trained": sorted(trained), "held_out": sorted(held_out)})
+        write_json(scratch / PHOTOS, exposure.to_json())
         shutil.copytree(workspace.model, scratch / WEIGHTS, copy_function=shutil.copyfile)
         for file in (workspace.vocabulary_file, workspace.encoder / ENCODER_INFO):
             shutil.copyfile(file, scratch / WEIGHTS / file.name)
@@ -63,7 +80,19 @@ def read_exposure(registry: Registry, version: Version) -> Exposure | None:
         return None
     with fetching(registry, version, PHOTOS) as file:
         stored = read_json(file)
-    return Exposure(set(stored["trained"]), {*stored["trained"], *stored["held_out"]})
+    exposure = Exposure.from_json(stored)
+    if "format" not in stored and (photos := _listed_photos(registry, version)):
+        return Exposure.of(photos, []).inheriting(exposure._replace(tuned=SeenData()))
+    return exposure
+
+
+def _listed_photos(registry: Registry, version: Version) -> list[Photo]:
+    """A version with a record of format 1 keeps its photos' names, texts and splits in its provenance."""
+    with scratch_folder(registry.workspace.state) as scratch:
+        if (packed := provenance.fetch_provenance(registry, version, scratch, provenance.PHOTOS)) is None:
+            return []
+        (scratch / "photos.jsonl").write_bytes(gzip.decompress(packed.read_bytes()))
+        return load_photos(scratch / "photos.jsonl")
 
 
 @contextmanager

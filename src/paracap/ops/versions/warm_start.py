@@ -1,9 +1,9 @@
 """Fetch the weights that `train.start_from` names, if this job can honestly start from them."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from paracap.data.dataset import load_photos
+from paracap.data.dataset import in_split, load_photos
 from paracap.files import read_json, replacing, write_json
 from paracap.ops.running.checkpoints import start_folder
 from paracap.ops.versions.registry import Registry
@@ -15,7 +15,7 @@ from paracap.runtime.manifest import ENCODER_INFO
 
 class Start(NamedTuple):
     folder: Path  # A model's, with its vocabulary.
-    trained_on: list[str]
+    exposure: dict[str, Any]  # As stored.
 
 
 def fetch_start(registry: Registry, number: int, job: str) -> None:
@@ -31,7 +31,7 @@ def fetch_start(registry: Registry, number: int, job: str) -> None:
         if obstacle := _obstacle(workspace, weights, exposure):
             note(f"{from_scratch} {obstacle}.")
             return
-        write_json(weights / INHERITED, sorted(exposure.trained))
+        write_json(weights / INHERITED, exposure.to_json())
         with replacing(start_folder(workspace, job)) as draft:
             weights.rename(draft)
 
@@ -46,6 +46,8 @@ def _obstacle(workspace: Workspace, weights: Path, exposure: Exposure) -> str | 
     if (old["name"], old["revision"]) != (new["name"], new["revision"]):
         return f"it reads another encoder, {old['name']}"
     photos = load_photos(workspace.photos_file)
-    if leaked := sum(photo.split != "train" and exposure.has_met(photo) for photo in photos):
+    # Where the data's own splits cut through a group, a new model would leak just as much.
+    harmless = {photo.group for photo in [*exposure.trained.unseen(photos), *in_split(photos, "train")]}
+    if leaked := sum(photo.group not in harmless for photo in photos):
         return f"it was trained on {leaked:,} photos that are now in val or test"
     return None

@@ -1,0 +1,169 @@
+"""Near-duplicate photos and texts, and what a model is known to have seen."""
+
+import csv
+import io
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageEnhance
+
+from paracap.cli.check_report import report
+from paracap.data.dataset import Photo
+from paracap.data.duplicates.index import WINDOW, close_pairs
+from paracap.data.duplicates.photos import appearance_of, cluster_photos
+from paracap.data.duplicates.texts import cluster_texts
+from paracap.data.seen import SeenData
+from paracap.images import open_photo
+from paracap.settings.schema import DataSettings
+
+PARKA = "A red parka with a tall collar and two zipped pockets, which keeps the wind out on long walks in winter."
+STORED = (
+    "ec49c5f18cad2df3ff70de3b650cd73590eda911a7532149118a051e1b2d7453"
+    "889871a28c7e78666ba86a809a4f8a8e906a7583946e656f906a57716e5f528d86836364726e7e7b64a07c726a8a986b"
+)
+
+
+def picture(seed):
+    """Blotches of every size, as a photo has."""
+    draw = np.random.default_rng(seed)
+    layers = [Image.fromarray(draw.integers(256, size=(side, side, 3), dtype=np.uint8)) for side in (4, 16)]
+    return Image.blend(*(it.resize((240, 180), Image.Resampling.BICUBIC) for it in layers), 0.4)
+
+
+def saved(image, format="JPEG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def fingerprint(image):
+    return appearance_of(open_photo(image)).fingerprint
+
+
+def count_photos(images):
+    return len(set(cluster_photos([*map(fingerprint, images)])))
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda it: saved(it, comment="keyword"),
+        lambda it: saved(it, "WEBP", quality=60),
+        lambda it: saved(it.resize((120, 90)), quality=60),
+        lambda it: it.resize((500, 500)),
+        lambda it: ImageEnhance.Brightness(it).enhance(1.05),
+    ],
+)
+def test_a_copy_is_the_same_photo_and_another_is_not(copy):
+    originals = [picture(seed) for seed in range(20)]
+    labels = cluster_photos([*map(fingerprint, [*originals, *map(copy, originals)])]).tolist()
+    assert labels[:20] == labels[20:]
+    assert len(set(labels)) == 20
+
+
+def test_one_outline_on_white_in_other_colours_is_another_photo():
+    def shirt(colour):
+        image = Image.new("RGB", (200, 200), "white")
+        ImageDraw.Draw(image).polygon([(30, 40), (170, 45), (180, 90), (140, 85), (145, 180), (60, 175)], colour)
+        return image
+
+    assert count_photos(map(shirt, ["darkred", "darkgreen", "navy", "black", "grey"])) == 5
+
+
+def test_blank_pictures_are_one_photo_only_if_their_pixels_are_the_same():
+    assert count_photos(Image.new("RGB", (64, 64), (level // 2, 0, 0)) for level in range(40)) == 20
+
+
+def test_a_fingerprint_is_made_as_those_in_registries_were():
+    assert cluster_photos([fingerprint(picture(0)), STORED]).tolist() == [0, 0]
+
+
+def test_the_index_finds_twins_among_many_and_bounds_its_comparisons():
+    draw = np.random.default_rng(0)
+    bits = draw.random((5000, 256)) < 0.5
+    twins = bits[:500] ^ (draw.permuted(np.tile(np.arange(256), (500, 1)), axis=1) < 16)
+    labels = cluster_photos([it.tobytes().hex() + "00" * 48 for it in np.packbits(np.vstack([bits, twins]), axis=1)])
+    assert (labels[:500].tolist(), len(set(labels))) == (labels[5000:].tolist(), 5000)
+    assert len(close_pairs([np.zeros(5000, np.uint64)], lambda left, right: left >= 0)) <= WINDOW * 5000
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "joined"),
+    [
+        (PARKA, PARKA.upper().replace(",", " -"), True),
+        (PARKA, PARKA.replace("tall", "high"), True),
+        (PARKA, PARKA + " Size M.", True),
+        (
+            PARKA,
+            "A red parka with a tall collar, cut from waxed cotton and lined with wool for the coldest days.",
+            False,
+        ),
+        ("A dog runs through the grass.", "A dog runs through the grass.", False),
+        ("一只狗在草地上奔跑。", "一只狗在草地上奔跑。", False),
+        (
+            "这件红色风衣有高领和两个拉链口袋，冬天长途步行时可以挡风。",
+            "这件蓝色风衣有高领和两个拉链口袋，冬天长途步行时可以挡风。",
+            True,
+        ),
+    ],
+)
+def test_texts_are_joined_if_alike_and_too_long_for_chance(ours, theirs, joined):
+    labels = cluster_texts([ours, "", theirs])
+    assert (labels[0] == labels[2]) == joined
+
+
+def test_boilerplate_joins_nothing_and_hides_no_variant():
+    draw = random.Random(0)
+    terms, *own = (" ".join(f"w{draw.randrange(9999)}" for _ in range(count)) for count in [200] + [20] * 60)
+    labels = cluster_texts([f"{text} {terms}" for text in [*own, f"Blue {own[0]}"]])
+    assert (len(set(labels)), labels[0]) == (60, labels[-1])
+
+
+def test_what_a_model_saw_is_known_again_in_any_guise_and_rules_out_its_group():
+    def photo(name, seed, text="A photo.", **more):
+        return Photo(name, f"bytes of {name}", "test", (text,), fingerprint(picture(seed)), **more)
+
+    old = [photo("a", 0), photo("b", 1, PARKA), photo("c", 2)]
+    seen = SeenData.from_json(SeenData.of(old, ["A late photo."]).to_json())
+    resized = replace(photo("d", 0, group="g"), fingerprint=fingerprint(saved(picture(0).resize((99, 99)))))
+    cropped = replace(photo("c", 3), digest="new bytes")
+    met = [resized, photo("e", 4, group="g"), photo("f", 5, PARKA), cropped, photo("h", 6, "a late  photo.")]
+    assert seen.unseen([*met, photo("new", 7)]) == [photo("new", 7)]
+    assert "parka" not in json.dumps(seen.to_json())
+
+
+def records(capsys, data, images=None, **settings):
+    report(data, images, DataSettings(path=".", **settings), as_records=True)
+    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+
+def test_check_prints_splits_that_keywords_and_thumbnails_do_not_move(folder, capsys):
+    def table(names):
+        return {"texts.csv": "image,caption\n" + "".join(f"{name},A photo.\n" for name in names)}
+
+    photos = {f"{n}.jpg": saved(picture(n)) for n in range(40)}
+    before = [row["split"] for row in records(capsys, folder.add(photos | table(photos)).path)]
+    photos = {f"{n}.jpg": saved(picture(n), comment="keyword") for n in range(40)}
+    photos |= {f"small-{n}.jpg": saved(picture(n).resize((100, 75))) for n in range(40)}
+    assert [row["split"] for row in records(capsys, folder.add(photos | table(photos)).path)] == before * 2
+    assert set(before) == {"train", "val", "test"}
+
+
+def test_no_description_of_a_real_shop_is_in_two_splits(real_data, capsys):
+    luma = real_data / "luma"
+    found = records(capsys, luma / "magento_export.csv", luma / "images", image_column="base_image")
+    assert len({(row["text"], row["split"]) for row in found}) == len({row["text"] for row in found})
+    assert min(Counter(row["split"] for row in found)[split] for split in ("val", "test")) > 50
+
+
+def test_flickr8ks_short_repeats_join_next_to_nothing(real_data):
+    with (real_data / "flickr8k" / "captions.txt").open(encoding="utf-8") as file:
+        _, *rows = csv.reader(file)
+    photos = Counter(
+        label for label, _ in set(zip(cluster_texts(it[1] for it in rows), (it[0] for it in rows), strict=True))
+    )
+    assert sum(count for count in photos.values() if count > 1) < 0.02 * len(rows) / 5
