@@ -16,7 +16,7 @@ from PIL import Image
 
 from paracap.files import write_json
 
-SIZES = (50_000, 100_000, 200_000)
+SIZES = (20_000, 200_000)
 WORDS_A_TEXT = 60
 WORDS = [f"word{number}" for number in range(5000)]
 
@@ -38,14 +38,16 @@ WRITERS: dict[str, Callable[[Path, Rows], None]] = {"texts.csv": write_csv, "coc
 
 
 def write_data(folder: Path, size: int) -> None:
-    """Each row has a photo of its own. They are tiny, so that the figures are paracap's and not a JPEG decoder's."""
+    """Every tenth row nearly repeats the one before. The photos are tiny, so that the time is not a decoder's."""
     (folder / "images").mkdir(exist_ok=True)
-    rows, rng = [], random.Random(0)
+    rows = []
     for number in range(size):
-        photo = folder / "images" / f"{number}.png"
+        photo, is_copy = folder / "images" / f"{number}.png", number % 10 == 9
+        rng = random.Random(number - is_copy)
+        pixels, words = rng.randbytes(16 * 16), rng.choices(WORDS, k=WORDS_A_TEXT)
         if not photo.exists():
-            Image.frombytes("L", (2, 2), number.to_bytes(4)).save(photo)
-        rows.append((photo.name, " ".join(rng.choices(WORDS, k=WORDS_A_TEXT)) + "."))
+            Image.frombytes("L", (16, 16), pixels).resize((24, 24) if is_copy else (16, 16)).save(photo)
+        rows.append((photo.name, " ".join(words[is_copy:]) + "."))
     for name, write in WRITERS.items():
         write(folder / name, rows)
 

@@ -56,6 +56,7 @@ def count_photos(images):
         lambda it: saved(it.resize((120, 90)), quality=60),
         lambda it: it.resize((500, 500)),
         lambda it: ImageEnhance.Brightness(it).enhance(1.05),
+        lambda it: ImageEnhance.Color(it).enhance(0.7),  # As when a wide-gamut profile is dropped.
     ],
 )
 def test_a_copy_is_the_same_photo_and_another_is_not(copy):

@@ -17,10 +17,11 @@ from PIL import Image
 from paracap.data.duplicates.index import Rows, close_pairs, clusters
 
 HASH_BYTES, GRID = 32, 4
-# A copy at a third of the size and JPEG quality 50 differs in up to 14 bits. Unrelated photos differ in about 128.
-MAX_DIFFERING_BITS = 24
-# Of Y, Cb and Cr, in any cell. Brightness is allowed more, since people correct the exposure.
-MAX_COLOUR_DIFFERENCE = np.tile(np.array([24, 5, 5], np.uint8), GRID * GRID)
+# Two ways to be a copy: the most bits of the hash that may differ, and the most that Y, Cb and Cr may in any cell.
+TOLERANCES = (
+    (24, (24, 5, 5)),  # A third of the size at JPEG quality 50 changes up to 14 bits. Unrelated photos differ in 128.
+    (10, (24, 32, 32)),  # Many programs drop the colour profile, which shifts the colours and leaves the outlines.
+)
 # A smaller or flatter picture has no outlines to hash, so it is known by its exact pixels.
 MIN_SIDE, MIN_CONTRAST = 16, 16
 SORTS = 32
@@ -47,18 +48,21 @@ def cluster_photos(fingerprints: Sequence[str]) -> Rows:
     """A label for each, which copies of one photo share."""
     table = np.frombuffer(bytes.fromhex("".join(fingerprints)), np.uint8).reshape(-1, HASH_BYTES + 3 * GRID * GRID)
     hashes, colours = table[:, :HASH_BYTES].copy(), table[:, HASH_BYTES:]
-    words, bits = hashes.view(np.uint64), np.unpackbits(hashes, axis=1)
+    words, all_bits = hashes.view(np.uint64), np.unpackbits(hashes, axis=1)
 
     def are_close(left: Rows, right: Rows) -> NDArray[np.bool_]:
-        close = np.bitwise_count(words[left] ^ words[right]).sum(axis=1) <= MAX_DIFFERING_BITS
-        ours, theirs = colours[left[close]], colours[right[close]]
-        close[close] = (np.maximum(ours, theirs) - np.minimum(ours, theirs) <= MAX_COLOUR_DIFFERENCE).all(axis=1)
+        distance = np.bitwise_count(words[left] ^ words[right]).sum(axis=1)
+        close = distance <= max(bits for bits, _ in TOLERANCES)
+        shift = (
+            abs(colours[left[close]].astype(np.int16) - colours[right[close]]).reshape(-1, GRID * GRID, 3).max(axis=1)
+        )
+        close[close] = np.any([(distance[close] <= bits) & (shift <= most).all(axis=1) for bits, most in TOLERANCES], 0)
         return close
 
     def key(seed: int) -> NDArray[np.uint64]:
         drawn = np.random.RandomState(seed).permutation(8 * HASH_BYTES)[:56]
         # A cell's colour comes last, to order the recoloured copies of one shot, which have one hash between them.
-        columns = [np.packbits(bits[:, drawn], axis=1), colours[:, seed, None]]
+        columns = [np.packbits(all_bits[:, drawn], axis=1), colours[:, seed, None]]
         return np.ascontiguousarray(np.hstack(columns)).view(">u8").ravel().astype(np.uint64)
 
     return clusters(len(table), close_pairs(map(key, range(SORTS)), are_close))
