@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def measure(workspace: Path) -> None:
             if not any(line.startswith("Ready.") for line in up.stdout):
                 sys.exit("FAILED: it did not start.")
             print(f"Ready in {time.monotonic() - started:.1f} s.", flush=True)
-            print(f"A run with nothing new takes {idle_run(f'http://127.0.0.1:{prefect}/api'):.1f} s.", flush=True)
+            seconds = idle_run(f"http://127.0.0.1:{prefect}/api", (workspace / ".paracap" / "up.secret").read_bytes())
+            print(f"A run with nothing new takes {seconds:.1f} s.", flush=True)
             family = [up, *up.children(recursive=True)]
             busy = sum(sum(it.cpu_times()[:2]) for it in family if it.is_running())
             time.sleep(IDLE_SECONDS)
@@ -43,9 +45,10 @@ def measure(workspace: Path) -> None:
             up.send_signal(signal.SIGINT)
 
 
-def idle_run(api: str) -> float:
+def idle_run(api: str, secret: bytes) -> float:
     """Seconds from when the worker takes it up until it has ended."""
-    with httpx.Client(base_url=api, timeout=60, trust_env=False) as client:
+    login = {"Authorization": f"Basic {b64encode(secret).decode()}"}
+    with httpx.Client(base_url=api, headers=login, timeout=60, trust_env=False) as client:
         deployment = client.post("deployments/filter").json()[0]["id"]
         while (answer := client.post(f"deployments/{deployment}/create_flow_run", json={})).status_code == 503:
             time.sleep(0.5)

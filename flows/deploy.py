@@ -1,21 +1,25 @@
 """Register the retraining flow and its schedule with a Prefect server."""
 
+import os
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from pydantic import ValidationError
 
 from paracap.errors import ParacapError
+from paracap.ops.versions import webhook
 from paracap.ops.workspace import Workspace
 from paracap.privacy import NO_TELEMETRY
 from paracap.settings.schema import ScheduleSettings
+
+from . import automations
 
 DEPLOYMENT = "retrain"
 # Intervals count from here, so that a restart does not put the next run off.
@@ -37,7 +41,10 @@ def deploy(workspace: Workspace, pool: str, git: str | None, branch: str | None)
                 "Choose one from `prefect work-pool ls`, or start a worker, which makes its pool.",
             ) from None
         clone = {"prefect.deployments.steps.git_clone": {"repository": git, "branch": branch}}
-        register(client, workspace, pool, clone if git else _in_place(workspace), {})
+        deployment = register(client, workspace, pool, clone if git else _in_place(workspace), {})
+        automations.close_lost_runs(client, deployment)
+        if os.environ.get(webhook.ADDRESS):
+            automations.tell_of_crashes(client, deployment, workspace.names().model)
     when = describe_schedule(workspace.settings().schedule)
     where = f"a clone of {git}" if git else workspace.root
     return f"{flow_name(workspace)}/{DEPLOYMENT} runs on {pool} {when}, in {where}."
@@ -55,6 +62,11 @@ def register(
     client: SyncPrefectClient, workspace: Workspace, pool: str, source: dict[str, Any], job: dict[str, Any]
 ) -> UUID:
     schedules = schedules_of(workspace.settings().schedule)
+    # One run at a time, by a queue, which counts the runs in the database. A deployment's own limit rests on leases in
+    # the server's memory: a restart under a run would crash it, and then keep its place taken for good.
+    with suppress(ObjectAlreadyExists):
+        client.create_work_queue(flow_name(workspace), concurrency_limit=1, work_pool_name=pool)
+    heartbeats = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(automations.HEARTBEAT_SECONDS)}
     return client.create_deployment(
         client.create_flow_from_name(flow_name(workspace)),
         DEPLOYMENT,
@@ -62,11 +74,9 @@ def register(
         entrypoint="paracap.flows.retrain.retrain",
         pull_steps=[source],
         work_pool_name=pool,
-        job_variables=job | {"env": NO_TELEMETRY},
+        work_queue_name=flow_name(workspace),
+        job_variables=job | {"env": NO_TELEMETRY | heartbeats},
         schedules=schedules,
-        # A worker starts every run that is overdue. The first does the work of all, and the rest are cancelled.
-        concurrency_limit=1,
-        concurrency_options=ConcurrencyOptions(collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
     )
 
 

@@ -17,6 +17,7 @@ from paracap.ops.schedule.retraining import work_mark
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 
+from .automations import close_lost_runs
 from .deploy import DEPLOYMENT, deploy_here, flow_name
 
 UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
@@ -29,6 +30,7 @@ class LocalPool:
         # On a team's server, two clones of a workspace must not take each other's runs.
         place = value_digest([socket.gethostname(), str(workspace.root)])[:8]
         self.name = "local" if is_own_server else f"local-{place}"
+        self._is_own_server = is_own_server
         self._opened = datetime.now(UTC)
 
     def open(self) -> None:
@@ -38,7 +40,7 @@ class LocalPool:
             if there not in (None, self.name):
                 raise ParacapError(
                     f"This workspace's retraining is deployed on the work pool {there} already.",
-                    "Unset PREFECT_API_URL to use a server of your own, or delete that deployment.",
+                    "Set PREFECT_API_URL to nothing to use a server of your own, or delete that deployment.",
                 )
         template = ProcessWorker.get_default_base_job_template()
         with suppress(ObjectAlreadyExists):
@@ -46,6 +48,8 @@ class LocalPool:
                 actions.WorkPoolCreate(name=self.name, type="process", base_job_template=template)
             )
         self.deploy()
+        if not self._is_own_server:  # It may be away just as a run ends, and never hear of that.
+            close_lost_runs(self.client, self.deployment)
         self._close_abandoned_runs()
         if work_mark(self.workspace).exists():
             note("A retraining was cut off, and will carry on now.")
@@ -65,8 +69,3 @@ class LocalPool:
             deployment_filter=ours, flow_run_filter=filters.FlowRunFilter(state=state)
         ):
             self.client.set_flow_run_state(run.id, Crashed(message="`paracap up` was stopped under it."), force=True)
-        # The server forgets a slot's lease when it stops, and would then never free the slot.
-        if limit := self.client.read_deployment(self.deployment).global_concurrency_limit:
-            self.client.update_global_concurrency_limit(
-                limit.name, actions.GlobalConcurrencyLimitUpdate(active_slots=0)
-            )

@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
 from prefect import State, Task, flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
+from prefect.events import emit_event
 from prefect.runtime import deployment, flow_run
-from prefect.states import Completed
+from prefect.states import Cancelled, Completed
 
 from paracap.collector import collect_seldom
 from paracap.errors import ParacapError, TransientError, from_os_error
@@ -26,6 +30,7 @@ from paracap.ops.workspace import BusyError, Workspace
 from paracap.progress import note
 from paracap.settings.schema import Settings
 
+from .automations import CRASH_TOLD
 from .steps import gate, logging_notes, run_stage, summarise
 
 Result = TypeVar("Result")
@@ -35,13 +40,20 @@ NOTHING_NEW = "No new data or settings, so there is nothing to train."
 
 def _tell_of_crash(_flow: object, run: FlowRun, state: State[Any]) -> None:
     """The worker calls this too, when the flow's own process has died."""
-    webhook.tell("failure", _model_name(), f"Retraining was cut off. {state.message or ''}", flow_run=str(run.id))
+    if webhook.tell("failure", _model_name(), f"Retraining was cut off. {state.message or ''}", flow_run=str(run.id)):
+        owner = {
+            "prefect.resource.id": f"prefect.deployment.{run.deployment_id}",
+            "prefect.resource.role": "deployment",
+        }
+        emit_event(CRASH_TOLD, {"prefect.resource.id": f"prefect.flow-run.{run.id}"}, related=[owner])
 
 
 @flow(on_crashed=[_tell_of_crash])
 def retrain() -> State[None]:
     """Train, judge and perhaps promote a model, if the data or the settings have changed."""
     collect_seldom()
+    if deployment.id:
+        _cancel_overdue_runs()
     try:
         workspace = Workspace.find()
     except ParacapError as error:
@@ -60,6 +72,15 @@ def retrain() -> State[None]:
         raise
     note(said)
     return Completed(name=name, message=said)
+
+
+def _cancel_overdue_runs() -> None:
+    """They have queued behind the last run, or while no worker ran, and this one does the work of all."""
+    ours = DeploymentFilter.model_validate({"id": {"any_": [deployment.id]}})
+    overdue = {"state": {"type": {"any_": ["SCHEDULED"]}}, "next_scheduled_start_time": {"before_": datetime.now(UTC)}}
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(deployment_filter=ours, flow_run_filter=FlowRunFilter.model_validate(overdue)):
+            client.set_flow_run_state(run.id, Cancelled(message=f"The run {flow_run.name} does its work."))
 
 
 def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:

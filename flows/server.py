@@ -6,6 +6,7 @@ ever if its database could not be opened. The temporary one lives until its stan
 
 import atexit
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -15,33 +16,43 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paracap.collector import collect_seldom
 
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
 SECONDS_TO_START, SECONDS_TO_STOP = 180, 5
+# What Prefect's own login form does.
+SIGN_IN = 'localStorage.setItem("prefect-password", btoa(secret)); enter();'
 
 
 def start_temporary_server() -> None:
     """Call it before Prefect is imported. Flows in this process then find the server."""
+    os.environ["PREFECT_API_AUTH_STRING"] = secret = secrets.token_hex(24)
     with opening_database() as variables:
-        _start(os.environ | variables | {"PREFECT_UI_ENABLED": "false"})
+        _start(os.environ | variables | {"PREFECT_SERVER_API_AUTH_STRING": secret, "PREFECT_UI_ENABLED": "false"})
 
 
-def standing(address: str) -> dict[str, str]:
+def standing(secret: str) -> dict[str, str]:
     """The variables for a server that people visit."""
     return {
         "PREFECT_UI_API_URL": "/api",
         "PREFECT_UI_STATIC_DIRECTORY": str(Path(os.environ["PREFECT_HOME"], "ui")),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        # Whoever can reach its API can have the worker run any command, and by default that is every web page.
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
+        # Whoever can reach its API can have the worker run any command.
+        "PREFECT_SERVER_API_AUTH_STRING": secret,
     }
 
 
 @contextmanager
 def opening_database() -> Iterator[dict[str, str]]:
     """A server is started in this block, with these variables."""
+    from platformdirs import user_cache_path
+
     from paracap.ops.databases import PREFECT, Database, sqlite_url
     from paracap.ops.workspace import STATE
 
@@ -51,7 +62,8 @@ def opening_database() -> Iterator[dict[str, str]]:
     # A user's own Prefect folder or database is not paracap's to judge.
     ours = home.parent.name == STATE and not any(name.endswith("DATABASE_CONNECTION_URL") for name in os.environ)
     url = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": sqlite_url(database.file, "sqlite+aiosqlite")} if ours else {}
-    with database.opening(home) if ours else nullcontext():
+    blank = user_cache_path("paracap") / f"prefect-{version('prefect')}.db"
+    with database.opening(home, blank) if ours else nullcontext():
         yield url | {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
 
 
@@ -101,23 +113,30 @@ def _serve_temporarily() -> None:
 
     threading.Thread(target=end_with_run, daemon=True).start()
     import uvicorn
-    from prefect.server.api.server import create_app
 
-    server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", lifespan="on"))
+    server = uvicorn.Server(uvicorn.Config(_app(ephemeral=True), log_level="error", lifespan="on"))
     server.run([listener])
 
 
 def _serve_at(port: int) -> None:
     import uvicorn
     from prefect.server.api.collections import KNOWN_VIEWS
-    from prefect.server.api.server import create_app
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     # The UI has the server fetch these lists from GitHub. With no address it uses the copies that it came with.
     KNOWN_VIEWS.update(dict.fromkeys(KNOWN_VIEWS, ""))
-    # A web page can point a name of its own at loopback, and the browser then lets it through.
-    app = TrustedHostMiddleware(create_app(final=True), ["127.0.0.1", "localhost"])
-    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=2)
+    uvicorn.run(_app(ephemeral=False), host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=2)
+
+
+def _app(ephemeral: bool) -> "ASGIApp":
+    from prefect.server.api.server import create_app
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    from .guard import guarded
+
+    # A web page can point a name of its own at loopback, and the browser then takes the server for that site's.
+    return TrustedHostMiddleware(
+        guarded(create_app(ephemeral=ephemeral, final=True), SIGN_IN), ["127.0.0.1", "localhost"]
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """`paracap up`: MLflow's UI, a Prefect server, a worker and the retraining schedule, until Ctrl-C."""
 
 import os
+import secrets
 import signal
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -13,15 +15,15 @@ from filelock import FileLock, Timeout
 
 from paracap.errors import ParacapError
 from paracap.logins import without_logins
-from paracap.ops.addresses import announcing, mlflow_page
+from paracap.ops.addresses import SECRET_FILE, announcing, mlflow_page, sign_in_file, sign_in_link
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
 from paracap.ops.ports import LOOPBACK, listen
-from paracap.ops.running.runner import using_prefect
+from paracap.ops.schedule.prefect_server import named_server, using_prefect
 from paracap.ops.schedule.services import Service
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 
-from . import server
+from . import mlflow_app, server
 
 if TYPE_CHECKING:
     from .local_pool import LocalPool
@@ -30,21 +32,23 @@ SECONDS_BETWEEN_LOOKS = 2
 
 
 def up(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
-    """A server that the environment names is used, and not started."""
+    """A server that the environment or a Prefect profile names is used, and not started."""
     workspace.settings()
     ports = {}
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         Database(MLFLOW, workspace.mlflow_database).require_usable()
         ports["mlflow"] = mlflow_port
-    if not os.environ.get("PREFECT_API_URL"):
+    if not named_server():
         ports["prefect"] = prefect_port
+    # New at each start: while the servers are down anyone may take their ports, and an open tab would send it there.
+    secret = secrets.token_hex(24)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _claim(workspace, ports, stack)
         services = _Services(workspace, stack)
-        pool = _start(services, ports)
-        _print_addresses(workspace, "prefect" in ports)
+        pool = _start(services, ports, secret)
+        _print_addresses(workspace, ports, secret)
         try:
             _watch(services, pool)
         finally:
@@ -81,7 +85,7 @@ def _claim(workspace: Workspace, ports: Mapping[str, int], stack: ExitStack) -> 
             )
 
 
-def _start(services: _Services, ports: Mapping[str, int]) -> "LocalPool":
+def _start(services: _Services, ports: Mapping[str, int], secret: str) -> "LocalPool":
     workspace, stack = services.workspace, services.stack
     addresses = {name: f"http://{LOOPBACK}:{port}" for name, port in ports.items()}
     note("Starting MLflow, Prefect and a worker")
@@ -89,11 +93,11 @@ def _start(services: _Services, ports: Mapping[str, int]) -> "LocalPool":
         waits: list[Callable[[], None]] = []
         if "prefect" in ports:
             os.environ.setdefault("PREFECT_HOME", str(workspace.prefect_database.parent))
-            variables = starting.enter_context(server.opening_database()) | server.standing(addresses["prefect"])
+            variables = starting.enter_context(server.opening_database()) | server.standing(secret)
             prefect = services.start("Prefect", [server.__name__, str(ports["prefect"])], variables)
-            os.environ["PREFECT_API_URL"] = f"{addresses['prefect']}/api"
+            os.environ.update(PREFECT_API_URL=f"{addresses['prefect']}/api", PREFECT_API_AUTH_STRING=secret)
             waits.append(partial(prefect.wait_until, partial(_answers, f"{addresses['prefect']}/api/health")))
-        mlflow = _start_mlflow(services, ports["mlflow"]) if "mlflow" in ports else None
+        mlflow = _start_mlflow(services, ports["mlflow"], secret) if "mlflow" in ports else None
         for wait in waits:
             wait()
 
@@ -104,7 +108,7 @@ def _start(services: _Services, ports: Mapping[str, int]) -> "LocalPool":
 
     pool = LocalPool(stack.enter_context(get_client(sync_client=True)), workspace, "prefect" in ports)
     pool.open()
-    stack.enter_context(announcing(workspace, addresses))
+    stack.enter_context(announcing(workspace, addresses, secret))
     # Left to itself the worker would look for a package to install, and the server would ask GitHub for pool types.
     worker = ["prefect", "worker", "start", "--pool", pool.name, "--type", "process", "--install-policy", "never"]
     services.start("Worker", worker, {"PREFECT_WORKER_QUERY_SECONDS": "3"}, heard=True).wait_until(pool.has_worker)
@@ -113,7 +117,7 @@ def _start(services: _Services, ports: Mapping[str, int]) -> "LocalPool":
     return pool
 
 
-def _start_mlflow(services: _Services, port: int) -> Service:
+def _start_mlflow(services: _Services, port: int, secret: str) -> Service:
     from paracap.ops.recording.mlflow_client import connect
 
     workspace = services.workspace
@@ -121,9 +125,10 @@ def _start_mlflow(services: _Services, port: int) -> Service:
         pass
     command = ["mlflow", "server", "--host", LOOPBACK, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     command += ["--backend-store-uri", sqlite_url(workspace.mlflow_database)]
-    command += ["--default-artifact-root", workspace.mlflow_artifacts.as_uri()]
+    command += ["--default-artifact-root", workspace.mlflow_artifacts.as_uri(), "--app-name", "paracap"]
     # Its job runners take gigabytes, and paracap has no use for them.
-    return services.start("MLflow", command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", mlflow_app.SECRET_VARIABLE: secret}
+    return services.start("MLflow", command, variables)
 
 
 def _answers(address: str) -> bool:
@@ -132,12 +137,22 @@ def _answers(address: str) -> bool:
     return False
 
 
-def _print_addresses(workspace: Workspace, is_own_prefect: bool) -> None:
+def _print_addresses(workspace: Workspace, ports: Mapping[str, int], secret: str) -> None:
     from .deploy import describe_schedule
 
-    api = without_logins(os.environ["PREFECT_API_URL"], "")
-    print(f"MLflow    {mlflow_page(workspace) or 'the database that MLFLOW_TRACKING_URI names'}")
-    print(f"Prefect   {api.removesuffix('/api') if is_own_prefect else api}")
+    shown = {
+        "mlflow": mlflow_page(workspace) or "the database that MLFLOW_TRACKING_URI names",
+        "prefect": without_logins(os.environ["PREFECT_API_URL"], ""),
+    }
+    for name, port in ports.items():
+        address = f"http://{LOOPBACK}:{port}"
+        # Output that is redirected is a log, which others may read.
+        by_file = f"{address}   Sign in by opening {sign_in_file(workspace, name).as_uri()}"
+        shown[name] = sign_in_link(address, secret) if sys.stdout.isatty() else by_file
+    print(f"MLflow    {shown['mlflow']}")
+    print(f"Prefect   {shown['prefect']}")
+    if ports:
+        print(f"Password  in {workspace.state / SECRET_FILE}")
     print(
         f"Ready. Retraining runs {describe_schedule(workspace.settings().schedule)}. Ctrl-C stops it all.", flush=True
     )

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from sqlalchemy import create_engine
 
 from paracap.cli.upgrade import upgrade
 from paracap.errors import ParacapError
-from paracap.ops.databases import embedded_databases, sqlite_url
+from paracap.ops.databases import PREFECT, Database, _revisions, embedded_databases, sqlite_url
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running.runner import run_pipeline
 from paracap.ops.scaffold import create_workspace
@@ -72,6 +73,43 @@ def test_old_databases_are_refused_untouched_then_backed_up_and_migrated(workspa
     assert sql(workspace.prefect_database, "SELECT name FROM flow") == [("mine",)]
     upgrade()
     assert capsys.readouterr().out.count("needs no upgrade") == 2
+
+
+def test_a_new_database_is_kept_for_the_next_workspace_unless_it_holds_history(tmp_path):
+    known, parents = _revisions(PREFECT)
+    blank = tmp_path / "cache" / "blank.db"
+
+    def open_new(name, flows):
+        """Returns whether Prefect would have had to make it."""
+        database = Database(PREFECT, tmp_path / f"{name}.db")
+        with database.opening(tmp_path, blank):
+            if is_unmade := database.require_usable() == "unmade":
+                sql(database.file, f"CREATE TABLE alembic_version AS SELECT '{min(known - parents)}' AS version_num")
+                sql(database.file, f"CREATE TABLE flow AS SELECT 1 LIMIT {flows}")
+        return is_unmade
+
+    assert [open_new("used", 1), open_new("first", 0), open_new("second", 0)] == [True, True, False]
+    blank.write_text("not a database")
+    assert [open_new("third", 0), open_new("fourth", 0)] == [True, False]
+
+
+def test_the_temporary_server_obeys_only_its_own_run(tmp_path):
+    script = f"""{START_PREFECT[-1]}
+import httpx, os
+from prefect import get_client
+api = os.environ["PREFECT_API_URL"]
+for headers in ({{}}, {{"Origin": "http://shop.example"}}, {{"Host": "shop.example"}}):
+    print(httpx.post(api + "/flows/", json={{"name": "theirs"}}, headers=headers).status_code)
+print(get_client(sync_client=True).read_flows())
+"""
+    with socket.socket() as proxy:  # Nothing listens behind it.
+        proxy.bind(("127.0.0.1", 0))
+        variables = {"PREFECT_HOME": str(tmp_path / ".paracap" / "prefect"), "no_proxy": "", "NO_PROXY": ""}
+        variables["HTTP_PROXY"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        done = subprocess.run(
+            [sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True
+        )
+    assert done.stdout.split() == ["401", "403", "400", "[]"], done.stderr
 
 
 def test_a_migration_that_fails_changes_nothing(workspace):

@@ -138,7 +138,7 @@ def test_servers_and_their_logins(doctor, server, monkeypatch):
 
 
 def test_servers_that_are_silent(doctor, workspace, server, monkeypatch):
-    with announcing(workspace, {"mlflow": f"http://{server.host}"}):
+    with announcing(workspace, {"mlflow": f"http://{server.host}"}, "key"):
         assert doctor().states["paracap up"] == "ok"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -146,7 +146,7 @@ def test_servers_that_are_silent(doctor, workspace, server, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{LOGIN}@{host}")
         monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"postgresql+psycopg://{LOGIN}@{host}/registry")
         monkeypatch.setenv("PREFECT_API_URL", f"http://{LOGIN}@{host}/api")
-        with announcing(workspace, {"mlflow": f"http://{host}"}):
+        with announcing(workspace, {"mlflow": f"http://{host}"}, "key"):
             found = doctor()
     assert list(found.broken) == ["MLflow server", "MLflow registry", "Prefect server", "paracap up"]
     assert "secret" not in found.text

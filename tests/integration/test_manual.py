@@ -52,7 +52,12 @@ class Reader:
         for name in ("git", "sh", "bash", "uname", "curl", "true"):
             (folder / "bin" / name).symlink_to(shutil.which(name))
         path = f"{sysconfig.get_path('scripts')}{os.pathsep}{folder / 'bin'}"
-        self.variables = os.environ | {"PATH": path, "JAVA_HOME": "", "BROWSER": "true", "no_proxy": "127.0.0.1"}
+        self.variables = os.environ | {"PATH": path, "JAVA_HOME": "", "BROWSER": "true", "no_proxy": "", "NO_PROXY": ""}
+        # As in an office, where paracap must get past a proxy by itself. Nothing listens behind this one.
+        self.proxy = socket.socket()
+        self.proxy.bind(("127.0.0.1", 0))
+        self.variables["HTTP_PROXY"] = f"http://127.0.0.1:{self.proxy.getsockname()[1]}"  # curl reads only http_proxy.
+        self.variables.pop("http_proxy", None)
         (folder / "demo.json").write_text('{"scenes": 80}')
         self.data = folder / "path" / "to" / "folder"
         generate(folder / "demo.json", self.data)
@@ -127,7 +132,9 @@ def reader(tmp_path_factory, tiny_encoder):
         pytest.skip("there is no curl on PATH")
     clone = tmp_path_factory.mktemp("manual") / "paracap"
     clone.mkdir()
-    return Reader(clone, tiny_encoder)
+    reader = Reader(clone, tiny_encoder)
+    with reader.proxy:
+        yield reader
 
 
 def runnable(page):

@@ -7,12 +7,14 @@ import csv
 import hashlib
 import os
 import random
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from contextlib import ExitStack
 
 import httpx
@@ -42,11 +44,11 @@ SMALL = [
     "schedule.settle_seconds=1",
     "schedule.warm_start=true",
 ]
-FIRST_VAL, VAL, FEW = 60, 80, 12
+FIRST_TEST, TEST, VAL, FEW = 60, 80, 20, 12
 
 
 class Team:
-    def __init__(self, folder, encoder, heard):
+    def __init__(self, folder, encoder, heard, patch):
         (folder / "demo.json").write_text('{"scenes": 480}')
         generate(folder / "demo.json", folder / "all")
         # Plainer than the demo's own texts, so that an encoder with random weights sees all that they say.
@@ -54,9 +56,9 @@ class Team:
             {"image": image, "caption": f"Above is {scene.sky} sky. Below is {scene.ground} ground."}
             for image, scene in load_truth(folder / "all").items()
         ]
-        self.val, self.train = scenes[:VAL], scenes[VAL:]
-        self.folder, self.heard = folder, heard
-        self.drop(self.train[:FEW], self.val[:FIRST_VAL])
+        self.test, self.val, self.train = scenes[:TEST], scenes[TEST : TEST + VAL], scenes[TEST + VAL :]
+        self.folder, self.heard, self.patch = folder, heard, patch
+        self.drop(self.train[:FEW], self.test[:FIRST_TEST])
         settings = [*SMALL, f"features.encoder={encoder}"]
         self.workspace = create_workspace(folder / "our shop", str(folder / "data"), None, "demo", settings)
         self.name = self.workspace.names().model
@@ -64,12 +66,13 @@ class Team:
             ports = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
         self.flags = ["--mlflow-port", str(ports[0]), "--prefect-port", str(ports[1])]
         self.mlflow_page, self.prefect_page = (f"http://127.0.0.1:{port}" for port in ports)
-        self.mlflow = MlflowClient(self.mlflow_page, self.mlflow_page)
         self.log = folder / "up.log"
+        self.web = httpx.Client(timeout=120, verify=False)  # Loading certificates takes longer than a request.
 
-    def drop(self, train, val):
+    def drop(self, train, test):
         (self.folder / "data").mkdir(exist_ok=True)
-        rows = [(it["image"], it["caption"], split) for split, part in (("train", train), ("val", val)) for it in part]
+        parts = {"train": train, "val": self.val, "test": test}
+        rows = [(it["image"], it["caption"], split) for split, part in parts.items() for it in part]
         for image, _, _ in rows:
             shutil.copy(self.folder / "all" / "images" / image, self.folder / "data")
         with (self.folder / "data" / "captions.csv").open("w", newline="") as file:
@@ -78,9 +81,11 @@ class Team:
     def set(self, *assignments):
         write_text(self.workspace.params_file, edit_params(self.workspace.params_file, assignments))
 
-    def paracap(self, *arguments, status=0):
+    def paracap(self, *arguments, status=0, **variables):
         command = [sys.executable, "-m", "paracap", *arguments]
-        done = subprocess.run(command, cwd=self.workspace.root, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.workspace.root, env=os.environ | variables, capture_output=True, text=True
+        )
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -92,6 +97,14 @@ class Team:
             variables = os.environ | {"JAVA_HOME": str(self.folder), "PATH": str(self.folder / "bin")}
             self.up = psutil.Popen(command, cwd=self.workspace.root, stdout=log, stderr=log, env=variables)
         self.wait_for(lambda: "Ready." in self.log.read_text())
+        self.secret = (self.workspace.state / "up.secret").read_text()
+        self.login = {"Authorization": f"Basic {b64encode(self.secret.encode()).decode()}"}
+
+    @property
+    def mlflow(self):
+        """As the manual has a script log in."""
+        self.patch.setenv("MLFLOW_TRACKING_TOKEN", self.secret)
+        return MlflowClient(self.mlflow_page, self.mlflow_page)
 
     def wait_for(self, condition):
         for _ in range(900):
@@ -111,7 +124,8 @@ class Team:
 
     def prefect(self, route, **body):
         # 503 says that SQLite is busy, and Prefect's own client tries again too.
-        while (answer := httpx.post(f"{self.prefect_page}/api/{route}", json=body, timeout=120)).status_code == 503:
+        address = f"{self.prefect_page}/api/{route}"
+        while (answer := self.web.post(address, json=body, headers=self.login)).status_code == 503:
             time.sleep(0.5)
         return answer.raise_for_status().json()
 
@@ -123,10 +137,12 @@ class Team:
 
     def ask(self, meanwhile=lambda: None):
         """Start a run as Prefect's UI does, and return it once it has ended."""
-        ended = len(self.runs("COMPLETED", "FAILED"))
-        self.prefect(f"deployments/{self.prefect('deployments/filter')[0]['id']}/create_flow_run")
+        run = self.create_run()
         meanwhile()
-        return self.wait_for(lambda: self.runs("COMPLETED", "FAILED")[ended:])[0]
+        return self.wait_for(lambda: [it for it in self.runs("COMPLETED", "FAILED") if it["id"] == run["id"]])[0]
+
+    def create_run(self):
+        return self.prefect(f"deployments/{self.prefect('deployments/filter')[0]['id']}/create_flow_run")
 
     def tags(self, version):
         return self.mlflow.get_model_version(self.name, str(version)).tags
@@ -140,25 +156,34 @@ class Team:
 
 @pytest.fixture(scope="module")
 def team(tmp_path_factory, tiny_encoder, webhook):
-    team = Team(tmp_path_factory.mktemp("up"), tiny_encoder, webhook.heard)
-    (team.folder / "bin").mkdir()
-    (team.folder / "bin" / "git").symlink_to(shutil.which("git"))
-    team.start()
-    yield team
-    if team.up.poll() is None:
-        team.stop(signal.SIGTERM)
+    with pytest.MonkeyPatch.context() as patch:
+        team = Team(tmp_path_factory.mktemp("up"), tiny_encoder, webhook.heard, patch)
+        (team.folder / "bin").mkdir()
+        (team.folder / "bin" / "git").symlink_to(shutil.which("git"))
+        team.start()
+        with team.web:
+            yield team
+        if team.up.poll() is None:
+            team.stop(signal.SIGTERM)
 
 
-def test_it_prints_addresses_that_answer_and_only_on_loopback(team):
-    for page in (team.mlflow_page, team.prefect_page):
+def test_it_prints_addresses_that_answer_only_on_loopback_and_only_with_the_secret(team):
+    mlflow_login = {"Authorization": f"Bearer {team.secret}"}
+    for page, login, route in [
+        (team.mlflow_page, mlflow_login, "/api/2.0/mlflow/registered-models/search"),
+        (team.prefect_page, team.login, "/api/collections/views/aggregate-worker-metadata"),
+    ]:
         assert page in team.log.read_text()
-        assert "<html" in httpx.get(page, follow_redirects=True).text
-        assert httpx.get(f"{page}/api/flows", headers={"Host": "example.com"}).status_code in (400, 403)
-    asked = {"Origin": "http://example.com", "Access-Control-Request-Method": "POST"}
-    assert httpx.options(f"{team.prefect_page}/api/deployments/", headers=asked).status_code == 400
-    sockets = [it for process in team.up.children(recursive=True) for it in process.net_connections()]
-    assert "prefect" in httpx.get(f"{team.prefect_page}/api/collections/views/aggregate-worker-metadata").json()
-    assert {it.laddr.ip for it in sockets} == {"127.0.0.1"}
+        assert "<html" in team.web.get(page, headers=login, follow_redirects=True).text
+        assert [team.web.get(page + route, headers=it).status_code for it in ({}, login)] == [401, 200]
+        for foreign in ({"Host": "example.com"}, {"Origin": "http://localhost:1"}):
+            assert team.web.get(page + route, headers=login | foreign).status_code in (400, 403)
+    # The sign-in page leaves the secret where Prefect's UI looks for it.
+    key = re.search(rb'setItem\(("[^"]+")', team.web.get(f"{team.prefect_page}/signin").content)[1].strip(b'"')
+    assert any(key in file.read_bytes() for file in team.workspace.state.glob("prefect/ui/v2/**/*.js"))
+    family = team.up.children(recursive=True)
+    assert {it.laddr.ip for process in family for it in process.net_connections()} == {"127.0.0.1"}
+    assert not any(team.secret in " ".join(process.cmdline()) for process in family)
     assert "already running" in team.paracap("up", status=2).stderr
 
 
@@ -168,7 +193,7 @@ def test_the_first_run_makes_a_champion_with_each_stages_log_and_a_summary(team)
     ours = {"flow_run_id": {"any_": [run["id"]]}}
     logs = team.prefect("logs/filter", logs=ours)
     (line,) = (it for it in logs if it["message"].startswith("Epoch 1 of 5"))
-    assert httpx.get(f"{team.prefect_page}/api/task_runs/{line['task_run_id']}").json()["name"] == "train"
+    assert team.prefect("task_runs/filter", task_runs={"id": {"any_": [line["task_run_id"]]}})[0]["name"] == "train"
     (summary,) = team.prefect("artifacts/filter", artifacts=ours)
     assert (
         f"{team.mlflow_page}/#/experiments/1/runs/{team.mlflow.get_model_version(team.name, '1').run_id}"
@@ -177,7 +202,7 @@ def test_the_first_run_makes_a_champion_with_each_stages_log_and_a_summary(team)
 
 
 def test_the_schedule_finds_new_data_and_carries_on_after_a_kill_and_the_better_model_is_promoted(team):
-    team.drop(team.train, team.val)
+    team.drop(team.train, team.test)
     team.set("schedule.interval_seconds=5")
     team.wait_for(lambda: "Starting from the weights of version 1.\nEpoch 1 of" in team.log.read_text())
     assert team.runs("RUNNING")[0]["auto_scheduled"]
@@ -193,14 +218,15 @@ def test_the_schedule_finds_new_data_and_carries_on_after_a_kill_and_the_better_
     assert team.last_heard() == ("promotion", 2)
     tags = team.tags(2)
     assert (tags["gate.verdict"], tags["gate.against"]) == ("passed", "1")
-    assert (tags["gate.photos"], tags["gate.added.photos"]) == (str(VAL), str(VAL - FIRST_VAL))
+    assert (tags["gate.photos"], tags["gate.added.photos"]) == (str(TEST), str(TEST - FIRST_TEST))
     assert float(tags["gate.gain_low"]) > 0
-    scored = read_json(team.workspace.reports / "metrics.json")["val"]["cider"]
+    scored = read_json(team.workspace.reports / "metrics.json")["test"]["cider"]
     assert float(tags["gate.challenger.cider"]) == pytest.approx(scored, rel=1e-5)
 
 
-def test_with_no_new_data_a_run_says_so_though_the_champion_has_changed(team):
-    state = team.ask()["state"]
+def test_with_no_new_data_a_run_says_so_though_the_champion_has_changed_and_cancels_those_that_wait(team):
+    state = team.ask(meanwhile=team.create_run)["state"]
+    assert team.prefect("flow_runs/filter", sort="EXPECTED_START_TIME_DESC")[0]["state_type"] == "CANCELLED"
     assert (state["name"], state["message"][:11]) == ("NothingNew", "No new data")
     assert team.workspace.settings().train.start_from == 1
 
@@ -221,7 +247,7 @@ def test_a_worse_model_is_refused(team):
 
 def test_a_model_of_shuffled_texts_is_refused_at_any_margin_and_a_remote_that_is_away_is_tried_again(team):
     texts = random.Random(0).sample([scene["caption"] for scene in team.train], len(team.train))
-    team.drop([scene | {"caption": text} for scene, text in zip(team.train, texts, strict=True)], team.val)
+    team.drop([scene | {"caption": text} for scene, text in zip(team.train, texts, strict=True)], team.test)
     team.set("decode.max_tokens=60", "gate.margin=1000", "schedule.warm_start=false", "train.start_from=null")
     remote = team.folder / "remote"
     remote.write_text("A file, where the remote's folder should be.")
@@ -254,13 +280,17 @@ def test_a_users_mistake_fails_the_run_at_once_and_is_told(team):
 def test_moving_the_alias_in_mlflow_is_a_promotion_that_rollback_undoes(team):
     team.mlflow.set_registered_model_alias(team.name, "champion", "4")
     team.wait_for(lambda: team.last_heard() == ("promotion", 4))
-    assert "Version 2 of" in team.paracap("rollback").stdout
+    # With a stale login, which paracap replaces for its own server.
+    variables = {"MLFLOW_TRACKING_URI": team.mlflow_page, "MLFLOW_TRACKING_TOKEN": "stale"}
+    assert "Version 2 of" in team.paracap("rollback", **variables).stdout
     assert (team.aliases(), team.last_heard()) == ({"champion": 2}, ("rollback", 2))
 
 
 def test_ctrl_c_stops_everything_and_a_taken_port_is_named(team):
     assert team.stop(signal.SIGINT) == 0
     assert "Traceback" not in team.log.read_text()
+    kept = [team.log, *(file for file in team.workspace.root.rglob("*") if file.is_file())]
+    assert [file for file in kept if team.secret.encode() in file.read_bytes()] == []
     with socket.create_server(("127.0.0.1", int(team.flags[3]))):
         said = team.paracap("up", *team.flags, status=2).stderr
     assert f"Port {team.flags[3]} is taken, so Prefect cannot start." in said

@@ -37,7 +37,7 @@ def ablate(
     from paracap.cli.tables import columns
     from paracap.ops.grids.ablation import Ablation
     from paracap.ops.grids.trials import is_done
-    from paracap.ops.running.runner import using_prefect
+    from paracap.ops.schedule.prefect_server import using_prefect
     from paracap.ops.workspace import Workspace
     from paracap.settings.grid import find_grid
 

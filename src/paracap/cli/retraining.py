@@ -1,6 +1,5 @@
 """The commands that retrain: once, on a schedule here, and on a team's workers."""
 
-import os
 from importlib import import_module
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -12,7 +11,7 @@ from paracap.errors import ParacapError
 
 def retrain() -> None:
     """Do now what the schedule does: train and judge a model if there is new data."""
-    from paracap.ops.running.runner import using_prefect
+    from paracap.ops.schedule.prefect_server import using_prefect
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()
@@ -32,19 +31,22 @@ def up(
 
 
 def deploy(
-    pool: Annotated[str, typer.Option(metavar="NAME", help="A work pool of the server that PREFECT_API_URL names.")],
+    pool: Annotated[str, typer.Option(metavar="NAME", help="A work pool of your Prefect server.")],
     git: Annotated[
         str | None, typer.Option(metavar="URL", help="Each run clones the workspace from here. Else it uses this path.")
     ] = None,
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="The branch to clone.")] = None,
 ) -> None:
     """Register the retraining schedule with a team's Prefect server."""
-    from paracap.ops.running.runner import using_prefect
+    from paracap.ops.schedule.prefect_server import named_server, using_prefect
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()
-    if not os.environ.get("PREFECT_API_URL"):
-        raise ParacapError("PREFECT_API_URL names no server.", "Set it, or use `paracap up`, which starts its own.")
+    if not named_server():
+        raise ParacapError(
+            "Neither PREFECT_API_URL nor your Prefect profile names a server.",
+            "Set one of them, or use `paracap up`, which starts its own.",
+        )
     if branch and not git:
         raise ParacapError("--branch has no use without --git.", "Give the repository's URL too.")
     if git and (parts := urlsplit(git)).scheme in ("http", "https") and "@" in parts.netloc:

@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
@@ -76,8 +76,11 @@ class Database:
         return state
 
     @contextmanager
-    def opening(self, locks: Path) -> Iterator[None]:
-        """The library opens the database in this block, and makes it if need be, while other processes wait."""
+    def opening(self, locks: Path, blank: Path | None = None) -> Iterator[None]:
+        """The library opens the database in this block, and makes it if need be, while other processes wait.
+
+        `blank` is where to keep a new one for the next workspace, which is then spared every migration.
+        """
         if self.require_usable() == "current":
             yield
             return
@@ -86,7 +89,18 @@ class Database:
             if self.require_usable() == "unmade":
                 for ending in ("-journal", "-wal", "-shm", ""):
                     self.file.with_name(self.file.name + ending).unlink(missing_ok=True)
+                if blank and blank.is_file():
+                    try:
+                        _copy(blank, self.file)
+                    except sqlite3.Error:  # The library then makes its own.
+                        with suppress(OSError):
+                            blank.unlink()
             yield
+            if blank and not blank.is_file():
+                with suppress(OSError, sqlite3.Error), scratch_folder(blank.parent) as scratch:
+                    _copy(self.file, scratch / DRAFT)
+                    if Database(self.library, scratch / DRAFT)._is_empty():
+                        (scratch / DRAFT).replace(blank)
 
     def upgrade(self) -> Path | None:
         """Returns the backup, or None if there was nothing to do. A copy is migrated, so a failure changes nothing."""
@@ -122,7 +136,7 @@ class Database:
             # If a release keeps its scripts elsewhere, the library itself is left to judge.
             if not known or revision in known - parents:
                 return "current"
-            if not any(self._first(f"SELECT 1 FROM {table}") for table in self.library.tables):
+            if self._is_empty():
                 return "unmade"
         if revision not in known:
             raise ParacapError(
@@ -130,6 +144,9 @@ class Database:
                 f"Upgrade {self.library.name}, or put back the backup that `paracap upgrade` left beside it.",
             )
         return "older"
+
+    def _is_empty(self) -> bool:
+        return not any(self._first(f"SELECT 1 FROM {table}") for table in self.library.tables)
 
     def _revision(self) -> object:
         return self._first("SELECT version_num FROM alembic_version")

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from paracap.errors import ParacapError, from_os_error
+from paracap.ops.addresses import log_in_to_up
 from paracap.ops.databases import MLFLOW, PREFECT, Database
 from paracap.ops.doctor import machine, project, servers
 from paracap.ops.doctor.finding import Finding
+from paracap.ops.schedule.prefect_server import named_server
 
 Check = Callable[[], Finding]
 
@@ -32,15 +34,23 @@ def _checks() -> Iterator[tuple[str, Check]]:
     yield "Disk", partial(machine.disk, workspace)
     yield "Workspace", about_workspace
     yield "Encoder", partial(project.encoder, workspace)
+    prefect: tuple[str, Check] | None = None
+    try:
+        if named_server():
+            prefect = "Prefect server", servers.prefect
+        elif workspace:
+            prefect = "Prefect database", partial(project.database, Database(PREFECT, workspace.prefect_database))
+    except ParacapError as error:
+        prefect = "Prefect server", partial(Finding, "broken", error.cause, error.mend)
+    if workspace:
+        log_in_to_up(workspace)
     if os.environ.get("MLFLOW_TRACKING_URI"):
         yield "MLflow server", partial(servers.mlflow, "MLFLOW_TRACKING_URI", "experiments")
     elif workspace:
         yield "MLflow database", partial(project.database, Database(MLFLOW, workspace.mlflow_database))
     if os.environ.get("MLFLOW_REGISTRY_URI"):
         yield "MLflow registry", partial(servers.mlflow, "MLFLOW_REGISTRY_URI", "registered-models")
-    if os.environ.get("PREFECT_API_URL"):
-        yield "Prefect server", servers.prefect
-    elif workspace:
-        yield "Prefect database", partial(project.database, Database(PREFECT, workspace.prefect_database))
+    if prefect:
+        yield prefect
     if workspace:
         yield "paracap up", partial(servers.standing, workspace)

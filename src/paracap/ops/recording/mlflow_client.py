@@ -13,6 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from paracap.errors import ParacapError, TransientError, causes, full_disk
 from paracap.logins import separate_logins, without_logins
+from paracap.ops.addresses import log_in_to_up
 from paracap.ops.databases import MLFLOW, Database, sqlite_url
 from paracap.ops.recording.relocation import follow_move
 from paracap.ops.recording.remote_errors import refused_by_mlflow, storage_error
@@ -29,6 +30,7 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
     # It would print a run's address to standard output, which is for results.
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     separate_logins()
+    log_in_to_up(workspace)
     uri = tracking_uri(workspace)
     try:
         with Database(MLFLOW, workspace.mlflow_database).opening(workspace.state) if is_embedded() else nullcontext():

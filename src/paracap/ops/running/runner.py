@@ -1,24 +1,19 @@
 """`paracap run`: check what can be checked at once, and start Prefect only if DVC has work for it."""
 
-import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 
-import httpx
-
 from paracap.data.readers import require_data
-from paracap.errors import ParacapError, causes
 from paracap.features.sources import located
 from paracap.files import write_text
-from paracap.ops.addresses import address_of
 from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.running import journal, pipeline
 from paracap.ops.running.dependencies import watch_photos, watch_section
 from paracap.ops.running.feature_inputs import watch_feature_inputs
 from paracap.ops.running.stages import require_team_access, run_component
 from paracap.ops.running.training_inputs import provide_rewards, watch_training_inputs
+from paracap.ops.schedule.prefect_server import using_prefect
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
 from paracap.settings.params import edit_params, settings_from_edit
@@ -77,42 +72,3 @@ def _run_flow(workspace: Workspace, settings: Settings) -> None:
     with using_prefect(workspace):
         flow = import_module("paracap.flows.train").train
         flow.with_options(name=f"{settings.names.deployment}-train")(str(workspace.root))
-
-
-@contextmanager
-def using_prefect(workspace: Workspace, quietly: bool = False) -> Iterator[None]:
-    """Flows are imported and run inside this."""
-    # Prefect reads its settings as it is imported.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    logging.raiseExceptions = False  # Or it prints each log line that it could not send, after the run's own error.
-    server = os.environ.get("PREFECT_API_URL")
-    if not quietly:
-        note("Starting Prefect")
-    if not server:
-        os.environ.setdefault("PREFECT_HOME", str(workspace.prefect_database.parent))
-    if not server and (standing := address_of(workspace, "prefect")):
-        os.environ["PREFECT_API_URL"] = f"{standing}/api"
-    elif not server:
-        # Nobody will start this server again, so there is no use in waiting minutes for it.
-        os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "2")
-        os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
-        import_module("paracap.flows.server").start_temporary_server()
-    try:
-        if server:
-            import_module("paracap.flows.team_server").require_usable_server()
-        yield
-    except (RuntimeError, httpx.HTTPError) as error:
-        if isinstance(error, RuntimeError) and "Failed to reach API" not in str(error):
-            raise
-        # Prefect could not record a stage's error, which matters more. A full disk stops both.
-        if stages := next((it for it in causes(error) if isinstance(it, ParacapError)), None):
-            raise stages from None
-        if server:
-            raise ParacapError(
-                "The Prefect server that PREFECT_API_URL names does not answer.",
-                "Start it, or unset the variable to use a temporary one. What was finished is kept.",
-            ) from None
-        raise ParacapError(
-            f"Prefect's temporary server failed: {str(error).partition(chr(10))[0] or repr(error)}",
-            "Check the free space and memory, and run again. What was finished is kept.",
-        ) from None
