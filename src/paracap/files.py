@@ -6,25 +6,49 @@ import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a free path beside `target`, and rename the file or folder made there into place on success."""
+    """Yield a free path beside `target`, and rename the file or folder made there into place on success.
+
+    What is replaced hands on its permissions.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft, old = _draft_of(target), _draft_of(target)
     try:
         yield draft
+        _keep_permissions(target, draft)
         if target.is_dir():
             target.rename(old)  # Deleting takes time, and a kill would leave part of it under its own name.
         draft.replace(target)
     finally:
         remove(draft)
         remove(old)
+
+
+def _keep_permissions(target: Path, draft: Path) -> None:
+    # There may be nothing to replace, and some file systems have no permissions.
+    with suppress(OSError):
+        old, new = target.stat(), draft.lstat()
+        # Those of a link are another file's.
+        if stat.S_IFMT(old.st_mode) != stat.S_IFMT(new.st_mode) or (draft.is_file() and new.st_nlink > 1):
+            return
+        draft.chmod(stat.S_IMODE(old.st_mode))
+        shutil.copystat(target, draft)  # With any access control list.
+        os.utime(draft, ns=(new.st_atime_ns, new.st_mtime_ns))
+        if old.st_gid != new.st_gid:
+            try:
+                os.chown(draft, -1, old.st_gid)
+            except PermissionError:  # What one group could do is not given to another.
+                draft.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG)
+        if old.st_uid != new.st_uid:
+            os.chown(draft, old.st_uid, -1)
 
 
 @contextmanager
@@ -62,9 +86,11 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="\n")
+        if path.is_file():  # Private while it is written, since what it replaces may be.
+            draft.touch(0o600)
+        draft.write_text(text, encoding=encoding, newline="\n")
 
 
 def write_json(path: Path, value: object) -> None:

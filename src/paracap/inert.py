@@ -5,6 +5,9 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+# Without the byte-order mark, Excel on Windows reads a CSV in the system's code page.
+CSV_ENCODING = "utf-8-sig"
+
 # Control characters but tab and newline, the marks that reorder a line, and the bytes of a name that is not Unicode.
 _OBEYED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")

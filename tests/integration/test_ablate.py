@@ -70,7 +70,7 @@ def test_a_stopped_grid_resumes_and_shares_its_work(root):
 
 
 def test_the_curves_include_the_shared_warm_up(root):
-    rows = list(csv.DictReader((root / "ablations/grid/curves.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((root / "ablations/grid/curves.csv").read_text("utf-8-sig").splitlines()))
     assert [row["epoch"] for row in rows] == list("121234")
     assert rows[1]["seconds_so_far"] == rows[3]["seconds_so_far"]
     assert float(rows[4]["reward"]) <= 0

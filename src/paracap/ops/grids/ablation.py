@@ -11,7 +11,9 @@ from paracap.evaluation.ablation import Result, as_csv, as_markdown, compare, pa
 from paracap.evaluation.curves import curve_rows, draw_curves
 from paracap.features.sources import located
 from paracap.files import read_json, value_digest, write_text
+from paracap.inert import CSV_ENCODING
 from paracap.ops.grids.trials import Trial, is_done, split_for_trials
+from paracap.ops.pins import pinned
 from paracap.ops.running.training_inputs import input_digests, provide_rewards
 from paracap.ops.workspace import Workspace
 from paracap.settings.grid import Grid, read_grid
@@ -32,7 +34,11 @@ class Ablation:
     def plan(cls, workspace: Workspace, file: Path, assignments: Sequence[str] = ()) -> Self:
         """Every variant's settings are checked here, before any long work."""
         grid = read_grid(file)
-        cells = grid.cells(workspace.settings(), assignments)
+        # Trials are named by their settings, and a model's name alone may stand for other weights tomorrow.
+        cells = [
+            cell._replace(settings=pinned(workspace, cell.settings, ("features", "model")))
+            for cell in grid.cells(workspace.settings(), assignments)
+        ]
         for cell in cells:
             provide_rewards(workspace, cell.settings.train)
             located(cell.settings.features, workspace.root)
@@ -81,7 +87,7 @@ class Ablation:
             "Brackets hold a paired 95% interval, over photos and seeds.\n"
         ) + "".join(f"\n    --set {assignment}" for assignment in self.assignments)
         write_text(self.folder / TABLE, f"{markdown.rstrip()}\n")
-        write_text(self.folder / "table.csv", as_csv(rows + pairs))
-        write_text(self.folder / "curves.csv", as_csv(curves))
+        write_text(self.folder / "table.csv", as_csv(rows + pairs), CSV_ENCODING)
+        write_text(self.folder / "curves.csv", as_csv(curves), CSV_ENCODING)
         draw_curves(curves, self.folder / "curves.png")
         return True
