@@ -38,7 +38,7 @@ def caption(
     A model of imported features takes TSV and npz files in place of photos.
     """
     from paracap.api import load
-    from paracap.cli.caption_files import TextsBeside, as_coco, as_table, require_free, writing
+    from paracap.cli.caption_files import TextsBeside, as_coco, as_table, log_if_redirected, require_free, writing
     from paracap.runtime.absent import AbsentEncoder
 
     files = [(file, form) for file, form in ((csv, as_table), (coco, as_coco)) if file]
@@ -52,7 +52,7 @@ def caption(
     paragraphs: dict[str, str] = {}
     failed = 0
     with ExitStack() as stack:
-        texts = stack.enter_context(TextsBeside(overwrite)) if beside else None
+        texts = stack.enter_context(TextsBeside(captioner.name, overwrite)) if beside else None
         if texts and not (files or as_json):
             photos = [photo for photo in photos if texts.wants(Path(str(photo)))]
         for file, form in files:
@@ -66,6 +66,8 @@ def caption(
             elif problem:
                 note(f"Error: {problem}")
             elif not (files or texts):
+                if len(photos) == 1:
+                    log_if_redirected(Path(photo), f"{outcome}", captioner.name)
                 print(for_terminal(f"{photo}\n{outcome}\n" if len(photos) > 1 else f"{outcome}"), flush=True)
             failed += problem is not None
             if isinstance(outcome, str) and files:

@@ -3,17 +3,20 @@
 import json
 import os
 import re
+import stat
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Self
 
+from paracap.data.drafts import CHECKSUM_COLUMN, checksum, log_draft
 from paracap.data.names import fold, is_photo_name, stem
 from paracap.errors import ParacapError
 from paracap.files import write_text
-from paracap.inert import as_csv, reads_as_formula
+from paracap.inert import CSV_ENCODING, as_csv, reads_as_formula
 from paracap.progress import note
 
 Paragraphs = Mapping[str, str]  # By photo, as it was named.
@@ -44,7 +47,7 @@ def writing(file: Path, form: Callable[[Paragraphs, str], str], paragraphs: Para
         yield
     finally:
         if paragraphs:
-            write_text(file, form(paragraphs, model))
+            write_text(file, form(paragraphs, model), CSV_ENCODING if form is as_table else "utf-8")
             note(f"Wrote {file}. Paragraphs: {len(paragraphs):,}.")
 
 
@@ -52,9 +55,10 @@ def as_table(paragraphs: Paragraphs, model: str) -> str:
     # ./ keeps a name from being a formula, and unlike an apostrophe leaves it a path.
     rows = (
         {"image": f"./{photo}" if reads_as_formula(photo) else photo, "paragraph": paragraph, "model": model}
+        | {CHECKSUM_COLUMN: checksum(paragraph)}
         for photo, paragraph in paragraphs.items()
     )
-    return as_csv(rows, ["image", "paragraph", "model"])
+    return as_csv(rows, ["image", "paragraph", "model", CHECKSUM_COLUMN])
 
 
 def as_coco(paragraphs: Paragraphs, _model: str) -> str:
@@ -62,16 +66,30 @@ def as_coco(paragraphs: Paragraphs, _model: str) -> str:
     numbers = [int(found[1]) for photo in paragraphs if (found := _COCO_NUMBER.fullmatch(stem(Path(photo).name)))]
     ids: Sequence[object] = numbers if len(set(numbers)) == len(paragraphs) else list(paragraphs)
     rows = (
-        json.dumps({"image_id": image_id, "file_name": photo, "caption": paragraph})
-        for image_id, (photo, paragraph) in zip(ids, paragraphs.items(), strict=True)
+        json.dumps({"image_id": image_id, "file_name": photo, "caption": text, CHECKSUM_COLUMN: checksum(text)})
+        for image_id, (photo, text) in zip(ids, paragraphs.items(), strict=True)
     )
     return "[\n" + ",\n".join(rows) + "\n]\n"
+
+
+def log_if_redirected(photo: Path, paragraph: str, model: str) -> None:
+    """`paracap caption a.jpg > a.txt` makes the file that --beside would, so it is logged as that would be."""
+    with suppress(OSError):  # Standard output may have no file at all.
+        if not stat.S_ISREG((output := os.fstat(sys.stdout.fileno())).st_mode):
+            return
+        import psutil
+
+        names = {fold(base + suffix) for suffix in DESCRIPTIONS for base in (photo.name, stem(photo.name))}
+        for file in {Path(opened.path) for opened in psutil.Process().open_files()}:
+            if fold(file.name) in names and os.path.samestat(file.stat(), output):
+                log_draft(file, paragraph, model)
 
 
 class TextsBeside:
     """a.txt beside a.jpg. Where that would describe a.png too, a.jpg.txt."""
 
-    def __init__(self, overwrite: bool) -> None:
+    def __init__(self, model: str, overwrite: bool) -> None:
+        self._model = model
         self._overwrite = overwrite
         self._written: set[Path] = set()
         self._kept: set[Path] = set()
@@ -82,7 +100,7 @@ class TextsBeside:
 
     def __exit__(self, *_: object) -> None:
         if self._written:
-            note(f"Texts written: {len(self._written):,}. Read them before you train on these folders.")
+            note(f"Texts written: {len(self._written):,}. Each counts as a draft until someone edits it.")
         if kept := self._kept - self._written:
             note(f"Photos that keep the text that they had: {len(kept):,}. --overwrite replaces it.")
 
@@ -96,6 +114,7 @@ class TextsBeside:
         if self.wants(photo):  # Asked again, since the file may have been written meanwhile.
             if (place := self._place(photo)).is_dir():
                 raise OSError(f"{place} is a folder")
+            log_draft(place, paragraph, self._model)
             write_text(place, f"{paragraph}\n")
             self._written.add(photo)
 

@@ -1,9 +1,10 @@
 """List the files that a data set is made of."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from posixpath import dirname
 
 from paracap.data.limits import MAX_NESTING
 from paracap.errors import ParacapError
@@ -28,6 +29,13 @@ def files_near(file: Path) -> list[str]:
         with suppress(PermissionError):
             files += _walk(folder, ()) if usual else _entries(folder)[0]
     return sorted(files)
+
+
+def links_out(candidates: Iterable[str], files: Iterable[str]) -> set[str]:
+    """The candidates that are links to a file that is not one of `files`. A linked folder's own files are."""
+    links = {file: os.path.split(os.path.realpath(file)) for file in candidates if Path(file).is_symlink()}
+    folders = set(map(os.path.realpath, set(map(dirname, files)))) if links else set()
+    return {file for file, (folder, name) in links.items() if folder not in folders or is_hidden(name)}
 
 
 def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:

@@ -9,6 +9,8 @@ MAX_TEXT_CHARACTERS = 20_000
 # A shop's HTML may be far longer than the text in it.
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_NESTING = 50
+# Reading a workbook may take this much, and this much more for each of its unpacked bytes.
+WORKBOOK_MEMORY_BYTES, WORKBOOK_MEMORY_PER_BYTE = 10**9, 50
 
 
 def require_small(file: Path, size: int) -> None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from posixpath import basename, dirname, join, normpath
 
+from paracap.data import urls
 from paracap.data.folders import PHOTO_FOLDERS
 from paracap.data.names import fold, is_photo_name, split_of_folder, stem, url_path
 from paracap.data.photo_index import PhotoIndex, key_of, relative
@@ -18,12 +19,15 @@ from paracap.data.records import Record, Split
 
 NOT_FOUND = "is missing"
 NOT_DOWNLOADED = "is a URL, which is fetched only with --set data.download=true"
+NAMESAKE = "is a URL, and a local file of that name may be another photo; write its path, or --set data.download=true"
 OUTSIDE = "lies outside the photo folder, which needs --set data.allow_outside=true"
 # Among more photos of one name than this, none is looked for: it would take a pass over them for each row.
 MOST_NAMESAKES = 100
 MAIN_FOLDER_SHARE = 0.9
 
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?/")
+# Label Studio puts eight hex digits before the name of a file that is uploaded.
+_UPLOADED = re.compile(r"/data/upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)\Z")
 
 Outcomes = dict[tuple[str, Split | None], list[str] | str]  # For a name in a split, its photos or its problem.
 
@@ -35,7 +39,11 @@ class NotLocatedError(Exception):
 class Locator:
     """Finds the photos of one file of texts, which lies in `folder` and mentions `names`."""
 
-    def __init__(self, index: PhotoIndex, folder: str, names: Iterable[str], allow_outside: bool = False) -> None:
+    def __init__(
+        self, index: PhotoIndex, folder: str, names: Iterable[str], allow_outside: bool = False, views: bool = True
+    ) -> None:
+        """With `views`, an id means all of a product's photos."""
+        self._views = views
         self._index = index
         self._folder = folder
         self._scope = index.scope(folder)
@@ -53,6 +61,7 @@ class Locator:
                 outcomes[name, own] = self._find(name, own or split)
             except NotLocatedError as error:
                 outcomes[name, own] = error.args[0]
+        self._refuse_chance_urls(outcomes)
         self._refuse_contested(outcomes)
         self._refuse_strays(outcomes)
         for record in records:
@@ -68,6 +77,11 @@ class Locator:
             return self._find(name, split)
         except NotLocatedError:
             return []
+
+    def found_together(self, names: Sequence[str], split: Split | None) -> set[str]:
+        outcomes: Outcomes = {(name, split): self.found(name, split) or NOT_FOUND for name in names}
+        self._refuse_chance_urls(outcomes)
+        return {path for paths in outcomes.values() if isinstance(paths, list) for path in paths}
 
     def _find(self, name: str, split: Split | None) -> list[str]:
         """One photo for a file's name or a URL, and all of a product's for an id."""
@@ -97,6 +111,8 @@ class Locator:
         if len(paths) <= MOST_NAMESAKES:
             paths = [path for path in paths if fold(basename(path)) == fold(basename(name))]
             paths = self._likeliest(_prefer(paths, lambda path: basename(path) == basename(name)), split)
+        if not paths and (uploaded := _UPLOADED.search(name)):
+            return self._by_name(uploaded[1], split, failure)
         if len(paths) != 1:
             raise NotLocatedError(self._ambiguity(paths) if paths else failure)
         return paths
@@ -108,10 +124,10 @@ class Locator:
         else:
             paths = _prefer(self._scope.by_stem.match(key), lambda path: stem(basename(path)) == basename(name))
             # A-1.jpg is a view of A only if A-1 has no row of its own.
-            views = self._scope.by_product.match(key)
+            views = self._scope.by_product.match(key) if self._views or not paths else []
             paths = paths + [path for path in views if key_of(join(dirname(key), basename(path))) not in self._ids]
         paths = self._likeliest(paths, split)
-        if len(set(map(dirname, paths))) != 1:
+        if len(set(map(dirname, paths) if self._views else paths)) != 1:
             raise NotLocatedError(self._ambiguity(paths) if paths else NOT_FOUND)
         return paths
 
@@ -125,6 +141,12 @@ class Locator:
         paths = _prefer(paths, lambda path: split is not None and split_of_folder(self._shown(path)) == split)
         paths = _prefer(paths, lambda path: dirname(path) == self._scope.folder)
         return _prefer(paths, lambda path: basename(dirname(path)).lower() in PHOTO_FOLDERS)
+
+    def _refuse_chance_urls(self, outcomes: Outcomes) -> None:
+        """Where most rows are URLs with a file of their name, those were downloaded. A few may be so by chance."""
+        matches = {entry: it[0] for entry, it in outcomes.items() if isinstance(it, list) and url_path(entry[0])}
+        if 2 * len(matches) <= len(outcomes):
+            outcomes |= {entry: NAMESAKE for entry, path in matches.items() if urls.is_chance_match(entry[0], path)}
 
     def _refuse_contested(self, outcomes: Outcomes) -> None:
         """If cats/1.jpg and dogs/1.jpg have both led to a lone 1.jpg, one of them is wrong."""
@@ -162,5 +184,7 @@ def _agree(name: str, other: str) -> bool:
     """Whether two paths name the same folders, as far as both go."""
     if name == other:
         return True
+    if _UPLOADED.search(name) and _UPLOADED.search(other):  # Two uploads of one name are two photos.
+        return basename(name) == basename(other)
     ours, theirs = (reversed(key_of(path).split("/")[:-1]) for path in (name, other))
     return all(one == another for one, another in zip(ours, theirs, strict=False))

@@ -1,4 +1,4 @@
-"""Turn a description's HTML into plain text, and leave any other text as it is."""
+"""Turn a description's HTML and escaped line breaks into plain text, and leave any other text as it is."""
 
 import html
 import re
@@ -18,11 +18,17 @@ _TAG = re.compile(rf"(?i)</?(?:{'|'.join(sorted(BLOCKS | INLINE | UNSEEN))})(?:\
 _ENTITY = re.compile(r"&(?:[A-Za-z][A-Za-z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});")
 _CDATA = re.compile(r"(?s)\A<!\[CDATA\[(.*)\]\]>\Z")
 _COMMENT = re.compile(r"<!--(?:[^<-]|<(?!!--)|-(?!->))*+-->")
+# WooCommerce and database dumps write a line break as a backslash and n. A Windows path has none, nor has \\n.
+_ESCAPED_BREAK = re.compile(r"(\b[A-Za-z]:\\(?!r\\n|n\\n)[^\s<]*+|(?<!\S)\\\\[^\s<]++|\\\\)|(?:\r|\\r)?\\n(?:\\t)*+")
 
 
 def plain_text(text: str) -> str:
     # macOS may store é as two characters, which would make two words of one.
-    return unicodedata.normalize("NFC", _without_html(text.strip())).strip()
+    return unicodedata.normalize("NFC", _without_html(_with_breaks(text).strip())).strip()
+
+
+def _with_breaks(text: str) -> str:
+    return _ESCAPED_BREAK.sub(lambda found: found[1] or "\n", text) if "\\n" in text else text
 
 
 def _without_html(text: str) -> str:

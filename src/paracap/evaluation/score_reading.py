@@ -73,7 +73,7 @@ def _read_path(path: Path, role: str) -> TextSet:
         if content.lstrip()[:1] in ("[", "{", ""):
             _add_json(texts, list(_json_values(content, path)))
             return texts
-    source = read_source(path)
+    source = read_source(path, keep_drafts="predictions" in role)
     texts.set_aside = [str(fault) for fault in source.faults]
     for record in source.records:
         # As in the split stage, a blank cell is no reference. It is still a prediction, and a poor one.

@@ -1,7 +1,9 @@
 """`paracap caption`, on the same small bundles as the service."""
 
+import codecs
 import csv
 import json
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from typer.testing import CliRunner
 
 import paracap
 from paracap.cli.app import app
+from paracap.cli.caption import caption as command
 from paracap.data.readers import read_source
 from paracap.runtime.captioner import Captioner
 
@@ -33,6 +36,10 @@ def texts():
     return {it.name: it.read_text() for it in Path().iterdir() if it.suffix.lower() in (".txt", ".caption")}
 
 
+def table(name):
+    return Path(name).read_text("utf-8-sig").splitlines()
+
+
 def rouge(predictions, references):
     return paracap.score(predictions, references, metrics=["rouge_l"])["rouge_l"]
 
@@ -45,6 +52,40 @@ def test_each_file_is_written_past_a_bad_photo_and_can_be_scored(caption, put):
     assert "1 of 3 photos failed" in done.stderr
     for written in ("out/all.csv", "all.json", "p"):
         assert rouge(written, {"a.png": "A red cup.", "c.png": "A blue cup."}) == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("options", "written"), [("--csv all.csv", "all.csv"), ("--coco all.json", "all.json"), ("--beside", "b.txt")]
+)
+def test_what_was_written_is_no_reference_until_it_is_edited(caption, put, options, written):
+    def references():
+        return sorted((record.image, record.text) for record in read_source(Path()).records)
+
+    put({"a.png": "red", "b.png": "blue", "c.png": "green"})
+    Path("a.txt").write_text("A red cup.")  # A person's, though the model writes the same.
+    assert caption(".", *options.split()).exit_code == 0
+    assert references() == [("a.png", "A red cup.")]
+    Path(written).write_bytes(Path(written).read_bytes().replace(b"blue cup", b"blue mug"))
+    assert references() == [("a.png", "A red cup."), ("b.png", "A blue mug.")]
+
+
+@pytest.mark.parametrize(("name", "as_json"), [("a.txt", False), ("a.png.caption", False), ("all.jsonl", True)])
+def test_nor_is_what_was_printed_into_a_file(caption, put, bundle, name, as_json):
+    put({"a.png": "red", "b.png": "blue"})
+    Path("b.txt").write_text("Mine.")
+    with Path(name).open("w") as file, redirect_stdout(file):
+        command([Path("a.png")], str(bundle("cup")), as_json=as_json)
+    assert [record.text for record in read_source(Path()).records] == ["Mine."]
+    assert "A red cup." in [record.text for record in read_source(Path(), keep_drafts=True).records]
+
+
+def test_a_table_opens_in_excel_and_keeps_the_permissions_of_the_one_it_replaces(caption, put):
+    put({"café.png": "red"})
+    Path("all.csv").touch(0o600)
+    caption(".", "--csv", "all.csv", "--overwrite")
+    assert Path("all.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    assert [row["image"] for row in csv.DictReader(table("all.csv"))] == ["café.png"]
+    assert Path("all.csv").stat().st_mode & 0o777 == 0o600
 
 
 def test_the_coco_tools_read_the_results(caption, put):
@@ -86,7 +127,7 @@ def test_a_persons_description_is_replaced_only_when_asked(caption, put):
     assert texts() == mine | {"a.jpg.txt": "A red cup.\n", "a.png.txt": "A blue hat.\n", "d.txt": "A green hat.\n"}
 
     assert caption(".", "--beside", "--overwrite").exit_code == 0
-    read = sorted((record.image, record.text.split()[1]) for record in read_source(Path()).records)
+    read = sorted((record.image, record.text.split()[1]) for record in read_source(Path(), keep_drafts=True).records)
     assert read == [(name, {"a.png": "blue", "d.jpg": "green"}.get(name, "red")) for name in sorted(dict(read))]
     assert len(read) == 6
 
@@ -111,7 +152,7 @@ def test_ctrl_c_keeps_what_was_finished(caption, put, monkeypatch):
     put({"a.png": "red", "b.png": "red"})
     monkeypatch.setattr(Captioner, "caption_each", interrupted)
     assert caption(".", "--csv", "all.csv").exit_code == 130
-    assert [row["paragraph"] for row in csv.DictReader(Path("all.csv").read_text().splitlines())] == ["The first."]
+    assert [row["paragraph"] for row in csv.DictReader(table("all.csv"))] == ["The first."]
 
 
 def test_names_and_paragraphs_stay_text(caption, put, monkeypatch):
@@ -121,5 +162,5 @@ def test_names_and_paragraphs_stay_text(caption, put, monkeypatch):
     assert (printed.count("\\x1b[2J"), "\x1b" in printed) == (4, False)
     done = caption(".", "--csv", "all.csv", "--coco", "all.json", "--json")
     assert json.loads(done.stdout.splitlines()[0])["paragraph"] == "@SUM(1)\x1b[2J"
-    rows = [row[:2] for row in csv.reader(Path("all.csv").read_text().splitlines()[1:])]
+    rows = [row[:2] for row in csv.reader(table("all.csv")[1:])]
     assert rows == [["./=1+1.png", "'@SUM(1)\\x1b[2J"], ["b\\x1b[2J\\udcff.png", "'@SUM(1)\\x1b[2J"]]

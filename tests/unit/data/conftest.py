@@ -43,8 +43,9 @@ class Folder:
             (self.path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         return self
 
-    def read(self, data=".", images=None, **settings):
-        return read_source(self.path / data, images and self.path / images, DataSettings(path=data, **settings))
+    def read(self, data=".", images=None, keep_drafts=False, **settings):
+        settings = DataSettings(path=data, **settings)
+        return read_source(self.path / data, images and self.path / images, settings, keep_drafts=keep_drafts)
 
     def records(self, *fields, **options):
         """The fields of each record, by default its photo and its text. Nothing may be wrong with any."""

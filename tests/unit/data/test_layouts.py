@@ -144,6 +144,27 @@ def test_linked_folders_are_followed_but_not_in_circles(folder):
     assert folder.records(data="set") == [("a.jpg", "Text 0.")]
 
 
+@pytest.mark.parametrize("target", ["../private/a.txt", ".secret", "hop.txt"])
+@pytest.mark.parametrize("link", ["a.txt", "t.csv"])
+def test_a_linked_text_leaves_the_data_only_if_allowed(folder, link, target):
+    secret = "Secret." if link == "a.txt" else "image,caption\na.jpg,Secret.\n"
+    folder.add({"private/a.txt": secret, "set/.secret": secret}, photos=["set/a.jpg", "set/b.jpg"])
+    (folder.path / "set" / link).symlink_to(target)
+    (folder.path / "set/hop.txt").symlink_to("../private/a.txt")
+    with pytest.raises(ParacapError, match="allow_outside"):
+        folder.read("set")
+    assert folder.add({"set/b.txt": "Ours."}).records(data="set") == [("b.jpg", "Ours.")]
+    assert link in [fault.origin for fault in folder.read("set").passed_over]
+    assert ("a.jpg", "Secret.") in folder.records(data="set", allow_outside=True)
+
+
+def test_a_text_may_link_to_another_in_the_data_or_lie_in_a_linked_folder(folder):
+    folder.add({"disk/a.txt": "Shared."}, photos=["disk/a.jpg", "set/b.jpg"])
+    (folder.path / "set/more").symlink_to("../disk")
+    (folder.path / "set/b.txt").symlink_to("more/a.txt")
+    assert folder.records(data="set") == [("b.jpg", "Shared."), ("more/a.jpg", "Shared.")]
+
+
 def test_folders_nested_past_the_limit_are_refused(folder):
     with pytest.raises(ParacapError, match="more than 50 folders deep"):
         folder.add({"d/" * 51 + "t.csv": table()}).read()
@@ -202,6 +223,9 @@ def test_a_kind_of_product_lends_no_text(folder):
         ("&lt;p&gt;Salt &amp;amp; pepper&lt;/p&gt;", "Salt & pepper"),
         ("Caf&eacute; &#8211; open", "Café – open"),
         ("<p>&nbsp;</p>", ""),
+        ("Oak.\\n\\nOiled.\\r\\nnear black\\n", "Oak.\n\nOiled.\nnear black"),
+        ("<ul>\r\\n\\t<li>Oak</li>\\n</ul>", "Oak"),
+        ("Care:\\nWash cold.", "Care:\nWash cold."),
     ],
 )
 def test_html_becomes_plain_text(marked_up, plain):
@@ -210,4 +234,9 @@ def test_html_becomes_plain_text(marked_up, plain):
 
 @pytest.mark.parametrize("text", ["3 < 5 > 4", "a <b and c> d", "<unknown> <3", "R&D&copy &notes; AT&T;", "*a* [b](c)"])
 def test_other_text_stays_as_it_is(text):
+    assert plain_text(text) == text
+
+
+@pytest.mark.parametrize("text", [r"Saved in C:\new\notes today", r"On \\nas\new", r"It prints \\n", r"left\right"])
+def test_other_backslashes_stay(text):
     assert plain_text(text) == text

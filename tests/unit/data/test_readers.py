@@ -155,6 +155,12 @@ def test_columns_with_other_names_are_named_in_the_settings(folder):
     [
         ("t.csv", "image,caption\nb.jpg,Red, round.\n", "line 2: it has more cells"),
         ("t.csv", "image,caption,notes\nb.jpg,Red, round.,\n", "line 2: it has more cells"),
+        ("t.csv", "image,caption,notes\nb.jpg,Red, round.\n", "line 2: its text seems to go on"),
+        ("t.csv", "image,caption,notes,year\nb.jpg,In Paris, France, at night\n", "line 2: its text seems to go on"),
+        ("t.csv", "image,caption,notes,year\nb.jpg,It is 1,200 mm long.\n", "line 2: its text seems to go on"),
+        ("t.csv", "image, caption, notes\nb.jpg, Red, and round.\n", "line 2: its text seems to go on"),
+        ("t.csv", "image;caption;notes\nb.jpg;Red; it is round.\n", "line 2: its text seems to go on"),
+        ("t.csv", "image,alt\nb.jpg|x/a.jpg,From the front\n", "line 2: it has 2 photos"),
         ("t.csv", "image,caption\nThe rest of a broken line\n", "line 2: it has only one cell"),
         ("t.csv", "image,caption\n,Lost.\n", "line 2: it names no photo"),
         ("t.csv", "image,caption,split\nb.jpg,Odd.,later\n", "line 2: its split is 'later'"),
@@ -171,6 +177,23 @@ def test_a_row_that_would_be_misread_is_set_aside(folder, name, content, problem
     source = folder.add({name: content}).read()
     assert source.records == []
     assert [f"{name}, {problem}" in str(fault) for fault in source.faults] == [True]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "image,caption,notes\nb.jpg,A dog,to check.\n",
+        'image,caption,notes\nb.jpg,"A dog", to check.\n',
+        "image,caption,price\nb.jpg,A dog, 12.50\n",
+        "image,caption,notes\nb.jpg, A dog, checked\n",
+        "image, caption, notes\nb.jpg, A dog, checked\n",
+        "image,title,caption,notes\nb.jpg,Rex,A dog\nb.jpg,Rex,A dog,checked\n",
+        "caption,image,notes\nA dog, b.jpg,\n",
+        "image,caption,notes\n" + "b.jpg,A dog, checked\n" * 10,
+    ],
+)
+def test_a_cell_after_the_text_is_not_taken_for_its_end(folder, rows):
+    assert set(folder.add({"t.csv": rows}).records()) == {("b.jpg", "A dog")}
 
 
 def test_a_coco_caption_for_an_unlisted_image_is_set_aside(folder):

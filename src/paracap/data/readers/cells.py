@@ -23,6 +23,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]")
 # What R, pandas and databases write for a missing value.
 _MISSING = frozenset({"NA", "N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
+_NO_ID = re.compile(r"(?i)[\W0]*|#?n/a|none|tb[acd]|unknown")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 
 
@@ -37,6 +38,12 @@ def as_string(cell: Any) -> str:
         return ""
     # A spreadsheet has only floats, and so has a table with a gap in a column of ids.
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def as_id(cell: Any) -> str:
+    """Blank for what people write where a thing has no id yet, since rows that share that have nothing in common."""
+    string = as_string(cell)
+    return "" if string in _MISSING or _NO_ID.fullmatch(string) else string
 
 
 def texts_in(cell: Any) -> list[str]:

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 
 from paracap.data.names import SPLIT_NAMES, fold, is_photo_name, url_path
-from paracap.data.readers.cells import BadCellError, as_string, names_in
+from paracap.data.photo_index import key_of
+from paracap.data.readers.cells import BadCellError, as_id, as_string, names_in
 from paracap.data.readers.table import NoTextsError, Table, cell_at
 from paracap.errors import ParacapError, first_few
 from paracap.settings.schema import DataSettings
@@ -31,6 +33,9 @@ LESSER_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body", "comment", 
 # These may also mean something else, so they count only if they hold nothing but the names of splits.
 LESSER_SPLIT_COLUMNS = ("set", "subset", "partition", "dataset")
 
+# A text under such a heading is about one photo, and not about the thing that it shows.
+_ONE_PHOTOS_TEXT = re.compile(rf"\Aalt|alt(?:text|tag)?\Z|{'|'.join(_PHOTO)}")
+
 HEADER_SEARCH_ROWS = 30
 SAMPLE_ROWS = 200
 
@@ -46,6 +51,8 @@ class Columns:
     group: int | None
     product: int | None  # Rows with one value here are about one thing.
     by_id: bool  # The photo's column has a name that tables about anything else have too.
+    of_one_photo: bool  # The text is about one photo, as alt text is, so a product's other photos do not share it.
+    in_pairs: bool  # Each numbered photo has the text of its number, as in image_1, alt_1, image_2, alt_2.
 
 
 def is_header(cells: Iterable[str], settings: DataSettings) -> bool:
@@ -55,8 +62,20 @@ def is_header(cells: Iterable[str], settings: DataSettings) -> bool:
     return not keys.isdisjoint(images) and not keys.isdisjoint(texts)
 
 
+def is_text_column(name: str, settings: DataSettings) -> bool:
+    return not {_key(name), _family(_key(name))}.isdisjoint([*TEXT_COLUMNS, *_given(settings.text_column)])
+
+
 def is_file_column(name: str) -> bool:
     return _key(name) in FILE_COLUMNS
+
+
+def counts_rows(ids: Sequence[str]) -> bool:
+    """Whether these ids look like the numbers that a program gives to rows: from 0 or 1, or with no gap."""
+    if not ids or not all(it.isdecimal() and len(it) < 10 for it in ids):
+        return False
+    numbers = set(map(int, ids))
+    return min(numbers) <= 1 or 1 < len(numbers) == max(numbers) - min(numbers) + 1
 
 
 def no_header(name: str, top_rows: Iterable[Iterable[str]]) -> NoTextsError:
@@ -79,10 +98,27 @@ def choose_columns(table: Table, settings: DataSettings, find: Finder) -> Column
     text = _named(table, "text_column", settings.text_column) or _text(table)
     split = _named(table, "split_column", settings.split_column) or _split(table)
     group = _named(table, "group", settings.group) or _first(_choices(table, ["group"]))
-    product = _first(_choices(table, [*PRODUCT_COLUMNS[:-1], "product", "id"]))
+    product = _first(_choices(table, [*PRODUCT_COLUMNS[:-1], "product"])) or _id_of_product(table)
     by_id = settings.image_column is None and _family(_key(table.header[image[0]])) in (*PRODUCT_COLUMNS, "url")
     split_at, group_at, product_at = (choice[0] if choice else None for choice in (split, group, product))
-    return Columns(image, text, split_at, group_at, product_at, by_id)
+    of_one_photo = _ONE_PHOTOS_TEXT.search(_family(_key(table.header[text[0]]))) is not None
+    # Texts that follow their photos one by one are theirs under any heading.
+    alternate = all(photo < own < after for photo, own, after in zip(image, text, image[1:], strict=False))
+    in_pairs = len(image) == len(text) > 1 and (of_one_photo or alternate)
+    return Columns(image, text, split_at, group_at, product_at, by_id, of_one_photo, in_pairs)
+
+
+def _id_of_product(table: Table) -> Choice:
+    """A plain id may number the rows, and then repeats only because tables were joined."""
+    choice = _first(_choices(table, ["id"]))
+    ids = _ids(table, choice)
+    runs = [value for value, _ in groupby(ids)]
+    starts_again = len(runs) > len(set(runs)) and all(map(str.isdecimal, runs))
+    return () if starts_again or counts_rows(ids) else choice
+
+
+def _ids(table: Table, choice: Choice) -> list[str]:
+    return list(filter(None, (as_id(cell_at(cells, at)) for _, cells in table.rows for at in choice[:1])))
 
 
 def _image(table: Table, download: bool, find: Finder) -> Choice:
@@ -93,20 +129,37 @@ def _image(table: Table, download: bool, find: Finder) -> Choice:
     files, urls = [choice for choice in files if choice not in remote], remote + urls
     # An id may be a mere row number, so file names under any heading come before it.
     unusual = [] if files else [(at,) for at in range(len(table.header)) if _holds_file_names(table, at)]
-    for candidates in [files] if files or (download and urls) else [urls, unusual + ids]:
+    plain_id = _first(_choices(table, ["id"]))
+    numbers = [plain_id] if counts_rows([as_string(cell_at(it, at)) for _, it in table.rows for at in plain_id]) else []
+    real_ids = [choice for choice in ids if choice not in numbers]
+    for candidates in [files] if files or (download and urls) else [urls, unusual, real_ids, numbers]:
         found = {choice: photos for choice in candidates if (photos := find(_sample(table, choice)))}
         if found:
             best = max(found, key=lambda choice: len(found[choice]))
             if not all(photos <= found[best] for photos in found.values()):
                 raise _unsure(table, "the photo", "image_column", found)
+            if best == plain_id and (rivals := unusual or (numbers and (urls or _other_numberings(table, best, find)))):
+                raise _unsure(table, "the photo", "image_column", [*rivals, best])
             return best
     every_name = [*FILE_COLUMNS, *URL_COLUMNS, *ID_COLUMNS]
-    return _first((urls if download else []) + files + urls + ids) or _choices(table, every_name)[0]
+    return _first((urls if download else []) + files + unusual + urls + ids) or _choices(table, every_name)[0]
+
+
+def _other_numberings(table: Table, numbers: Choice, find: Finder) -> list[Choice]:
+    """Columns under any heading that lead to photos as well as the rows' numbers do, but to other ones."""
+    own = _sample(table, numbers)
+    enough = max(2, 0.9 * len(find(own)))
+    samples = {(at,): _sample(table, (at,)) for at, name in enumerate(table.header) if _key(name)}
+    return [
+        choice
+        for choice, names in samples.items()
+        if len(find(names)) >= enough and list(map(key_of, names)) != list(map(key_of, own))
+    ]
 
 
 def _holds_file_names(table: Table, column: int) -> bool:
     names = _sample(table, (column,))
-    return bool(names) and all(is_photo_name(name) and not url_path(name) for name in names)
+    return 2 * sum(is_photo_name(name) and not url_path(name) for name in names) > len(names)
 
 
 def _text(table: Table) -> Choice:

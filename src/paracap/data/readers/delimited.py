@@ -4,8 +4,10 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from paracap.data.limits import MAX_FILE_BYTES, require_small
@@ -23,6 +25,11 @@ BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+
+# A column that starts with a space in every one of this many rows was written so.
+HABIT_ROWS = 10
+
+_SENTENCE_END = re.compile(r"[.!?。…>][\"'”’)]*\s*\Z")
 
 
 def read_text(file: Path, encoding: str | None = None) -> str:
@@ -56,7 +63,9 @@ def read(name: str, text: str, settings: DataSettings) -> Table:
     lines = io.StringIO(text, newline="").readlines()
     for start, separator, cells in _top_rows(lines):
         if is_header(cells, settings):
-            return _table(name, list(_parse(name, lines, start, separator)))
+            rows = list(_parse(name, lines, start, separator))
+            table = _table(name, rows)
+            return replace(table, cut_short=_cut_short(rows, lines, separator)) if separator in ",;" else table
     raise no_header(name, (cells for _, _, cells in _top_rows(lines)))
 
 
@@ -87,6 +96,47 @@ def _parse(name: str, lines: list[str], start: int, separator: str) -> Iterator[
             line = after
     except csv.Error as error:
         raise ParacapError(f"{name}, line {line}, is not valid CSV: {error}.", QUOTING_MEND) from None
+
+
+def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, set[int]]:
+    """An unquoted comma in a row that lacks its last cell leaves as many cells as the header has. Its prose shows it.
+
+    A program writes no space after a separator, and every cell of every row. A sentence does not end at a comma.
+    """
+    (first, header), *body = rows
+    if len(header) < 3:
+        return {}
+    spaced = f"{separator} "
+    is_typed = spaced in lines[first - 1]
+    is_ragged = any(1 < len(cells) < len(header) for _, cells in body)
+    found: dict[int, set[int]] = defaultdict(set)
+    ends = [*(line for line, _ in body[1:]), len(lines) + 1]
+    for (line, cells), end in zip(body, ends, strict=False):
+        raw = "".join(lines[line - 1 : end - 1])
+        if not (is_ragged or spaced in raw):
+            continue
+        for at, (cell, after) in enumerate(pairwise(cells)):
+            if not (cell and after):
+                continue
+            # A quote around either cell would stand between the two.
+            has_space = f"{cell}{spaced}{after[:20]}" in raw
+            if not (has_space or (is_ragged and f"{cell}{separator}{after[:20]}" in raw)):
+                continue
+            is_open = not _SENTENCE_END.search(cell)
+            if has_space and not is_typed and not (at and f"{cells[at - 1]}{spaced}{cell[:20]}" in raw):
+                is_cut = (is_open or after[0].islower()) and (is_ragged or any(map(str.isalpha, after)))
+            else:
+                goes_on = after[0].islower() or re.fullmatch(r"\d{4}", cell[-1] + after[:3]) is not None
+                is_cut = is_open and goes_on and any(map(_SENTENCE_END.search, cells[at + 1 :]))
+            if is_cut:
+                found[line].add(at)
+    counts = Counter(at for columns in found.values() for at in columns)
+    habits = {
+        at
+        for at, count in counts.items()
+        if count == len(body) >= HABIT_ROWS and not any(_SENTENCE_END.search(cells[-1]) for _, cells in body)
+    }
+    return {line: columns - habits for line, columns in found.items()}
 
 
 def _table(name: str, rows: list[Row]) -> Table:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from paracap.data import drafts
 from paracap.data.limits import require_small
 from paracap.data.readers import delimited, json_file, parquet, token_file, workbook
 from paracap.data.readers.table import NoTextsError, Table
@@ -14,7 +15,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES, ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".token")
 
 
-def read_tables(file: Path, name: str, settings: DataSettings) -> list[Table]:
+def read_tables(file: Path, name: str, settings: DataSettings, keep_drafts: bool) -> list[Table]:
     """`name` is what messages call the file."""
     require_small(file, file.stat().st_size)
     with file.open("rb") as content:
@@ -24,6 +25,8 @@ def read_tables(file: Path, name: str, settings: DataSettings) -> list[Table]:
     if signature == parquet.SIGNATURE:
         return [parquet.read(file, name)]
     text, suffix = delimited.read_text(file, settings.encoding), file.suffix.lower()
+    if not keep_drafts and drafts.is_unmarked_output(name, text):
+        raise drafts.only_drafts(name)
     if suffix in JSON_SUFFIXES or (suffix not in DELIMITED_SUFFIXES and text.lstrip()[:1] in ("[", "{")):
         return json_file.read(name, text, settings)
     try:

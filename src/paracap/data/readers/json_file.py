@@ -9,7 +9,7 @@ from typing import Any
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import is_photo_name
 from paracap.data.readers.cells import as_string
-from paracap.data.readers.columns import is_file_column, is_header
+from paracap.data.readers.columns import counts_rows, is_file_column, is_header
 from paracap.data.readers.table import NoTextsError, Table
 from paracap.data.records import Fault
 from paracap.errors import ParacapError
@@ -91,7 +91,9 @@ def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed: bool 
 
 def _by_photo(name: str, document: dict[str, Any]) -> Table:
     entries = {key: value if isinstance(value, dict) else {"caption": value} for key, value in document.items()}
-    # A key may be a mere row number, as pandas writes them, so an entry's own file name outranks it.
+    # A key may be a mere row number, as pandas writes them, so whatever else an entry names its photo by outranks it.
+    if counts_rows(list(entries)):
+        return _objects(name, "entry", enumerate(({"id": key} | entry for key, entry in entries.items()), 1))
     rows = (entry if any(map(is_file_column, entry)) else entry | {"image": key} for key, entry in entries.items())
     return _objects(name, "entry", enumerate(rows, 1))
 

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from paracap.data import drafts
 from paracap.data.names import SPLIT_NAMES, url_path
-from paracap.data.readers.cells import BadCellError, as_string, names_in, texts_in
-from paracap.data.readers.columns import Columns
+from paracap.data.readers.cells import BadCellError, as_id, as_string, names_in, texts_in
+from paracap.data.readers.columns import Choice, Columns, is_text_column
 from paracap.data.readers.table import Table, cell_at
 from paracap.data.records import Embedded, Fault, Record, Split
+from paracap.settings.schema import DataSettings
 
 
 @dataclass(slots=True)
@@ -22,15 +24,37 @@ class _Entry:
     product: str
 
 
+def without_drafts(table: Table, settings: DataSettings) -> tuple[Table, int]:
+    """The table less paracap's unedited texts, and their number. A row stays if a person wrote in another column."""
+    if not drafts.may_hold_drafts(table.header):
+        return table, 0
+    text_columns = [at for at, name in enumerate(table.header) if is_text_column(name, settings)]
+    rows, count = [], 0
+    for number, cells in table.rows:
+        if keys := drafts.draft_keys({name: cell_at(cells, at) for at, name in enumerate(table.header)}):
+            count += 1
+            cells = [None if name in keys else cell for name, cell in zip(table.header, cells, strict=False)]
+        if not keys or any(as_string(cell_at(cells, at)) for at in text_columns):
+            rows.append((number, cells))
+    # The rows of photos that could not be captioned are left, and have no text either.
+    if count and not any(as_string(cell_at(cells, at)) for _, cells in rows for at in text_columns):
+        raise drafts.only_drafts(table.name)
+    return replace(table, rows=rows), count
+
+
 def read_rows(table: Table, columns: Columns, download: bool, unpaired: bool) -> tuple[list[Record], list[Fault]]:
     """With `unpaired`, a text whose row names no photo is a record with a blank image, and no fault."""
     entries, faults = [], list(table.faults)
     for number, cells in table.rows:
         try:
-            entries.append(_read_row(table.origin(number), cells, columns))
+            if any(at in columns.text and at + 1 not in columns.image for at in table.cut_short.get(number, ())):
+                raise BadCellError("its text seems to go on in the next cell (put a text with commas in double quotes)")
+            pairs = [((photo,), (text,)) for photo, text in zip(columns.image, columns.text, strict=False)]
+            for image, text in pairs if columns.in_pairs else [(columns.image, columns.text)]:
+                entries += _read_row(table.origin(number), cells, columns, image, text)
         except BadCellError as error:
             faults.append(Fault(table.origin(number), error.args[0]))
-    _share_within_products(entries)
+    _share_within_products(entries, lend=not (columns.of_one_photo or columns.in_pairs))
 
     records = []
     for entry in entries:
@@ -46,23 +70,30 @@ def read_rows(table: Table, columns: Columns, download: bool, unpaired: bool) ->
     return records, faults
 
 
-def _read_row(origin: str, cells: Sequence[Any], columns: Columns) -> _Entry:
-    split, group, product = (as_string(cell_at(cells, at)) for at in (columns.split, columns.group, columns.product))
+def _read_row(origin: str, cells: Sequence[Any], columns: Columns, image: Choice, text: Choice) -> list[_Entry]:
+    split, group = (as_string(cell_at(cells, at)) for at in (columns.split, columns.group))
+    product = as_id(cell_at(cells, columns.product))
     if split and split.lower() not in SPLIT_NAMES:
         raise BadCellError(f"its split is {split!r:.40}, not train, val or test")
-    photo_cells = [cell_at(cells, at) for at in columns.image]
+    photo_cells = [cell_at(cells, at) for at in image]
     names = names_in([cell for cell in photo_cells if not isinstance(cell, Embedded)])
     photos: list[str | Embedded] = [
         *(cell for cell in photo_cells if isinstance(cell, Embedded)),
         *dict.fromkeys(names),
     ]
-    texts = texts_in([cell_at(cells, at) for at in columns.text])
+    texts = texts_in([cell_at(cells, at) for at in text])
     # Photos that share a text share a split, or the test would ask for a text that training has seen.
-    group = group or ((product or names[0]) if len(names) > 1 else "")
-    return _Entry(origin, photos, texts, SPLIT_NAMES.get(split.lower()), group or None, product)
+    in_row = names_in([cell_at(cells, at) for at in columns.image]) if columns.in_pairs and names else names
+    group = group or ((product or in_row[0]) if len(in_row) > 1 else "")
+    shares = [(photos, texts)]
+    if columns.of_one_photo and len(photos) > 1 and texts:
+        if len(photos) != len(texts):
+            raise BadCellError(f"it has {len(photos)} photos, and which one its text is about is unknown")
+        shares = [([photo], [own]) for photo, own in zip(photos, texts, strict=True)]
+    return [_Entry(origin, *share, SPLIT_NAMES.get(split.lower()), group or None, product) for share in shares]
 
 
-def _share_within_products(entries: list[_Entry]) -> None:
+def _share_within_products(entries: list[_Entry], lend: bool) -> None:
     """A shop writes a product's description once, and gives each further photo or variant a row without it."""
     products = defaultdict(list)
     for entry in entries:
@@ -74,7 +105,7 @@ def _share_within_products(entries: list[_Entry]) -> None:
         if len(descriptions) != 1 or not photos:
             continue
         texts = list(descriptions.pop())
-        for row in rows:
+        for row in rows if lend else ():
             # A variant's row may repeat a photo, which needs the text only once.
             row.photos = [photo for photo in row.photos if photo in photos]
             row.texts = texts if row.photos else []

@@ -1,8 +1,11 @@
 """A text file for each photo, named after it: a.txt or a.jpg.txt."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from posixpath import basename, dirname, splitext
+from statistics import median
 
 from paracap.data.markup import plain_text
 from paracap.data.names import fold, stem
@@ -12,6 +15,8 @@ from paracap.data.records import Fault, Record
 from paracap.errors import ParacapError
 
 SUFFIXES = (".txt", ".caption")
+
+_SENTENCE_END = re.compile(r"\w[.!?。](?:\s|\Z)")
 
 
 def photos_of(file: str, index: PhotoIndex) -> list[str]:
@@ -37,3 +42,33 @@ def read(file: str, name: str, photos: list[str], encoding: str | None) -> Itera
         return
     for photo in photos:
         yield Record(photo, text, None, name if len(photos) > 1 else None, name)
+
+
+def tag_lists(records: Iterable[Record]) -> set[str]:
+    """The files that a tagger wrote, where photos have descriptions too. Tags that are all there is are the texts."""
+    by_photo = defaultdict(list)
+    for record in records:
+        if record.text:
+            by_photo[record.image].append(record)
+    pairs = [own for own in by_photo.values() if len(own) > 1 and not all(_is_tags(it.text) for it in own)]
+    votes: Counter[tuple[str, str]] = Counter()
+    for record in (record for own in pairs for record in own):
+        votes[_kind(record)] += 1 if _is_tags(record.text) else -1
+    return {
+        record.origin
+        for own in by_photo.values()
+        for record in own
+        # A single tag shows no list, and a short description may have commas. The files around them tell.
+        if votes[_kind(record)] > 0 and not _SENTENCE_END.search(record.text)
+        if _is_tags(record.text) or len(record.text.split()) < 3
+    }
+
+
+def _is_tags(text: str) -> bool:
+    parts = [part for part in re.split(r"[,\n]", text) if part.strip()]
+    is_list = len(parts) > 1 and median(len(part.split()) for part in parts) <= 2
+    return (is_list or re.search(r"[a-z]_[a-z]", text) is not None) and not _SENTENCE_END.search(text)
+
+
+def _kind(record: Record) -> tuple[str, str]:
+    return dirname(record.origin), splitext(record.origin)[1].lower()

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
+from paracap.data import drafts
+from paracap.data.folders import links_out
 from paracap.data.photo_index import PhotoIndex
 from paracap.data.readers import sidecars, stanford
 from paracap.data.readers.formats import TABLE_SUFFIXES, holds_texts
@@ -20,16 +22,23 @@ class Survey:
     sidecars: dict[str, list[str]] = field(default_factory=dict)  # With the photos that each is named after.
     other_text_files: list[str] = field(default_factory=list)  # Split lists, notes, or texts whose photo is gone.
     photo_notes: list[str] = field(default_factory=list)  # What a camera or a crawler wrote about one photo, as JSON.
+    links_out: list[str] = field(default_factory=list)  # Links to a file outside the data, which were not opened.
 
 
 def survey(files: list[str], index: PhotoIndex, settings: DataSettings) -> Survey:
     found = Survey()
     stanford_folders = {dirname(file) for file in files if basename(file) == stanford.PARAGRAPHS}
-    for file in files:
+    of_texts = [file for file in files if file.lower().endswith((*sidecars.SUFFIXES, *TABLE_SUFFIXES))]
+    outside = set() if settings.allow_outside else links_out(of_texts, files)
+    for file in of_texts:
         name, suffix = basename(file), splitext(file)[1].lower()
         if _NO_TEXTS.match(name) or (name in stanford.SPLIT_LISTS.values() and dirname(file) in stanford_folders):
             continue
-        if suffix in sidecars.SUFFIXES:
+        if name == drafts.LOG:
+            continue
+        if file in outside:
+            found.links_out.append(file)
+        elif suffix in sidecars.SUFFIXES:
             if photos := sidecars.photos_of(file, index):
                 found.sidecars[file] = photos
             else:

@@ -23,6 +23,8 @@ class Table:
     faults: list[Fault] = field(default_factory=list)
     # True where the format fixes the columns, so that the settings that name columns are for other files.
     fixed: bool = False
+    # For a row's number, the columns that seem to end at a separator that belongs to their text.
+    cut_short: dict[int, set[int]] = field(default_factory=dict)
 
     def origin(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
