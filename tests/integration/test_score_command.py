@@ -51,7 +51,6 @@ def test_the_table_goes_to_stdout_and_warnings_to_stderr(run):
         ("half references", "missing 1 image of the references ([bold]2)"),
         ("absent references", "absent does not exist"),
         ("ours references --per-image .", "would replace"),
-        ("ours references --per-image references", "would replace"),
         ("ours references --official", "Java was not found"),
         ("ours references --official --against ours", "cannot pair"),
     ],

@@ -1,8 +1,16 @@
+import csv
 import json
 
+import openpyxl
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
+from typer.testing import CliRunner
 
+from paracap.cli.app import app
+from paracap.cli.caption_files import as_coco, as_table
 from paracap.errors import ParacapError
+from paracap.evaluation import score_matching
 from paracap.evaluation.score_files import score
 
 TEXTS = {1: "A red car is parked.", 2: "Two dogs run on grass.", 30: "One bird flies very high."}
@@ -19,7 +27,7 @@ FORMS = {
     "coco results": json.dumps(RESULTS[::-1]),
     "coco annotations": json.dumps({"images": [], "annotations": [row | {"id": 9} for row in RESULTS]}),
     "imgToEval": json.dumps({"overall": {}, "imgToEval": {row["image_id"]: row for row in RESULTS}}),
-    "caption --json": json_lines(CAPTIONS),
+    "json lines": json_lines({"image": row["image"], "paragraph": row["paragraph"]} for row in CAPTIONS),
     "mapping": json.dumps({f"{image:06}": [text] for image, text in TEXTS.items()}),
     "float ids": json.dumps([row | {"image_id": float(row["image_id"])} for row in RESULTS]),
     "table": TABLE,
@@ -47,6 +55,37 @@ def test_every_form_reads_on_either_side(write, form, encoding):
         assert (result["rouge_l"], result["images"], result["warnings"]) == (100, 3, [])
 
 
+PARAGRAPHS = {f"{image}.jpg": text for image, text in TEXTS.items()}
+OWN_OUTPUT = {
+    "--json": json_lines(CAPTIONS),
+    "--csv": as_table(PARAGRAPHS, "demo/1"),
+    "--coco": as_coco(PARAGRAPHS, "demo/1"),
+    "--coco with no checksums": "[\n"
+    + ",\n".join(json.dumps({"image_id": it, "file_name": f"{it}.jpg", "caption": text}) for it, text in TEXTS.items())
+    + "\n]\n",
+}
+
+
+@pytest.mark.parametrize("form", OWN_OUTPUT)
+def test_paracaps_own_output_is_a_prediction_and_never_a_reference(write, form):
+    file = write(OWN_OUTPUT[form])
+    assert rouge(file, TEXTS)["rouge_l"] == rouge(TEXTS, TEXTS, against=file)["against"]["rouge_l"] == 100
+    with pytest.raises(ParacapError, match="only drafts"):
+        rouge(TEXTS, file)
+
+
+@pytest.mark.parametrize("form", ["--csv", "--coco"])
+def test_a_corrected_draft_is_a_reference(write, form):
+    result = rouge(TEXTS, write(OWN_OUTPUT[form].replace("red car", "blue van")), common=True)
+    assert (result["images"], result["rouge_l"]) == (1, pytest.approx(60))
+
+
+def test_the_evaluate_stages_predictions_give_their_references_and_not_their_paragraphs(write):
+    rows = ({"image": it, "paragraph": "Wrong.", "references": [text], "cider": 0.0} for it, text in TEXTS.items())
+    file = write(json_lines(rows))
+    assert (rouge(TEXTS, file)["rouge_l"], rouge(file, file)["rouge_l"]) == (100, 0)
+
+
 @pytest.mark.parametrize("name", [7, "7", "7.JPG", "007.png", "C:\\set\\7.jpg", "COCO_val2014_000000000007.jpg"])
 def test_spellings_of_an_id(name):
     assert rouge({name: "a dog"}, {7: "a dog"})["rouge_l"] == rouge({7: "a dog"}, {name: "a dog"})["rouge_l"] == 100
@@ -70,6 +109,100 @@ def test_folders_tell_photos_of_one_name_apart():
         rouge({"1.jpg": "cat"}, references)
 
 
+def test_a_path_may_say_more_or_less_than_its_namesakes():
+    references = {"shop/a/7.png": "one", "b/7.png": "two", "old/c/7.png": "three", "new/c/7.png": "four"}
+    predictions = {"a/007.jpg": "one", "/x/y/b/007.jpg": "two", "new/c/007.jpg": "four", "d/007.jpg": "none"}
+    result = rouge(predictions, references, common=True)
+    assert (result["rouge_l"], result["images"]) == (100, 3)
+
+
+def test_matching_photos_of_one_name_takes_work_in_proportion_to_their_number(monkeypatch):
+    looked_at, parts = [], score_matching._parts
+    monkeypatch.setattr(score_matching, "_parts", lambda name: looked_at.append(name) or parts(name))
+    predictions = {f"item-{number}/front.jpg": "a mug" for number in range(300)}
+    assert rouge(predictions, dict(list(predictions.items())[::3]), common=True)["images"] == 100
+    assert len(looked_at) < 10 * len(predictions)
+
+
+GUESSES = {1: "A red bus is parked.", 2: "Two cats sleep on grass.", 30: "One plane flies very high."}
+
+
+def write_results(folder, form, true_name, predicted_name):
+    header = ["image", true_name, predicted_name]
+    cells = [[f"{image}.jpg", text, GUESSES[image]] for image, text in TEXTS.items()]
+    rows, file = [dict(zip(header, row, strict=True)) for row in cells], folder / f"results.{form}"
+    if form == "csv":
+        with file.open("w", newline="") as table:
+            csv.writer(table).writerows([header, *cells])
+    elif form == "xlsx":
+        book = openpyxl.Workbook()
+        for row in (header, *cells):
+            book.active.append(row)
+        book.save(file)
+    elif form == "parquet":
+        parquet.write_table(pa.Table.from_pylist(rows), file)
+    else:
+        by_image = {row["image"]: [row] for row in rows}
+        file.write_text({"json": json.dumps(rows), "jsonl": json_lines(rows), "mapping": json.dumps(by_image)}[form])
+    return folder if form in ("xlsx", "parquet") else file
+
+
+RESULT_FORMS = ["csv", "xlsx", "parquet", "json", "jsonl", "mapping"]
+
+
+@pytest.mark.parametrize("form", RESULT_FORMS)
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("caption", "prediction"),
+        ("caption", "Generated Caption"),
+        ("paragraph", "blip_output"),
+        ("caption", "modelCaption"),
+        ("ground_truth", "caption"),
+        ("references", "paragraph"),
+    ],
+    ids="+".join,
+)
+def test_a_table_of_results_gives_each_side_its_own_column(tmp_path, form, names):
+    results, expected = write_results(tmp_path, form, *names), rouge(GUESSES, TEXTS)["rouge_l"]
+    assert rouge(results, TEXTS)["rouge_l"] == rouge(results, results)["rouge_l"] == expected < 100
+    assert rouge(TEXTS, TEXTS, against=results)["against"]["rouge_l"] == expected
+
+
+@pytest.mark.parametrize("form", RESULT_FORMS)
+def test_true_texts_are_not_scored_beside_a_column_whose_name_tells_nothing(tmp_path, form):
+    with pytest.raises(ParacapError, match=r"references themselves.*'caption', 'run7'"):
+        rouge(write_results(tmp_path, form, "caption", "run7"), TEXTS)
+    assert rouge(write_results(tmp_path, form, "run7", "caption"), TEXTS) == rouge(GUESSES, TEXTS)
+
+
+def test_columns_that_only_sound_like_either_side_are_not_taken(write):
+    header = "image,caption,generated_at,output,predicted_class,reference,model\n"
+    rows = (
+        f"{it}.jpg,{text},2024-05-01,my out file.jpg,big brown dog,AB 12,my own model\n" for it, text in TEXTS.items()
+    )
+    table = write(header + "".join(rows), "table.csv")
+    assert rouge(table, GUESSES)["rouge_l"] == rouge(TEXTS, GUESSES)["rouge_l"]
+    assert rouge(TEXTS, table)["rouge_l"] == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("data/1.jpg", b"\xff\xd8\xff"), ("data/captions.csv", TABLE.encode()), ("notes.jsonl", b'{"image": "1"}\n')],
+)
+def test_per_image_replaces_only_its_own_earlier_file(tmp_path, write, name, content):
+    def run(output):
+        arguments = [write(json.dumps(TEXTS)), tmp_path / "data", "--metrics=cider", "--per-image", tmp_path / output]
+        return CliRunner().invoke(app, ["score", *map(str, arguments)])
+
+    (tmp_path / "data").mkdir()
+    write(TABLE, "data/captions.csv")
+    (tmp_path / name).write_bytes(content)
+    assert "would replace" in str(run(name).exception)
+    assert (tmp_path / name).read_bytes() == content
+    assert [run("each.jsonl").exit_code for _ in range(2)] == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -80,6 +213,8 @@ def test_folders_tell_photos_of_one_name_apart():
         ('[{"image_id": 1, "caption": null}]', "entry 1, has None for a text"),
         ('[{"image_id": 1.5, "caption": "a"}]', "has 1.5 for an id"),
         ('[{"image_id": 1, "words": "a"}]', "has no caption or paragraph"),
+        ('[{"image": 1, "prediction": "a"}, {"image": 2, "caption": "b"}]', "entry 2, has no prediction"),
+        ('[{"image": 1, "pred": "a b c", "output": "d e f"}]', "could be 'pred', 'output'"),
         ('["a dog"]', "has no image_id"),
         ('[{"image_id": 1,\n', "not valid JSON.*line 2"),
         ("[" * 100_000, "not valid JSON"),
@@ -132,10 +267,9 @@ def test_against_is_paired_on_the_images_that_both_systems_have():
     assert result["warnings"][-1] == "A prediction is empty: 2."
 
 
-def test_decomposed_accents_score_as_in_the_coco_tools_but_not_silently():
-    result = rouge({1: "cafe\u0301"}, {1: "café"})
-    assert result["rouge_l"] == 0
-    assert "NFC" in result["warnings"][0]
+def test_an_accent_saved_as_a_separate_mark_changes_nothing():
+    assert rouge({1: "cafe\u0301"}, {1: "café"}) == rouge({1: "café"}, {1: "cafe\u0301"})
+    assert rouge({1: "cafe\u0301"}, {1: "café"})["rouge_l"] == 100
 
 
 def test_the_stanford_folder_gives_the_standard_references(real_data):

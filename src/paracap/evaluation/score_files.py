@@ -1,7 +1,6 @@
 """Score predictions against references: what `paracap score` and `paracap.score` both do."""
 
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from paracap.errors import ParacapError, first_few
@@ -12,13 +11,7 @@ from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.scores import Scores
 from paracap.metrics.style import describe
-
-_ODDITIES: dict[str, Callable[[str], bool]] = {
-    "is empty": lambda text: not text.strip(),
-    "has accents that match only their own spelling (it is not in Unicode's NFC form)": (
-        lambda text: not unicodedata.is_normalized("NFC", text)
-    ),
-}
+from paracap.text.scored_words import tokenize
 
 
 def score(
@@ -57,11 +50,13 @@ def score(
         systems.append(read_texts(against, "other predictions"))
     reference_set = read_texts(references, "references")
     aligned = align(systems, reference_set, split, common)
+    for system, texts in zip(systems, aligned.systems, strict=True):
+        _require_other_than_references(system, texts, aligned.references)
     style = _style(aligned, _training_texts(training, reference_set))
 
     scorer = OfficialScorer(aligned.references, names) if official else Scorer(aligned.references, names)
     ours, *others = map(scorer.score, aligned.systems)
-    warnings = aligned.warnings + _text_warnings(aligned) + [line for one in (ours, *others) for line in one.warnings]
+    warnings = aligned.warnings + _empty_texts(aligned) + [line for one in (ours, *others) for line in one.warnings]
     result: dict[str, Any] = {
         **ours.overall,
         "intervals": {name: list(interval) for name, interval in ours.intervals().items()},
@@ -75,6 +70,19 @@ def score(
     if per_image:
         result["per_image"] = _per_image(ours, aligned.images)
     return result
+
+
+def _require_other_than_references(system: TextSet, texts: list[str], references: list[list[str]]) -> None:
+    """A table of results may keep the true text in `caption`, and the model's under a name that tells nothing."""
+    if not system.unsure_between:
+        return
+    copies = sum(tokenize(text) in map(tokenize, own) for text, own in zip(texts, references, strict=True))
+    if 2 * copies > len(texts):
+        raise ParacapError(
+            f"The texts read from {system.name} are the references themselves. "
+            f"It has texts under {first_few(map(repr, dict.fromkeys(system.unsure_between)))}.",
+            "Rename the one that holds the model's texts to prediction.",
+        )
 
 
 def _training_texts(training: TextsOrPath | None, references: TextSet) -> list[str] | None:
@@ -91,15 +99,14 @@ def _style(aligned: Aligned, training_texts: list[str] | None) -> dict[str, dict
     return {writer: describe(paragraphs, training_texts) for writer, paragraphs in writers.items()}
 
 
-def _text_warnings(aligned: Aligned) -> list[str]:
-    """Texts that are probably accidents. They are scored as they are, since the COCO tools would."""
+def _empty_texts(aligned: Aligned) -> list[str]:
+    """They are probably accidents, and are scored as they are, since the COCO tools would."""
     sides = {"prediction": list(zip(*aligned.systems, strict=True)), "reference": list(map(tuple, aligned.references))}
     warnings = []
     for side, texts_by_image in sides.items():
-        for oddity, applies in _ODDITIES.items():
-            pairs = zip(aligned.images, texts_by_image, strict=True)
-            if images := [image for image, texts in pairs if any(map(applies, texts))]:
-                warnings.append(f"A {side} {oddity}: {first_few(images)}.")
+        pairs = zip(aligned.images, texts_by_image, strict=True)
+        if images := [image for image, texts in pairs if not all(map(str.strip, texts))]:
+            warnings.append(f"A {side} is empty: {first_few(images)}.")
     return warnings
 
 

@@ -2,18 +2,23 @@
 
 import json
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from paracap.data import drafts
 from paracap.data.demo.recipe import generate, is_recipe
 from paracap.data.readers import read_source, stanford
 from paracap.data.readers.delimited import read_text
+from paracap.data.readers.table import Table, cell_at
 from paracap.errors import ParacapError, first_few
+from paracap.evaluation.score_columns import SAMPLE_ROWS, Columns, named_column, possible_predictions
 
 ID_KEYS = ("image_id", "image", "file_name", "id")
 TEXT_KEYS = ("caption", "paragraph")
@@ -21,6 +26,7 @@ FORMS = (
     'Give a list like [{"image_id": 1, "caption": "..."}], COCO annotations, or what `paracap caption --json` prints.'
 )
 
+Role = Literal["predictions", "other predictions", "references", "training texts"]
 TextsOrPath = str | PathLike[str] | Mapping[Any, str | Sequence[str]]
 
 _SPACE = re.compile(r"\s*")
@@ -39,15 +45,30 @@ class Entry:
 @dataclass
 class TextSet:
     name: str  # For messages.
+    predicted: bool  # Whether these are a model's texts, and not people's.
     entries: list[Entry] = field(default_factory=list)
     set_aside: list[str] = field(default_factory=list)  # Why each row that gave no entry did not.
+    unsure_between: list[str] = field(default_factory=list)  # Columns that might each have held the predictions.
+
+    def choose_column(self, columns: Columns) -> str | None:
+        """None leaves it to the usual names of a column of texts."""
+        chosen = named_column(self.name, columns, self.predicted)
+        if self.predicted and chosen is None:
+            self.unsure_between += possible_predictions(columns)
+        return chosen
 
 
-def read_texts(source: TextsOrPath, role: str) -> TextSet:
-    """`role`, such as "predictions", names texts that come from no file."""
+class _Row(NamedTuple):
+    image: str
+    value: object  # A text, several, or an object that holds either.
+    place: str  # For messages.
+    file_name: str | None = None
+
+
+def read_texts(source: TextsOrPath, role: Role) -> TextSet:
     if isinstance(source, Mapping):
-        texts = TextSet(f"The mapping of {role}")
-        _add_by_image(texts, source.items())
+        texts = TextSet(f"The mapping of {role}", role.endswith("predictions"))
+        _add_rows(texts, _by_image(texts, source.items()))
     elif isinstance(source, str | PathLike):
         texts = _read_path(Path(source), role)
     else:
@@ -60,28 +81,40 @@ def read_texts(source: TextsOrPath, role: str) -> TextSet:
     return texts
 
 
-def _read_path(path: Path, role: str) -> TextSet:
+def _read_path(path: Path, role: Role) -> TextSet:
     if not path.exists():
         raise ParacapError(f"{path} does not exist.", "Check the path.")
     if is_recipe(path):
         with TemporaryDirectory() as folder:
             generate(path, Path(folder))
             return replace(_read_path(Path(folder), role), name=str(path))
-    texts = TextSet(str(path))
+    texts = TextSet(str(path), role.endswith("predictions"))
     if not path.is_dir() and stanford.find(path) is None:
         content = read_text(path)
         if content.lstrip()[:1] in ("[", "{", ""):
-            _add_json(texts, list(_json_values(content, path)))
+            if not texts.predicted and drafts.is_unmarked_output(path.name, content):
+                raise drafts.only_drafts(texts.name)
+            _add_rows(texts, _json_rows(texts, list(_json_values(content, path))))
             return texts
-    source = read_source(path, keep_drafts="predictions" in role)
+    source = read_source(path, keep_drafts=texts.predicted, pick_text=lambda table: texts.choose_column(_sample(table)))
     texts.set_aside = [str(fault) for fault in source.faults]
     for record in source.records:
         # As in the split stage, a blank cell is no reference. It is still a prediction, and a poor one.
         if role == "references" and not record.text.strip():
             texts.set_aside.append(f"{record.origin}: its text is empty")
         else:
-            texts.entries.append(Entry(record.image, record.text, split=record.split))
+            texts.entries.append(Entry(record.image, _composed(record.text), split=record.split))
     return texts
+
+
+def _composed(text: str) -> str:
+    """Some programs save an accent as a mark of its own, and the word is no other for that."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _sample(table: Table) -> Columns:
+    rows = table.rows[:: len(table.rows) // SAMPLE_ROWS + 1]
+    return {name: [cell_at(cells, at) for _, cells in rows] for at, name in enumerate(table.header)}
 
 
 class _JsonObject(dict[str, Any]):
@@ -104,36 +137,62 @@ def _json_values(content: str, path: Path) -> Iterator[Any]:
         raise ParacapError(f"{path} is not valid JSON: {error}.", "Correct it there, or write it again.") from None
 
 
-def _add_json(texts: TextSet, values: list[Any]) -> None:
+def _json_rows(texts: TextSet, values: list[Any]) -> list[_Row]:
     match values:
         case [list(rows)]:
-            _add_rows(texts, rows)
+            return _listed(texts, rows)
+        case [{"predictions": [dict(), *_] as rows} as coco] if texts.predicted:
+            return _listed(texts, rows, _file_names(texts, coco.get("images")))
         case [{"annotations": list(rows)} as coco]:
-            _add_rows(texts, rows, _file_names(texts, coco.get("images")))
+            return _listed(texts, rows, _file_names(texts, coco.get("images")))
         case [{"imgToEval": _JsonObject(pairs=pairs)}]:
-            _add_by_image(texts, pairs)
+            return _by_image(texts, pairs)
         case [_JsonObject(pairs=pairs) as by_image] if not any(key in by_image for key in ID_KEYS):
-            _add_by_image(texts, pairs)
+            return _by_image(texts, pairs)
         case _:
-            _add_rows(texts, values)
+            return _listed(texts, values)
 
 
-def _add_rows(texts: TextSet, rows: list[Any], file_names: Mapping[str, str] | None = None) -> None:
-    for number, row in enumerate(rows, 1):
+def _listed(texts: TextSet, objects: list[Any], file_names: Mapping[str, str] | None = None) -> list[_Row]:
+    rows = []
+    for number, row in enumerate(objects, 1):
         place = f"{texts.name}, entry {number},"
         image = _image_name(_field(row, ID_KEYS, place), place)
-        if row.get("error") and not any(row.get(key) for key in TEXT_KEYS):
-            texts.set_aside.append(f"{image} could not be captioned")
-            continue
         own_name = row["file_name"] if isinstance(row.get("file_name"), str) and "image_id" in row else None
-        file_name = file_names.get(image) if file_names else own_name
-        texts.entries += [Entry(image, text, file_name) for text in _strings(row, place)]
+        rows.append(_Row(image, row, place, file_names.get(image) if file_names else own_name))
+    return rows
 
 
-def _add_by_image(texts: TextSet, pairs: Iterable[tuple[object, object]]) -> None:
-    for key, value in pairs:
-        place = f"{texts.name}, under {key!r},"
-        texts.entries += [Entry(_image_name(key, place), text) for text in _strings(value, place)]
+def _by_image(texts: TextSet, pairs: Iterable[tuple[object, object]]) -> list[_Row]:
+    placed = ((key, value, f"{texts.name}, under {key!r},") for key, value in pairs)
+    return [_Row(_image_name(key, place), value, place) for key, value, place in placed]
+
+
+def _add_rows(texts: TextSet, rows: list[_Row]) -> None:
+    # One key for the whole file, so that a row with no prediction never falls back on its true text.
+    columns: dict[str, list[object]] = defaultdict(list)
+    for item in (item for row in rows for item in _items(row.value) if isinstance(item, Mapping)):
+        for key, cell in item.items():
+            columns[str(key)].append(cell)
+    chosen = texts.choose_column({key: cells[:: len(cells) // SAMPLE_ROWS + 1] for key, cells in columns.items()})
+    keys = TEXT_KEYS if chosen is None else (chosen,)
+    skips_drafts, has_drafts = not texts.predicted and drafts.may_hold_drafts(columns), False
+    for image, value, place, file_name in rows:
+        for item in _items(value):
+            if isinstance(item, Mapping) and item.get("error") and not any(map(item.get, keys)):
+                texts.set_aside.append(f"{image} could not be captioned")
+            elif skips_drafts and isinstance(item, Mapping) and _is_draft(item, keys):
+                texts.set_aside.append(f"{image} has a draft that nobody has edited")
+                has_drafts = True
+            else:
+                text = _field(item, keys, place) if isinstance(item, Mapping) else item
+                texts.entries += [Entry(image, _composed(string), file_name) for string in _strings(text, place)]
+    if has_drafts and not texts.entries:
+        raise drafts.only_drafts(texts.name)
+
+
+def _is_draft(row: Mapping[Any, object], keys: Sequence[str]) -> bool:
+    return next(filter(row.__contains__, keys), None) in drafts.draft_keys({str(key): row[key] for key in row})
 
 
 def _file_names(texts: TextSet, images: object) -> dict[str, str]:
@@ -162,12 +221,12 @@ def _image_name(value: object, place: str) -> str:
     return str(value).strip()
 
 
+def _items(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) and value else [value]
+
+
 def _strings(value: object, place: str) -> list[str]:
-    """A text, several, or an object that holds either."""
-    if isinstance(value, Mapping):
-        value = _field(value, TEXT_KEYS, place)
-    items = value if isinstance(value, list | tuple) and value else [value]
-    strings = [_field(item, TEXT_KEYS, place) if isinstance(item, Mapping) else item for item in items]
+    strings = [_field(item, TEXT_KEYS, place) if isinstance(item, Mapping) else item for item in _items(value)]
     if not all(isinstance(string, str) for string in strings):
         raise ParacapError(f"{place} has {value!r:.60} for a text.", 'A text is a string; write "" for an empty one.')
     return [str(string) for string in strings]
