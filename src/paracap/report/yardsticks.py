@@ -8,7 +8,7 @@ import numpy as np
 from paracap.data.dataset import Photo
 from paracap.decoding.backend import Floats
 from paracap.evaluation.bundle import misplace
-from paracap.evaluation.gate import METRIC, lead
+from paracap.evaluation.significance import METRIC, lead
 from paracap.features.store import Store
 from paracap.metrics.ngrams import NgramReferences
 from paracap.metrics.scorer import Scorer

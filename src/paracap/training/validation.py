@@ -23,8 +23,9 @@ class Validator:
         self.engine = engine
         self.feed = feed
         self.team = team
-        self.scorer = Scorer(corpus.references("val"), NGRAM_METRICS)
-        rows, size = corpus.rows("val")[team.share], BATCH_SIZE_ON_CARD if engine.hardware.on_card else BATCH_SIZE
+        rows = [row for row, photo in enumerate(corpus.photos) if photo.is_for_tuning]
+        self.scorer = Scorer([corpus.photos[row].texts for row in rows], NGRAM_METRICS)
+        rows, size = rows[team.share], BATCH_SIZE_ON_CARD if engine.hardware.on_card else BATCH_SIZE
         self.batches = [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def __call__(self) -> dict[str, float]:
