@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -118,9 +119,10 @@ def test_a_bundle_keeps_a_length_and_phrases_only_if_val_gains(exported, photos,
     unpaired = [" ".join(rng.choice(VOCABULARY.words, 12)) for _ in range(40)]
     splits = ["train"] * 3 + ["val"] * 2
     data = [Photo(it.name, file_digest(it), *row) for it, *row in zip(photos, splits, zip(texts), strict=True)]
+    data[4] = replace(data[4], reserved=True)  # The gate's photos must choose nothing.
 
     def evaluate(bundle, scored, cache, decode, metrics):
-        assert scored == data[3:]
+        assert scored == data[3:4]
         # Half a point is too little.
         gain = helps * bool(decode.length) + (2 if helps else 0.5) * bool(decode.consensus)
         return SimpleNamespace(scores=SimpleNamespace(overall={"cider": 5 + gain}))

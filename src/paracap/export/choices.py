@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from paracap.data.dataset import Photo, in_split, training_texts
+from paracap.data.dataset import Photo, training_texts
 from paracap.evaluation.bundle import evaluate_bundle
 from paracap.export.phrases import count_phrases
 from paracap.export.usual_length import median_tokens, mostly_end_in_stops, usual_words
@@ -25,6 +25,7 @@ def settle_decoding(
     folder: Path, photos: Sequence[Photo], unpaired: Sequence[str], store: Store | Regions, cache: FeatureCache
 ) -> None:
     bundle, texts = Captioner(folder), training_texts(photos)
+    tuning = [photo for photo in photos if photo.is_for_tuning]
     asked = bundle.manifest.decode
     whole = mostly_end_in_stops(texts) if asked.whole_sentences is None else asked.whole_sentences
     plain = {"min_tokens": asked.min_tokens or 0, "length": asked.length or 0, "consensus": 0.0}
@@ -32,7 +33,7 @@ def settle_decoding(
 
     @functools.cache
     def cider(candidate: DecodeSettings) -> float:
-        result = evaluate_bundle(bundle, in_split(photos, "val"), cache, candidate, ["cider"])
+        result = evaluate_bundle(bundle, tuning, cache, candidate, ["cider"])
         return result.scores.overall["cider"] or 0.0
 
     def better(margin: float = 0.0, **change: float) -> tuple[DecodeSettings, float, float]:
