@@ -35,17 +35,17 @@ def checksum(text: str) -> str:
 
 
 def may_hold_drafts(columns: Iterable[str]) -> bool:
-    return not {CHECKSUM_COLUMN, "paragraph"}.isdisjoint(name.strip().lower() for name in columns)
+    return not {CHECKSUM_COLUMN, "paragraph"}.isdisjoint(map(_column, columns))
 
 
 def draft_keys(row: Mapping[str, object]) -> list[str]:
     """The keys whose values are drafts. With no checksum an edit cannot be seen, so a model's paragraph is one."""
-    cells = {key.strip().lower(): cell for key, cell in row.items()}
+    cells = {_column(key): cell for key, cell in row.items()}
     if isinstance(written := cells.get(CHECKSUM_COLUMN), str) and (written := _known(written.strip())):
         return [key for key, cell in row.items() if isinstance(cell, str) and checksum(cell) == written]
     is_answer = _MODEL_NAME.fullmatch(str(cells.get("model")).strip())
     is_scored = "references" in cells and "cider" in cells  # reports/predictions
-    return [key for key in row if key.strip().lower() == "paragraph"] if is_answer or is_scored else []
+    return [key for key in row if _column(key) == "paragraph"] if is_answer or is_scored else []
 
 
 def is_unmarked_output(name: str, content: str) -> bool:
@@ -96,6 +96,10 @@ class DraftLogs:
         # While the logged file is in place, the same words under another name are a person's, which the model learned.
         logged = self._files.get(checksum(text), []) if self._files else []
         return any(other.name == file.name or not other.exists() for other in logged)
+
+
+def _column(name: str) -> str:
+    return name.strip().lower().replace(" ", "_")
 
 
 def _known(written: str) -> str:

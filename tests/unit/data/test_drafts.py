@@ -21,7 +21,7 @@ def folder(folder):
     [
         ("out.csv", f'"image","paragraph","model"\n"b.jpg","{DRAFT}","shop/12"\n'),
         ("out.csv", f"Image;Paragraph;Model;Split\r\nb.jpg;{DRAFT};bundle/0123456789ab;test\r\n"),
-        ("out.csv", f"image,caption,draft_checksum\nb.jpg,<p>{DRAFT}</p>,{checksum(DRAFT)}\n"),
+        ("out.csv", f"image,caption,Draft Checksum\nb.jpg,<p>{DRAFT}</p>,{checksum(DRAFT)}\n"),
         ("out.txt", json.dumps({"image": "b.jpg", "paragraph": DRAFT, "model": "shop/1"})),
         ("answer.json", [{"image": "b.jpg", "paragraph": DRAFT, "model": "a/1"}, {"image": "c.jpg", "error": "Bad."}]),
         ("val.jsonl", {"image": "b.jpg", "paragraph": DRAFT, "references": ["Ours."], "cider": 0.0, "unsupported": []}),

@@ -96,6 +96,13 @@ def test_a_number_names_the_photo_where_nothing_else_does(folder):
     assert folder.records() == [("0.jpg", "Zero."), ("1.jpg", "One.")]
 
 
+@pytest.mark.parametrize("header", ["id", "sku"])
+def test_a_file_that_every_row_names_is_not_taken_for_their_photo(folder, header):
+    rows = "".join(f"{at},chart.jpg,Text {at}.\n" for at in range(3))
+    with pytest.raises(ParacapError, match=f"'sizes' or '{header}'"):
+        folder.add({"a.csv": f"{header},sizes,caption\n{rows}"}, ["2.jpg", "chart.jpg"]).read()
+
+
 def test_two_uploads_of_one_name_are_not_one_photo(folder):
     folder.add({"a.csv": "image,caption\n/data/upload/7/0badf00d-1.jpg,A.\n/data/upload/7/12345678-1.jpg,B.\n"})
     assert all(record.problem for record in folder.read().records)
@@ -129,6 +136,8 @@ def test_only_a_products_id_lends_its_text(folder, header, ids, is_lent):
             {"text_column": "Image Alt Text"},
             ["Front", ""],
         ),
+        ("sku,image,Inhalt\nhat,0.jpg,Ein Hut.\nhat,1.jpg,\n", {"text_column": "Inhalt"}, ["Ein Hut."] * 2),
+        ("sku,image,altText\nhat,0.jpg,Front\nhat,1.jpg,\n", {}, ["Front", ""]),
         ("sku,image,image_caption\nhat,0.jpg,\nhat,1.jpg,Back\n", {}, ["", "Back"]),
         ("sku,image_1,image_2,alt_1,alt_2\nhat,0.jpg,1.jpg,Front,\n", {}, ["Front", ""]),
         ("sku,image_1,caption_1,image_2,caption_2\nhat,0.jpg,Front,1.jpg,Back\n", {}, ["Front", "Back"]),

@@ -34,7 +34,7 @@ LESSER_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body", "comment", 
 LESSER_SPLIT_COLUMNS = ("set", "subset", "partition", "dataset")
 
 # A text under such a heading is about one photo, and not about the thing that it shows.
-_ONE_PHOTOS_TEXT = re.compile(rf"\Aalt|alt(?:text|tag)?\Z|{'|'.join(_PHOTO)}")
+_ONE_PHOTOS_TEXT = re.compile(rf"(?i:(?<![a-z])(?:alt(?![a-z])|alt(?:ernative)?.?te?xt|{'|'.join(_PHOTO)}))")
 
 HEADER_SEARCH_ROWS = 30
 SAMPLE_ROWS = 200
@@ -101,7 +101,7 @@ def choose_columns(table: Table, settings: DataSettings, find: Finder) -> Column
     product = _first(_choices(table, [*PRODUCT_COLUMNS[:-1], "product"])) or _id_of_product(table)
     by_id = settings.image_column is None and _family(_key(table.header[image[0]])) in (*PRODUCT_COLUMNS, "url")
     split_at, group_at, product_at = (choice[0] if choice else None for choice in (split, group, product))
-    of_one_photo = _ONE_PHOTOS_TEXT.search(_family(_key(table.header[text[0]]))) is not None
+    of_one_photo = _ONE_PHOTOS_TEXT.search(table.header[text[0]]) is not None
     # Texts that follow their photos one by one are theirs under any heading.
     alternate = all(photo < own < after for photo, own, after in zip(image, text, image[1:], strict=False))
     in_pairs = len(image) == len(text) > 1 and (of_one_photo or alternate)
@@ -132,12 +132,15 @@ def _image(table: Table, download: bool, find: Finder) -> Choice:
     plain_id = _first(_choices(table, ["id"]))
     numbers = [plain_id] if counts_rows([as_string(cell_at(it, at)) for _, it in table.rows for at in plain_id]) else []
     real_ids = [choice for choice in ids if choice not in numbers]
-    for candidates in [files] if files or (download and urls) else [urls, unusual, real_ids, numbers]:
+    for candidates in [files] if files or (download and urls) else [urls, unusual + real_ids, numbers]:
         found = {choice: photos for choice in candidates if (photos := find(_sample(table, choice)))}
         if found:
             best = max(found, key=lambda choice: len(found[choice]))
             if not all(photos <= found[best] for photos in found.values()):
                 raise _unsure(table, "the photo", "image_column", found)
+            # Many rows may name one file that is not their photo, such as a size chart.
+            if best in unusual and numbers and len(find(_sample(table, plain_id))) > 2 * len(found[best]):
+                raise _unsure(table, "the photo", "image_column", [best, plain_id])
             if best == plain_id and (rivals := unusual or (numbers and (urls or _other_numberings(table, best, find)))):
                 raise _unsure(table, "the photo", "image_column", [*rivals, best])
             return best

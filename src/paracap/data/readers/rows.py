@@ -50,8 +50,8 @@ def read_rows(table: Table, columns: Columns, download: bool, unpaired: bool) ->
             if any(at in columns.text and at + 1 not in columns.image for at in table.cut_short.get(number, ())):
                 raise BadCellError("its text seems to go on in the next cell (put a text with commas in double quotes)")
             pairs = [((photo,), (text,)) for photo, text in zip(columns.image, columns.text, strict=False)]
-            for image, text in pairs if columns.in_pairs else [(columns.image, columns.text)]:
-                entries += _read_row(table.origin(number), cells, columns, image, text)
+            for chosen in pairs if columns.in_pairs else [(columns.image, columns.text)]:
+                entries += _read_row(table.origin(number), cells, columns, *chosen)
         except BadCellError as error:
             faults.append(Fault(table.origin(number), error.args[0]))
     _share_within_products(entries, lend=not (columns.of_one_photo or columns.in_pairs))

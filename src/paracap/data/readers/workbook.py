@@ -57,7 +57,7 @@ def _read_sheets(file: Path, name: str) -> dict[str, list[Row]]:
 def _load(file: Path, name: str, size: int) -> dict[str, Any]:
     """In a process of its own, which is ended if it takes far more memory than `size` bytes of cells need."""
     limit = WORKBOOK_MEMORY_BYTES + WORKBOOK_MEMORY_PER_BYTE * size
-    command = [sys.executable, "-P", Path(__file__).with_name("workbook_process.py"), file]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("workbook_process.py")), str(file)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             output, errors = _wait(process, limit, name)
@@ -66,8 +66,9 @@ def _load(file: Path, name: str, size: int) -> dict[str, Any]:
     if process.returncode == 0:
         return dict(json.loads(output))
     reason = errors.decode(errors="replace").strip().rpartition("\n")[2]
-    # A signal means that an allocation failed, and calamine's own limit is worded in cells.
-    raise _too_sparse(name) if process.returncode < 0 or "cells" in reason else _unreadable(name, reason)
+    # The system's limit ends it with a signal or Rust's message, and calamine's own limit is worded in cells.
+    is_too_large = process.returncode < 0 or b"memory allocation" in errors or "cells" in reason
+    raise _too_sparse(name) if is_too_large else _unreadable(name, reason)
 
 
 def _wait(process: "subprocess.Popen[bytes]", limit: int, name: str) -> tuple[bytes, bytes]:
