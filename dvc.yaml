@@ -12,6 +12,7 @@ stages:
       - src/paracap/data
       - src/paracap/text
       - src/paracap/images.py
+      - src/paracap/colour.py
       - ${data.path}
     params:
       - data
@@ -34,8 +35,10 @@ stages:
       - src/paracap/runtime/encoder.py
       - src/paracap/runtime/external.py
       - src/paracap/runtime/feature_files.py
+      - src/paracap/runtime/manifest.py
       - src/paracap/runtime/regions.py
       - src/paracap/images.py
+      - src/paracap/colour.py
       - artifacts/split/photos.jsonl
     params:
       - features

@@ -31,6 +31,7 @@ from paracap.models.storage import new_policy
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.scaffold import create_workspace
 from paracap.ops.versions.local_registry import REDIRECTIONS
+from paracap.ops.versions.promotion import promote
 from paracap.ops.versions.registry import Registry
 from paracap.ops.workspace import Workspace
 from paracap.runtime.captioner import SEARCH_BATCH, Captioner
@@ -67,7 +68,9 @@ def make_champion(workspace: Workspace) -> None:
         write_json(workspace.reports / report, {})
     with connect(workspace) as client:
         experiment = client.create_experiment("benchmark", workspace.mlflow_artifacts.as_uri())
-        Registry(client, workspace).register(client.create_run(experiment).info.run_id)
+        registry = Registry(client, workspace)
+        registry.register(client.create_run(experiment).info.run_id)
+        promote(registry, registry.resolve("1"), "for a benchmark.")
 
 
 def cold_start(workspace: Workspace, model: str, photo: Path) -> float:

@@ -22,6 +22,7 @@ from paracap.features.store import open_store, write_store
 from paracap.files import read_json, read_json_lines, write_json, write_json_lines
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.recording.tracking import Tracker
+from paracap.ops.versions.promotion import promote
 from paracap.ops.versions.registry import Registry
 from paracap.ops.versions.report import REPORT
 from paracap.ops.versions.training_record import keep_record
@@ -54,6 +55,7 @@ def register_two_versions(workspace: Workspace) -> None:
             write_manifest(workspace.bundle, manifest.policy, manifest.encoder, decode)
             registry.register(run)
             keep_record(registry)
+        promote(registry, registry.resolve("1"), "for a benchmark.")
 
 
 def measure(workspace: Workspace) -> dict[str, float]:

@@ -2,6 +2,8 @@
 
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.recording.tracking import Tracker
+from paracap.ops.versions.first_champion import offer_first_champion
+from paracap.ops.versions.migration import migrate_versions
 from paracap.ops.versions.promotion import notice_champion
 from paracap.ops.versions.provenance import keep_provenance
 from paracap.ops.versions.registry import Registry
@@ -23,5 +25,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
         registry.register(run_id)
         keep_record(registry)
         notice_champion(registry)
+        offer_first_champion(registry)
+        migrate_versions(registry)
         share_files(registry)
         offer_report(registry)

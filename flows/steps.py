@@ -45,7 +45,7 @@ def summarise(workspace: Workspace) -> str:
         registry = Registry(client, workspace)
         version = registry.holding(workspace.bundle)
         assert version
-        experiment = client.get_run(str(version.run_id)).info.experiment_id
+        run = registry.run_of(version)
     role = "the champion" if CHAMPION in version.aliases else "not the champion"
     said = f"Version {version.version} of {registry.name} is {role}."
     lines = [f"### {for_markdown(said)}", ""]
@@ -55,9 +55,9 @@ def summarise(workspace: Workspace) -> str:
     shown = (key for key in version.scores if key.endswith((".cider", ".bleu_4")))
     lines += [*(f"| {for_markdown(key)} | {version.scores[key]:.1f} |" for key in shown), ""]
     if page := mlflow_page(workspace):
-        run = f"{page}/#/experiments/{experiment}/runs/{version.run_id}"
-        model = f"{page}/#/models/{registry.name}/versions/{version.version}"
-        lines.append(f"[The MLflow run](<{run}>), and [the version](<{model}>).")
+        lines.append(f"[The version](<{page}/#/models/{registry.name}/versions/{version.version}>).")
+        if run:
+            lines.append(f"[Its MLflow run](<{page}/#/experiments/{run.info.experiment_id}/runs/{version.run_id}>).")
     else:
         lines.append(f"The MLflow run is {version.run_id}.")
     create_markdown_artifact("\n".join(lines), key="summary", description=for_markdown(said))

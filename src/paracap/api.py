@@ -30,5 +30,18 @@ def load(ref: str | int | os.PathLike[str] = "champion") -> Captioner:
         return Captioner(registry.fetch_bundle(version), f"{model}/{version.version}")
 
 
-def names_a_folder(ref: str) -> bool:
-    return Path(ref).name != ref or (Path(ref) / MANIFEST).is_file()
+def names_a_folder(ref: str, model: str | None = None) -> bool:
+    """A bare name is a folder only if the registry has no use for it. `model` stands in for the workspace's."""
+    if Path(ref).name != ref:
+        return True
+    if not (Path(ref) / MANIFEST).is_file():
+        return False
+
+    from paracap.ops.versions.following import is_registry_name
+    from paracap.ops.workspace import NoWorkspaceError, Workspace
+
+    try:
+        workspace = Workspace.find()
+    except NoWorkspaceError:
+        return not (model and os.environ.get("MLFLOW_TRACKING_URI") and is_registry_name(Path.cwd(), model, ref))
+    return not is_registry_name(workspace.home, model or workspace.names().model, ref)

@@ -28,11 +28,12 @@ def original(tmp_path_factory):
         for name, champion in (("another", "3"), (workspace.names().model, "2")):
             client.create_registered_model(name)
             for number in "123":
-                tags = {FORMAT_TAG: "1", BUNDLE_TAG: name + number}
-                (workspace.mlflow_artifacts / run.run_id / f"artifacts/models/{name}{number}" / BUNDLE_IN_MODEL).mkdir(
+                digest = f"{name[:7]}{number}"
+                (workspace.mlflow_artifacts / run.run_id / "artifacts/models" / digest / BUNDLE_IN_MODEL).mkdir(
                     parents=True
                 )
-                client.create_model_version(name, f"{run.artifact_uri}/models/{name}{number}", run.run_id, tags)
+                tags = {FORMAT_TAG: "1", BUNDLE_TAG: digest}
+                client.create_model_version(name, f"{run.artifact_uri}/models/{digest}", run.run_id, tags)
             client.set_registered_model_alias(name, "champion", champion)
     return workspace
 
@@ -72,7 +73,7 @@ def test_a_moved_alias_is_followed_at_once(registry):
 def test_deleted_foreign_and_newer_versions_are_left_to_mlflow(registry):
     registry.client.delete_model_version(registry.name, "1")
     registry.client.delete_model_version_tag(registry.name, "2", BUNDLE_TAG)
-    registry.client.set_model_version_tag(registry.name, "3", FORMAT_TAG, "2")
+    registry.client.set_model_version_tag(registry.name, "3", FORMAT_TAG, "3")
     assert [quick_answer(registry, number) for number in "123"] == [None] * 3
 
 

@@ -92,7 +92,7 @@ def shop(empty, tmp_path, monkeypatch, webhook):
         monkeypatch.setattr(gate, "judge", shop.judge)
         monkeypatch.setattr(gate, "Captioner", lambda bundle: type("Loaded", (), {"encoder": shop}))
         shop.train()
-        promotion.notice_champion(shop.registry)
+        shop.promote(1)
         webhook.heard.clear()
         yield shop
 

@@ -43,6 +43,7 @@ def test_a_version_that_was_cut_off_before_its_alias_gets_it_once(registry, monk
         raise KeyboardInterrupt
 
     register(registry, beam=1)
+    registry.client.set_registered_model_alias(registry.name, "champion", "1")
     with monkeypatch.context() as patch:
         patch.setattr(registry.client, "set_registered_model_alias", ctrl_c)
         with pytest.raises(KeyboardInterrupt):
@@ -56,7 +57,7 @@ def test_a_version_that_was_cut_off_before_its_alias_gets_it_once(registry, monk
 
 def test_a_damaged_version_is_replaced_and_a_damaged_bundle_is_not_registered(registry, capsys):
     register(registry, beam=1)
-    stored = registry.fetch_bundle(registry.resolve("champion"))
+    stored = registry.fetch_bundle(registry.resolve("1"))
     for damage in (lambda: (stored / FILES[0]).write_text("damaged"), lambda: remove(stored)):
         damage()
         register(registry, beam=1)
@@ -67,4 +68,4 @@ def test_a_damaged_version_is_replaced_and_a_damaged_bundle_is_not_registered(re
     (registry.workspace.bundle / FILES[1]).write_text("damaged")
     with pytest.raises(ParacapError, match="does not match its checksum"):
         registry.register("unused")
-    assert aliases(registry) == [["champion"]]
+    assert aliases(registry) == [["challenger"]]

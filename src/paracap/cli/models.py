@@ -15,7 +15,7 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON li
     """List the registered versions, with their aliases, verdicts and scores."""
     from paracap.inert import printable
     from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions.registry import Registry
+    from paracap.ops.versions.registry import CHALLENGER, CHAMPION, Registry, why_waiting
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()
@@ -32,8 +32,12 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON li
             scores = [figure(it.scores.get(key)) for key in SHOWN]
             created = it.created[:16].replace("T", " ")
             against = str(it.against or "")
-            words = [printable(cell or "-") for cell in (", ".join(it.aliases), it.verdict, against, it.policy)]
+            verdict = it.verdict or ("experiment" if it.experiment else None)
+            words = [printable(cell or "-") for cell in (", ".join(it.aliases), verdict, against, it.policy)]
             rows.append([str(it.version), *words, *scores, created])
         print(f"{registry.name}\n{columns(rows)}")
-        if versions[-1].reason:
+        if not any(CHAMPION in it.aliases for it in versions):
+            waiting = next((it for it in versions if CHALLENGER in it.aliases), versions[-1])
+            print(f"\nThere is no champion. {printable(why_waiting(waiting))}\n{waiting.way_to_use}")
+        elif versions[-1].reason:
             print(f"\nThe gate on version {versions[-1].version}: {printable(versions[-1].reason)}")

@@ -61,7 +61,12 @@ def run(
     print_summary(workspace, started_in)
 
 
-def stage(name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")]) -> None:
+def stage(
+    name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")],
+    revision: Annotated[
+        int, typer.Option(hidden=True, help="Only makes DVC see that the list of inputs has changed.")
+    ] = 0,
+) -> None:
     """Run one stage, as DVC does."""
     from paracap.ops.running.stages import run_for_dvc
     from paracap.ops.workspace import Workspace

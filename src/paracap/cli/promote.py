@@ -39,4 +39,4 @@ def rollback() -> None:
     workspace = Workspace.find()
     with connect(workspace) as client:
         registry = Registry(client, workspace)
-        print(f"Version {promotion.rollback(registry).version} of {registry.name} is the champion again.")
+        print(f"Version {promotion.rollback(registry).version} of {registry.name} is the champion again.", flush=True)

@@ -31,7 +31,7 @@ def restore(
     lines = [f"Restored version {found.version} of {registry.name} in {folder}.", ""]
     lines.append(f"Code: {_describe(origin)}, on Python {origin['python']}.")
     lines.append("  That is the code now running." if is_running else "  That is not the code now running.")
-    if restored.trained_by.get("paracap.code") != code:
+    if restored.trained_by and restored.trained_by.get("paracap.code") != code:
         lines.append(f"  Its weights were trained earlier, by other code: {_describe(restored.trained_by)}.")
     commit = origin["workspace.commit"]
     lines.append("Settings: params.yaml, dvc.yaml and dvc.lock, as they stood.")

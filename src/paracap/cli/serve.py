@@ -53,7 +53,7 @@ def serve(
     from paracap.serving.server import Service
 
     access = Access(host, os.environ.get(TOKEN_VARIABLE, ""))
-    is_folder = names_a_folder(model)
+    is_folder = names_a_folder(model, name)
     workspace = _find_workspace(needed=not (is_folder or (name and os.environ.get("MLFLOW_TRACKING_URI"))))
     settings = _settings(workspace, name, assignments or [])
     _log_to_standard_error()

@@ -29,7 +29,7 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
 
     with connect(workspace) as client:
         registry = Registry(client, workspace)
-        version = registry.holding(workspace.bundle)
+        version, champion = registry.holding(workspace.bundle), registry.with_alias(CHAMPION)
     assert version is not None
     metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
     ranked = sorted(read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl"), key=lambda row: row["cider"])
@@ -39,6 +39,8 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     print(f"\nVersion {version.version} of {registry.name} is {role}.\n")
     if version.verdict:
         print(_wrapped(f"Gate: {version.verdict}. ", version.reason or ""), end="\n\n")
+    if champion is None:
+        print(_wrapped("", f"There is no champion, so nothing is served. {version.way_to_use}"), end="\n\n")
     print(_score_table(metrics, details))
     for line in truth_lines(details):
         print(_wrapped("", line))
@@ -59,7 +61,7 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
         ("See the report", f"{paracap} report"),
         ("List the versions", f"{paracap} models"),
     ]
-    if version.verdict == "passed" and CHAMPION not in version.aliases:
+    if champion is None or (version.verdict == "passed" and CHAMPION not in version.aliases):
         steps.append(("Make it the champion", f"{paracap} promote {version.version}"))
     steps.append(("See runs, retrain nightly", f"{paracap} up"))
     if workspace.demo_scenes.exists():

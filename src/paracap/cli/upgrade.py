@@ -2,8 +2,13 @@
 
 
 def upgrade() -> None:
-    """Back up and migrate the databases of MLflow and Prefect."""
+    """Back up and migrate the databases of MLflow and Prefect, older versions' files, and dvc.yaml."""
     from paracap.ops.databases import embedded_databases
+    from paracap.ops.recording.mlflow_client import connect, is_embedded
+    from paracap.ops.running.dependencies import watch_unseen_data
+    from paracap.ops.running.old_outputs import has_old_output
+    from paracap.ops.versions.migration import migrate_versions
+    from paracap.ops.versions.registry import Registry
     from paracap.ops.workspace import Workspace
 
     workspace = Workspace.find()
@@ -14,3 +19,8 @@ def upgrade() -> None:
                 print(f"Migrated {name}. Its backup is {workspace.relative(backup)}.")
             else:
                 print(f"{name} needs no upgrade.")
+        if workspace.mlflow_database.exists() or not is_embedded():
+            with connect(workspace) as client:
+                for version in migrate_versions(Registry(client, workspace), everything=True):
+                    print(f"Copied the files of version {version.version} out of its run, where `mlflow gc` reaches.")
+        watch_unseen_data(workspace, workspace.settings().data, split_again=has_old_output(workspace, "split"))

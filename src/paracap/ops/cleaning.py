@@ -12,12 +12,13 @@ from paracap.files import remove, scratch_folder
 from paracap.ops.grids.trials import trial_encoders
 from paracap.ops.running.checkpoints import abandoned_checkpoints
 from paracap.ops.running.dvc_store import spare_outputs, why_cache_is_left
-from paracap.ops.running.lock_file import output_hashes, read_stages
-from paracap.ops.versions.local_registry import BUNDLE_TAG
+from paracap.ops.running.lock_file import Stages, output_hashes, read_stages, split_hash
+from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG
 from paracap.ops.versions.promotion import rollback_target
-from paracap.ops.versions.provenance import LOCK, fetch_provenance
+from paracap.ops.versions.provenance import LOCK, PHOTOS, fetch_provenance, has_provenance
 from paracap.ops.versions.registry import Registry, Version
 from paracap.ops.versions.sharing import own_bundle
+from paracap.ops.versions.version_files import part_path
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import ENCODER_INFO, MANIFEST, read_encoder_info, read_manifest
 
@@ -45,7 +46,9 @@ def planning(registry: Registry, keep: int) -> Iterator[Plan]:
 
     old = {it.version: bundles[it.version] for it in versions if it.version in bundles and it not in kept}
     old = {number: folder for number, folder in old.items() if folder not in kept_bundles}
-    plan.parts[f"The bundles of versions {first_few(old, limit=12)}"] = list(old.values())
+    linked = {_in_run(workspace, it) for it in versions if it.version in old}
+    old_folders = {*old.values(), *filter(Path.exists, linked)}
+    plan.parts[f"The bundles of versions {first_few(old, limit=12)}"] = sorted(old_folders)
     plan.parts["Downloaded bundles"] = [folder for folder in downloads if folder not in kept_bundles]
     plan.parts["Features of other photos and encoders"] = _spare_features(workspace, kept_bundles)
     plan.parts["Checkpoints of jobs that were given up"] = abandoned_checkpoints(workspace)
@@ -57,8 +60,13 @@ def planning(registry: Registry, keep: int) -> Iterator[Plan]:
         if reason := why_cache_is_left(workspace):
             plan.left.append(f"DVC's cache stays, because {reason}.")
         else:
-            outputs = {it.version: _outputs(registry, it) for it in versions}
-            ours, wanted = ({md5 for it in each for md5 in outputs[it.version]} for each in (versions, kept))
+            stages = {it.version: _stages(registry, it) for it in versions}
+            ours, wanted = (
+                {md5 for it in each for md5 in output_hashes(stages[it.version].values())} for each in (versions, kept)
+            )
+            # For `paracap restore`, where MLflow was not given a version's texts.
+            unlisted = (it for it in versions if not has_provenance(registry, it, PHOTOS))
+            wanted |= {md5 for it in unlisted if (md5 := split_hash(stages[it.version]))}
             plan.parts["Earlier outputs in DVC's cache"] = stack.enter_context(spare_outputs(workspace, ours, wanted))
         plan.parts = {what: paths for what, paths in plan.parts.items() if paths}
         yield plan
@@ -103,10 +111,16 @@ def _is_lent(registry: Registry, version: Version) -> bool:
     )
 
 
-def _outputs(registry: Registry, version: Version) -> set[str]:
+def _in_run(workspace: Workspace, version: Version) -> Path:
+    """A migrated version's bundle is linked here too."""
+    run = workspace.mlflow_artifacts / str(version.run_id) / "artifacts"
+    return run / part_path("models", str(version.bundle)) / BUNDLE_IN_MODEL
+
+
+def _stages(registry: Registry, version: Version) -> Stages:
     with scratch_folder(registry.workspace.state) as scratch:
         lock = fetch_provenance(registry, version, scratch, LOCK)
-        return output_hashes(read_stages(lock).values()) if lock else set()
+        return read_stages(lock) if lock else {}
 
 
 def _spare_features(workspace: Workspace, kept_bundles: list[Path]) -> list[Path]:

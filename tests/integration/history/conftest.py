@@ -6,20 +6,27 @@ inputs, since restoring and cleaning never look inside a model. tests/integratio
 
 import csv
 import shutil
+import subprocess
+from functools import cache
 
 import pytest
 
-from paracap.data.dataset import load_photos
+from paracap.data.dataset import in_split, load_photos
 from paracap.data.demo.recipe import generate
-from paracap.files import file_digest, value_digest, write_json, write_text
+from paracap.evaluation.bundle import misplace
+from paracap.files import file_digest, value_digest, write_json, write_json_lines, write_text
+from paracap.metrics.scorer import Scorer
 from paracap.ops.recording.mlflow_client import connect
 from paracap.ops.running import pipeline
 from paracap.ops.running.stages import run_component
 from paracap.ops.running.training_inputs import watch_training_inputs
 from paracap.ops.scaffold import create_workspace
+from paracap.ops.versions import own_code
 from paracap.ops.versions.registry import Registry
 from paracap.runtime import manifest
 from paracap.settings.params import edit_params
+
+requirements = cache(own_code._requirements)
 
 
 def features(workspace, settings):
@@ -51,9 +58,19 @@ def export(workspace, settings):
     manifest.write_manifest(workspace.bundle, "fc", manifest.read_encoder_info(workspace.encoder), settings.decode)
 
 
-def evaluate(workspace, settings):
-    for name in ("metrics.json", "details.json", "control.json", "predictions/val.jsonl"):
-        write_json(workspace.reports / name, {})
+def evaluate(workspace, settings, write=lambda photo: photo.texts[0]):
+    """The scores are real. The model is perfect, unless `write` says otherwise."""
+    val = in_split(load_photos(workspace.photos_file), "val")
+    paragraphs, scorer = list(map(write, val)), Scorer([photo.texts for photo in val], ["cider"])
+    own, wrong = (scorer.score(it).overall for it in (paragraphs, misplace(paragraphs)))
+    rows = [
+        {"image": it.image, "paragraph": text, "references": it.texts} for it, text in zip(val, paragraphs, strict=True)
+    ]
+    write_json_lines(workspace.reports / "predictions" / "val.jsonl", rows)
+    write_json(workspace.reports / "metrics.json", {"val": own | {"wrong_image": wrong}})
+    unsupported = {"paragraphs": 0.5, "names": {"commonest": {"Acme": 6}}}
+    write_json(workspace.reports / "details.json", {"val": {"signature": "", "unsupported": unsupported}})
+    write_json(workspace.reports / "control.json", {})
 
 
 class Shop:
@@ -71,6 +88,13 @@ class Shop:
         watch_training_inputs(self.workspace, self.workspace.settings())
         with self.dvc() as repo:
             repo.reproduce("dvc.yaml")
+
+    def experiment(self, *assignments):
+        """`dvc exp run`, which leaves its settings and its outputs in the workspace."""
+        for key, value in (("user.name", "test"), ("user.email", "test@localhost")):
+            subprocess.run(["git", "config", key, value], check=True)
+        with self.dvc() as repo:
+            repo.experiments.run(params=assignments, name="a-try")
 
     def dvc(self):
         return pipeline.repository(self.workspace)
@@ -112,13 +136,23 @@ def shop(tmp_path, monkeypatch, scenes, empty_database):
     shop = Shop(workspace, scenes)
 
     def run_here(executable, command, **options):
-        stage = command.split()[-1]
+        stage = command.split()[2]
         if stage in shop.stand_ins:
             shop.stand_ins[stage](workspace, workspace.settings())
         else:
-            run_component(workspace, stage)
+            with monkeypatch.context() as patch:
+                for name, value in options["env"].items():
+                    if name.startswith("DVC_EXP"):
+                        patch.setenv(name, value)
+                run_component(workspace, stage)
 
     monkeypatch.setattr("dvc.stage.run._run", run_here)
+    monkeypatch.setattr(
+        "paracap.ops.versions.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+    )
+    # No report can be drawn of these models, and looking up every installed package takes a second.
+    monkeypatch.setattr("paracap.components.register.offer_report", lambda registry: None)
+    monkeypatch.setattr("paracap.ops.versions.own_code._requirements", requirements)
     monkeypatch.chdir(workspace.root)
     return shop
 

@@ -9,6 +9,7 @@ from zipfile import ZipFile
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
+from paracap.data.dataset import load_photos
 from paracap.files import read_json
 from paracap.ops.running import pipeline
 from paracap.ops.running.stages import run_component
@@ -24,9 +25,8 @@ def restore(version, folder, status=0):
     return done.stdout, Workspace(folder, folder)
 
 
-def split_of(workspace):
-    run_component(workspace, "split")
-    return workspace.photos_file.read_bytes()
+def listed(workspace):
+    return [(it.image, it.digest, it.split, it.texts) for it in load_photos(workspace.photos_file)]
 
 
 def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, registry, tmp_path):
@@ -62,7 +62,7 @@ def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, 
 
 def test_data_that_has_changed_is_rebuilt_from_the_photos_on_hand_or_said_to_be_lost(shop, tmp_path):
     shop.run()
-    then = shop.workspace.photos_file.read_bytes()
+    then = listed(shop.workspace)
     shop.stock(50)
     texts = shop.data / "captions.csv"
     texts.write_text(texts.read_text().replace("red", "crimson").replace("scene-0003", "renamed"))
@@ -71,7 +71,8 @@ def test_data_that_has_changed_is_rebuilt_from_the_photos_on_hand_or_said_to_be_
     said, restored = restore(1, tmp_path / "whole")
     assert "The data on hand differs" in said
     assert "all its 40 photos" in said
-    assert split_of(restored) == then
+    run_component(restored, "split")
+    assert listed(restored) == then
 
     shutil.copy(shop.data / "scene-0045.png", shop.data / "scene-0007.png")
     said, _ = restore(1, tmp_path / "part", status=1)
@@ -117,7 +118,7 @@ def test_what_cannot_be_restored_is_refused_and_leaves_nothing(shop, registry, t
     shop.run()
     assert "not an empty folder" in refusal(tmp_path)
     assert "lies inside" in refusal(shop.data / "here")
-    shutil.rmtree(next(shop.workspace.mlflow_artifacts.glob("*/artifacts/provenance")))
+    shutil.rmtree(next(shop.workspace.mlflow_artifacts.glob("versions/*/provenance")))
     assert "registered without a record" in refusal(tmp_path / "new")
     assert [path.name for path in tmp_path.iterdir()] == ["shop"]
     # The workspace still holds that bundle, so a version from an earlier paracap gains its record.

@@ -45,7 +45,7 @@ class _Runs(Tracker):
             self.log_epoch(run, figures)
         scores = {f"{trial.scored_split}.{name}": it for name, it in result["scores"].items() if it is not None}
         self._log_metrics(run, scores)
-        self.client.log_artifact(run, str(trial.result_file))
+        self.log_json(run, result, trial.result_file.name)
         self.client.set_terminated(run)
 
     def add_failure(self, trial: Trial, error: ParacapError) -> None:

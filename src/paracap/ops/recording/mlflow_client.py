@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -62,6 +62,20 @@ def _explain(error: Exception) -> ParacapError:
 
 def is_embedded() -> bool:
     return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def is_database(workspace: Workspace) -> bool:
+    """Whether MLflow's database is used directly, with no server."""
+    return tracking_uri(workspace).startswith(("sqlite", "postgresql", "mysql", "mssql"))
+
+
+def may_upload_data(workspace: Workspace) -> bool:
+    """Whether MLflow may be given the user's photos, texts and file names, and the model's paragraphs about them."""
+    if tracking_uri(workspace).startswith("sqlite"):  # A file on this machine.
+        return True
+    with suppress(ParacapError):
+        return workspace.settings().mlflow.upload_data
+    return False
 
 
 def tracking_uri(workspace: Workspace) -> str:

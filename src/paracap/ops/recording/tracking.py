@@ -18,7 +18,7 @@ from paracap.errors import ParacapError
 from paracap.evaluation.reports import CONTROL_PLOT, DETAILS, METRICS, PREDICTIONS
 from paracap.files import file_digest, read_json, value_digest
 from paracap.logins import without_logins
-from paracap.ops.recording.mlflow_client import tracking_uri
+from paracap.ops.recording.mlflow_client import is_database, may_upload_data
 from paracap.ops.recording.open_runs import close_ownerless, owner_tag
 from paracap.ops.running.training_inputs import input_digests
 from paracap.ops.versions.own_code import code_tags, git_commit
@@ -31,6 +31,8 @@ HISTORY = "history.json"
 TRAINING = "training.json"
 PREFECT_RUN = "PARACAP_PREFECT_RUN"
 FAILURE_TAGS = ("paracap.failed_stage", "paracap.error")
+# Among the figures: a trial's paragraphs, and the names and numbers that a model's paragraphs state.
+TEXT_KEYS = ("paragraphs", "at_length", "commonest")
 
 
 class Tracker:
@@ -102,15 +104,21 @@ class Tracker:
     def log_evaluation(self, run: str) -> None:
         """Bring the run's scores, decoding settings and reports up to date with the workspace's."""
         reports, decode = self.workspace.reports, read_manifest(self.workspace.bundle).decode
-        evaluation = value_digest([read_json(reports / METRICS), read_json(reports / DETAILS), decode.model_dump()])
+        details, with_data = read_json(reports / DETAILS), may_upload_data(self.workspace)
+        evaluation = value_digest([read_json(reports / METRICS), details, decode.model_dump(), with_data])
         if self.client.get_run(run).data.tags.get("paracap.evaluation") == evaluation:
             return
         self._log_metrics(run, scores(reports))
-        for name in (METRICS, DETAILS, CONTROL_PLOT):
+        for name in (METRICS, CONTROL_PLOT):
             self.client.log_artifact(run, str(reports / name), "reports")
-        self.client.log_artifacts(run, str(reports / PREDICTIONS), f"reports/{PREDICTIONS}")
+        self.log_json(run, details, f"reports/{DETAILS}")
+        if with_data:
+            self.client.log_artifacts(run, str(reports / PREDICTIONS), f"reports/{PREDICTIONS}")
         self.client.log_artifact(run, str(self.workspace.params_file))
         self._set_tags(run, flatten(decode, "decode.") | {"paracap.evaluation": evaluation})
+
+    def log_json(self, run: str, figures: dict[str, Any], path: str) -> None:
+        self.client.log_dict(run, figures if may_upload_data(self.workspace) else _without_texts(figures), path)
 
     def record_failure(self, run: str | None, stage: str, status: str, message: str) -> None:
         if run is None:
@@ -118,6 +126,8 @@ class Tracker:
             with suppress(ParacapError):  # The settings may be what failed.
                 settings = self.workspace.settings()
             run = self._start(f"{stage}-{status.lower()}", settings, {})
+        if status == "FAILED" and not may_upload_data(self.workspace):
+            message = "The reason may quote the data, so it is only in the command's output (mlflow.upload_data)."
         self._set_tags(run, dict(zip(FAILURE_TAGS, (stage, without_logins(message)[:5000]), strict=True)))
         self.client.set_terminated(run, status)
 
@@ -145,8 +155,8 @@ class Tracker:
         found = self.client.get_experiment_by_name(name)
         if found is None:
             # Without a server to choose, MLflow would put artifacts under whichever folder this process is in.
-            is_local = tracking_uri(self.workspace).startswith(("sqlite", "postgresql", "mysql", "mssql"))
-            return self.client.create_experiment(name, self.workspace.mlflow_artifacts.as_uri() if is_local else None)
+            location = self.workspace.mlflow_artifacts.as_uri() if is_database(self.workspace) else None
+            return self.client.create_experiment(name, location)
         if found.lifecycle_stage != "active":
             raise ParacapError(
                 f"The MLflow experiment {name} has been deleted.",
@@ -165,6 +175,14 @@ def fingerprint(workspace: Workspace, settings: Settings) -> str:
 def scores(reports: Path) -> dict[str, float]:
     """reports/metrics.json under dotted keys, without the scores that could not be computed."""
     return {key: value for key, value in flatten(read_json(reports / METRICS)).items() if value is not None}
+
+
+def _without_texts(figures: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_texts(value) if isinstance(value, dict) else value
+        for key, value in figures.items()
+        if key not in TEXT_KEYS or isinstance(value, int | float)
+    }
 
 
 def _folder_digest(folder: Path) -> str:

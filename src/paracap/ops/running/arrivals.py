@@ -8,6 +8,7 @@ from pathlib import Path
 
 from paracap.errors import ParacapError, TransientError
 from paracap.features.sources import local_inputs, located
+from paracap.ops.running.data_inputs import unseen_inputs
 from paracap.ops.workspace import Workspace
 from paracap.progress import duration, note
 from paracap.settings.schema import Settings
@@ -20,7 +21,8 @@ Snapshot = dict[str, tuple[int, float]]
 
 def outside_inputs(workspace: Workspace, settings: Settings) -> dict[str, list[Path]]:
     """What people copy files into, by the stage that reads it."""
-    data = [workspace.root / path for path in (settings.data.path, settings.data.images) if path]
+    names = [settings.data.path, settings.data.images, *unseen_inputs(workspace.root, settings.data)]
+    data = [workspace.root / name for name in names if name]
     return {"split": data, "features": local_inputs(located(settings.features, workspace.root))}
 
 

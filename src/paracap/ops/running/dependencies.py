@@ -8,6 +8,7 @@ import regex
 
 from paracap.errors import ParacapError
 from paracap.files import write_text
+from paracap.ops.running.data_inputs import unseen_inputs
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import read_sections
 from paracap.settings.schema import DataSettings
@@ -17,16 +18,33 @@ IMAGES_DEPENDENCY = "${data.images}"
 
 def watch(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
     """They take the place of the last call's. The user's own lines are kept."""
-    mark = f"# `paracap run` keeps this input of {stage} in step with params.yaml."
     before = workspace.dvc_file.read_text(encoding="utf-8")
-    text = regex.sub(
-        rf"(?m)^ *cmd: paracap stage {stage}\n *deps:\n(?=( *- ))",
-        lambda at: at[0] + "".join(f"{at[1]}{_quoted(workspace, path)} {mark}\n" for path in paths),
-        regex.sub(rf"(?m)^ *- .* {regex.escape(mark)}\n", "", before),
+    if (text := _with_deps(before, stage, list(map(workspace.relative, paths)))) != before:
+        write_text(workspace.dvc_file, text)
+
+
+def watch_unseen_data(workspace: Workspace, data: DataSettings, split_again: bool = False) -> None:
+    """List the linked folders and the split lists that DVC does not reach from data.path and data.images."""
+    before, names = workspace.dvc_file.read_text(encoding="utf-8"), unseen_inputs(workspace.root, data)
+    if (text := _with_deps(before, "split", names)) != before or split_again:
+        # DVC takes a dependency that has gone for no change, and would reuse an earlier result. A new command is one.
+        text = regex.sub(
+            r"(?m)(cmd: paracap stage split)(?: --revision (\d+))?$",
+            lambda at: f"{at[1]} --revision {int(at[2] or 0) + 1}",
+            text,
+        )
+        write_text(workspace.dvc_file, text)
+    _require_listed(text, "split", names)
+
+
+def _with_deps(text: str, stage: str, names: Sequence[str]) -> str:
+    mark = f"# `paracap run` keeps this input of {stage} in step with params.yaml."
+    return regex.sub(
+        rf"(?m)^ *cmd: paracap stage {stage}(?: --revision \d+)?\n *deps:\n(?=( *- ))",
+        lambda at: at[0] + "".join(f"{at[1]}{_quoted(name)} {mark}\n" for name in names),
+        regex.sub(rf"(?m)^ *- .* {regex.escape(mark)}\n", "", text),
         count=1,
     )
-    if text != before:
-        write_text(workspace.dvc_file, text)
 
 
 def watch_section(workspace: Workspace, stage: str) -> None:
@@ -46,13 +64,14 @@ def watch_section(workspace: Workspace, stage: str) -> None:
 
 
 def watch_photos(workspace: Workspace, data: DataSettings) -> None:
-    """Make data.images a dependency of split exactly while it is set. dvc.yaml has no optional dependencies."""
+    """Have split depend on all that it reads, and on data.images exactly while that is set."""
     before = workspace.dvc_file.read_text(encoding="utf-8")
     text = regex.sub(rf"(?m)^ *- {regex.escape(IMAGES_DEPENDENCY)}\n", "", before)
     if data.images is not None:
         text = regex.sub(r"(?m)^( *- )\$\{data\.path\}\n", rf"\g<0>\g<1>{IMAGES_DEPENDENCY}\n", text, count=1)
     if text != before:
         write_text(workspace.dvc_file, text)
+    watch_unseen_data(workspace, data)
 
 
 def watches_photos(workspace: Workspace) -> bool:
@@ -61,14 +80,17 @@ def watches_photos(workspace: Workspace) -> bool:
 
 def require_watched(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
     """For a run that DVC starts by itself. Otherwise a replaced file would leave a stale model looking up to date."""
-    text = workspace.dvc_file.read_text(encoding="utf-8")
-    for path in paths:
-        if not regex.search(rf"""- ["']?{regex.escape(_quoted(workspace, path)[1:-1])}["'\s]""", text):
+    _require_listed(workspace.dvc_file.read_text(encoding="utf-8"), stage, list(map(workspace.relative, paths)))
+
+
+def _require_listed(text: str, stage: str, names: Sequence[str]) -> None:
+    for name in names:
+        if not regex.search(rf"""- ["']?{regex.escape(_quoted(name)[1:-1])}["'\s]""", text):
             raise ParacapError(
-                f"dvc.yaml does not list {workspace.relative(path)}, so DVC would not notice when it changes.",
+                f"dvc.yaml does not list {name}, so DVC would not notice when it changes.",
                 f"Use `paracap run`, which adds it, or add it to the deps of the {stage} stage.",
             )
 
 
-def _quoted(workspace: Workspace, path: Path) -> str:
-    return json.dumps(workspace.relative(path), ensure_ascii=False)
+def _quoted(name: str) -> str:
+    return json.dumps(name.replace("${", "\\${"), ensure_ascii=False)

@@ -32,9 +32,16 @@ def read_stages(lock_file: Path) -> Stages:
 def inputs(stages: Stages) -> list[Input]:
     made = [out["path"] for stage in stages.values() for out in stage.get("outs", [])]
     data = stages.get("split", {}).get("params", {}).get("params.yaml", {}).get("data", {})
-    data_paths = {PurePosixPath(path) for key in ("path", "images") if (path := data.get(key))}
+    data_paths = [PurePosixPath(path) for key in ("path", "images") if (path := data.get(key))]
+    read_by_split = {dep["path"] for dep in stages.get("split", {}).get("deps", [])}
+
+    def is_data(name: str) -> bool:
+        """With the linked folders in the data, and the split lists beside it."""
+        path = PurePosixPath(name)
+        return name in read_by_split and any(path.is_relative_to(it) or path.parent == it.parent for it in data_paths)
+
     found = {
-        dep["path"]: Input(dep["path"], dep["md5"], dep.get("size", 0), PurePosixPath(dep["path"]) in data_paths)
+        dep["path"]: Input(dep["path"], dep["md5"], dep.get("size", 0), is_data(dep["path"]))
         for stage in stages.values()
         for dep in stage.get("deps", [])
         if "md5" in dep and not any(map(PurePosixPath(dep["path"]).is_relative_to, made))
@@ -44,6 +51,11 @@ def inputs(stages: Stages) -> list[Input]:
 
 def output_hashes(stages: Iterable[dict[str, Any]]) -> set[str]:
     return {out["md5"] for stage in stages for out in stage.get("outs", []) if "md5" in out}
+
+
+def split_hash(stages: Stages) -> str | None:
+    """That of the split stage's folder, which holds the list of photos with their texts."""
+    return min(output_hashes([stages.get("split", {})]), default=None)
 
 
 def used_settings(stages: Stages) -> dict[str, Any]:

@@ -57,7 +57,8 @@ def has_new_data(workspace: Workspace) -> bool:
     """Whether the data differs from what dvc.lock says that split last read."""
     with repository(workspace) as repo:
         split = repo.stage.load_one(str(workspace.dvc_file), "split")
-        return any(dep.hash_info != dep.get_hash() for dep in split.deps if not _is_settings(dep))
+        # Its command changes with the list of linked folders and split lists.
+        return split.cmd_changed or any(dep.hash_info != dep.get_hash() for dep in split.deps if not _is_settings(dep))
 
 
 def input_hashes(workspace: Workspace) -> dict[str, str | None]:

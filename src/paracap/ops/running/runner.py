@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from paracap.data.readers import require_data
-from paracap.features.sources import located
+from paracap.features.sources import local_folder, located
 from paracap.files import write_text
 from paracap.ops.databases import MLFLOW, Database
 from paracap.ops.running import journal, pipeline
-from paracap.ops.running.dependencies import watch_photos, watch_section
+from paracap.ops.running.dependencies import watch, watch_photos, watch_section
 from paracap.ops.running.feature_inputs import watch_feature_inputs
-from paracap.ops.running.stages import require_team_access, run_component
+from paracap.ops.running.old_outputs import has_old_output
+from paracap.ops.running.stages import STAGES, require_team_access, run_component
 from paracap.ops.running.training_inputs import provide_rewards, watch_training_inputs
 from paracap.ops.schedule.prefect_server import using_prefect
 from paracap.ops.workspace import Workspace
@@ -25,14 +26,28 @@ def run_pipeline(workspace: Workspace, assignments: Sequence[str] = ()) -> None:
     with workspace.lock():
         pipeline.recover(workspace)
         if preflight(workspace, assignments):
-            from paracap.ops.versions.gate import run_gate  # It loads MLflow, which takes seconds.
-
             note("Every stage is up to date.")
             # DVC cannot see the registry, which may have been emptied or swapped for a server's.
             run_component(workspace, "register")
-            run_gate(workspace)
+            _run_gate(workspace, only_experiment=False)
         else:
             _run_flow(workspace, workspace.settings())
+            _run_gate(workspace, only_experiment=True)
+
+
+def _run_gate(workspace: Workspace, only_experiment: bool) -> None:
+    """A flow's gate passes over an experiment's version. Whoever types `paracap run` has asked for its verdict."""
+    # These load MLflow, which takes seconds.
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions.gate import run_gate
+    from paracap.ops.versions.registry import Registry
+
+    if only_experiment:
+        with connect(workspace) as client:
+            version = Registry(client, workspace).holding(workspace.bundle)
+        if not (version and version.experiment):
+            return
+    run_gate(workspace, asked=True)
 
 
 def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
@@ -42,7 +57,8 @@ def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
         Database(MLFLOW, workspace.mlflow_database).require_usable()
     with journal.recording(workspace, "preflight"):
         _apply(workspace, assignments)
-        if not (up_to_date := pipeline.is_up_to_date(workspace)):
+        is_old = any(has_old_output(workspace, stage) for stage in STAGES)
+        if not (up_to_date := not is_old and pipeline.is_up_to_date(workspace)):
             require_team_access(workspace)
         return up_to_date
 
@@ -64,6 +80,8 @@ def watch_inputs(workspace: Workspace, settings: Settings) -> None:
     """Bring dvc.yaml into step with the files that the settings name."""
     watch_feature_inputs(workspace, settings.features)
     watch_section(workspace, "evaluate")
+    judge = settings.evaluate.judge and local_folder(settings.evaluate.judge, workspace.root)
+    watch(workspace, "evaluate", [judge] if judge else [])
     watch_photos(workspace, settings.data)
     watch_training_inputs(workspace, settings)
 

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from paracap.errors import ParacapError, TransientError, from_os_error, full_disk
 from paracap.files import read_json, write_json
+from paracap.ops.pins import write_pins
 from paracap.ops.processes import end_with
 from paracap.ops.running import journal, pipeline
 from paracap.ops.running.arrivals import outside_inputs, requiring_still
 from paracap.ops.running.checkpoints import drop_spent_checkpoints
+from paracap.ops.running.dependencies import watch_unseen_data
 from paracap.ops.running.feature_inputs import require_watched_inputs
+from paracap.ops.running.old_outputs import has_old_output
 from paracap.ops.workspace import LOCK_HELD, LOCK_HOLDER, Workspace
 from paracap.progress import copy_to_notes
 from paracap.settings.params import read_sections
@@ -47,9 +50,12 @@ def run_component(workspace: Workspace, stage: str) -> None:
     with workspace.lock(), journal.recording(workspace, stage):
         if stage in AFTER_TRAINING:
             drop_spent_checkpoints(workspace)
+        write_pins(workspace, STAGES[stage])
         used = read_sections(workspace.params_file, STAGES[stage])
         try:
             settings = workspace.settings()
+            if stage == "split":  # For a bare `dvc repro`, whose next run then sees them.
+                watch_unseen_data(workspace, settings.data)
             with requiring_still(outside_inputs(workspace, settings)[stage] if stage in READ_OUTSIDE else []):
                 import_module(f"paracap.components.{stage}").run(workspace, settings)
         except OSError as error:
@@ -102,7 +108,9 @@ def reproduce_stage(workspace: Workspace, stage: str, force: bool = False) -> bo
     handover = _handover(workspace)
     handover.unlink(missing_ok=True)
     try:
-        return pipeline.reproduce(workspace, stage, force)
+        ran = pipeline.reproduce(workspace, stage, force)
+        # Afterwards, since DVC may have brought it back from its run cache.
+        return pipeline.reproduce(workspace, stage, force=True) if has_old_output(workspace, stage) else ran
     except pipeline.StageCommandError as error:
         journal.close_abandoned(workspace)
         # DVC ignores Ctrl-C while a stage runs, so only the stage has seen it.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paracap.errors import ParacapError
-from paracap.ops.versions.local_registry import find_local_version
+from paracap.ops.versions.local_registry import find_local_version, is_local_alias, is_redirected
 from paracap.ops.workspace import Workspace
 from paracap.settings.schema import NameSettings
 
@@ -35,6 +35,24 @@ class _Named(Workspace):
 
     def names(self) -> NameSettings:
         return NameSettings(model=self.model_name, experiment=self.model_name, deployment=self.model_name)
+
+
+def is_registry_name(home: Path, model: str, name: str) -> bool:
+    """Whether it is a version's number or an alias, or may become one by paracap's own doing."""
+    if name.isdecimal() or name.startswith("@") or name in ("champion", "challenger"):
+        return True
+    workspace = _Named(home, home, model)
+    if not is_redirected():
+        return is_local_alias(workspace, model, name)
+
+    from paracap.ops.recording.mlflow_client import connect
+    from paracap.ops.versions.registry import Registry
+
+    try:
+        with connect(workspace) as client:
+            return Registry(client, workspace).with_alias(name) is not None
+    except ParacapError as error:
+        raise type(error)(error.cause, f"If you mean the folder, write ./{name}. Otherwise: {error.mend}") from None
 
 
 class Reference:

@@ -21,13 +21,16 @@ SETTLED_TAG = "paracap.judged"
 ATTEMPTS_TAG, ATTEMPT_TAG = "paracap.attempts", "paracap.attempt"
 
 
-def run_gate(workspace: Workspace) -> bool:
+def run_gate(workspace: Workspace, asked: bool = False) -> bool:
     """Returns False if there was nothing to judge. The caller holds the workspace's lock."""
     with journal.recording(workspace, "gate"), connect(workspace) as client:
         registry, settings = Registry(client, workspace), workspace.settings().gate
         promotion.notice_champion(registry)
         challenger, champion = registry.holding(workspace.bundle), registry.with_alias(CHAMPION)
         if challenger is None:
+            return False
+        # An experiment is judged only when a person asks, and a first version has only its control to beat.
+        if (challenger.experiment and not asked) or not promotion.has_had_champion(registry):
             return False
         # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
         case = value_digest([file_digest(workspace.photos_file), settings.model_dump()])
@@ -110,10 +113,10 @@ def _act(
 ) -> None:
     said = f"The gate's verdict on version {challenger.version}: {verdict.result}. {verdict.reason}"
     note(said)
-    present = registry.with_alias(CHAMPION)
+    present, is_automatic = registry.with_alias(CHAMPION), settings.promote == "auto" and not challenger.experiment
     if verdict.result != "passed":
         event = "refusal"
-    elif settings.promote == "auto" and present and champion and present.version == champion.version:
+    elif is_automatic and present and champion and present.version == champion.version:
         promotion.promote(registry, challenger, f"by the gate. {verdict.reason}")
         return
     else:

@@ -1,6 +1,6 @@
 """Keep with each version what it was made from, so that the machine that made it may be thrown away.
 
-Versions that differ only in decoding share one run, so each has a folder of its own among that run's files.
+Versions that differ only in decoding share one run, so each has a folder of its own among their files.
 """
 
 import gzip
@@ -11,9 +11,11 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from paracap.data.demo.recipe import is_recipe
 from paracap.files import file_digest, read_json, scratch_folder, write_json
+from paracap.ops.recording.mlflow_client import may_upload_data
 from paracap.ops.running.lock_file import Stages, inputs, read_stages, used_settings
 from paracap.ops.versions.own_code import code_tags, git_commit, pack_code
 from paracap.ops.versions.registry import Registry, Version
+from paracap.ops.versions.version_files import has_file, new_root, part_path
 from paracap.ops.workspace import Workspace
 from paracap.runtime.manifest import bundle_digest, read_manifest
 from paracap.settings.params import read_yaml, validate, write_params
@@ -21,40 +23,41 @@ from paracap.settings.params import read_yaml, validate, write_params
 ORIGIN, PHOTOS, SMALL_INPUTS, LOCK = "origin.json", "photos.jsonl.gz", "inputs.zip", "dvc.lock"
 # Above this an input is no longer source code but weights or features, which are DVC's to keep.
 MOST_BYTES = 2_000_000
+# Any other input may be data, such as what a stage of the user's own reads.
+CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
 
 
 def keep_provenance(registry: Registry, run: str) -> None:
     """Call it before the bundle is registered, so that no version is ever without. The first record stands."""
-    workspace, client = registry.workspace, registry.client
-    seen = registry.holding(workspace.bundle)
-    run, path = (seen and seen.run_id) or run, _path(bundle_digest(workspace.bundle))
-    if _is_kept(registry, run, path):
+    workspace, seen = registry.workspace, registry.holding(registry.workspace.bundle)
+    files = registry.files(seen) if seen else registry.store(new_root(registry.client, workspace, run).uri)
+    path, with_data = part_path("provenance", bundle_digest(workspace.bundle)), may_upload_data(workspace)
+    if has_file(files, f"{path}/{ORIGIN}"):
         return
     with scratch_folder(workspace.state) as scratch:
         stages = read_stages(workspace.root / LOCK)
         _copy_project(workspace, stages, scratch)
-        _pack_small_inputs(workspace, stages, scratch / SMALL_INPUTS)
-        (scratch / PHOTOS).write_bytes(gzip.compress(workspace.photos_file.read_bytes(), compresslevel=6))
+        _pack_small_inputs(workspace, stages, scratch / SMALL_INPUTS, with_data)
+        if with_data:
+            (scratch / PHOTOS).write_bytes(gzip.compress(workspace.photos_file.read_bytes(), compresslevel=6))
         pack_code(scratch)
-        client.log_artifacts(run, str(scratch), path)
+        files.log_artifacts(str(scratch), path)
         write_json(scratch / ORIGIN, _origin(workspace))
-        client.log_artifact(run, str(scratch / ORIGIN), path)  # Last, because it says that the rest is there.
+        files.log_artifact(str(scratch / ORIGIN), path)  # Last, because it says that the rest is there.
 
 
 def fetch_provenance(registry: Registry, version: Version, folder: Path, name: str = "") -> Path | None:
-    """Download the version's record, or one file of it, under `folder`. None if the version has no record."""
-    if not (version.run_id and version.bundle and _is_kept(registry, version.run_id, _path(version.bundle))):
+    """Download the version's record, or one file of it, under `folder`. None if the version has no such thing."""
+    if not has_provenance(registry, version, name or ORIGIN):
         return None
-    path = f"{_path(version.bundle)}/{name}".rstrip("/")
-    return Path(registry.client.download_artifacts(version.run_id, path, str(folder)))
+    path = f"{part_path('provenance', str(version.bundle))}/{name}".rstrip("/")
+    return Path(registry.files(version).download_artifacts(path, str(folder)))
 
 
-def _path(digest: str) -> str:
-    return f"provenance/{digest[:16]}"
-
-
-def _is_kept(registry: Registry, run: str, path: str) -> bool:
-    return registry.has_file(run, f"{path}/{ORIGIN}")
+def has_provenance(registry: Registry, version: Version, name: str) -> bool:
+    if not version.bundle:
+        return False
+    return has_file(registry.files(version), f"{part_path('provenance', version.bundle)}/{name}")
 
 
 def _copy_project(workspace: Workspace, stages: Stages, folder: Path) -> None:
@@ -68,14 +71,15 @@ def _copy_project(workspace: Workspace, stages: Stages, folder: Path) -> None:
         write_params(folder / workspace.params_file.name, validate(used, "in dvc.lock"))
 
 
-def _pack_small_inputs(workspace: Workspace, stages: Stages, archive: Path) -> None:
+def _pack_small_inputs(workspace: Workspace, stages: Stages, archive: Path, with_data: bool) -> None:
     """The user's own rewards, a detector's config, the demo's recipe. Never photos, and never .dvc/config's keys."""
     with ZipFile(archive, "w", ZIP_DEFLATED, strict_timestamps=False) as packed:
         files = [workspace.root / ".dvcignore"]
         for it in inputs(stages):
             top = workspace.root / it.path
             if it.is_inside and it.size <= MOST_BYTES and (not it.is_data or is_recipe(top)):
-                files += [top, *top.rglob("*")]
+                is_sent = with_data or it.is_data
+                files += [file for file in (top, *top.rglob("*")) if is_sent or file.suffix in CODE_SUFFIXES]
         for file in sorted(set(files)):
             if file.is_file() and "__pycache__" not in file.parts:
                 packed.write(file, file.relative_to(workspace.root))

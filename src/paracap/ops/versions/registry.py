@@ -1,35 +1,38 @@
 """The model's versions and aliases in MLflow's registry."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from paracap.errors import ParacapError, first_few
 from paracap.evaluation.reports import DETAILS
 from paracap.files import read_json, remove, replacing, scratch_folder
 from paracap.metrics.names import ALL_METRICS
-from paracap.ops.recording.mlflow_client import tracking_uri
+from paracap.ops.recording.mlflow_client import may_upload_data, tracking_uri
 from paracap.ops.recording.tracking import scores
 from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
+from paracap.ops.versions.version_files import COPIED_TAG, beside_run, has_file, local_folder, new_root, part_path
 from paracap.ops.workspace import Workspace
 from paracap.progress import note, working
-from paracap.runtime.manifest import bundle_digest, read_manifest, verify_files
+from paracap.runtime.manifest import bundle_digest, holds_training_texts, read_manifest, verify_files
 from paracap.settings.params import flatten
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 # A version has this tag until it has been given its alias, so that a run that was cut off between the two can finish.
 UNPLACED_TAG = "paracap.unplaced"
 VERDICT_TAG, REASON_TAG, AGAINST_TAG = "gate.verdict", "gate.reason", "gate.against"
+EXPERIMENT_TAG = "paracap.experiment"
 HISTORY_TAG = "paracap.champions"  # On the registered model.
 
 
@@ -45,6 +48,13 @@ class Version:
     verdict: str | None  # The gate's. None if it was not judged.
     reason: str | None
     against: int | None  # The champion that it was judged against.
+    experiment: str | None  # The name of the `dvc exp run` that made it.
+    is_in_run: bool  # Whether its files would go with its run.
+
+    @property
+    def way_to_use(self) -> str:
+        number = self.version
+        return f"To use it anyway, give `--model {number}`, or make it the champion with `paracap promote {number}`."
 
 
 class Registry:
@@ -91,7 +101,7 @@ class Registry:
         self.client.set_registered_model_tag(self.name, key, value)
 
     def register(self, run: str) -> None:
-        """Add the workspace's bundle, unless the registry has seen it. An existing champion is never replaced."""
+        """Add the workspace's bundle, as the challenger, unless the registry has seen it."""
         seen = self.holding(self.workspace.bundle)
         number = seen.version if seen else self._add_version(run)
         if seen is not None:
@@ -101,9 +111,7 @@ class Registry:
         unplaced = UNPLACED_TAG in self.client.get_model_version(self.name, str(number)).tags
         # A known version keeps whatever aliases people have given it, unless the model is left with none at all.
         if (unplaced and number not in aliases.values()) or not aliases:
-            # Whoever has taken the champion's alias away did not ask for an unjudged one in its place.
-            alias = CHALLENGER if CHAMPION in aliases or self.model_tag(HISTORY_TAG) else CHAMPION
-            self.client.set_registered_model_alias(self.name, alias, str(number))
+            self.client.set_registered_model_alias(self.name, CHALLENGER, str(number))
         if unplaced:
             self.client.delete_model_version_tag(self.name, str(number), UNPLACED_TAG)
 
@@ -115,6 +123,9 @@ class Registry:
         for version in versions:
             if reference.removeprefix("@") in (str(version.version), *version.aliases):
                 return version
+        if reference.removeprefix("@") == CHAMPION:
+            waiting = next((it for it in versions if CHALLENGER in it.aliases), versions[-1])
+            raise ParacapError(f"{self.name} has no champion. {why_waiting(waiting)}", waiting.way_to_use)
         known = [*(alias for it in versions for alias in it.aliases), *(it.version for it in reversed(versions))]
         raise ParacapError(
             f"{reference} is not a bundle folder, nor a version or an alias of {self.name}.",
@@ -128,7 +139,7 @@ class Registry:
             raise ParacapError(f"Version {version.version} was not registered by paracap.", "Choose another version.")
         if int(stored.tags.get(FORMAT_TAG, 1)) > REGISTRY_FORMAT:
             raise ParacapError(f"Version {version.version} was registered by a newer paracap.", "Upgrade paracap.")
-        if local := local_bundle(stored):
+        if local := self.local_bundle(version):
             if not local.exists():
                 raise ParacapError(
                     f"The bundle of version {version.version} is not at {local}. `paracap clean` may have removed it.",
@@ -138,42 +149,81 @@ class Registry:
         kept = self.workspace.state / "bundles" / version.bundle[:16]
         if not _is_whole(kept, version.bundle):
             with replacing(kept) as draft, scratch_folder(kept.parent) as scratch, working("Downloading the model"):
-                path = f"{_model_path(version.bundle)}/{BUNDLE_IN_MODEL}"
-                Path(self.client.download_artifacts(version.run_id, path, str(scratch))).rename(draft)
+                Path(self.files(version).download_artifacts(_bundle_path(version), str(scratch))).rename(draft)
         return kept
 
     def put_card(self, version: Version, card: Path) -> None:
         """Into the registry's copy of the bundle, where it is the one file outside the checksums."""
-        path = f"{_model_path(str(version.bundle))}/{BUNDLE_IN_MODEL}"
-        self.client.log_artifact(str(version.run_id), str(card), path)
+        self.files(version).log_artifact(str(card), _bundle_path(version))
+
+    def files(self, version: Version) -> ArtifactRepository:
+        """Its model, its training record and its provenance."""
+        return self.store(self.root(version))
+
+    def root(self, version: Version) -> str:
+        root = self._source(version).rsplit("/", 2)[0]
+        return beside_run(root, str(version.run_id)) if COPIED_TAG in self.tags(version) else root
+
+    def local_bundle(self, version: Version) -> Path | None:
+        """Where its bundle is or was, if that is on this machine's disks."""
+        root = local_folder(self.root(version)) if version.bundle else None
+        return root / _bundle_path(version) if root else None
+
+    def store(self, uri: str) -> ArtifactRepository:
+        # Not the client's own methods: its list_artifacts asks for something that MLflow 2 servers lack.
+        return get_artifact_repository(uri, tracking_uri(self.workspace))
+
+    def run_of(self, version: Version) -> Run | None:
+        """None once `mlflow gc` has removed it."""
+        return self._run(version.run_id) if version.run_id else None
 
     def has_file(self, run: str, path: str) -> bool:
-        # Not through the client's list_artifacts, which asks for something that MLflow 2 servers lack.
-        store = get_artifact_repository(self.client.get_run(run).info.artifact_uri, tracking_uri(self.workspace))
-        return any(file.path == path for file in store.list_artifacts(path.rpartition("/")[0]))
+        found = self._run(run)
+        return found is not None and has_file(self.store(found.info.artifact_uri), path)
+
+    def _run(self, run: str) -> Run | None:
+        try:
+            return self.client.get_run(run)
+        except MlflowException as error:
+            # With accounts, a server does not tell a run that is gone from one that is forbidden.
+            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED"):
+                return None
+            raise
+
+    def _source(self, version: Version) -> str:
+        """Also of a version that was copied from another model."""
+        return self.client.get_model_version_download_uri(self.name, str(version.version))
 
     def _add_version(self, run: str) -> int:
         bundle = self.workspace.bundle
         manifest, digest = read_manifest(bundle), bundle_digest(bundle)
         verify_files(bundle, manifest)
-        source = f"{self.client.get_run(run).info.artifact_uri}/{_model_path(digest)}"
+        if holds_training_texts(bundle) and not may_upload_data(self.workspace):
+            raise ParacapError(
+                "The bundle is from an earlier paracap and holds the training texts, so it is not sent to MLflow.",
+                "`paracap run` exports it again without them.",
+            )
+        root, path = new_root(self.client, self.workspace, run), part_path("models", digest)
+        source = f"{root.uri}/{path}"
         # A deleted version leaves its files. MLflow would write into them, and so into those that share their links.
-        if left_over := _local_folder(source):
+        if left_over := local_folder(source):
             remove(left_over)
         # The files go first, so that a version never points at half a model.
         with scratch_folder(self.workspace.state) as scratch, working("Storing the model"):
             _save_pyfunc(bundle, scratch / "model")
-            self.client.log_artifacts(run, str(scratch / "model"), _model_path(digest))
+            self.store(root.uri).log_artifacts(str(scratch / "model"), path)
         if self._aliases() is None:
             self.client.create_registered_model(self.name, description="Writes a paragraph about a photo.")
         tags = {FORMAT_TAG: REGISTRY_FORMAT, BUNDLE_TAG: digest, UNPLACED_TAG: True, "model.policy": manifest.policy}
         tags |= flatten(manifest.decode, "decode.") | self._score_tags()
-        return int(self.client.create_model_version(self.name, source, run, tags).version)
+        if os.environ.get("DVC_EXP_BASELINE_REV"):  # DVC sets both for the stages of an experiment.
+            tags[EXPERIMENT_TAG] = os.environ.get("DVC_EXP_NAME") or "unnamed"
+        return int(self.client.create_model_version(self.name, source, run, tags, model_id=root.model_id).version)
 
     def _mend_files(self, version: Version) -> None:
         """Exporting a damaged version again gives the same bundle, which would otherwise be passed over as seen."""
-        bundle, stored = self.workspace.bundle, self.client.get_model_version(self.name, str(version.version))
-        if (local := local_bundle(stored)) and not _is_whole(local, bundle_digest(bundle)):
+        bundle = self.workspace.bundle
+        if (local := self.local_bundle(version)) and not _is_whole(local, bundle_digest(bundle)):
             verify_files(bundle, read_manifest(bundle))
             with replacing(local) as draft:
                 shutil.copytree(bundle, draft)
@@ -207,14 +257,12 @@ class Registry:
             raise
 
 
-def local_bundle(stored: ModelVersion) -> Path | None:
-    folder = _local_folder(stored.source or "")
-    return folder / BUNDLE_IN_MODEL if folder else None
-
-
-def _local_folder(uri: str) -> Path | None:
-    source = urlparse(uri)
-    return Path(url2pathname(source.path)) if source.scheme in ("file", "") else None
+def why_waiting(version: Version) -> str:
+    """For a version that is not the champion."""
+    if version.reason:
+        return f"Version {version.version} waits: {version.reason}"
+    origin = "is from `dvc exp run`, so it waits for a person" if version.experiment else "has not been promoted"
+    return f"Version {version.version} {origin}."
 
 
 def _is_whole(bundle: Path, digest: str) -> bool:
@@ -225,8 +273,8 @@ def _is_whole(bundle: Path, digest: str) -> bool:
     return bundle_digest(bundle) == digest
 
 
-def _model_path(digest: str) -> str:
-    return f"models/{digest[:16]}"
+def _bundle_path(version: Version) -> str:
+    return f"{part_path('models', str(version.bundle))}/{BUNDLE_IN_MODEL}"
 
 
 def _save_pyfunc(bundle: Path, folder: Path) -> None:
@@ -253,6 +301,8 @@ def _describe(stored: ModelVersion, aliases: dict[str, int]) -> Version:
         verdict=tags.get(VERDICT_TAG),
         reason=tags.get(REASON_TAG),
         against=int(tags[AGAINST_TAG]) if tags.get(AGAINST_TAG, "").isdecimal() else None,
+        experiment=tags.get(EXPERIMENT_TAG),
+        is_in_run=f"/{stored.run_id}/artifacts/" in (stored.source or "") and COPIED_TAG not in tags,
     )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from paracap.errors import ParacapError
 from paracap.evaluation.reports import DETAILS, METRICS
 from paracap.files import file_digest, replacing, scratch_folder, value_digest, write_text
+from paracap.ops.recording.mlflow_client import may_upload_data
 from paracap.ops.recording.tracking import HISTORY
 from paracap.ops.versions.promotion import rollback_target
 from paracap.ops.versions.registry import CHAMPION, Registry, Version
@@ -23,7 +24,7 @@ from paracap.report.page import render
 
 REPORT = "report.html"
 IGNORED = "/reports/report*.html"
-REPORT_TAG = "paracap.report"  # The key of the report in the version's run.
+REPORT_TAG = "paracap.report"  # The key of the version's last report.
 CARD_TAG = "paracap.card"  # The digest of the description that paracap wrote.
 LONGEST_DESCRIPTION = 5000  # MLflow's.
 
@@ -59,7 +60,8 @@ def keep_report(registry: Registry) -> Path:
     # So a promotion changes no report: the champion that it was measured against is then the one before it.
     rival = rollback_target(registry) if champion and champion.version == version.version else champion
     versions = [(it.version, it.bundle) for it in (version, rival) if it]
-    key = value_digest([registry.name, versions, [*map(file_digest, inputs)], installed_version("paracap")])
+    is_sent = may_upload_data(workspace) and registry.run_of(version) is not None
+    key = value_digest([registry.name, versions, [*map(file_digest, inputs)], installed_version("paracap"), is_sent])
     if _has_key(file, key) and registry.tags(version).get(REPORT_TAG) == key:
         return file
 
@@ -68,28 +70,36 @@ def keep_report(registry: Registry) -> Path:
     _describe(registry, version, run.card.markdown())
     write_text(file, render(run))
     with scratch_folder(workspace.state) as scratch:
-        shutil.copyfile(file, scratch / REPORT)
         write_text(scratch / CARD_FILE, run.card.markdown())
         registry.put_card(version, scratch / CARD_FILE)
-        write_paragraphs(run, scratch)
-        registry.client.log_artifacts(str(version.run_id), str(scratch), folder_in_run(version))
+        with replacing(scratch / REPORT if is_sent else _kept_here(workspace, version)) as draft:
+            shutil.copyfile(file, draft)
+        if is_sent:
+            _kept_here(workspace, version).unlink(missing_ok=True)
+            write_paragraphs(run, scratch)
+        if registry.run_of(version):
+            registry.client.log_artifacts(str(version.run_id), str(scratch), folder_in_run(version))
     registry.set_tags(version, {REPORT_TAG: key})
     return file
 
 
 def fetch_report(registry: Registry, version: Version) -> Path:
-    if REPORT_TAG not in registry.tags(version):
+    workspace, run, path = registry.workspace, str(version.run_id), f"{folder_in_run(version)}/{REPORT}"
+    kept, file = _kept_here(workspace, version), workspace.reports / f"report-{version.version}.html"
+    if not (kept.exists() or (version.run_id and registry.has_file(run, path))):
         raise ParacapError(
-            f"Version {version.version} has no report.",
+            f"Version {version.version} has no report in MLflow. A shared one gets it only with mlflow.upload_data.",
             "A report is made where the model was trained: use `paracap report` in the workspace that holds it.",
         )
-    workspace = registry.workspace
-    file = workspace.reports / f"report-{version.version}.html"
     _keep_out_of_git(workspace)
     with replacing(file) as draft, scratch_folder(workspace.state) as scratch:
-        path = f"{folder_in_run(version)}/{REPORT}"
-        shutil.copyfile(registry.client.download_artifacts(str(version.run_id), path, str(scratch)), draft)
+        shutil.copyfile(kept if kept.exists() else registry.client.download_artifacts(run, path, str(scratch)), draft)
     return file
+
+
+def _kept_here(workspace: Workspace, version: Version) -> Path:
+    """For a report that MLflow was not given."""
+    return workspace.state / "reports" / f"{version.version}-{str(version.bundle)[:16]}.html"
 
 
 def _has_key(file: Path, key: str) -> bool:

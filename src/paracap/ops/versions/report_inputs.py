@@ -20,6 +20,7 @@ from paracap.report.page import Rival, Run, sample
 from paracap.runtime.captioner import Captioner
 from paracap.runtime.manifest import read_encoder_info
 from paracap.runtime.streams import batched
+from paracap.settings.params import flatten
 
 # Beside a version's report: what it wrote about val, by digest, so that a later report need not run it again.
 PARAGRAPHS = "paragraphs.json"
@@ -45,7 +46,7 @@ def gather(registry: Registry, version: Version, rival: Version | None, key: str
         raise ParacapError("The data or its features have changed since the model was scored.", MEND)
     metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
     # The run's settings, since params.yaml may have been edited since.
-    settings = registry.client.get_run(str(version.run_id)).data.params
+    settings = run.data.params if (run := registry.run_of(version)) else flatten(workspace.settings())
     return Run(
         model=registry.name,
         version=version.version,

@@ -12,13 +12,16 @@ from paracap.errors import ParacapError, first_few
 from paracap.files import file_digest, read_json, replacing_folder, scratch_folder, write_json_lines, write_text
 from paracap.ops.running.dependencies import watch_photos
 from paracap.ops.running.dvc_store import copy_remotes, present_hash, stored_files
-from paracap.ops.running.lock_file import Input, inputs, read_stages
+from paracap.ops.running.lock_file import Input, inputs, read_stages, split_hash
 from paracap.ops.scaffold import make_project
+from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL
 from paracap.ops.versions.provenance import LOCK, ORIGIN, PHOTOS, SMALL_INPUTS, fetch_provenance
 from paracap.ops.versions.registry import Registry, Version
+from paracap.ops.versions.version_files import has_file, part_path
 from paracap.ops.workspace import Workspace
 from paracap.progress import note
-from paracap.settings.params import edit_params
+from paracap.runtime.manifest import VOCABULARY
+from paracap.settings.params import edit_params, is_pinned
 
 RECORD = "origin"  # The new workspace's folder for the version's code, and its list of photos.
 REBUILT = "data/restored"
@@ -27,7 +30,7 @@ REBUILT = "data/restored"
 @dataclass
 class Restored:
     origin: dict[str, str | None]
-    trained_by: dict[str, str]  # The tags of its run.
+    trained_by: dict[str, str] | None  # The tags of its run, while that exists.
     start_from: int | None
     found: list[str] = field(default_factory=list)  # A sentence for each input.
     is_whole: bool = True
@@ -40,7 +43,7 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> Resto
         raise ParacapError(f"{folder} already exists, and is not an empty folder.", "Name another folder.")
     with scratch_folder(here.state) as scratch:
         record = fetch_provenance(registry, version, scratch)
-        if record is None or version.run_id is None:
+        if record is None:
             raise ParacapError(
                 f"Version {version.version} was registered without a record of what it was made from.",
                 "Its run in MLflow has its settings, its workspace's git commit and the hash of its data.",
@@ -49,7 +52,7 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> Resto
         for path in (here.root, *((here.root / it.path).resolve() for it in needed)):
             if folder.is_relative_to(path):
                 raise ParacapError(f"{folder} lies inside {path}.", "Name a folder beside it.")
-        trained_by = registry.client.get_run(version.run_id).data.tags
+        trained_by = run.data.tags if (run := registry.run_of(version)) else None
         restored = Restored(
             read_json(record / ORIGIN), trained_by, Workspace(record, record).settings().train.start_from
         )
@@ -58,7 +61,8 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> Resto
             _unpack(record, new)
             _bring_inputs(here, new, needed, restored)
             # It may share the registry, where a model of old data must not replace today's unasked.
-            _edit(new, {"gate.promote": "manual"})
+            _edit(new, {"gate.promote": "manual"} | _pins(registry, version, new, restored))
+            watch_photos(new, new.settings().data)
             make_project(new, [LOCK, RECORD])
             copy_remotes(here, new)
     return restored
@@ -70,9 +74,26 @@ def _unpack(record: Path, new: Workspace) -> None:
         packed.extractall(new.root)
     for name in (new.params_file.name, new.dvc_file.name, LOCK):
         shutil.copyfile(kept / name, new.root / name)
-    (kept / PHOTOS).with_suffix("").write_bytes(gzip.decompress((kept / PHOTOS).read_bytes()))
-    for name in (SMALL_INPUTS, PHOTOS):
-        (kept / name).unlink()
+    (kept / SMALL_INPUTS).unlink()
+    if (kept / PHOTOS).exists():
+        (kept / PHOTOS).with_suffix("").write_bytes(gzip.decompress((kept / PHOTOS).read_bytes()))
+        (kept / PHOTOS).unlink()
+
+
+def _pins(registry: Registry, version: Version, new: Workspace, restored: Restored) -> dict[str, str | None]:
+    """The commits of its Hugging Face models, which an earlier paracap did not write into params.yaml."""
+    settings = new.settings()
+    used = [("features.encoder", settings.features.encoder, restored.origin["encoder"])]
+    path = f"{part_path('models', str(version.bundle))}/{BUNDLE_IN_MODEL}/{VOCABULARY}"
+    if settings.model.policy == "pretrained" and has_file(files := registry.files(version), path):
+        with scratch_folder(registry.workspace.state) as scratch:
+            base = read_json(Path(files.download_artifacts(path, str(scratch)))).get("base")
+        used.append(("model.base", settings.model.base, base))
+    return {
+        key: pin
+        for key, name, pin in used
+        if pin and is_pinned(pin) and pin.partition("@")[0] == name.partition("@")[0]
+    }
 
 
 def _bring_inputs(here: Workspace, new: Workspace, needed: list[Input], restored: Restored) -> None:
@@ -89,17 +110,41 @@ def _bring_inputs(here: Workspace, new: Workspace, needed: list[Input], restored
             restored.is_whole = False
         else:
             restored.found.append(_place(new, it, source))
-    if not data_is_exact:
-        _rebuild_data(here, new, restored)
+    if data_is_exact:
+        return
+    restored.found.append("The data on hand differs from this version's, and DVC holds no copy of that.")
+    if photo_list := _photo_list(here, new, restored):
+        _rebuild_data(here, new, load_photos(photo_list), restored)
+    else:
+        restored.is_whole = False
+        restored.found.append(
+            "MLflow was not given its texts (mlflow.upload_data), and DVC holds no copy of its split."
+            " Give this command in the workspace that trained it, or `dvc push --run-cache` there."
+        )
+
+
+def _photo_list(here: Workspace, new: Workspace, restored: Restored) -> Path | None:
+    """The version's own copy, or else the split stage's output of that day."""
+    if (kept := (new.root / RECORD / PHOTOS).with_suffix("")).exists():
+        return kept
+    if here.photos_file.exists() and file_digest(here.photos_file) == restored.origin["photos.digest"]:
+        return here.photos_file
+    md5 = split_hash(read_stages(new.root / LOCK))
+    files = _stored(here, here.relative(here.split), md5) if md5 else None
+    return files.get(here.photos_file.name) if files else None
 
 
 def _find(here: Workspace, it: Input) -> Path | dict[str, Path] | None:
     if present_hash(here, here.root / it.path) == it.md5:
         return here.root / it.path
+    return _stored(here, it.path, it.md5) if it.is_inside else None
+
+
+def _stored(here: Workspace, path: str, md5: str) -> dict[str, Path] | None:
     try:
-        return stored_files(here, it.md5) if it.is_inside else None
+        return stored_files(here, md5)
     except ParacapError as error:
-        note(f"DVC could not be asked for {it.path}. {error.cause}")
+        note(f"DVC could not be asked for {path}. {error.cause}")
         return None
 
 
@@ -121,9 +166,9 @@ def _place(new: Workspace, it: Input, source: Path | dict[str, Path]) -> str:
     return f"{it.path} is unchanged, and was copied."
 
 
-def _rebuild_data(here: Workspace, new: Workspace, restored: Restored) -> None:
+def _rebuild_data(here: Workspace, new: Workspace, photos: list[Photo], restored: Restored) -> None:
     """The version knows each photo's checksum, split and texts, so only the photos themselves need be on hand."""
-    photos, folder = load_photos((new.root / RECORD / PHOTOS).with_suffix("")), new.root / REBUILT
+    folder = new.root / REBUILT
     then, now = here.root / str(restored.origin["photos.folder"]), {}
     if here.photos_file.exists():
         now = {photo.digest: here.photo_folder() / photo.image for photo in load_photos(here.photos_file)}
@@ -132,15 +177,15 @@ def _rebuild_data(here: Workspace, new: Workspace, restored: Restored) -> None:
         places = (then / photo.image, now.get(photo.digest))
         if file := next((it for it in places if it and it.is_file() and file_digest(it) == photo.digest), None):
             _copy(file, folder / "images" / _name(photo))
-            rows += [{"image": _name(photo), "text": text, "split": photo.split} for text in photo.texts]
+            # Its groups' names are not on record, and without them the split stage would reserve other photos of val.
+            split = "test" if photo.reserved else photo.split
+            rows += [{"image": _name(photo), "text": text, "split": split} for text in photo.texts]
         else:
             lost.append(photo.image)
     write_json_lines(folder / "texts.jsonl", rows)
     settings: dict[str, str | None] = {"path": f"{REBUILT}/texts.jsonl", "images": f"{REBUILT}/images", "group": None}
     settings |= {f"{column}_column": column for column in ("image", "text", "split")}
     _edit(new, {f"data.{key}": value for key, value in settings.items()})
-    watch_photos(new, new.settings().data)
-    restored.found.append("The data on hand differs from this version's, and DVC holds no copy of that.")
     rebuilt = f"{REBUILT} has its texts and splits, and"
     if lost:
         restored.is_whole = False
@@ -150,6 +195,8 @@ def _rebuild_data(here: Workspace, new: Workspace, restored: Restored) -> None:
         )
     else:
         restored.found.append(f"{rebuilt} all its {len(photos):,} photos, each found by its checksum.")
+    if any(photo.reserved for photo in photos):
+        restored.found.append("The val photos that were kept for the gate are in test there.")
 
 
 def _name(photo: Photo) -> str:

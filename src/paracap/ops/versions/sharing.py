@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paracap.errors import ParacapError
 from paracap.files import file_digest, replacing
-from paracap.ops.versions.registry import Registry, Version, local_bundle
+from paracap.ops.versions.registry import Registry, Version
 from paracap.runtime.manifest import read_manifest
 
 LEAST_BYTES = 1_000_000
@@ -17,8 +17,8 @@ LEAST_BYTES = 1_000_000
 
 def own_bundle(registry: Registry, version: Version) -> Path | None:
     """Where the version's bundle is or was, if that is among this workspace's own MLflow files."""
-    folder = local_bundle(registry.client.get_model_version(registry.name, str(version.version)))
-    is_own = version.bundle and folder and folder.is_relative_to(registry.workspace.mlflow_artifacts)
+    folder = registry.local_bundle(version)
+    is_own = folder and folder.is_relative_to(registry.workspace.mlflow_artifacts)
     return folder if is_own else None
 
 

@@ -70,7 +70,7 @@ def keep_record(registry: Registry) -> None:
         shutil.copytree(workspace.model, scratch / WEIGHTS, copy_function=shutil.copyfile)
         for file in (workspace.vocabulary_file, workspace.encoder / ENCODER_INFO):
             shutil.copyfile(file, scratch / WEIGHTS / file.name)
-        registry.client.log_artifacts(version.run_id, str(scratch), path)
+        registry.files(version).log_artifacts(str(scratch), path)
     registry.set_tags(version, {RECORD_TAG: path})
 
 
@@ -99,4 +99,4 @@ def _listed_photos(registry: Registry, version: Version) -> list[Photo]:
 def fetching(registry: Registry, version: Version, part: str) -> Iterator[Path]:
     path = f"{registry.tags(version)[RECORD_TAG]}/{part}"
     with scratch_folder(registry.workspace.state) as scratch:
-        yield Path(registry.client.download_artifacts(str(version.run_id), path, str(scratch)))
+        yield Path(registry.files(version).download_artifacts(path, str(scratch)))

@@ -1,0 +1,124 @@
+"""A version's files outlive its run, and a shared MLflow gets none of the data."""
+
+import gzip
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+from mlflow.artifacts import download_artifacts
+from typer.testing import CliRunner
+
+import paracap
+from paracap.cli.app import app
+from paracap.data.dataset import load_photos
+from paracap.errors import ParacapError
+from paracap.ops.recording.mlflow_client import connect, tracking_uri
+from paracap.ops.running import journal, pipeline
+from paracap.ops.running.stages import run_component
+from paracap.ops.versions.registry import Registry
+from paracap.ops.versions.training_record import read_exposure
+from paracap.ops.workspace import Workspace
+from paracap.runtime.manifest import bundle_digest
+
+SAMPLE = Path(__file__).parents[2] / "samples" / "0.1.0.tar.xz"
+
+
+def command(*arguments, status=0):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done.stdout
+
+
+def collect_every_run(registry, database):
+    client = registry.client
+    for run in client.search_runs([it.experiment_id for it in client.search_experiments()]):
+        client.delete_run(run.info.run_id)
+    gc = ["gc", "--backend-store-uri", f"sqlite:///{database}", "--tracking-uri", tracking_uri(registry.workspace)]
+    subprocess.run([sys.executable, "-m", "mlflow", *gc], check=True)
+    assert [registry.run_of(version) for version in registry.versions()] == [None] * len(registry.versions())
+
+
+def mlflows_own_bundle(registry, folder):
+    uri = tracking_uri(registry.workspace)
+    model = download_artifacts(f"models:/{registry.name}@champion", dst_path=folder, tracking_uri=uri, registry_uri=uri)
+    return Path(model, "artifacts", "bundle")
+
+
+def contents(folder):
+    found = []
+    for file in filter(Path.is_file, folder.rglob("*")):
+        found.append(gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes())
+        if file.suffix == ".zip":
+            with ZipFile(io.BytesIO(found[-1])) as archive:
+                found += map(archive.read, archive.namelist())
+    return b"\n".join(found)
+
+
+def test_the_versions_of_an_earlier_release_outlive_their_runs(tmp_path, monkeypatch):
+    with tarfile.open(SAMPLE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path / "workspace")
+    workspace, then = Workspace.find(), json.loads((tmp_path / "then.json").read_bytes())["captions"]
+    assert ["version 2" in command("upgrade") for _ in range(2)] == [True, False]
+    assert pipeline.has_new_data(workspace)  # Its split is of format 1, so even a bare `dvc repro` makes it again.
+    with connect(workspace) as client:
+        registry = Registry(client, workspace)
+        collect_every_run(registry, workspace.mlflow_database)
+        champion = registry.resolve("champion")
+        assert bundle_digest(mlflows_own_bundle(registry, tmp_path / "loaded")) == champion.bundle
+        assert read_exposure(registry, champion).trained
+    for number, expected in then.items():
+        assert paracap.load(number).caption([tmp_path / "photos" / it for it in expected]) == list(expected.values())
+    command("restore", 1, tmp_path / "restored")
+    assert "Version 1" in command("rollback")
+
+
+def test_a_new_version_outlives_its_run(shop, registry, tmp_path):
+    shop.run()
+    version = registry.resolve("champion")
+    shutil.rmtree(shop.workspace.mlflow_artifacts / version.run_id)  # All that `mlflow gc` does on the disk.
+    assert bundle_digest(mlflows_own_bundle(registry, tmp_path / "loaded")) == version.bundle
+    assert read_exposure(registry, version).trained
+    command("restore", 1, tmp_path / "restored")
+
+
+def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop, mlflow_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server.uri)
+    workspace = shop.workspace
+    (workspace.root / "raw.csv").write_text("Told in confidence.")
+    deps = "stage teb\n    deps:\n"
+    workspace.dvc_file.write_text(workspace.dvc_file.read_text().replace(deps, f"{deps}      - raw.csv\n"))
+    shop.run()
+    photos = load_photos(workspace.photos_file)
+    with pytest.raises(ParacapError), journal.recording(workspace, "split"):
+        raise ParacapError(f"{photos[0].image} is missing.", "Add it.")
+    secrets = ["Acme", "in confidence", *(word for photo in photos for word in (photo.image, *photo.texts))]
+    sent = contents(mlflow_server.folder)
+    assert [secret for secret in secrets if secret.encode() in sent] == []
+
+    shop.stock(50)
+    shop.run("mlflow.upload_data=true")
+    sent = contents(mlflow_server.folder)
+    assert all(secret.encode() in sent for secret in secrets)
+
+    with connect(workspace) as client:
+        registry = Registry(client, workspace)
+        collect_every_run(registry, mlflow_server.folder / "mlflow.db")
+        champion = registry.resolve("champion")
+        for bundle in (registry.fetch_bundle(champion), mlflows_own_bundle(registry, tmp_path / "loaded")):
+            assert bundle_digest(bundle) == champion.bundle
+        assert read_exposure(registry, champion).trained
+    run_component(workspace, "register")
+    shop.run("train.seed=1")
+    command("promote", 2)
+    command("promote", 3)
+    command("clean", "--yes")
+    assert "all its 40 photos" in command("restore", 1, tmp_path / "from DVC")
+    shutil.rmtree(workspace.root / ".dvc" / "cache")
+    assert "mlflow.upload_data" in command("restore", 1, tmp_path / "lost", status=1)
