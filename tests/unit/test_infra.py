@@ -83,8 +83,16 @@ def test_ports_are_on_loopback_unless_told_otherwise(values, address):
     assert ports == dict.fromkeys(["storage", "mlflow", "prefect", "serve"], address)
 
 
+def test_each_server_asks_for_its_password_and_storage_opens_no_other_port():
+    found = services()
+    assert "--app-name=basic-auth" in found["mlflow"]["command"]
+    assert found["prefect"]["environment"]["PREFECT_SERVER_API_AUTH_STRING"] == "admin:value-of-PREFECT_PASSWORD"
+    assert [flag for flag in found["storage"]["command"] if "ip" in flag] == ["-ip=127.0.0.1"]
+
+
 def test_only_the_worker_takes_the_gpu_image():
-    targets = {name: it["build"]["target"] for name, it in services("compose.gpu.yaml").items() if "build" in it}
+    built = {name: it for name, it in services("compose.gpu.yaml").items() if "build" in it}
+    targets = {name: it["build"]["target"] for name, it in built.items() if "target" in it["build"]}
     assert targets.pop("worker") == "gpu"
     assert set(targets.values()) == {"cpu"}
     assert re.findall(r"FROM base AS (\w+)", (INFRA / "Dockerfile").read_text()) == ["gpu", "cpu"]

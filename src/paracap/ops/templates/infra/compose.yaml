@@ -54,10 +54,20 @@ services:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=paracap]
 
   storage:
-    image: chrislusf/seaweedfs:4.18
+    build:
+      dockerfile_inline: |
+        FROM chrislusf/seaweedfs:4.18
+        RUN apk add --no-cache socat
     restart: unless-stopped
-    # Its other ports ask for no key, so only S3 may be reached from outside the container.
-    command: server -s3 -dir=/data -ip=127.0.0.1 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0 -volume.max=0
+    init: true
+    # Its other ports ask for no key, and one of them, which can add users, listens wherever S3 does. Any user of a
+    # Linux host can reach a container's ports, so all stay on the container's loopback and only S3's is passed on.
+    entrypoint:
+      - sh
+      - -c
+      - su-exec seaweed socat TCP-LISTEN:8333,fork,reuseaddr,backlog=256 TCP:127.0.0.1:8334 & exec /entrypoint.sh "$$@"
+      - sh
+    command: server -s3 -dir=/data -ip=127.0.0.1 -s3.port=8334 -s3.port.iceberg=0 -volume.max=0
     environment: *s3
     ports:
       - ${PARACAP_BIND:-127.0.0.1}:8333:8333
