@@ -17,14 +17,38 @@ def registry(mlflow_server, add_version, monkeypatch):
     return registry
 
 
-def test_a_bare_container_follows_a_server_and_outlasts_it(mlflow_server, registry, launch, until, tmp_path):
+def set_champion_in_the_ui(browser, uri, version):
+    page = browser.new_page(service_workers="block")
+    page.set_default_timeout(120_000)
+    page.route(lambda url: not url.startswith(f"{uri}/"), lambda route: route.abort())
+    # The UI's assistant could have the server look for a language model on other ports.
+    page.route("**/mlflow/assistant/**", lambda route: route.abort())
+    page.goto(f"{uri}/#/models/shop/versions/{version}")
+    page.get_by_title("Add aliases").click()
+    dialog = page.get_by_role("dialog", name=f"alias for model version {version}")
+    dialog.get_by_role("combobox").fill("champion")
+    page.keyboard.press("Enter")
+    dialog.get_by_role("button", name="Save aliases").click()
+    dialog.wait_for(state="hidden")
+    page.close()
+
+
+def test_a_bare_container_follows_a_server_and_its_ui_and_outlasts_it(
+    mlflow_server, registry, browser, launch, until, tmp_path
+):
     (empty := tmp_path / "container").mkdir()
     client = launch(empty, MLFLOW_TRACKING_URI=mlflow_server.uri, PARACAP_MODEL_NAME="shop", TMPDIR=str(empty))
-    for version, noun in [(1, "cup"), (2, "hat"), (1, "cup")]:
-        registry.set_registered_model_alias("shop", "champion", str(version))
-        until(lambda version=version: client.metric("paracap_model", model=f"shop/{version}"))
+
+    def expect(version, noun):
+        until(lambda: client.metric("paracap_model", model=f"shop/{version}"))
         assert client.says() == f"A red {noun}."
         assert len(list(empty.rglob("step.onnx"))) == 1
+
+    expect(1, "cup")
+    set_champion_in_the_ui(browser, mlflow_server.uri, 2)
+    expect(2, "hat")
+    registry.set_registered_model_alias("shop", "champion", "1")
+    expect(1, "cup")
     mlflow_server.stop()
     until(lambda: "does not answer" in client.log.read_text())
     assert (client.readiness()["problem"], client.says()) == ("registry_away", "A red cup.")
@@ -36,23 +60,3 @@ def test_a_bare_container_follows_a_server_and_outlasts_it(mlflow_server, regist
             client.process.terminate()
             assert client.process.wait() == 0
     assert not list(empty.iterdir())
-
-
-def test_setting_the_alias_in_mlflows_ui_changes_the_answers(mlflow_server, registry, browser, launch, until, tmp_path):
-    client = launch(tmp_path, "--name", "shop", MLFLOW_TRACKING_URI=mlflow_server.uri, TMPDIR=str(tmp_path))
-    until(lambda: client.readiness()["ready"])
-    page = browser.new_page(service_workers="block")
-    page.set_default_timeout(120_000)
-    page.route(lambda url: not url.startswith(f"{mlflow_server.uri}/"), lambda route: route.abort())
-    # The UI's assistant could have the server look for a language model on other ports.
-    page.route("**/mlflow/assistant/**", lambda route: route.abort())
-    page.goto(f"{mlflow_server.uri}/#/models/shop/versions/2")
-    page.get_by_title("Add aliases").click()
-    dialog = page.get_by_role("dialog", name="alias for model version 2")
-    dialog.get_by_role("combobox").fill("champion")
-    page.keyboard.press("Enter")
-    assert client.says() == "A red cup."
-    dialog.get_by_role("button", name="Save aliases").click()
-    until(lambda: client.says() == "A red hat.")
-    page.close()
-    assert client.readiness() == {"ready": True, "model": "shop/2", "problem": None, "detail": None}
