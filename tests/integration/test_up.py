@@ -187,9 +187,11 @@ def test_it_prints_addresses_that_answer_only_on_loopback_and_only_with_the_secr
     assert "already running" in team.paracap("up", status=2).stderr
 
 
-def test_the_first_run_makes_a_champion_with_each_stages_log_and_a_summary(team):
+def test_the_first_run_makes_a_version_with_each_stages_log_and_a_summary(team):
     run = team.ask()
-    assert run["state"]["message"] == f"Version 1 of {team.name} is the champion."
+    assert run["state"]["message"].startswith(f"Version 1 of {team.name} is ")
+    # It is poor on purpose, so it may not beat its wrong-photo control and become champion by itself.
+    team.mlflow.set_registered_model_alias(team.name, "champion", "1")
     ours = {"flow_run_id": {"any_": [run["id"]]}}
     logs = team.prefect("logs/filter", logs=ours)
     (line,) = (it for it in logs if it["message"].startswith("Epoch 1 of 5"))
