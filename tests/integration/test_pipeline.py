@@ -18,6 +18,7 @@ from mlflow import MlflowClient
 
 from paracap.data.demo.recipe import generate
 from paracap.files import read_json, read_json_lines
+from paracap.ops.versions.first_champion import objection
 from paracap.settings.params import FIELDS
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
@@ -73,13 +74,17 @@ def shell(tmp_path_factory):
     shell.paracap("init", "my café", "--data", "our photos", "--preset", "demo")
     shell.root = folder / "my café"
     shell.first_run = shell.paracap("run", *(part for setting in SMALL for part in ("--set", setting)))
+    shell.first_aliases = shell.aliases()
+    shell.paracap("promote", "1")
     return shell
 
 
-def test_the_first_run_makes_a_champion_and_says_so(shell):
-    assert shell.aliases() == {1: ["champion"]}
-    for part in ("is the champion", "CIDEr", "Reference:", "Next:"):
-        assert part in shell.first_run.stdout
+def test_the_first_run_says_whether_its_model_earned_the_champions_place(shell):
+    reason = objection(shell.root / "reports")  # Two epochs seldom do. test_up.py has a model that does.
+    assert shell.first_aliases == {1: ["challenger" if reason else "champion"]}
+    said = " ".join(shell.first_run.stdout.split())
+    for part in (*([reason, "paracap promote 1"] if reason else ["is the champion"]), "CIDEr", "Reference:", "Next:"):
+        assert part in said
     assert shell.first_run.stderr.count("captions.csv, line 9: the photo scene-0007.png cannot be read") == 1
     metrics = read_json(shell.root / "reports" / "metrics.json")
     for split in ("val", "test"):
@@ -207,7 +212,7 @@ def test_one_variable_moves_the_model_to_a_teams_server(shell, mlflow_server, mo
     expected = shell.paracap("caption", "--model", "artifacts/bundle", photo).stdout
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server.uri)
     assert "Version 1 of" in shell.paracap("run").stdout
-    assert shell.paracap("caption", photo).stdout == expected
+    assert shell.paracap("caption", "--model", "1", photo).stdout == expected
 
 
 def test_a_stage_that_fails_under_the_flow_is_recorded_and_leaves_the_champion(shell):

@@ -97,7 +97,7 @@ class Studio:
             for n in numbers:
                 file = workspace.root / "data" / f"{n}{HOSTILE}.png"
                 Image.new("RGB", (40 + n, 40), COLOURS[n % 3]).save(file)
-                texts = (f"A {COLOURS[n % 3]} cup.", f"{HOSTILE} {BREAKS_OUT}")
+                texts = (f"A {COLOURS[n % 3]} cup.", f"{HOSTILE} {BREAKS_OUT} {n}")
                 photos.append(Photo(file.name, file_digest(file), split, texts))
         save_photos(workspace.photos_file, photos)
         write_json(workspace.split_summary, {"images": "data"})

@@ -118,4 +118,6 @@ def _wrapped(label: str, text: str) -> str:
     width = max(min(shutil.get_terminal_size((100, 24)).columns, 120), 40)
     # A data set's control characters are not for the terminal to obey.
     printable = " ".join("".join(char if char.isprintable() else " " for char in text).split())
-    return textwrap.fill(printable, width, initial_indent=f"  {label}", subsequent_indent=" " * (len(label) + 2))
+    return textwrap.fill(
+        printable, width, break_on_hyphens=False, initial_indent=f"  {label}", subsequent_indent=" " * (len(label) + 2)
+    )

@@ -106,9 +106,11 @@ def test_from_features_to_a_caption(model, new_workspace, data, tmp_path):
     shutil.rmtree(own)
     scored = read_json_lines(workspace.reports / "predictions" / "test.jsonl")
     photos = [data / row["image"] for row in scored]
-    printed = paracap(workspace.root, "caption", *photos, "--json").stdout
+    printed = paracap(workspace.root, "caption", *photos, "--model=1", "--json").stdout
     assert [json.loads(line)["paragraph"] for line in printed.splitlines()] == [row["paragraph"] for row in scored]
-    said = paracap(workspace.root, "caption", photos[0], status=2, **{ENVIRONMENT: str(tmp_path / "none")}).stderr
+    said = paracap(
+        workspace.root, "caption", photos[0], "--model=1", status=2, **{ENVIRONMENT: str(tmp_path / "none")}
+    ).stderr
     assert "narrow.yaml needs detectron2" in said
     assert "paracap setup-detectron2" in said
 
