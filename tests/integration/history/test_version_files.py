@@ -18,9 +18,10 @@ import paracap
 from paracap.cli.app import app
 from paracap.data.dataset import load_photos
 from paracap.errors import ParacapError
+from paracap.files import read_json
 from paracap.ops.recording.mlflow_client import connect, tracking_uri
+from paracap.ops.recording.tracking import Tracker
 from paracap.ops.running import journal, pipeline
-from paracap.ops.running.stages import run_component
 from paracap.ops.versions.registry import Registry
 from paracap.ops.versions.training_record import read_exposure
 from paracap.ops.workspace import Workspace
@@ -98,6 +99,10 @@ def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop,
     photos = load_photos(workspace.photos_file)
     with pytest.raises(ParacapError), journal.recording(workspace, "split"):
         raise ParacapError(f"{photos[0].image} is missing.", "Add it.")
+    with connect(workspace) as client:  # As a grid records a trial.
+        run, result = Registry(client, workspace).resolve("1").run_id, {"scores": {"paragraphs": {"recall": [1, 2]}}}
+        Tracker(client, workspace).log_json(run, result | {"paragraphs": list(photos[0].texts)}, "result.json")
+    assert read_json(next(mlflow_server.folder.rglob("result.json"))) == result
     secrets = ["Acme", "in confidence", *(word for photo in photos for word in (photo.image, *photo.texts))]
     sent = contents(mlflow_server.folder)
     assert [secret for secret in secrets if secret.encode() in sent] == []
@@ -114,10 +119,9 @@ def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop,
         for bundle in (registry.fetch_bundle(champion), mlflows_own_bundle(registry, tmp_path / "loaded")):
             assert bundle_digest(bundle) == champion.bundle
         assert read_exposure(registry, champion).trained
-    run_component(workspace, "register")
-    shop.run("train.seed=1")
     command("promote", 2)
-    command("promote", 3)
+    shop.run("decode.beam=5")
+    command("promote", 3)  # Now only its lack of texts keeps version 1's split from being cleaned.
     command("clean", "--yes")
     assert "all its 40 photos" in command("restore", 1, tmp_path / "from DVC")
     shutil.rmtree(workspace.root / ".dvc" / "cache")

@@ -31,8 +31,6 @@ HISTORY = "history.json"
 TRAINING = "training.json"
 PREFECT_RUN = "PARACAP_PREFECT_RUN"
 FAILURE_TAGS = ("paracap.failed_stage", "paracap.error")
-# Among the figures: a trial's paragraphs, and the names and numbers that a model's paragraphs state.
-TEXT_KEYS = ("paragraphs", "at_length", "commonest")
 
 
 class Tracker:
@@ -178,10 +176,11 @@ def scores(reports: Path) -> dict[str, float]:
 
 
 def _without_texts(figures: dict[str, Any]) -> dict[str, Any]:
+    """Less a trial's lists of paragraphs, and the commonest names and numbers that a model states."""
     return {
         key: _without_texts(value) if isinstance(value, dict) else value
         for key, value in figures.items()
-        if key not in TEXT_KEYS or isinstance(value, int | float)
+        if key != "commonest" and not (isinstance(value, list) and any(isinstance(it, str) for it in value))
     }
 
 
