@@ -6,6 +6,7 @@ The address comes from the environment and is never shown, since it is usually a
 import html
 import logging
 import os
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -25,7 +26,7 @@ RETRY = Retry(
 )
 
 
-def payload(event: str, model: str, message: str, **details: object) -> dict[str, object]:
+def payload(event: str, model: str, message: str, **details: object) -> dict[str, Any]:
     message = without_logins(message, "")  # A library may quote an address with its password.
     # Chat services show `text`, and would obey a <!channel> in a file's name.
     text = html.escape(f"{model}: {message}", quote=False)
