@@ -73,10 +73,12 @@ def test_a_version_is_restored_with_its_data(sample):
 
 @pytest.mark.slow
 def test_new_data_trains_a_version_that_the_gate_compares_with_the_old_champion(sample):
-    with Path("data/captions.csv").open("a", encoding="utf-8") as table:
+    # They are given to test, where the gate looks for photos that neither model has met.
+    with Path("data/new.csv").open("w", encoding="utf-8") as table:
+        table.write("image,caption,split\n")
         for photo in sorted((sample / "photos").iterdir()):
             shutil.copy(photo, "data")
-            table.write(f"{photo.name},This is {photo.stem}.\n")
+            table.write(f"{photo.name},This is {photo.stem}.,test\n")
     subprocess.run([sys.executable, "-m", "paracap", "run", "--set", "gate.min_photos=2"], check=True)
     *_, old, new = versions()
     assert (old["aliases"], new["version"], new["against"]) == (["champion"], 3, 2)

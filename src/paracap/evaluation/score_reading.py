@@ -171,8 +171,8 @@ def _by_image(texts: TextSet, pairs: Iterable[tuple[object, object]]) -> list[_R
 def _add_rows(texts: TextSet, rows: list[_Row]) -> None:
     # One key for the whole file, so that a row with no prediction never falls back on its true text.
     columns: dict[str, list[object]] = defaultdict(list)
-    for item in (item for row in rows for item in _items(row.value) if isinstance(item, Mapping)):
-        for key, cell in item.items():
+    for fields in (item for row in rows for item in _items(row.value) if isinstance(item, Mapping)):
+        for key, cell in fields.items():
             columns[str(key)].append(cell)
     chosen = texts.choose_column({key: cells[:: len(cells) // SAMPLE_ROWS + 1] for key, cells in columns.items()})
     keys = TEXT_KEYS if chosen is None else (chosen,)
