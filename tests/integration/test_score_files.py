@@ -156,10 +156,9 @@ RESULT_FORMS = ["csv", "xlsx", "parquet", "json", "jsonl", "mapping"]
     [
         ("caption", "prediction"),
         ("caption", "Generated Caption"),
-        ("paragraph", "blip_output"),
+        ("paragraph", "model_output"),
         ("caption", "modelCaption"),
         ("ground_truth", "caption"),
-        ("references", "paragraph"),
     ],
     ids="+".join,
 )
@@ -174,6 +173,42 @@ def test_true_texts_are_not_scored_beside_a_column_whose_name_tells_nothing(tmp_
     with pytest.raises(ParacapError, match=r"references themselves.*'caption', 'run7'"):
         rouge(write_results(tmp_path, form, "caption", "run7"), TEXTS)
     assert rouge(write_results(tmp_path, form, "run7", "caption"), TEXTS) == rouge(GUESSES, TEXTS)
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+@pytest.mark.parametrize("names", [("ground_truth", "prediction"), ("references", "blip_output")], ids="+".join)
+def test_a_table_of_results_needs_no_column_of_a_usual_name(tmp_path, form, names):
+    results = write_results(tmp_path, form, *names)
+    result = rouge(results, results)
+    assert result["rouge_l"] == rouge(GUESSES, TEXTS)["rouge_l"]
+    assert f"are {names[1]!r}" in result["warnings"][0]
+
+
+@pytest.mark.parametrize(("written", "score"), [("car", pytest.approx(100 * 0.488 / 1.64)), ("", 0)])
+def test_short_and_empty_predictions_are_still_the_predictions(write, written, score):
+    table = write(f"image,caption,predicted_caption\n1.jpg,{TEXTS[1]},{written}\n", "table.csv")
+    rows = write(json.dumps([{"image": 1, "caption": TEXTS[1], "pred": written}]), "rows.json")
+    assert rouge(table, table)["rouge_l"] == rouge(rows, rows)["rouge_l"] == score
+
+
+def test_names_with_other_meanings_are_never_taken_in_silence(tmp_path):
+    with pytest.raises(ParacapError, match="predictions could be 'caption', 'raw_output'"):
+        rouge(write_results(tmp_path, "csv", "caption", "raw_output"), TEXTS)
+    with pytest.raises(ParacapError, match="references could be 'caption', 'references'"):
+        rouge(TEXTS, write_results(tmp_path, "csv", "caption", "references"))
+    catalogue = rouge(TEXTS, write_results(tmp_path, "csv", "description", "references"))
+    assert catalogue["rouge_l"] == 100
+    assert "are 'description'" in catalogue["warnings"][0]
+
+
+def test_no_message_advises_a_setting(tmp_path, write):
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked" / "captions.csv").symlink_to(write(TABLE, "outside.csv"))
+    files = write("Bild,Inhalt\n1.jpg,Ein Hund\n", "a.csv"), write("image,caption\n1.jpg,café\n", "b.csv", "cp1252")
+    for references in (*files, tmp_path / "linked"):
+        with pytest.raises(ParacapError) as refusal:
+            rouge(TEXTS, references)
+        assert "--set" not in str(refusal.value)
 
 
 def test_columns_that_only_sound_like_either_side_are_not_taken(write):

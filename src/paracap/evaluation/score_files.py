@@ -56,7 +56,8 @@ def score(
 
     scorer = OfficialScorer(aligned.references, names) if official else Scorer(aligned.references, names)
     ours, *others = map(scorer.score, aligned.systems)
-    warnings = aligned.warnings + _empty_texts(aligned) + [line for one in (ours, *others) for line in one.warnings]
+    warnings = [choice for texts in (*systems, reference_set) for choice in texts.choices]
+    warnings += aligned.warnings + _empty_texts(aligned) + [line for one in (ours, *others) for line in one.warnings]
     result: dict[str, Any] = {
         **ours.overall,
         "intervals": {name: list(interval) for name, interval in ours.intervals().items()},

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -16,20 +17,26 @@ from paracap.data import drafts
 from paracap.data.demo.recipe import generate, is_recipe
 from paracap.data.readers import read_source, stanford
 from paracap.data.readers.delimited import read_text
-from paracap.data.readers.table import Table, cell_at
+from paracap.data.readers.table import NoTextsError, Table, cell_at
+from paracap.data.records import Source
 from paracap.errors import ParacapError, first_few
-from paracap.evaluation.score_columns import SAMPLE_ROWS, Columns, named_column, possible_predictions
+from paracap.evaluation.score_columns import SAMPLE_ROWS, Columns, named_column, names_a_side, text_columns
+from paracap.settings.schema import DataSettings
 
+HEADER_CHARACTERS = 2000
 ID_KEYS = ("image_id", "image", "file_name", "id")
 TEXT_KEYS = ("caption", "paragraph")
 FORMS = (
     'Give a list like [{"image_id": 1, "caption": "..."}], COCO annotations, or what `paracap caption --json` prints.'
 )
+# The readers of data sets advise settings, which `paracap score` does not take.
+WITHOUT_SETTINGS = "Give a UTF-8 file that is no link, with one column called image and one called caption."
 
 Role = Literal["predictions", "other predictions", "references", "training texts"]
 TextsOrPath = str | PathLike[str] | Mapping[Any, str | Sequence[str]]
 
 _SPACE = re.compile(r"\s*")
+_SETTING_ADVICE = re.compile(r", which [a-z ]+--set [\w.]+=\w+")
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,17 @@ class TextSet:
     entries: list[Entry] = field(default_factory=list)
     set_aside: list[str] = field(default_factory=list)  # Why each row that gave no entry did not.
     unsure_between: list[str] = field(default_factory=list)  # Columns that might each have held the predictions.
+    choices: list[str] = field(default_factory=list)  # Which column was taken, wherever another held texts too.
 
     def choose_column(self, columns: Columns) -> str | None:
         """None leaves it to the usual names of a column of texts."""
         chosen = named_column(self.name, columns, self.predicted)
-        if self.predicted and chosen is None:
-            self.unsure_between += possible_predictions(columns)
+        others = [name for name in text_columns(columns) if name != chosen]
+        if chosen is not None and others:
+            side = "predictions" if self.predicted else "references"
+            self.choices.append(f"The {side} in {self.name} are {chosen!r}, and not {first_few(map(repr, others))}.")
+        elif self.predicted and len(others := [it for it in others if not names_a_side(it, predicted=False)]) > 1:
+            self.unsure_between += others
         return chosen
 
 
@@ -70,7 +82,12 @@ def read_texts(source: TextsOrPath, role: Role) -> TextSet:
         texts = TextSet(f"The mapping of {role}", role.endswith("predictions"))
         _add_rows(texts, _by_image(texts, source.items()))
     elif isinstance(source, str | PathLike):
-        texts = _read_path(Path(source), role)
+        try:
+            texts = _read_path(Path(source), role)
+        except ParacapError as error:
+            if "--set" not in error.cause + error.mend:
+                raise
+            raise ParacapError(_SETTING_ADVICE.sub("", error.cause), WITHOUT_SETTINGS) from None
     else:
         raise ParacapError(
             f"The {role} are of type {type(source).__name__}.", "Give a path, or a mapping from image to text."
@@ -89,6 +106,7 @@ def _read_path(path: Path, role: Role) -> TextSet:
             generate(path, Path(folder))
             return replace(_read_path(Path(folder), role), name=str(path))
     texts = TextSet(str(path), role.endswith("predictions"))
+    content = ""
     if not path.is_dir() and stanford.find(path) is None:
         content = read_text(path)
         if content.lstrip()[:1] in ("[", "{", ""):
@@ -96,8 +114,8 @@ def _read_path(path: Path, role: Role) -> TextSet:
                 raise drafts.only_drafts(texts.name)
             _add_rows(texts, _json_rows(texts, list(_json_values(content, path))))
             return texts
-    source = read_source(path, keep_drafts=texts.predicted, pick_text=lambda table: texts.choose_column(_sample(table)))
-    texts.set_aside = [str(fault) for fault in source.faults]
+    source = _read_tables(path, texts, content)
+    texts.set_aside = [_SETTING_ADVICE.sub("", str(fault)) for fault in source.faults]
     for record in source.records:
         # As in the split stage, a blank cell is no reference. It is still a prediction, and a poor one.
         if role == "references" and not record.text.strip():
@@ -105,6 +123,20 @@ def _read_path(path: Path, role: Role) -> TextSet:
         else:
             texts.entries.append(Entry(record.image, _composed(record.text), split=record.split))
     return texts
+
+
+def _read_tables(path: Path, texts: TextSet, content: str) -> Source:
+    read = partial(
+        read_source, path, keep_drafts=texts.predicted, pick_text=lambda it: texts.choose_column(_sample(it))
+    )
+    try:
+        return read()
+    except NoTextsError:
+        # A header of image, ground_truth and prediction has none of the usual names by which a header is found.
+        cells = re.findall(r'[^,;|"\t\r\n]+', content[:HEADER_CHARACTERS])
+        if not (name := next((cell for cell in cells if names_a_side(cell, texts.predicted)), None)):
+            raise
+        return read(settings=DataSettings(path=str(path), text_column=name))
 
 
 def _composed(text: str) -> str:
