@@ -87,6 +87,15 @@ def test_a_bundle_of_format_1_pays_for_the_phrases_of_the_nearest_texts(tmp_path
     assert_pays_as_counting_one_by_one(consensus, steps, worth)
 
 
+def test_a_comma_is_no_cheaper_than_a_word_that_earns_nothing():
+    vocabulary = Vocabulary([".", "bus", ","])
+    stop, word, comma = vocabulary.encode(". bus ,")
+    table = PhraseTable(np.array([[PAD] * 3 + [stop]]), np.ones((1, 1)), np.ones(1), np.zeros(7, bool), 0, np.eye(1))
+    consensus, log_probs = Phrases(table, Marks.of(vocabulary)).consensus(regions_of(np.eye(1)), 1.0), np.zeros((1, 7))
+    consensus.apply(log_probs, np.array([[word, stop]]), np.array([0]))
+    assert log_probs[0, comma] == log_probs[0, word] < 0
+
+
 def test_the_texts_decide_which_words_a_sentence_may_have_twice():
     tokens = np.array([START, *VOCABULARY.encode("a dog a bus. dog"), START, *VOCABULARY.encode("dog")])
     assert words_said_once(tokens, MARKS)[VOCABULARY.encode("a dog bus .")].tolist() == [False, True, True, False]

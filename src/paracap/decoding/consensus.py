@@ -25,6 +25,7 @@ ECHO_COST, ECHO_SHARE = 0.5, 0.1
 @dataclass(frozen=True)
 class Consensus:
     pay: Callable[[Ids, Ids], Floats]  # From the rows' tokens and photos to what each next token earns.
+    paid: NDArray[np.bool_]  # [vocabulary]: the tokens that earn it.
     said_once: NDArray[np.bool_]
     marks: Marks
     weight: float
@@ -40,7 +41,7 @@ class Consensus:
         in_open_sentence = np.cumsum(stops[:, ::-1], axis=1)[:, ::-1] == 0
         row, place = np.nonzero(in_open_sentence & self.said_once[written])
         pay[row, written[row, place]] = -ECHO_COST
-        log_probs[rows] += self.weight * (pay - USUAL_PAY) * (self.marks.is_word | self.marks.is_stop)
+        log_probs[rows] += self.weight * (pay - USUAL_PAY) * self.paid
 
 
 def words_said_once(tokens: Ids, marks: Marks) -> NDArray[np.bool_]:

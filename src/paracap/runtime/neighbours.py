@@ -34,7 +34,8 @@ class Neighbours:
         photos /= np.maximum(np.linalg.norm(photos, axis=1, keepdims=True), 1e-9)
         nearest = (np.argsort(-(self.text_vectors @ photo), kind="stable")[: self.count] for photo in photos)
         texts = [[self.texts[number] for number in numbers] for numbers in nearest]
-        return Consensus(_Pay(texts, self.per_text), self.said_once, self.marks, weight)
+        paid = self.marks.is_word | self.marks.is_stop
+        return Consensus(_Pay(texts, self.per_text), paid, self.said_once, self.marks, weight)
 
 
 class _Pay:

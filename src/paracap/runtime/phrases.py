@@ -15,7 +15,7 @@ from paracap.decoding.consensus import ORDER_WEIGHTS, Consensus
 from paracap.decoding.sentences import Marks
 from paracap.files import replacing
 from paracap.runtime.regions import Regions
-from paracap.text.vocabulary import PAD
+from paracap.text.vocabulary import PAD, SPECIAL_TOKENS
 
 LONGEST = len(ORDER_WEIGHTS)
 # A cluster that suits a photo one standard deviation better counts e ** this times as much.
@@ -58,7 +58,9 @@ class Phrases:
         rates = (self.expected_uses(photo) for photo in regions.pooled())
         # The root keeps a common phrase from drowning the rest.
         worth = np.array([self._weights * np.maximum(np.sqrt(it) - self._baseline, 0) for it in rates], np.float32)
-        return Consensus(partial(self._pay, worth), self.table.said_once, self.marks, weight)
+        # Commas too, or a sentence that had nothing left to earn would run on in them for free.
+        paid = np.arange(len(self.marks.is_word)) >= len(SPECIAL_TOKENS)
+        return Consensus(partial(self._pay, worth), paid, self.table.said_once, self.marks, weight)
 
     def expected_uses(self, photo: Floats) -> NDArray[np.float64]:
         """[D] -> [P], in a text about the photo."""
