@@ -64,7 +64,7 @@ def test_every_command_flag_and_make_target_exists(page):
 @each_page
 def test_every_setting_and_source_file_exists(page):
     # The gate's tags and the files that stages write are named like settings.
-    alike = r"gate\.(verdict|reason|against|added)|.*\.(npy|py|json|md|onnx|yaml|safetensors)"
+    alike = r"gate\.(verdict|reason|against|added|attempt)|.*\.(db|npy|py|json|md|onnx|yaml|safetensors)"
     folders = [ROOT, ROOT / "src" / "paracap", *(ROOT / "src" / "paracap").glob("*/")]
     for name in code(page):
         if (setting := re.match(rf"({'|'.join(SECTIONS)})\.\w+", name)) and not re.fullmatch(alike, setting[0]):

@@ -55,6 +55,7 @@ def count_photos(images):
         lambda it: saved(it, "WEBP", quality=60),
         lambda it: saved(it.resize((120, 90)), quality=60),
         lambda it: it.resize((500, 500)),
+        lambda it: it.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
         lambda it: ImageEnhance.Brightness(it).enhance(1.05),
         lambda it: ImageEnhance.Color(it).enhance(0.7),  # As when a wide-gamut profile is dropped.
     ],
@@ -122,6 +123,13 @@ def test_boilerplate_joins_nothing_and_hides_no_variant():
     terms, *own = (" ".join(f"w{draw.randrange(9999)}" for _ in range(count)) for count in [200] + [20] * 60)
     labels = cluster_texts([f"{text} {terms}" for text in [*own, f"Blue {own[0]}"]])
     assert (len(set(labels)), labels[0]) == (60, labels[-1])
+
+
+@pytest.mark.parametrize(("others", "groups"), [(100, 101), (0, 30)])
+def test_a_large_family_of_variants_is_joined_unless_it_is_the_datas_template(others, groups):
+    draw = random.Random(0)
+    text, *rest = (" ".join(f"w{draw.randrange(9999)}" for _ in range(40)) for _ in range(others + 1))
+    assert len(set(cluster_texts([*(f"Size {size} {text}" for size in range(30)), *rest]))) == groups
 
 
 def test_what_a_model_saw_is_known_again_in_any_guise_and_rules_out_its_group():

@@ -1,4 +1,4 @@
-"""Know a photo by what it shows, so that a resized, re-encoded or re-tagged copy is still the same photo.
+"""Know a photo by what it shows, so that a resized, re-encoded, re-tagged or mirrored copy is still the same photo.
 
 A fingerprint is a 256-bit perceptual hash and then the colours of a 4 by 4 grid, in hexadecimal. The hash sees only
 outlines, and alone would join products that a shop shot in one pose on white. Registered versions store fingerprints,
@@ -47,7 +47,10 @@ def appearance_of(photo: Image.Image) -> Appearance:
 def cluster_photos(fingerprints: Sequence[str]) -> Rows:
     """A label for each, which copies of one photo share."""
     table = np.frombuffer(bytes.fromhex("".join(fingerprints)), np.uint8).reshape(-1, HASH_BYTES + 3 * GRID * GRID)
-    hashes, colours = table[:, :HASH_BYTES].copy(), table[:, HASH_BYTES:]
+    # Row i + len(table) is row i's mirror image. That negates the DCT's odd columns, which are every other bit.
+    hashes = np.vstack([table[:, :HASH_BYTES], table[:, :HASH_BYTES] ^ 0b01010101])
+    grids = table[:, HASH_BYTES:].reshape(-1, GRID, GRID, 3)
+    colours = np.vstack([grids, grids[:, :, ::-1]]).reshape(-1, 3 * GRID * GRID)
     words, all_bits = hashes.view(np.uint64), np.unpackbits(hashes, axis=1)
 
     def are_close(left: Rows, right: Rows) -> NDArray[np.bool_]:
@@ -65,4 +68,4 @@ def cluster_photos(fingerprints: Sequence[str]) -> Rows:
         columns = [np.packbits(all_bits[:, drawn], axis=1), colours[:, seed, None]]
         return np.ascontiguousarray(np.hstack(columns)).view(">u8").ravel().astype(np.uint64)
 
-    return clusters(len(table), close_pairs(map(key, range(SORTS)), are_close))
+    return clusters(len(table), close_pairs(map(key, range(SORTS)), are_close) % len(table))

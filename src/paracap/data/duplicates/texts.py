@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Iterable
 from functools import cache
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,9 @@ MIN_WORDS = 10
 MIN_SIMILARITY = 0.75
 # A word pair in more different texts than both of these is boilerplate, such as a shop's terms of delivery.
 BOILERPLATE_TEXTS, BOILERPLATE_SHARE = 20, 0.05
+# Texts that are nothing but such pairs are compared whole, and more strictly. They are a large family of variants,
+# unless they make up this share of all the texts: then they are the data's template.
+MIN_WHOLE_SIMILARITY, TEMPLATE_SHARE = 0.85, 1 / 3
 SORTS, HASHES_A_SORT = 24, 4
 
 Hashes = NDArray[np.uint64]
@@ -37,7 +39,7 @@ def cluster_texts(texts: Iterable[str]) -> Rows:
     wordings = (np.array([*map(number_of, long_wording(text))], np.uint32).tobytes() for text in texts)
     rows = np.array([distinct.setdefault(it, len(distinct)) if it else -1 for it in wordings], np.intp)
     labels = len(distinct) + np.arange(len(rows))
-    labels[rows >= 0] = clusters(len(distinct), _similar([_word_pairs(it) for it in distinct]))[rows[rows >= 0]]
+    labels[rows >= 0] = clusters(len(distinct), _near_pairs([_word_pairs(it) for it in distinct]))[rows[rows >= 0]]
     return labels
 
 
@@ -46,35 +48,42 @@ def _word_pairs(wording: bytes) -> Hashes:
     return np.unique(words[:-1] << 32 | words[1:])
 
 
-def _similar(texts: list[Hashes]) -> Pairs:
+def _near_pairs(texts: list[Hashes]) -> Pairs:
+    own = _without_boilerplate(texts)
+    has_enough = np.array([len(it) >= MIN_WORDS - 1 for it in own], bool)
+    distinctive, plain = np.flatnonzero(has_enough), np.flatnonzero(~has_enough)
+    whole = _similar([texts[row] for row in plain], MIN_WHOLE_SIMILARITY)
+    families = clusters(len(plain), whole)
+    is_template = np.bincount(families)[families] >= TEMPLATE_SHARE * len(texts)
+    by_own_words = _similar([own[row] for row in distinctive], MIN_SIMILARITY)
+    return np.vstack([distinctive[by_own_words], plain[whole[~is_template[whole[:, 0]]]]])
+
+
+def _without_boilerplate(texts: list[Hashes]) -> list[Hashes]:
+    if len(texts) <= BOILERPLATE_TEXTS:
+        return texts
+    hashes, ends = np.concatenate(texts), np.cumsum([*map(len, texts)])
+    values, uses = np.unique(hashes, return_counts=True)
+    is_kept = ~np.isin(hashes, values[uses > max(BOILERPLATE_TEXTS, BOILERPLATE_SHARE * len(texts))])
+    return [text[kept] for text, kept in zip(texts, np.split(is_kept, ends[:-1]), strict=True)]
+
+
+def _similar(texts: list[Hashes], least: float) -> Pairs:
     """By MinHash (Broder, 1997), and then exactly."""
     if len(texts) < 2:
         return np.empty((0, 2), np.intp)
-    rows, hashes, starts = _without_boilerplate(texts)
-    texts = [hashes[start:end] for start, end in pairwise([*starts, len(hashes)])]
+    hashes, starts = np.concatenate(texts), np.cumsum([0, *map(len, texts[:-1])])
     multipliers = np.random.RandomState(0).randint(2**64, size=SORTS * HASHES_A_SORT, dtype=np.uint64) | 1
-    signatures = np.empty((len(rows), len(multipliers)), np.uint16)
+    signatures = np.empty((len(texts), len(multipliers)), np.uint16)
     for column, multiplier in enumerate(multipliers):
         signatures[:, column] = np.minimum.reduceat(hashes * multiplier, starts) >> 32
 
     def may_be_close(left: Rows, right: Rows) -> NDArray[np.bool_]:
-        # The estimate's standard error is 0.045.
-        return np.count_nonzero(signatures[left] == signatures[right], axis=1) >= 0.6 * len(multipliers)
+        # The estimate's standard error is under 0.05.
+        return np.count_nonzero(signatures[left] == signatures[right], axis=1) >= (least - 0.15) * len(multipliers)
 
     candidates = close_pairs(signatures.view(np.uint64).T, may_be_close)
-    is_close = [_jaccard(texts[left], texts[right]) >= MIN_SIMILARITY for left, right in candidates]
-    return rows[candidates[np.array(is_close, bool)]]
-
-
-def _without_boilerplate(texts: list[Hashes]) -> tuple[Rows, Hashes, Rows]:
-    """The texts that still have enough to compare; their word pairs, end to end; and where each begins."""
-    hashes, sizes = np.concatenate(texts), np.array([*map(len, texts)])
-    values, uses = np.unique(hashes, return_counts=True)
-    is_kept = ~np.isin(hashes, values[uses > max(BOILERPLATE_TEXTS, BOILERPLATE_SHARE * len(texts))])
-    kept_sizes = np.add.reduceat(is_kept, sizes.cumsum() - sizes, dtype=np.intp)
-    is_long = kept_sizes >= MIN_WORDS - 1
-    kept_sizes = kept_sizes[is_long]
-    return np.flatnonzero(is_long), hashes[is_kept & is_long.repeat(sizes)], kept_sizes.cumsum() - kept_sizes
+    return candidates[np.array([_jaccard(texts[left], texts[right]) >= least for left, right in candidates], bool)]
 
 
 def _jaccard(ours: Hashes, theirs: Hashes) -> float:

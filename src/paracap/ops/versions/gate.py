@@ -1,5 +1,7 @@
 """Put the workspace's newest version before the gate, record the verdict on it, and act on that."""
 
+from dataclasses import replace
+
 from paracap.data.dataset import load_photos
 from paracap.errors import ParacapError, TransientError
 from paracap.evaluation.gate import Verdict, judge, too_few
@@ -62,6 +64,9 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
     unseen = (old.trained | old.tuned | new.trained | new.tuned).unseen(everything)
     photos = [photo for photo in unseen if photo.split != "train"]
     if verdict := too_few(photos, settings):
+        if not old.trained.fingerprints:
+            cause = "The champion was made under paracap 0.1.0's split, and may have seen most of today's test photos."
+            return replace(verdict, reason=f"{cause} {verdict.reason}")
         return verdict
     # The registry's copy of each, since that is what would be served.
     ours = Captioner(registry.fetch_bundle(challenger))
