@@ -30,7 +30,7 @@ def test_each_stage_has_a_component_and_each_section_one_stage():
     assert {name: stage.get("params", []) for name, stage in stages.items()} == STAGES
     assert {path.stem for path in (ROOT / "components").glob("[!_]*.py")} == {*STAGES, "trial"}
     watched = [section for stage in stages.values() for section in stage.get("params", [])]
-    assert sorted([*watched, "compute", "gate", "schedule", "serve"]) == sorted(SECTIONS)
+    assert sorted([*watched, "compute", "mlflow", "gate", "schedule", "serve"]) == sorted(SECTIONS)
 
 
 def test_the_repositorys_params_are_valid_and_list_every_setting():
