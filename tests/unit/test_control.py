@@ -28,6 +28,13 @@ def test_a_sound_model_passes_on_however_few_photos_and_one_text_for_all_never(p
     assert not run_control([written[0]] * photos, references).is_passed
 
 
+def test_each_refusal_raises_the_bar_and_a_sound_model_still_clears_it():
+    written = texts(6, 0)
+    controls = [run_control(half_right(written), [[it] for it in written], refusals) for refusals in (0, 2, 30)]
+    assert controls[0].needed < controls[1].needed < controls[2].needed
+    assert all(it.is_passed for it in controls)
+
+
 def test_blind_models_seldom_pass_though_half_of_them_lead_their_control():
     references = [[text] for text in texts(50, 0)]
     controls = [run_control(texts(50, seed), references) for seed in range(1, 21)]

@@ -10,6 +10,7 @@ from paracap.metrics.scorer import Scorer
 SHUFFLES, MOST_PHOTOS = 40, 400
 # From each number of photos on, how many of the shuffles must be beaten. A handful of photos can prove nothing.
 NEEDED = {0: 30, 20: 36, 50: 39}
+MORE_FOR_EACH_REFUSAL = 2  # Each retraining is another chance for a blind model.
 ROUNDING = 1e-6
 
 
@@ -18,17 +19,14 @@ class Control(NamedTuple):
     cider: float
     wrong_cider: float  # The mean over the shuffles.
     beaten: int  # How many of the shuffles score less than the paragraphs on their own photos.
-
-    @property
-    def needed(self) -> int:
-        return max(shuffles for photos, shuffles in NEEDED.items() if self.photos >= photos)
+    needed: int
 
     @property
     def is_passed(self) -> bool:
         return self.beaten >= self.needed and self.cider > self.wrong_cider
 
 
-def run_control(paragraphs: Sequence[str], references: Sequence[Sequence[str]]) -> Control:
+def run_control(paragraphs: Sequence[str], references: Sequence[Sequence[str]], refusals: int = 0) -> Control:
     """A permutation test of CIDEr. One shuffle, as in the reports, would pass half of all blind models."""
     draw = np.random.default_rng(0)
     rows = draw.permutation(len(paragraphs))[:MOST_PHOTOS]
@@ -44,4 +42,5 @@ def run_control(paragraphs: Sequence[str], references: Sequence[Sequence[str]]) 
         return order
 
     own, wrong = cider(rows), np.array([cider(shuffled()) for _ in range(SHUFFLES)])
-    return Control(len(rows), own, float(wrong.mean()), int(np.sum(own > wrong + ROUNDING)))
+    needed = max(count for photos, count in NEEDED.items() if len(rows) >= photos) + MORE_FOR_EACH_REFUSAL * refusals
+    return Control(len(rows), own, float(wrong.mean()), int(np.sum(own > wrong + ROUNDING)), min(needed, SHUFFLES))

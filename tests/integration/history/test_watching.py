@@ -3,11 +3,13 @@
 import shutil
 
 from paracap.data.dataset import in_split, load_photos
+from paracap.files import write_text
 from paracap.ops.running import pipeline
 from paracap.ops.running.arrivals import outside_inputs, snapshot
 from paracap.ops.running.lock_file import inputs, read_stages
 from paracap.ops.running.runner import preflight, watch_inputs
 from paracap.ops.schedule.retraining import inputs_digest
+from paracap.settings.params import edit_params
 
 
 def fill(shop, folder, numbers):
@@ -79,3 +81,32 @@ def test_split_lists_beside_a_table_are_watched_as_they_come_change_and_go(shop)
         file.unlink()
     watch_inputs(workspace, workspace.settings())
     assert split(workspace) == unlisted
+
+
+def test_photos_outside_the_data_are_watched(shop, tmp_path):
+    workspace, table = shop.workspace, shop.data / "captions.csv"
+    outside = (shop.data / "scene-0001.png").rename(tmp_path / "outside.png")
+    table.write_text(table.read_text().replace("scene-0001.png", str(outside)))
+    preflight(workspace, ["data.allow_outside=true"])
+    before = split(workspace)
+    shutil.copy(shop.scenes / "images" / "scene-0045.png", outside)
+    assert split(workspace) != before
+    watch_inputs(workspace, workspace.settings())
+    assert not pipeline.has_new_data(workspace)
+    shutil.copy(shop.scenes / "images" / "scene-0046.png", outside)
+    assert pipeline.has_new_data(workspace)
+
+
+def test_what_a_reward_imports_from_the_workspace_is_watched(shop):
+    workspace = shop.workspace
+    for name, code in {
+        "house.py": "import data, json\ndef score(paragraph, references):\n    from style.rules import LIMIT\n",
+        "style/rules.py": "import house, banned\nfrom . import other",
+        "banned.py": "",
+        "unused.py": "",
+    }.items():
+        write_text(workspace.root / name, code)
+    write_text(workspace.params_file, edit_params(workspace.params_file, ["train.reward.house:score=1"]))
+    watch_inputs(workspace, workspace.settings())
+    assert set(pipeline.input_hashes(workspace)) == {"data", "house.py", "style", "banned.py"}
+    assert '"data"' not in workspace.dvc_file.read_text()

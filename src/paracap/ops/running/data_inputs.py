@@ -1,15 +1,21 @@
 """What the split stage reads, and DVC does not see by watching data.path and data.images."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from paracap.data.dataset import load_photos
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
 from paracap.data.readers import stanford
 from paracap.images import is_hidden
+from paracap.ops.workspace import Workspace
 from paracap.settings.schema import DataSettings
+
+# With more photos than this from one folder, the folder is watched in their place.
+MOST_SINGLE_PHOTOS = 20
 
 
 def unseen_inputs(root: Path, data: DataSettings) -> list[str]:
@@ -18,6 +24,20 @@ def unseen_inputs(root: Path, data: DataSettings) -> list[str]:
     for top in filter(None, (data.path, data.images)):
         found |= {top / link.relative_to(root / top) for link in _linked_folders(root / top, ())}
     return sorted(path.as_posix() for path in found)
+
+
+def outside_photos(workspace: Workspace) -> list[str]:
+    """Those that the last split read by data.allow_outside. Only reading the data shows which they are."""
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
+    for photo in load_photos(workspace.photos_file):
+        file = Path(photo.image)
+        if file.is_absolute() and not file.is_relative_to(workspace.fetched_photos) and file.is_file():
+            by_folder[file.parent].append(file)
+    watched = []
+    for folder, files in by_folder.items():
+        is_whole = len(files) > MOST_SINGLE_PHOTOS and not workspace.home.is_relative_to(folder.resolve())
+        watched += [folder] if is_whole else files
+    return sorted(set(map(workspace.relative, watched)))
 
 
 def _split_lists(file: Path) -> list[str]:

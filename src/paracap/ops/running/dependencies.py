@@ -8,12 +8,13 @@ import regex
 
 from paracap.errors import ParacapError
 from paracap.files import write_text
-from paracap.ops.running.data_inputs import unseen_inputs
+from paracap.ops.running.data_inputs import outside_photos, unseen_inputs
 from paracap.ops.workspace import Workspace
 from paracap.settings.params import read_sections
 from paracap.settings.schema import DataSettings
 
 IMAGES_DEPENDENCY = "${data.images}"
+OUTSIDE_MARK = "# paracap keeps this input in step with the photos that data.allow_outside lets in."
 
 
 def watch(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
@@ -24,9 +25,16 @@ def watch(workspace: Workspace, stage: str, paths: Sequence[Path]) -> None:
 
 
 def watch_unseen_data(workspace: Workspace, data: DataSettings, split_again: bool = False) -> None:
-    """List the linked folders and the split lists that DVC does not reach from data.path and data.images."""
+    """List the linked folders, split lists and outside photos, which DVC does not reach from the data settings."""
     before, names = workspace.dvc_file.read_text(encoding="utf-8"), unseen_inputs(workspace.root, data)
-    if (text := _with_deps(before, "split", names)) != before or split_again:
+    outside = []
+    if data.allow_outside and workspace.photos_file.exists():
+        outside = outside_photos(workspace)
+    elif data.allow_outside:  # In a fresh clone, or while the stage runs, the last list stands.
+        quoted = regex.findall(rf'(?m)^ *- (".*") {regex.escape(OUTSIDE_MARK)}$', before)
+        outside = [json.loads(name).replace("\\${", "${") for name in quoted]
+    text = _with_deps(before, "split", [name for name in outside if name not in names], OUTSIDE_MARK)
+    if (text := _with_deps(text, "split", names)) != before or split_again:
         # DVC takes a dependency that has gone for no change, and would reuse an earlier result. A new command is one.
         text = regex.sub(
             r"(?m)(cmd: paracap stage split)(?: --revision (\d+))?$",
@@ -37,8 +45,8 @@ def watch_unseen_data(workspace: Workspace, data: DataSettings, split_again: boo
     _require_listed(text, "split", names)
 
 
-def _with_deps(text: str, stage: str, names: Sequence[str]) -> str:
-    mark = f"# `paracap run` keeps this input of {stage} in step with params.yaml."
+def _with_deps(text: str, stage: str, names: Sequence[str], mark: str = "") -> str:
+    mark = mark or f"# `paracap run` keeps this input of {stage} in step with params.yaml."
     return regex.sub(
         rf"(?m)^ *cmd: paracap stage {stage}(?: --revision \d+)?\n *deps:\n(?=( *- ))",
         lambda at: at[0] + "".join(f"{at[1]}{_quoted(name)} {mark}\n" for name in names),

@@ -58,6 +58,8 @@ def run_component(workspace: Workspace, stage: str) -> None:
                 watch_unseen_data(workspace, settings.data)
             with requiring_still(outside_inputs(workspace, settings)[stage] if stage in READ_OUTSIDE else []):
                 import_module(f"paracap.components.{stage}").run(workspace, settings)
+            if stage == "split" and settings.data.allow_outside:
+                watch_unseen_data(workspace, settings.data)
         except OSError as error:
             raise from_os_error(error) from error
         except Exception as error:

@@ -1,6 +1,9 @@
 """The files that training reads besides the data: the rewards that users write, and a local language model."""
 
+import ast
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import regex
@@ -37,11 +40,33 @@ def require_watched_training_inputs(workspace: Workspace, settings: Settings) ->
 
 
 def _sources(workspace: Workspace, settings: Settings) -> list[Path]:
-    """Each reward's file, or the whole of its package. An installed module has neither here."""
-    tops = sorted({regex.split(r"[.:]", name)[0] for name in settings.train.own_rewards})
-    rewards = [source for top in tops for name in (f"{top}.py", top) if (source := workspace.root / name).exists()]
+    """Each reward's file or whole package, and likewise whatever those import from the workspace."""
+    rewards = _modules(workspace.root, {regex.split(r"[.:]", name)[0] for name in settings.train.own_rewards})
     base = local_folder(settings.model.base, workspace.root) if settings.model.policy == "pretrained" else None
     return [*rewards, base] if base else rewards
+
+
+def _modules(root: Path, names: set[str]) -> list[Path]:
+    """An installed module has neither a file nor a folder of code here."""
+    found: dict[Path, str] = {}
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop()
+        for source in (root / f"{name}.py", root / name):
+            files = [file for file in (source, *source.rglob("*.py")) if file.suffix == ".py" and file.is_file()]
+            if files and source not in found:
+                found[source] = name
+                waiting += [imported for file in files for imported in _imports(file)]
+    return sorted(found, key=lambda source: (found[source], source.is_dir()))
+
+
+def _imports(file: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # Importing it says what is wrong.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
 
 
 def _counts(file: Path) -> bool:

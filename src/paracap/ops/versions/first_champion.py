@@ -18,7 +18,8 @@ def offer_first_champion(registry: Registry) -> None:
     version = registry.holding(registry.workspace.bundle)
     if version is None or version.experiment:
         return
-    if (reason := objection(registry.workspace.reports)) is None:
+    refusals = sum(it.verdict == "refused" and it.version < version.version for it in registry.versions())
+    if (reason := objection(registry.workspace.reports, refusals)) is None:
         for key in registry.tags(version).keys() & {VERDICT_TAG, REASON_TAG}:  # From its scores on earlier data.
             registry.client.delete_model_version_tag(registry.name, str(version.version), key)
         promotion.promote(registry, version, "as the first.")
@@ -29,7 +30,7 @@ def offer_first_champion(registry: Registry) -> None:
         webhook.tell("refusal", registry.name, said, version=version.version, verdict="refused")
 
 
-def objection(reports: Path) -> str | None:
+def objection(reports: Path, refusals: int = 0) -> str | None:
     """Val and test are pooled, since a small data set has few photos in either."""
     metrics = read_json(reports / METRICS)
     by_split = {split: read_json_lines(reports / PREDICTIONS / f"{split}.jsonl") for split in metrics}
@@ -45,7 +46,7 @@ def objection(reports: Path) -> str | None:
     )
     if own <= wrong:
         return f"{blind}: over {len(rows):,} held-out photos its CIDEr is {own:.1f}, and {wrong:.1f} on the wrong ones."
-    control = run_control([row["paragraph"] for row in rows], [row["references"] for row in rows])
+    control = run_control([row["paragraph"] for row in rows], [row["references"] for row in rows], refusals)
     if not control.is_passed:
         return (
             f"{blind}: on {control.photos:,} held-out photos its CIDEr is {control.cider:.1f}, against a mean of"
