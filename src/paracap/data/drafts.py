@@ -21,6 +21,10 @@ CHECKSUM_COLUMN = "draft_checksum"
 LOG = "paracap-drafts.jsonl"
 # A checksum starts with its format's version, which also keeps a spreadsheet from taking it for a number.
 VERSION = "d1"
+UNSEEN_EDITS = (
+    f"In a file with no {CHECKSUM_COLUMN}, an edit cannot be seen: "
+    "clear each corrected row's model, or copy those rows to a table with the columns image and caption."
+)
 
 _MODEL_NAME = re.compile(r"[^/]+/[0-9]+|bundle/[0-9a-f]{12}")
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -64,8 +68,7 @@ class OnlyDraftsError(ParacapError):
 def only_drafts(name: str) -> OnlyDraftsError:
     return OnlyDraftsError(
         f"{name} holds only drafts that paracap wrote, and a model's own texts are no references.",
-        f"Correct them, or add people's texts. In a file with no {CHECKSUM_COLUMN}, an edit cannot be seen: "
-        "clear each corrected row's model, or copy those rows to a table with the columns image and caption.",
+        f"Correct them, or add people's texts. {UNSEEN_EDITS}",
     )
 
 

@@ -21,6 +21,7 @@ def folder(folder):
         *("t (copy)", "t (another copy)", "t (3rd copy)", "t (Copy 2)", "t_copy", "t.bak", "t_old", "t-backup-2024-05"),
         *("t - Kopie", "t - Copie", "t — копия", "t - 副本", "tのコピー", "t - 복사본", "Kopie von t"),
         *("t (Ann's conflicted copy 2024-05-01)", "t.sync-conflict-20240501-101500-ABCDEF7", "t-DESKTOP-4K2J9QX"),
+        *("backup/t", "old/t", "Backup 2024-05/t"),
     ],
 )
 def test_a_copy_is_passed_over(folder, name):
@@ -38,6 +39,12 @@ def test_a_copy_is_passed_over(folder, name):
         {"t.csv": CURRENT, "t 2.csv": STALE},
         {"t_v1.csv": STALE, "t_v2.csv": CURRENT},
         {"t.csv": STALE, "t.json": dict(RECORDS)},
+        {"t.csv": CURRENT, "archive/t.csv": STALE},
+        {"june/t.csv": CURRENT, "may/t.csv": CURRENT + "c.jpg,Withdrawn.\n"},
+        *({"t.csv": CURRENT, f"t{it}.csv": CURRENT + "c.jpg,Withdrawn.\n"} for it in (" 2", "_v1", "_2024-01-05")),
+        {"t.csv": CURRENT + "c.jpg,Withdrawn.\n", "t_final.csv": CURRENT + "c.jpg,\n"},
+        {"t_v1.csv": CURRENT + "c.jpg,Withdrawn.\n", "t_v2.csv": "image,caption\na.jpg,A hat.\n"},
+        {"train.csv": CURRENT, "train_v1.csv": CURRENT + "a.jpg,Withdrawn.\n"},
     ],
     ids=str,
 )
@@ -57,6 +64,10 @@ def test_a_second_download_of_the_same_table_counts_once(folder):
         ("t - Copy.csv", ["c.jpg,From a template."]),
         ("t (1).csv", ["c.jpg,The next page."]),
         ("t 2.csv", ["a.jpg,By another writer.", "b.jpg,This too."]),
+        ("ann/t.csv", ["a.jpg,By another writer.", "b.jpg,This too."]),
+        ("old/t.csv", ["c.jpg,An earlier batch."]),
+        ("t_2.csv", ["b.jpg,A red bag.", "c.jpg,A batch that overlaps."]),
+        ("t_train.csv", ["a.jpg,A hat.", "b.jpg,A red bag.", "c.jpg,A split."]),
         ("t_sample.csv", ["a.jpg,A hat."]),
         ("product copy.csv", ["a.jpg,With no original."]),
     ],
@@ -72,6 +83,14 @@ def test_a_text_that_was_copied_with_its_photo_or_its_folder(folder):
     other = {"a_old.txt": "An old one.", "a_old.jpg": folder.photo("a_old.jpg") + b"another"}
     folder.add(texts | twins | other, ["may/1.jpg"])
     assert sorted(folder.records()) == [("a.jpg", "New."), ("a_old.jpg", "An old one."), ("may/1.jpg", "New.")]
+
+
+def test_a_folder_called_old_is_a_copy_only_if_its_photos_are(folder):
+    table = "image,caption\na.jpg,An old hat.\n"
+    folder.add({"t.csv": CURRENT, "old/t.csv": table, "old/a.jpg": folder.photo("a.jpg")})
+    assert folder.records() == RECORDS
+    folder.add({"old/a.jpg": folder.photo("a.jpg") + b"another"})
+    assert sorted(folder.records()) == [*RECORDS, ("old/a.jpg", "An old hat.")]
 
 
 def test_a_copy_of_a_split_list(folder):

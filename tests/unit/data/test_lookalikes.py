@@ -112,7 +112,7 @@ def test_two_uploads_of_one_name_are_not_one_photo(folder):
     ("header", "ids", "is_lent"),
     [
         ("id", (1, 2, 1), False),
-        ("id", (1, 1, 2), False),
+        ("id", (1, 1, 2), True),
         ("id", (501, 740, 501), False),
         ("sku", ("N/A", "A7", "N/A"), False),
         ("sku", ("-", "A7", "-"), False),
@@ -125,6 +125,36 @@ def test_only_a_products_id_lends_its_text(folder, header, ids, is_lent):
     rows = "".join(f"{it},{at}.jpg,{text}\n" for at, (it, text) in enumerate(zip(ids, texts, strict=True)))
     folder.add({"a.csv": f"{header},image,description\n{rows}"}, ["2.jpg"])
     assert folder.records("text").count(("A hat.",)) == 1 + is_lent
+
+
+@pytest.mark.parametrize("first", [1, 501])
+def test_ids_with_no_gap_group_a_products_rows(folder, first):
+    rows = "".join(f"{first + at // 2},{at}.jpg,Text {at // 2}.\n" for at in range(4))
+    folder.add({"a.csv": f"id,image,description\n{rows}"}, ["2.jpg", "3.jpg"])
+    assert folder.records("group") == [(str(first),)] * 2 + [(str(first + 1),)] * 2
+
+
+@pytest.mark.parametrize(
+    "content", ["sku,image_description\nA,A mug.\n", "images,image_caption\nA-1.jpg|A-2.jpg,A mug.\n"]
+)
+def test_an_image_description_is_for_every_photo_that_its_own_row_names(folder, content):
+    folder.add({"a.csv": content}, ["A-1.jpg", "A-2.jpg"])
+    assert folder.records() == [("A-1.jpg", "A mug."), ("A-2.jpg", "A mug.")]
+
+
+@pytest.mark.parametrize(
+    ("header", "separator", "count"),
+    [
+        ("image,caption_1,caption_2", ",", 3),
+        ("image,caption_1,caption_2", ", ", 3),
+        ("image,caption,caption_2,caption_3", ",", 3),
+        ("image,caption,notes", ",", 2),
+    ],
+)
+def test_a_short_row_does_not_make_other_rows_look_cut(folder, header, separator, count):
+    content = f"{header}\n0.jpg,a dog runs,a brown dog on grass.\n1.jpg,a cat sits\n".replace(",", separator)
+    records = folder.add({"a.csv": content}).records()
+    assert (records[0], len(records)) == (("0.jpg", "a dog runs"), count)
 
 
 @pytest.mark.parametrize(

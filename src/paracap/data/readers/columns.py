@@ -34,7 +34,8 @@ LESSER_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body", "comment", 
 LESSER_SPLIT_COLUMNS = ("set", "subset", "partition", "dataset")
 
 # A text under such a heading is about one photo, and not about the thing that it shows.
-_ONE_PHOTOS_TEXT = re.compile(rf"(?i:(?<![a-z])(?:alt(?![a-z])|alt(?:ernative)?.?te?xt|{'|'.join(_PHOTO)}))")
+_ALT_TEXT = re.compile(r"(?i:(?<![a-z])(?:alt(?![a-z])|alt(?:ernative)?.?te?xt))")
+_ONE_PHOTOS_TEXT = re.compile(rf"{_ALT_TEXT.pattern}|(?i:(?<![a-z])(?:{'|'.join(_PHOTO)}))")
 
 HEADER_SEARCH_ROWS = 30
 SAMPLE_ROWS = 200
@@ -51,7 +52,8 @@ class Columns:
     group: int | None
     product: int | None  # Rows with one value here are about one thing.
     by_id: bool  # The photo's column has a name that tables about anything else have too.
-    of_one_photo: bool  # The text is about one photo, as alt text is, so a product's other photos do not share it.
+    of_one_photo: bool  # The text is about one photo, as alt text is, so a product's other rows do not share it.
+    is_alt: bool  # Nor do several photos that its own row names.
     in_pairs: bool  # Each numbered photo has the text of its number, as in image_1, alt_1, image_2, alt_2.
 
 
@@ -102,19 +104,20 @@ def choose_columns(table: Table, settings: DataSettings, find: Finder) -> Column
     by_id = settings.image_column is None and _family(_key(table.header[image[0]])) in (*PRODUCT_COLUMNS, "url")
     split_at, group_at, product_at = (choice[0] if choice else None for choice in (split, group, product))
     of_one_photo = _ONE_PHOTOS_TEXT.search(table.header[text[0]]) is not None
+    is_alt = _ALT_TEXT.search(table.header[text[0]]) is not None
     # Texts that follow their photos one by one are theirs under any heading.
     alternate = all(photo < own < after for photo, own, after in zip(image, text, image[1:], strict=False))
     in_pairs = len(image) == len(text) > 1 and (of_one_photo or alternate)
-    return Columns(image, text, split_at, group_at, product_at, by_id, of_one_photo, in_pairs)
+    return Columns(image, text, split_at, group_at, product_at, by_id, of_one_photo, is_alt, in_pairs)
 
 
 def _id_of_product(table: Table) -> Choice:
-    """A plain id may number the rows, and then repeats only because tables were joined."""
+    """A plain id may number the rows, and then never repeats, or starts again where tables were joined."""
     choice = _first(_choices(table, ["id"]))
     ids = _ids(table, choice)
     runs = [value for value, _ in groupby(ids)]
     starts_again = len(runs) > len(set(runs)) and all(map(str.isdecimal, runs))
-    return () if starts_again or counts_rows(ids) else choice
+    return () if starts_again or (len(runs) == len(ids) and counts_rows(ids)) else choice
 
 
 def _ids(table: Table, choice: Choice) -> list[str]:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
-from posixpath import basename, dirname, splitext
+from posixpath import basename, dirname, join, splitext
 
-from paracap.data.names import fold
+from paracap.data.names import SPLIT_NAMES, fold
 from paracap.data.photo_index import relative
 from paracap.errors import ParacapError
 
@@ -38,6 +38,9 @@ def original_of(path: str, root: str) -> str:
     """The path that this file was copied from, alone or with its folder. Itself, if no name says so."""
     *folders, name = relative(path, root).split("/")
     base, suffix = splitext(name)
+    unfiled = Path(root, *(it for it in folders if not _MARKS.fullmatch(f"_{it}")), name)  # As from backup/t.csv.
+    if unfiled != Path(path) and unfiled.exists():
+        return unfiled.as_posix()
     if not _MARKS.search(base) and not any(map(_MARKS.search, folders)):
         return path
     original = Path(root)
@@ -54,13 +57,14 @@ def find_copies(files: Mapping[str, Texts], tables: set[str], root: str) -> dict
     copies = {}
     for file, texts in files.items():
         original = original_of(file, root)
-        if original != file and any(_same_photo(photo, root) in files.get(original, ()) for photo in texts):
+        theirs = files.get(original, {})
+        if original != file and any(photo in theirs or _same_photo(photo, root) in theirs for photo in texts):
             copies[file] = original
     for first, second in _overlapping({file: files[file] for file in files if file in tables and file not in copies}):
         ours, theirs = files[first], files[second]
         if _without_number(first) == _without_number(second) and ours == theirs:
             copies[second] = first
-        elif _are_versions(first, second, ours, theirs):
+        elif _are_versions(relative(first, root), relative(second, root), ours, theirs):
             raise ParacapError(
                 f"{relative(second, root)} and {relative(first, root)} seem to be two versions of one table, "
                 "and their texts differ.",
@@ -80,11 +84,11 @@ def _size(path: str) -> int | None:
 
 
 def _overlapping(files: Mapping[str, Texts]) -> Iterator[tuple[str, str]]:
-    """The pairs of files in one folder that have a photo in common, the shorter name first."""
+    """The pairs of files that have a photo in common, the shorter name first."""
     by_photo = defaultdict(list)
     for file in sorted(files, key=lambda file: (len(file), file)):
         for photo in files[file]:
-            by_photo[dirname(file), photo].append(file)
+            by_photo[photo].append(file)
     yield from sorted({pair for group in set(map(tuple, by_photo.values())) for pair in combinations(group, 2)})
 
 
@@ -95,11 +99,24 @@ def _are_versions(first: str, second: str, ours: Texts, theirs: Texts) -> bool:
     agreed = sum(not one.isdisjoint(other) for one, other in both)
     if _without_number(first) == _without_number(second):
         return agreed > 0
-    # Such as t_v2.csv, or t.xlsx and its export. A second writer agrees nowhere, and an extract contradicts nothing.
-    shorter, longer = sorted(("".join(filter(str.isalpha, fold(Path(it).stem))) for it in (first, second)), key=len)
-    return shorter in longer and 2 * agreed >= len(both) and any(one - other and other - one for one, other in both)
+    # Such as t_v2.csv, archive/t.csv, or t.xlsx and its export. A second writer agrees nowhere.
+    name, other_name = ("".join(_words(splitext(basename(it))[0])) for it in (first, second))
+    if not (name in other_name or other_name in name) or 2 * agreed < len(both):
+        return False
+    if any(one - other and other - one for one, other in both):
+        return True
+    # Rows were added or withdrawn, unless one is an extract: a split, or a small part under a longer name.
+    if SPLIT_NAMES.keys() & _words(first) != SPLIT_NAMES.keys() & _words(second):
+        return False
+    ours, theirs = ({photo: texts for photo, texts in it.items() if texts} for it in (ours, theirs))
+    _, photos = min((len(name), len(ours)), (len(other_name), len(theirs)))
+    return ours != theirs and 2 * agreed > photos
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", fold(name))
 
 
 def _without_number(file: str) -> str:
     base, suffix = splitext(basename(file))
-    return f"{dirname(file)}/{_NUMBER.sub('', base)}{suffix}"
+    return join(dirname(file), _NUMBER.sub("", base) + suffix)

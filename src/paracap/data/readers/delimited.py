@@ -109,6 +109,9 @@ def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, s
     spaced = f"{separator} "
     is_typed = spaced in lines[first - 1]
     is_ragged = any(1 < len(cells) < len(header) for _, cells in body)
+    families = [re.sub(r"[\W\d_]", "", name) for name in header]
+    # After caption_1, another text is what belongs in the next cell.
+    before_sibling = {at for at, (one, other) in enumerate(pairwise(families)) if one == other}
     found: dict[int, set[int]] = defaultdict(set)
     ends = [*(line for line, _ in body[1:]), len(lines) + 1]
     for (line, cells), end in zip(body, ends, strict=False):
@@ -126,7 +129,8 @@ def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, s
             if has_space and not is_typed and not (at and f"{cells[at - 1]}{spaced}{cell[:20]}" in raw):
                 is_cut = (is_open or after[0].islower()) and (is_ragged or any(map(str.isalpha, after)))
             else:
-                goes_on = after[0].islower() or re.fullmatch(r"\d{4}", cell[-1] + after[:3]) is not None
+                in_words = after[0].islower() and at not in before_sibling and (has_space or len(cells) < len(header))
+                goes_on = in_words or re.fullmatch(r"\d{4}", cell[-1] + after[:3]) is not None
                 is_cut = is_open and goes_on and any(map(_SENTENCE_END.search, cells[at + 1 :]))
             if is_cut:
                 found[line].add(at)

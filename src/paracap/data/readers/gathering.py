@@ -85,7 +85,9 @@ class Gathering:
         if not self._read:
             raise self._nothing_found(found.links_out)
         self._passed_over += [Fault(self._name(file), LINK_OUT) for file in found.links_out]
-        self._passed_over += [Fault(name, error.cause.removeprefix(name).strip()) for name, error in self._refusals]
+        for name, error in self._refusals:
+            mend = f" {error.mend}" if isinstance(error, drafts.OnlyDraftsError) else ""
+            self._passed_over.append(Fault(name, error.cause.removeprefix(name).strip() + mend))
         self._passed_over += [Fault(self._name(file), "is named after one photo") for file in found.photo_notes]
         return self._source(self._with_splits(found.other_text_files))
 
@@ -112,7 +114,7 @@ class Gathering:
     def _without_drafts(self, table: Table) -> Table:
         table, count = (table, 0) if self._keep_drafts else without_drafts(table, self._settings)
         if count:
-            self._passed_over.append(Fault(table.name, f"its drafts that nobody has edited ({count:,})"))
+            self._passed_over.append(Fault(table.name, f"its drafts ({count:,}). {drafts.UNSEEN_EDITS}"))
         return table
 
     def _add_table(self, table: Table, file: str, alone: bool) -> None:
@@ -133,7 +135,7 @@ class Gathering:
                 f"{table.name} has no {image} that is the name of a photo.",
                 "Name the photos' folder with --images, or their column with --set data.image_column=NAME.",
             )
-        self._add(records, file, split, views=not columns.of_one_photo)
+        self._add(records, file, split, views=not columns.is_alt)
         part = self._parts[file]
         part.unpaired += unpaired
         part.faults += faults

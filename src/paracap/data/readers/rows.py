@@ -87,9 +87,10 @@ def _read_row(origin: str, cells: Sequence[Any], columns: Columns, image: Choice
     group = group or ((product or in_row[0]) if len(in_row) > 1 else "")
     shares = [(photos, texts)]
     if columns.of_one_photo and len(photos) > 1 and texts:
-        if len(photos) != len(texts):
+        if len(photos) == len(texts):
+            shares = [([photo], [own]) for photo, own in zip(photos, texts, strict=True)]
+        elif columns.is_alt or len(texts) > 1:
             raise BadCellError(f"it has {len(photos)} photos, and which one its text is about is unknown")
-        shares = [([photo], [own]) for photo, own in zip(photos, texts, strict=True)]
     return [_Entry(origin, *share, SPLIT_NAMES.get(split.lower()), group or None, product) for share in shares]
 
 
