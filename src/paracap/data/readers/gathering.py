@@ -85,9 +85,9 @@ class Gathering:
         if not self._read:
             raise self._nothing_found(found.links_out)
         self._passed_over += [Fault(self._name(file), LINK_OUT) for file in found.links_out]
-        for name, error in self._refusals:
-            mend = f" {error.mend}" if isinstance(error, drafts.OnlyDraftsError) else ""
-            self._passed_over.append(Fault(name, error.cause.removeprefix(name).strip() + mend))
+        for name, refusal in self._refusals:
+            mend = f" {refusal.mend}" if isinstance(refusal, drafts.OnlyDraftsError) else ""
+            self._passed_over.append(Fault(name, refusal.cause.removeprefix(name).strip() + mend))
         self._passed_over += [Fault(self._name(file), "is named after one photo") for file in found.photo_notes]
         return self._source(self._with_splits(found.other_text_files))
 
