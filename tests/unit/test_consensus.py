@@ -12,7 +12,7 @@ from paracap.export.usual_length import mostly_end_in_stops, usual_words
 from paracap.features import matching
 from paracap.runtime.encoder import Regions
 from paracap.runtime.neighbours import Neighbours
-from paracap.runtime.phrases import LONGEST, Phrases, PhraseTable
+from paracap.runtime.phrases import LONGEST, PHRASE_DISCOUNT, WORD_DISCOUNT, Phrases, PhraseTable
 from paracap.text.vocabulary import PAD, START, Vocabulary
 
 VOCABULARY = Vocabulary([".", "a", "red", "bus", "dog", "runs"])
@@ -65,7 +65,7 @@ def test_each_word_is_paid_for_the_new_phrases_that_it_ends(steps):
     usual = dict(zip(ngrams, counts.sum(axis=0) / 60, strict=True))
 
     def worth(photo, ngram):
-        baseline = math.sqrt(usual.get(ngram, 0)) if len(ngram) == 1 else 0
+        baseline = math.sqrt(usual.get(ngram, 0)) * (WORD_DISCOUNT if len(ngram) == 1 else PHRASE_DISCOUNT)
         return max(math.sqrt(rates[photo].get(ngram, 0)) - baseline, 0)
 
     assert_pays_as_counting_one_by_one(phrases.consensus(regions_of(np.eye(3)), 2.0), steps, worth)

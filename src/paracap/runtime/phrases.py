@@ -20,6 +20,10 @@ from paracap.text.vocabulary import PAD, SPECIAL_TOKENS
 LONGEST = len(ORDER_WEIGHTS)
 # A cluster that suits a photo one standard deviation better counts e ** this times as much.
 SHARPNESS = 2.0
+# Of what a word, and a longer phrase, would earn for any photo, the share that is taken off.
+WORD_DISCOUNT, PHRASE_DISCOUNT = 1.0, 0.5
+# At the full decode.consensus, a mixture pays for every likely colour at once, and sentences list them.
+STRENGTH = 0.5
 
 
 class PhraseTable(NamedTuple):
@@ -50,8 +54,8 @@ class Phrases:
         self._uses = table.uses[self._clusters, self._columns]
         orders = np.count_nonzero(table.phrases != PAD, axis=1)
         self._weights = np.array(ORDER_WEIGHTS)[orders - 1]
-        # A single word counts only as far as texts about such a photo use it more than all texts do.
-        self._baseline = np.sqrt(table.uses.sum(axis=0) / table.sizes.sum()) * (orders == 1)
+        discounts = np.where(orders == 1, WORD_DISCOUNT, PHRASE_DISCOUNT)
+        self._baseline = np.sqrt(table.uses.sum(axis=0) / table.sizes.sum()) * discounts
 
     def consensus(self, regions: Regions, weight: float) -> Consensus:
         # One photo at a time, since a matrix product's rounding depends on its other rows.
@@ -60,7 +64,7 @@ class Phrases:
         worth = np.array([self._weights * np.maximum(np.sqrt(it) - self._baseline, 0) for it in rates], np.float32)
         # Commas too, or a sentence that had nothing left to earn would run on in them for free.
         paid = np.arange(len(self.marks.is_word)) >= len(SPECIAL_TOKENS)
-        return Consensus(partial(self._pay, worth), paid, self.table.said_once, self.marks, weight)
+        return Consensus(partial(self._pay, worth), paid, self.table.said_once, self.marks, STRENGTH * weight)
 
     def expected_uses(self, photo: Floats) -> NDArray[np.float64]:
         """[D] -> [P], in a text about the photo."""
