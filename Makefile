@@ -6,17 +6,17 @@ UV := $(shell command -v uv || echo .uv/bin/uv)
 # Where .ci/run puts the programs that some tests need.
 export PATH := $(PATH):$(CURDIR)/.servers/tools/bin
 
-.PHONY: run test test-slow test-detectron2 bench check-kills check-install check-servers lint format docs install lock
+.PHONY: run test test-slow test-detectron2 bench check-kills check-install check-servers lint format docs install bytecode lock
 
 run: install  ## Train, export, score and register the model that params.yaml describes
 	@$(BIN)/paracap run
 
 # A file's tests stay in one process, because some share a workspace and run in order.
-test: install  ## Run every test but the slow ones and detectron2's
+test: install bytecode  ## Run every test but the slow ones and detectron2's
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 # Whole files, since their slow tests build on the others.
-test-slow: install  ## Run the pipeline on PostgreSQL and S3, and every page of the manual
+test-slow: install bytecode  ## Run the pipeline on PostgreSQL and S3, and every page of the manual
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m '' --numprocesses=2 --dist=loadfile tests/integration/servers tests/integration/test_manual.py
 
 test-detectron2: install  ## Set detectron2 up (2 GB; needs micromamba), and run the tests that need it
@@ -58,6 +58,10 @@ docs: install  ## Write the page of settings again, after a change to them or to
 	$(BIN)/python -m paracap.settings.reference > docs/settings.md
 
 install: $(VENV)/.installed  ## Set everything up in .venv
+
+# The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile paracap again.
+bytecode: install
+	@$(BIN)/python -m compileall -q src components flows
 
 lock: | $(UV)  ## Write requirements.lock again after a change to pyproject.toml
 	$(UV) pip compile pyproject.toml --extra dev --universal --python-version $(PYTHON_VERSION) \

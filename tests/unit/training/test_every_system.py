@@ -1,4 +1,4 @@
-"""Every policy under every objective, from training to ONNX."""
+"""Every policy under every objective, and from training to ONNX."""
 
 import numpy as np
 import pytest
@@ -39,7 +39,7 @@ def written(backend, beam):
 
 @pytest.mark.parametrize("objective", RECIPES)
 @pytest.mark.parametrize("policy_name", POLICIES)
-def test_it_trains_decodes_and_exports(corpus, tmp_path, policy_name, objective):
+def test_it_trains_and_decodes(corpus, tmp_path, policy_name, objective):
     model = ModelSettings(policy=policy_name, width=16, layers=1)
     settings = TrainSettings(objective=objective, epochs=3, warm_up_epochs=2, learning_rate=0.02, max_tokens=MAX_TOKENS)
     trained = train(corpus, model, settings, find_hardware(ComputeSettings()))
@@ -48,8 +48,12 @@ def test_it_trains_decodes_and_exports(corpus, tmp_path, policy_name, objective)
     torch.manual_seed(settings.seed)
     assert not torch.equal(policy.embed.weight, new_policy(model, corpus.shape).embed.weight)
 
-    export_decoder(policy, tmp_path)
-    exported = Decoder(tmp_path, "cpu")
     greedy = [greedy_without_a_cache(policy, regions.take([row])) for row in range(4)]
-    assert written(TorchBackend(policy, regions), beam=1) == written(exported.begin(regions), beam=1) == greedy
-    assert written(TorchBackend(policy, regions), beam=3) == written(exported.begin(regions), beam=3)
+    assert written(TorchBackend(policy, regions), beam=1) == greedy
+
+    # An export takes seconds, and the objective changes only the weights that go into it.
+    if objective == "crl":
+        export_decoder(policy, tmp_path)
+        exported = Decoder(tmp_path, "cpu")
+        assert written(exported.begin(regions), beam=1) == greedy
+        assert written(TorchBackend(policy, regions), beam=3) == written(exported.begin(regions), beam=3)
