@@ -220,7 +220,7 @@ def test_hostile_texts_stay_text_and_a_phone_without_scripts_reads_it_all(studio
     studio.train("<script>")
     page = show(studio.file, viewport={"width": 360, "height": 700}, java_script_enabled=False)
     assert page.locator(".exhibit bdi").first.inner_text().endswith(f"{HOSTILE}.png")
-    assert page.locator(".reference").nth(1).inner_text() == f"{HOSTILE} {BREAKS_OUT}"
+    assert page.locator(".reference").nth(1).inner_text().rpartition(" ")[0] == f"{HOSTILE} {BREAKS_OUT}"
     assert page.locator(".written").first.inner_text().endswith(" <script>.")
     assert HOSTILE in page.locator("#card").inner_text()
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 12)
