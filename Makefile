@@ -16,8 +16,8 @@ test: install bytecode  ## Run every test but the slow ones and detectron2's
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 # Whole files, since their slow tests build on the others.
-test-slow: install bytecode  ## Run the pipeline on PostgreSQL and S3, and every page of the manual
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m '' --numprocesses=2 --dist=loadfile tests/integration/servers tests/integration/test_manual.py
+test-slow: install bytecode  ## Run the tests that are too long for CI
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m '' --numprocesses=2 --dist=loadfile $$(grep -rl --include='test_*.py' mark.slow tests)
 
 test-detectron2: install  ## Set detectron2 up (2 GB; needs micromamba), and run the tests that need it
 	$(BIN)/paracap setup-detectron2

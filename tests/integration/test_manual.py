@@ -144,12 +144,8 @@ def runnable(page):
     return [it for it in commands(page) if it[0] == "python" or not any(re.match(rule, it[1]) for rule in NOT_RUN)]
 
 
-def marked(page):
-    """These train more versions, or need them."""
-    return pytest.param(page, marks=[pytest.mark.slow] if page in STORY[1:] else [])
-
-
-@pytest.mark.parametrize("page", list(map(marked, filter(runnable, PAGES))))
+@pytest.mark.slow
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)))
 def test_the_pages_commands_work(reader, page):
     try:
         for kind, text in runnable(page):

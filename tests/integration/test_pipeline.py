@@ -189,6 +189,7 @@ def test_a_dvc_experiment_on_the_beam_retrains_nothing_and_makes_a_challenger(sh
     assert set(plots["data"]) == {"Validation scores", "Losses", "Wrong-image control"}
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_model_and_no_new_version(shell):
     lock = (shell.root / "dvc.lock").read_text()
     shell.dvc("repro", "--force", "--single-item", "features", "teb", "train", "export", "register")

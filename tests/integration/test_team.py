@@ -84,6 +84,7 @@ def test_two_processes_train_what_one_does_and_listen_on_loopback_alone(alone, t
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
+@pytest.mark.slow
 def test_two_machines_train_what_one_does(alone, tmp_path):
     first, second = copy_of(alone, tmp_path / "first"), copy_of(alone, tmp_path / "second")
     for stage in two_machines(first, second):
@@ -93,6 +94,7 @@ def test_two_machines_train_what_one_does(alone, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
+@pytest.mark.slow
 def test_machines_with_other_settings_are_refused_once_each(alone, tmp_path):
     first, second = copy_of(alone, tmp_path / "first"), copy_of(alone, tmp_path / "second", "train.seed=1")
     for stage in two_machines(first, second):

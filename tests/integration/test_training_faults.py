@@ -107,6 +107,7 @@ def interrupt(workspace, start):
         run_component(workspace, "train")
 
 
+@pytest.mark.slow
 def test_killed_three_times_it_ends_with_the_same_weights_in_the_same_run(workspace, left_alone, capsys):
     for epoch in (2, 4, 6):
         with held_at(workspace, f"Epoch {epoch}") as stage:
@@ -185,6 +186,7 @@ def test_a_loss_that_is_not_finite_fails_its_run_and_writes_no_model(workspace):
     assert not workspace.model.exists()
 
 
+@pytest.mark.slow
 def test_training_outlives_its_server_and_the_runs_are_put_right_later(
     workspace, left_alone, mlflow_server, monkeypatch, capsys
 ):
