@@ -12,8 +12,9 @@ run: install  ## Train, export, score and register the model that params.yaml de
 	@$(BIN)/paracap run
 
 # A file's tests stay in one process, because some share a workspace and run in order.
+# Three processes keep two cores busy, since many tests wait on a server.
 test: install bytecode  ## Run every test but the slow ones and detectron2's
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 # Whole files, since their slow tests build on the others.
 test-slow: install bytecode  ## Run the tests that are too long for CI

@@ -30,7 +30,7 @@ from paracap.settings.schema import Settings, TrainSettings
 DONE = "done"
 SECONDS_BETWEEN_ATTEMPTS = 2.0
 SOURCES = {
-    "features": ("features/*.py", "images.py"),
+    "features": ("features/*.py", "images.py", "colour.py"),
     "teb": ("training/teb.py", "text/words.py"),
     "train": ("models/**/*.py", "training/**/*.py", "metrics/*.py", "text/*.py"),
     "scores": ("export/*.py", "runtime/*.py", "decoding/*.py", "evaluation/*.py"),
