@@ -125,11 +125,11 @@ def test_boilerplate_joins_nothing_and_hides_no_variant():
     assert (len(set(labels)), labels[0]) == (60, labels[-1])
 
 
-@pytest.mark.parametrize(("others", "groups"), [(100, 101), (0, 30)])
-def test_a_large_family_of_variants_is_joined_unless_it_is_the_datas_template(others, groups):
+@pytest.mark.parametrize(("variants", "others", "groups"), [(30, 100, 101), (30, 0, 30), (12, 3, 4), (12, 0, 12)])
+def test_a_large_family_of_variants_is_joined_unless_it_is_the_datas_template(variants, others, groups):
     draw = random.Random(0)
     text, *rest = (" ".join(f"w{draw.randrange(9999)}" for _ in range(40)) for _ in range(others + 1))
-    assert len(set(cluster_texts([*(f"Size {size} {text}" for size in range(30)), *rest]))) == groups
+    assert len(set(cluster_texts([*(f"Size {size} {text}" for size in range(variants)), *rest]))) == groups
 
 
 def test_what_a_model_saw_is_known_again_in_any_guise_and_rules_out_its_group():

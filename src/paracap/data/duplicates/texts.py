@@ -19,6 +19,7 @@ BOILERPLATE_TEXTS, BOILERPLATE_SHARE = 20, 0.05
 # Texts that are nothing but such pairs are compared whole, and more strictly. They are a large family of variants,
 # unless they make up this share of all the texts: then they are the data's template.
 MIN_WHOLE_SIMILARITY, TEMPLATE_SHARE = 0.85, 1 / 3
+MIN_TEMPLATE_TEXTS = 10
 SORTS, HASHES_A_SORT = 24, 4
 
 Hashes = NDArray[np.uint64]
@@ -53,10 +54,19 @@ def _near_pairs(texts: list[Hashes]) -> Pairs:
     has_enough = np.array([len(it) >= MIN_WORDS - 1 for it in own], bool)
     distinctive, plain = np.flatnonzero(has_enough), np.flatnonzero(~has_enough)
     whole = _similar([texts[row] for row in plain], MIN_WHOLE_SIMILARITY)
-    families = clusters(len(plain), whole)
-    is_template = np.bincount(families)[families] >= TEMPLATE_SHARE * len(texts)
     by_own_words = _similar([own[row] for row in distinctive], MIN_SIMILARITY)
-    return np.vstack([distinctive[by_own_words], plain[whole[~is_template[whole[:, 0]]]]])
+    return np.vstack(
+        [
+            _in_clusters_under(TEMPLATE_SHARE * len(texts), plain[whole], len(texts)),
+            # In a small data set no pair is common enough to be boilerplate, and a template joins every text.
+            _in_clusters_under(max(len(texts), MIN_TEMPLATE_TEXTS), distinctive[by_own_words], len(texts)),
+        ]
+    )
+
+
+def _in_clusters_under(size: float, pairs: Pairs, count: int) -> Pairs:
+    labels = clusters(count, pairs)
+    return pairs[np.bincount(labels)[labels[pairs[:, 0]]] < size]
 
 
 def _without_boilerplate(texts: list[Hashes]) -> list[Hashes]:
