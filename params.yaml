@@ -93,7 +93,7 @@ train:
   # Reward surprise too. null: under crl and crl-paper only.
   curiosity: null
   # Passes over the training paragraphs. The best one is kept.
-  epochs: 4
+  epochs: 6
   # This many of the epochs, the first, read data.unpaired's texts too.
   unpaired_epochs: 0
   # The same seed gives the same weights on one machine.

@@ -106,7 +106,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "teb": {"size": 32},
         "model": {"width": 96, "dropout": 0.0},
         "train": {
-            "epochs": 4,
+            "epochs": 6,
             "learning_rate": 0.005,
             "max_tokens": 60,
             "rl_weight": 0.02,
