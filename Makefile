@@ -56,7 +56,7 @@ format: install
 	$(BIN)/ruff check --fix .
 
 docs: install  ## Write the page of settings again, after a change to them or to a preset
-	$(BIN)/python -m paracap.settings.reference > docs/settings.md
+	$(BIN)/python -m paracap.core.settings.reference > docs/settings.md
 
 install: $(VENV)/.installed  ## Set everything up in .venv
 

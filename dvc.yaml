@@ -11,8 +11,8 @@ stages:
       - components/split.py
       - src/paracap/data
       - src/paracap/text
-      - src/paracap/images.py
-      - src/paracap/colour.py
+      - src/paracap/core/images.py
+      - src/paracap/core/colour.py
       - ${data.path}
     params:
       - data
@@ -24,21 +24,21 @@ stages:
     cmd: paracap stage features
     deps:
       - components/features.py
-      - src/paracap/features
+      - src/paracap/encoders
       - src/paracap/export/encoder.py
-      - src/paracap/export/external.py
-      - src/paracap/export/detectron2_converter.py
+      - src/paracap/encoders/external.py
+      - src/paracap/encoders/detectron2_converter.py
       - src/paracap/export/graphs.py
-      - src/paracap/export/kept_encoder.py
-      - src/paracap/runtime/absent.py
-      - src/paracap/runtime/detectron2_worker.py
-      - src/paracap/runtime/encoder.py
-      - src/paracap/runtime/external.py
-      - src/paracap/runtime/feature_files.py
-      - src/paracap/runtime/manifest.py
-      - src/paracap/runtime/regions.py
-      - src/paracap/images.py
-      - src/paracap/colour.py
+      - src/paracap/export/encoder_cache.py
+      - src/paracap/inference/absent.py
+      - src/paracap/inference/detectron2_worker.py
+      - src/paracap/inference/encoder.py
+      - src/paracap/inference/external.py
+      - src/paracap/inference/feature_files.py
+      - src/paracap/inference/manifest.py
+      - src/paracap/inference/regions.py
+      - src/paracap/core/images.py
+      - src/paracap/core/colour.py
       - artifacts/split/photos.jsonl
     params:
       - features
@@ -65,10 +65,10 @@ stages:
     deps:
       - components/train.py
       - src/paracap/training
-      - src/paracap/features/matching.py
-      - src/paracap/runtime/neighbours.py
-      - src/paracap/models
-      - src/paracap/decoding
+      - src/paracap/encoders/matching.py
+      - src/paracap/inference/neighbours.py
+      - src/paracap/policies
+      - src/paracap/inference
       - src/paracap/metrics
       - src/paracap/text
       - artifacts/split/photos.jsonl
@@ -90,11 +90,10 @@ stages:
       - src/paracap/evaluation/bundle.py
       - src/paracap/metrics
       - src/paracap/text
-      - src/paracap/features/matching.py
-      - src/paracap/report/card.py
-      - src/paracap/models
-      - src/paracap/runtime
-      - src/paracap/decoding
+      - src/paracap/encoders/matching.py
+      - src/paracap/reporting/model_card.py
+      - src/paracap/policies
+      - src/paracap/inference
       - artifacts/split/photos.jsonl
       - artifacts/split/vocabulary.json
       - artifacts/encoder
@@ -110,11 +109,10 @@ stages:
     deps:
       - components/evaluate.py
       - src/paracap/evaluation
-      - src/paracap/features/judge.py
+      - src/paracap/encoders/image_text.py
       - src/paracap/data/demo
       - src/paracap/metrics
-      - src/paracap/runtime
-      - src/paracap/decoding
+      - src/paracap/inference
       - src/paracap/text
       - artifacts/split/photos.jsonl
       - artifacts/bundle

@@ -20,24 +20,24 @@ from typing import TypeVar
 import torch
 from harness import data_folder, record
 
+from paracap.core.files import write_json
+from paracap.core.images import find_photos
+from paracap.core.settings.presets import PRESETS
+from paracap.core.workspace import Workspace
 from paracap.data.readers import read_source
 from paracap.evaluation.reports import DETAILS, METRICS
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import export_encoder
-from paracap.files import write_json
-from paracap.images import find_photos
-from paracap.models.policy import Shape
-from paracap.models.storage import new_policy
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.versions.local_registry import REDIRECTIONS
-from paracap.ops.versions.promotion import promote
-from paracap.ops.versions.registry import Registry
-from paracap.ops.workspace import Workspace
-from paracap.runtime.captioner import SEARCH_BATCH, Captioner
-from paracap.runtime.encoder import open_encoder
-from paracap.runtime.streams import batched
-from paracap.settings.presets import PRESETS
+from paracap.inference.captioner import SEARCH_BATCH, Captioner
+from paracap.inference.encoder import open_encoder
+from paracap.inference.streams import batched
+from paracap.pipeline.scaffold import create_workspace
+from paracap.policies.base import Shape
+from paracap.policies.storage import new_policy
+from paracap.registry.client import connect
+from paracap.registry.local_registry import REDIRECTIONS
+from paracap.registry.promotion import promote
+from paracap.registry.versions import Registry
 from paracap.text.vocabulary import Vocabulary
 
 Result = TypeVar("Result")

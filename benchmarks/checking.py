@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from harness import record
 from PIL import Image
 
-from paracap.files import write_json
+from paracap.core.files import write_json
 
 SIZES = (20_000, 200_000)
 WORDS_A_TEXT = 60

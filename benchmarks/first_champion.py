@@ -7,8 +7,8 @@ system's paragraphs for other photos.
 import numpy as np
 from harness import data_folder
 
+from paracap.core.files import read_json
 from paracap.evaluation.control import run_control
-from paracap.files import read_json
 
 TRIALS = 100
 

@@ -10,8 +10,8 @@ import numpy as np
 from harness import data_folder
 from numpy.typing import NDArray
 
+from paracap.core.files import read_json
 from paracap.evaluation.significance import METRIC, error_rate, is_better, lead
-from paracap.files import read_json
 from paracap.metrics.scores import Scores, Tally
 
 SERIES, NIGHTS = 2000, 30

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from paracap.files import read_json, write_json
+from paracap.core.files import read_json, write_json
 
 RESULTS = Path(__file__).with_name("results.json")
 ROUNDS = 3

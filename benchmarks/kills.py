@@ -18,13 +18,13 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from paracap.files import file_digest, write_json
-from paracap.ops.processes import is_alive
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.running.stages import STAGES
-from paracap.ops.versions.registry import Registry
-from paracap.ops.versions.report import REPORT
-from paracap.ops.workspace import Workspace
+from paracap.core.files import file_digest, write_json
+from paracap.core.processes import is_alive
+from paracap.core.workspace import Workspace
+from paracap.pipeline.stages import STAGES
+from paracap.registry.client import connect
+from paracap.registry.report import REPORT
+from paracap.registry.versions import Registry
 
 PHASES = ["init", "start", *STAGES]
 # `kill -9` of everything, as a container's stop does; of the command alone; and of the stage alone, as for memory.

@@ -16,27 +16,27 @@ from tempfile import TemporaryDirectory
 
 from harness import record
 
-from paracap.data.dataset import load_photos, save_photos
+from paracap.core.files import read_json, read_json_lines, write_json, write_json_lines
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items, save_items
+from paracap.encoders.store import open_store, write_store
 from paracap.evaluation.reports import PREDICTIONS
-from paracap.features.store import open_store, write_store
-from paracap.files import read_json, read_json_lines, write_json, write_json_lines
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.recording.tracking import Tracker
-from paracap.ops.versions.promotion import promote
-from paracap.ops.versions.registry import Registry
-from paracap.ops.versions.report import REPORT
-from paracap.ops.versions.training_record import keep_record
-from paracap.ops.workspace import Workspace
-from paracap.runtime.manifest import read_manifest, write_manifest
+from paracap.inference.manifest import read_manifest, write_manifest
+from paracap.registry.client import connect
+from paracap.registry.promotion import promote
+from paracap.registry.report import REPORT
+from paracap.registry.tracking import Tracker
+from paracap.registry.training_record import keep_record
+from paracap.registry.versions import Registry
 
 
 def copy_of(source: Workspace, root: Path, times: int) -> Workspace:
-    copy, photos = Workspace(root, root), load_photos(source.photos_file)
+    copy, photos = Workspace(root, root), load_items(source.photos_file)
     for folder in (source.bundle, source.encoder, source.model, source.reports, source.feature_cache):
         shutil.copytree(folder, root / folder.relative_to(source.root), ignore=shutil.ignore_patterns("*.html"))
     for file in (source.params_file, source.dvc_file, source.bank_file):
         shutil.copyfile(file, root / file.relative_to(source.root))
-    save_photos(copy.photos_file, photos * times)
+    save_items(copy.photos_file, photos * times)
     shutil.copyfile(source.vocabulary_file, copy.vocabulary_file)
     write_json(copy.split_summary, read_json(source.split_summary) | {"images": str(source.photo_folder())})
     store = open_store(source.features)
@@ -64,7 +64,7 @@ def measure(workspace: Workspace) -> dict[str, float]:
     subprocess.run(command, cwd=workspace.root, check=True, capture_output=True)
     seconds, after = time.perf_counter() - started, os.times()
     return {
-        "photos": len(load_photos(workspace.photos_file)),
+        "photos": len(load_items(workspace.photos_file)),
         "seconds": seconds,
         "cpu_seconds": after.children_user + after.children_system - before.children_user - before.children_system,
         "megabytes": (workspace.reports / REPORT).stat().st_size / 1e6,

@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 from harness import data_folder, peak_memory_mb, record
 
-from paracap.data.dataset import Photo, training_texts
+from paracap.core.items import Item, Split
+from paracap.core.settings.schema import ComputeSettings, ModelSettings, TebSettings, TrainSettings
+from paracap.data.dataset import training_texts
 from paracap.data.readers import read_source
-from paracap.data.records import Split
-from paracap.features.store import open_store, write_store
-from paracap.runtime.encoder import Regions
-from paracap.settings.schema import ComputeSettings, ModelSettings, TebSettings, TrainSettings
+from paracap.encoders.store import open_store, write_store
+from paracap.inference.encoder import Regions
 from paracap.text.vocabulary import Vocabulary
 from paracap.training.corpus import Corpus
 from paracap.training.hardware import find_hardware
@@ -33,12 +33,16 @@ SUBSET: dict[Split, int] = {"train": 1277, "val": 199}
 REGIONS, VECTOR_WIDTH = 49, 768
 
 
-def photos_at(scale: int) -> list[Photo]:
+def photos_at(scale: int) -> list[Item]:
     # Shuffled, because the file's first paragraphs are shorter than the rest.
     records = list(read_source(data_folder() / "stanford").records)
     random.Random(0).shuffle(records)
     texts = {split: [row.text for row in records if row.split == split] for split in SUBSET}
-    return [Photo("", "", split, (text,)) for split, count in SUBSET.items() for text in texts[split][: count * scale]]
+    return [
+        Item.of_photo("", "", split, (text,))
+        for split, count in SUBSET.items()
+        for text in texts[split][: count * scale]
+    ]
 
 
 def random_regions(photos: int) -> Iterator[Regions]:
@@ -48,7 +52,7 @@ def random_regions(photos: int) -> Iterator[Regions]:
         yield Regions(vectors, rng.random((1, REGIONS, 4), np.float32), np.ones((1, REGIONS), bool))
 
 
-def measure(photos: list[Photo], vocabulary: Vocabulary, store: Path, settings: TrainSettings) -> dict[str, Any]:
+def measure(photos: list[Item], vocabulary: Vocabulary, store: Path, settings: TrainSettings) -> dict[str, Any]:
     """In a process of its own. An epoch's time includes its validation."""
     bank = np.random.default_rng(0).standard_normal((len(training_texts(photos)), TebSettings().size), np.float32)
     ends, peaks = [time.perf_counter()], []

@@ -27,14 +27,14 @@ from captioning import build_bundle, make_champion
 from harness import data_folder, record
 from mlflow import MlflowClient
 
+from paracap.core.images import find_photos
+from paracap.core.workspace import Workspace
 from paracap.data.readers import read_source
-from paracap.images import find_photos
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.versions.local_registry import REDIRECTIONS
-from paracap.ops.workspace import Workspace
-from paracap.runtime.captioner import SEARCH_BATCH
-from paracap.runtime.manifest import read_manifest
+from paracap.inference.captioner import SEARCH_BATCH
+from paracap.inference.manifest import read_manifest
+from paracap.pipeline.scaffold import create_workspace
+from paracap.registry.client import connect
+from paracap.registry.local_registry import REDIRECTIONS
 
 CLIENTS = 16
 STEADY_SECONDS = 15

@@ -15,7 +15,7 @@ import torch
 from contestants.workload import REGIONS, VECTOR_WIDTH, WIDTH, Job, Workload
 from harness import peak_memory_mb, record
 
-from paracap.settings.schema import ComputeSettings
+from paracap.core.settings.schema import ComputeSettings
 from paracap.training.fast.products import ready
 from paracap.training.hardware import PRECISION_NAMES, Hardware, find_hardware, processor_has_bf16
 

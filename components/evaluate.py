@@ -2,21 +2,21 @@
 
 import os
 
-from paracap.data.dataset import load_photos
+from paracap.core.files import read_json
+from paracap.core.progress import note
+from paracap.core.settings.schema import ComputeSettings, Settings
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items
 from paracap.data.demo.recipe import load_truth
+from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.reports import METRICS, write_reports
 from paracap.evaluation.retrieval import Judge
-from paracap.features.cache import FeatureCache
-from paracap.files import read_json
+from paracap.inference.captioner import Captioner
 from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH
-from paracap.ops.workspace import Workspace
-from paracap.progress import note
-from paracap.runtime.captioner import Captioner
-from paracap.settings.schema import ComputeSettings, Settings
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
-    bundle, photos = Captioner(workspace.bundle), load_photos(workspace.photos_file)
+    bundle, photos = Captioner(workspace.bundle), load_items(workspace.photos_file)
     cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
     cache.restore_imported(bundle.encoder, photos, workspace.features)
     judges = [settings.evaluate.judge] if settings.evaluate.judge else []
@@ -38,7 +38,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
 
 def _judge(workspace: Workspace, model: str) -> Judge:
     # These load PyTorch, which the rest of this stage does without.
-    from paracap.features import judge
+    from paracap.encoders import image_text as judge
     from paracap.training.hardware import find_hardware
 
     folder = workspace.root / os.path.expanduser(model)  # noqa: PTH111 (Path's raises on ~nobody)

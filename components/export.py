@@ -1,24 +1,24 @@
 """Write the ONNX bundle, and check it against PyTorch."""
 
-from paracap.data.dataset import in_split, load_photos, load_unpaired
+from paracap.core.files import replacing_folder, write_text
+from paracap.core.items import in_split
+from paracap.core.progress import note, working
+from paracap.core.settings.params import flatten
+from paracap.core.settings.schema import Settings
+from paracap.core.workspace import CHECK_PHOTOS, Workspace
+from paracap.data.dataset import load_items, load_unpaired
+from paracap.encoders.cache import FeatureCache
+from paracap.encoders.store import open_store
+from paracap.evaluation.tuning import settle_decoding
 from paracap.export.bundle import export_bundle
-from paracap.export.choices import settle_decoding
-from paracap.features.cache import FeatureCache
-from paracap.features.store import open_store
-from paracap.files import replacing_folder, write_text
-from paracap.models.storage import load_policy
-from paracap.ops.versions.model_card import model_card
-from paracap.ops.workspace import CHECK_PHOTOS, Workspace
-from paracap.progress import note, working
-from paracap.report.card import CARD_FILE
-from paracap.runtime.encoder import open_encoder
-from paracap.settings.params import flatten
-from paracap.settings.schema import Settings
+from paracap.inference.encoder import open_encoder
+from paracap.policies.storage import load_policy
+from paracap.reporting.model_card import CARD_FILE, model_card
 from paracap.text.vocabulary import Vocabulary
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
-    encoder, photos = open_encoder(workspace.encoder), load_photos(workspace.photos_file)
+    encoder, photos = open_encoder(workspace.encoder), load_items(workspace.photos_file)
     cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
     cache.restore_imported(encoder, photos, workspace.features)
     checked = in_split(photos, "val")[:CHECK_PHOTOS]

@@ -1,17 +1,17 @@
 """Put the encoder into the form that ships, and run every photo through it. Or import features made elsewhere."""
 
-from paracap.data.dataset import load_photos
-from paracap.export.kept_encoder import provide_encoder
-from paracap.features.cache import FeatureCache
-from paracap.features.imported import import_features
-from paracap.features.sources import kind_of, located
-from paracap.features.store import write_store
-from paracap.files import replacing_folder, write_json
-from paracap.ops.workspace import Workspace
-from paracap.progress import note
-from paracap.runtime.encoder import Encoder, open_encoder
-from paracap.runtime.manifest import ENCODER_INFO
-from paracap.settings.schema import FeatureSettings, Settings
+from paracap.core.files import replacing_folder, write_json
+from paracap.core.progress import note
+from paracap.core.settings.schema import FeatureSettings, Settings
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items
+from paracap.encoders.cache import FeatureCache
+from paracap.encoders.imported import import_features
+from paracap.encoders.sources import kind_of, located
+from paracap.encoders.store import write_store
+from paracap.export.encoder_cache import provide_encoder
+from paracap.inference.encoder import Encoder, open_encoder
+from paracap.inference.manifest import ENCODER_INFO
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -20,7 +20,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
 
 
 def _encode(workspace: Workspace, settings: FeatureSettings) -> None:
-    photos = load_photos(workspace.photos_file)
+    photos = load_items(workspace.photos_file)
     with replacing_folder(workspace.encoder) as draft:
         difference = provide_encoder(settings, draft, workspace.check_photos(), workspace.state / "encoder")
     encoder = open_encoder(workspace.encoder)
@@ -42,7 +42,7 @@ def _encode(workspace: Workspace, settings: FeatureSettings) -> None:
 
 
 def _import(workspace: Workspace, settings: FeatureSettings) -> None:
-    photos = load_photos(workspace.photos_file)
+    photos = load_items(workspace.photos_file)
     with replacing_folder(workspace.encoder) as description, replacing_folder(workspace.features) as store:
         info = import_features(settings, photos, store)
         write_json(description / ENCODER_INFO, info.model_dump())

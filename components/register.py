@@ -1,17 +1,17 @@
 """Add the bundle to MLflow's registry, with its scores and its report. Running it again changes nothing."""
 
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.recording.tracking import Tracker
-from paracap.ops.versions.first_champion import offer_first_champion
-from paracap.ops.versions.migration import migrate_versions
-from paracap.ops.versions.promotion import notice_champion
-from paracap.ops.versions.provenance import keep_provenance
-from paracap.ops.versions.registry import Registry
-from paracap.ops.versions.report import offer_report
-from paracap.ops.versions.sharing import share_files
-from paracap.ops.versions.training_record import keep_record
-from paracap.ops.workspace import Workspace
-from paracap.settings.schema import Settings
+from paracap.core.settings.schema import Settings
+from paracap.core.workspace import Workspace
+from paracap.registry.client import connect
+from paracap.registry.first_champion import offer_first_champion
+from paracap.registry.migration import migrate_versions
+from paracap.registry.promotion import notice_champion
+from paracap.registry.provenance import keep_provenance
+from paracap.registry.report import offer_report
+from paracap.registry.sharing import share_files
+from paracap.registry.tracking import Tracker
+from paracap.registry.training_record import keep_record
+from paracap.registry.versions import Registry
 
 
 def run(workspace: Workspace, settings: Settings) -> None:

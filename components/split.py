@@ -4,20 +4,21 @@ import os
 import shutil
 from pathlib import Path
 
+from paracap.core.errors import ParacapError
+from paracap.core.escape import printable
+from paracap.core.files import write_json
+from paracap.core.items import SPLITS, in_split
+from paracap.core.progress import note
+from paracap.core.settings.schema import DataSettings, Settings
+from paracap.core.workspace import Workspace
 from paracap.data.checks import check, list_faults, require_enough
-from paracap.data.dataset import SPLIT_FORMAT, in_split, save_photos, training_texts
+from paracap.data.dataset import SPLIT_FORMAT, save_items, training_texts
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
-from paracap.data.records import SPLITS, Source
+from paracap.data.records import Source
 from paracap.data.split import require_trainable, split_photos, unpaired_texts
-from paracap.errors import ParacapError
-from paracap.files import write_json
-from paracap.inert import printable
-from paracap.ops.running.dependencies import watches_photos
-from paracap.ops.workspace import Workspace
-from paracap.progress import note
-from paracap.settings.schema import DataSettings, Settings
+from paracap.pipeline.inputs import watches_photos
 from paracap.text.vocabulary import Vocabulary
 
 
@@ -32,7 +33,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     require_trainable(photos, vocabulary, settings.data)
 
     counts, faults = {split: len(in_split(photos, split)) for split in SPLITS}, [*checked.faults, *clashes.values()]
-    save_photos(workspace.photos_file, photos, unpaired)
+    save_items(workspace.photos_file, photos, unpaired)
     vocabulary.save(workspace.vocabulary_file)
     set_aside = [{"origin": printable(fault.origin), "problem": printable(fault.problem)} for fault in faults]
     summary = {"images": workspace.relative(source.images), "photos": counts, "set_aside": set_aside}

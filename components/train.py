@@ -6,31 +6,31 @@ from functools import partial
 
 import numpy as np
 
-from paracap.collector import collect_seldom
-from paracap.data.dataset import load_photos, load_unpaired
-from paracap.features.store import open_store
-from paracap.files import replacing_folder, write_json
-from paracap.models.storage import load_policy, save_policy
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.recording.tracking import HISTORY, TRAINING, Tracker, fingerprint
-from paracap.ops.recording.training_log import TrainingLog
-from paracap.ops.running.checkpoints import checkpoint_file, spend_checkpoint
-from paracap.ops.running.journal import attach_run
-from paracap.ops.running.training_inputs import provide_rewards, require_watched_training_inputs
-from paracap.ops.versions.registry import Registry
-from paracap.ops.versions.training_record import INHERITED
-from paracap.ops.versions.warm_start import fetch_start, find_start
-from paracap.ops.workspace import Workspace
-from paracap.progress import duration, note
-from paracap.runtime.manifest import VOCABULARY
-from paracap.settings.schema import Settings
+from paracap.core.environment import collect_seldom
+from paracap.core.files import replacing_folder, write_json
+from paracap.core.progress import duration, note
+from paracap.core.settings.schema import Settings
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items, load_unpaired
+from paracap.encoders.store import open_store
+from paracap.inference.manifest import VOCABULARY
+from paracap.pipeline.checkpoints import checkpoint_file, spend_checkpoint
+from paracap.pipeline.inputs import provide_rewards, require_watched_training_inputs
+from paracap.pipeline.journal import attach_run
+from paracap.pipeline.warm_start import fetch_start, find_start
+from paracap.policies.storage import load_policy, save_policy
+from paracap.registry.client import connect
+from paracap.registry.tracking import HISTORY, TRAINING, Tracker, fingerprint
+from paracap.registry.training_log import TrainingLog
+from paracap.registry.training_record import INHERITED
+from paracap.registry.versions import Registry
 from paracap.text.vocabulary import Vocabulary
 from paracap.training.checkpoint import Checkpoint, Figures
 from paracap.training.corpus import Corpus
 from paracap.training.hardware import find_hardware
 from paracap.training.launch import launch, machines, work
 from paracap.training.loop import train
-from paracap.training.team import join_team, local_rank
+from paracap.training.process_group import join_team, local_rank
 from paracap.training.warm_start import Ancestor
 
 
@@ -90,7 +90,7 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
 
 def load_corpus(workspace: Workspace) -> Corpus:
     return Corpus(
-        load_photos(workspace.photos_file),
+        load_items(workspace.photos_file),
         open_store(workspace.features),
         np.load(workspace.bank_file),
         Vocabulary.load(workspace.vocabulary_file),

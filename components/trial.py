@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from paracap.data.dataset import in_split, load_photos
+from paracap.core.files import read_json, write_json
+from paracap.core.items import in_split
+from paracap.core.progress import note
+from paracap.core.settings.schema import TrainSettings
+from paracap.data.dataset import load_items
+from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.trial import score_trial
-from paracap.features.cache import FeatureCache
-from paracap.files import read_json, write_json
-from paracap.models.storage import save_policy
-from paracap.ops.grids.trials import Trial, is_busy, is_done, once
-from paracap.progress import note
-from paracap.runtime.captioner import Captioner
-from paracap.settings.schema import TrainSettings
+from paracap.inference.captioner import Captioner
+from paracap.pipeline.sweeps.trials import Trial, is_busy, is_done, once
+from paracap.policies.storage import save_policy
 from paracap.training.checkpoint import Checkpoint
 from paracap.training.hardware import find_hardware
 from paracap.training.loop import train
@@ -64,7 +65,7 @@ def _fit(trial: Trial, job: TrainSettings, start: Path | None) -> None:
 
 def _score(trial: Trial) -> None:
     export.run(trial, trial.settings())
-    photos = in_split(load_photos(trial.photos_file), trial.scored_split)
+    photos = in_split(load_items(trial.photos_file), trial.scored_split)
     cache = FeatureCache(trial.feature_cache, trial.photo_folder())
     scores = score_trial(Captioner(trial.bundle), photos, cache, trial.writes_at_length)
     write_json(trial.result_file, read_json(trial.model / COURSE) | scores)

@@ -9,12 +9,12 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
-from paracap.errors import ParacapError, first_few, from_os_error
-from paracap.ops.grids.ablation import TABLE, Ablation
-from paracap.ops.grids.ablation_runs import record_ablation
-from paracap.ops.grids.trials import Trial, is_done, share_out
-from paracap.ops.recording.tracking import PREFECT_RUN
-from paracap.progress import note, progress_lines
+from paracap.core.errors import ParacapError, first_few, from_os_error
+from paracap.core.progress import note, progress_lines
+from paracap.pipeline.sweeps.runs import record_ablation
+from paracap.pipeline.sweeps.sweep import TABLE, Ablation
+from paracap.pipeline.sweeps.trials import Trial, is_done, share_out
+from paracap.registry.tracking import PREFECT_RUN
 
 component = import_module("paracap.components.trial")
 
@@ -49,7 +49,7 @@ def ablate(ablation: Ablation, trials: Sequence[Trial]) -> None:
         share_out(trials, attempt)
         if failures:
             first = next(iter(failures.values()))
-            raise ParacapError(f"Trials failed: {first_few(failures, separator='; ')}.\n{first.cause}", first.mend)
+            raise ParacapError(f"Trials failed: {first_few(failures, separator='; ')}.\n{first.cause}", first.hint)
 
     try:
         each_trial()

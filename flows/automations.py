@@ -11,7 +11,7 @@ from prefect.client.schemas.objects import StateType
 from prefect.events.actions import ActionTypes, CallWebhook, ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 
-from paracap.ops.versions import webhook
+from paracap.registry import webhook
 
 HEARTBEAT_SECONDS = 60
 SILENT_FOR, PENDING_FOR = timedelta(minutes=15), timedelta(hours=3)

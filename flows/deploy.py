@@ -13,11 +13,11 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from pydantic import ValidationError
 
-from paracap.errors import ParacapError
-from paracap.ops.versions import webhook
-from paracap.ops.workspace import Workspace
-from paracap.privacy import NO_TELEMETRY
-from paracap.settings.schema import ScheduleSettings
+from paracap.core.environment import NO_TELEMETRY
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import ScheduleSettings
+from paracap.core.workspace import Workspace
+from paracap.registry import webhook
 
 from . import automations
 

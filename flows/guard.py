@@ -5,7 +5,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from paracap.ops.addresses import SIGN_IN_PATH
+from paracap.core.addresses import SIGN_IN_PATH
 
 # The secret comes after the link's #, which a browser sends to no server, so it is in no access log.
 SIGN_IN_PAGE = """<!doctype html><title>Signing in</title><script>

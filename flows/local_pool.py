@@ -11,11 +11,11 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.states import Crashed
 from prefect.workers.process import ProcessWorker
 
-from paracap.errors import ParacapError
-from paracap.files import value_digest
-from paracap.ops.schedule.retraining import work_mark
-from paracap.ops.workspace import Workspace
-from paracap.progress import note
+from paracap.core.errors import ParacapError
+from paracap.core.files import value_digest
+from paracap.core.progress import note
+from paracap.core.workspace import Workspace
+from paracap.pipeline.schedule.retraining import work_mark
 
 from .automations import close_lost_runs
 from .deploy import DEPLOYMENT, deploy_here, flow_name

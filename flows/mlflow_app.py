@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from paracap.ops.addresses import SECRET_FILE, USER
+from paracap.core.addresses import SECRET_FILE, USER
 
 from .guard import guarded
 

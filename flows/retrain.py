@@ -16,19 +16,19 @@ from prefect.events import emit_event
 from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed
 
-from paracap.collector import collect_seldom
-from paracap.errors import ParacapError, TransientError, from_os_error
-from paracap.logins import without_logins
-from paracap.ops.recording.tracking import PREFECT_RUN
-from paracap.ops.running import remote
-from paracap.ops.running.arrivals import outside_inputs, snapshot, wait_until_still
-from paracap.ops.running.pipeline import recover, stage_order
-from paracap.ops.running.runner import preflight
-from paracap.ops.schedule import retraining
-from paracap.ops.versions import webhook
-from paracap.ops.workspace import BusyError, Workspace
-from paracap.progress import note
-from paracap.settings.schema import Settings
+from paracap.core.environment import collect_seldom
+from paracap.core.errors import ParacapError, TransientError, from_os_error
+from paracap.core.escape import without_logins
+from paracap.core.progress import note
+from paracap.core.settings.schema import Settings
+from paracap.core.workspace import BusyError, Workspace
+from paracap.pipeline import remote
+from paracap.pipeline.dvc_repo import recover, stage_order
+from paracap.pipeline.runner import preflight
+from paracap.pipeline.schedule import retraining
+from paracap.pipeline.settle import outside_inputs, snapshot, wait_until_still
+from paracap.registry import webhook
+from paracap.registry.tracking import PREFECT_RUN
 
 from .automations import CRASH_TOLD
 from .steps import gate, logging_notes, run_stage, summarise

@@ -20,7 +20,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paracap.collector import collect_seldom
+from paracap.core.environment import collect_seldom
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -53,8 +53,8 @@ def opening_database() -> Iterator[dict[str, str]]:
     """A server is started in this block, with these variables."""
     from platformdirs import user_cache_path
 
-    from paracap.ops.databases import PREFECT, Database, sqlite_url
-    from paracap.ops.workspace import STATE
+    from paracap.core.workspace import STATE
+    from paracap.registry.databases import PREFECT, Database, sqlite_url
 
     home = Path(os.environ["PREFECT_HOME"])
     home.mkdir(parents=True, exist_ok=True)
@@ -70,8 +70,8 @@ def opening_database() -> Iterator[dict[str, str]]:
 def _start(environment: dict[str, str]) -> None:
     import httpx
 
-    from paracap.errors import ParacapError
-    from paracap.ops.processes import last_error
+    from paracap.core.errors import ParacapError
+    from paracap.core.processes import last_error
 
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
         server = subprocess.Popen(

@@ -10,14 +10,14 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from paracap.inert import for_markdown
-from paracap.ops.addresses import mlflow_page
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.running.stages import reproduce_stage
-from paracap.ops.versions.gate import run_gate
-from paracap.ops.versions.registry import CHAMPION, Registry
-from paracap.ops.workspace import Workspace
-from paracap.progress import NOTES_FILE, duration, note
+from paracap.core.addresses import mlflow_page
+from paracap.core.escape import for_markdown
+from paracap.core.progress import NOTES_FILE, duration, note
+from paracap.core.workspace import Workspace
+from paracap.pipeline.stages import reproduce_stage
+from paracap.registry.client import connect
+from paracap.registry.gate import run_gate
+from paracap.registry.versions import CHAMPION, Registry
 
 
 @task(task_run_name="{stage}", cache_policy=NO_CACHE)

@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 from prefect.client.base import ServerType
 from prefect.client.orchestration import get_client
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 OLDEST_PREFECT = "3.6.29"  # `make check-servers` runs against it.
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from prefect import flow
 from prefect.runtime import flow_run
 
-from paracap.ops.recording.tracking import PREFECT_RUN
-from paracap.ops.running.pipeline import stage_order
-from paracap.ops.workspace import Workspace
+from paracap.core.workspace import Workspace
+from paracap.pipeline.dvc_repo import stage_order
+from paracap.registry.tracking import PREFECT_RUN
 
 from .steps import gate, run_stage, summarise
 

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING
 import httpx
 from filelock import FileLock, Timeout
 
-from paracap.errors import ParacapError
-from paracap.logins import without_logins
-from paracap.ops.addresses import SECRET_FILE, announcing, mlflow_page, sign_in_file, sign_in_link
-from paracap.ops.databases import MLFLOW, Database, sqlite_url
-from paracap.ops.ports import LOOPBACK, listen
-from paracap.ops.schedule.prefect_server import named_server, using_prefect
-from paracap.ops.schedule.services import Service
-from paracap.ops.workspace import Workspace
-from paracap.progress import note
+from paracap.core.addresses import SECRET_FILE, announcing, mlflow_page, sign_in_file, sign_in_link
+from paracap.core.errors import ParacapError
+from paracap.core.escape import without_logins
+from paracap.core.processes import LOOPBACK, listen
+from paracap.core.progress import note
+from paracap.core.workspace import Workspace
+from paracap.pipeline.schedule.prefect_server import named_server, using_prefect
+from paracap.pipeline.schedule.services import Service
+from paracap.registry.databases import MLFLOW, Database, sqlite_url
 
 from . import mlflow_app, server
 
@@ -118,7 +118,7 @@ def _start(services: _Services, ports: Mapping[str, int], secret: str) -> "Local
 
 
 def _start_mlflow(services: _Services, port: int, secret: str) -> Service:
-    from paracap.ops.recording.mlflow_client import connect
+    from paracap.registry.client import connect
 
     workspace = services.workspace
     with connect(workspace):  # It makes the database, or corrects its paths after a move.
@@ -160,9 +160,9 @@ def _print_addresses(workspace: Workspace, ports: Mapping[str, int], secret: str
 
 def _watch(services: _Services, pool: "LocalPool") -> None:
     """Follow the schedule in params.yaml, and the promotions that people make in MLflow's UI."""
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions import promotion
-    from paracap.ops.versions.registry import CHAMPION, Registry, Version
+    from paracap.registry import promotion
+    from paracap.registry.client import connect
+    from paracap.registry.versions import CHAMPION, Registry, Version
 
     from .deploy import describe_schedule
 

@@ -1,14 +1,35 @@
 import json
 import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
-from paracap.collector import collect_seldom
+from paracap.core.environment import collect_seldom
 
 collect_seldom()
+
+
+@pytest.fixture(scope="session")
+def build_once(tmp_path_factory):
+    """`build_once(name, build)` gives a folder that `build(folder)` filled, once for all of pytest's processes."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder_of(name, build):
+        folder, done = base / name, base / f"{name}.done"
+        with FileLock(base / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                done.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
@@ -77,13 +98,13 @@ def ready_to_train(tmp_path_factory):
 
     import numpy as np
 
-    from paracap.data.dataset import save_photos
-    from paracap.features.store import write_store
-    from paracap.files import write_json
-    from paracap.ops.workspace import Workspace
-    from paracap.settings.params import write_params
-    from paracap.settings.schema import Settings
-    from paracap.training.agreement import made_up_corpus
+    from paracap.core.files import write_json
+    from paracap.core.settings.params import write_params
+    from paracap.core.settings.schema import Settings
+    from paracap.core.workspace import Workspace
+    from paracap.data.dataset import save_items
+    from paracap.encoders.store import write_store
+    from paracap.training.parity import made_up_corpus
 
     settings = {
         "names": {"model": "tiny", "experiment": "tiny", "deployment": "tiny"},
@@ -98,7 +119,7 @@ def ready_to_train(tmp_path_factory):
     workspace.dvc_file.write_text("vars:\n  - paracap_workspace: 1\n")
     write_params(workspace.params_file, Settings.model_validate(settings))
     photos = [replace(photo, split="train" if row < 27 else "val") for row, photo in enumerate(corpus.photos)]
-    save_photos(workspace.photos_file, photos)
+    save_items(workspace.photos_file, photos)
     corpus.vocabulary.save(workspace.vocabulary_file)
     write_store(workspace.features, [corpus.regions], len(photos))
     write_json(workspace.encoder / "encoder.json", {"name": "made-up", "revision": None})

@@ -5,10 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from contestants.workload import MAX_TOKENS, REPEAT_PENALTY, Job, Workload
-from paracap.decoding.search import search
+from paracap.core.settings.schema import DecodeSettings, TrainSettings
 from paracap.export.decoder import export_decoder
-from paracap.runtime.decoder import Decoder
-from paracap.settings.schema import DecodeSettings, TrainSettings
+from paracap.inference.onnx_backend import Decoder
+from paracap.inference.search import search
 from paracap.training.batches import Batches
 from paracap.training.engines import fastest_engine
 from paracap.training.feed import Feed

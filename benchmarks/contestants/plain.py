@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from contestants.workload import REPEAT_PENALTY, WIDTH, Job, Workload, paced
-from paracap.models.policy import Tensors, View, as_tensors
+from paracap.policies.base import Tensors, View, as_tensors
 from paracap.text.vocabulary import END, NEVER_WRITTEN, PAD, START
 from paracap.training.rewards import TextReward
 

@@ -14,12 +14,12 @@ from harness import data_folder
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from paracap.data.dataset import Photo
+from paracap.core.items import Item
+from paracap.core.settings.schema import ModelSettings
 from paracap.data.readers import read_source
-from paracap.models.policies.updown import UpDown
-from paracap.models.policy import Tensors
-from paracap.runtime.encoder import Regions
-from paracap.settings.schema import ModelSettings
+from paracap.inference.encoder import Regions
+from paracap.policies.base import Tensors
+from paracap.policies.updown import UpDown
 from paracap.text.vocabulary import END, START, Vocabulary
 from paracap.training.corpus import Corpus
 from paracap.training.hardware import Hardware
@@ -52,7 +52,7 @@ class Workload:
         boxes[:, 0, 0] = lengths / MAX_TOKENS
         vectors = rng.random((photos, REGIONS, VECTOR_WIDTH), np.float32).astype(np.float16)
         corpus = Corpus(
-            [Photo(f"{number}.jpg", str(number), "train", (text,)) for number, text in enumerate(chosen)],
+            [Item.of_photo(f"{number}.jpg", str(number), "train", (text,)) for number, text in enumerate(chosen)],
             Regions(vectors, boxes, np.ones((photos, REGIONS), bool)),
             rng.standard_normal((photos, WIDTH), np.float32),
             vocabulary,

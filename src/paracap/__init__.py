@@ -6,18 +6,17 @@ The names in `__all__` are the whole public Python surface. Every submodule is i
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from paracap.compiler import avoid_triton_without_compiler
-from paracap.errors import ParacapError
-from paracap.privacy import keep_loopback_off_proxies, turn_off_telemetry
+from paracap.core.environment import avoid_triton_without_compiler, keep_loopback_off_proxies, turn_off_telemetry
+from paracap.core.errors import ParacapError
 
 if TYPE_CHECKING:
-    from paracap.api import load
     from paracap.evaluation.score_files import score
+    from paracap.registry.load import load
 
 __all__ = ["ParacapError", "load", "score"]
 
 # Lazy, because the command line imports this package before it can print its help.
-_LAZY = {"load": "paracap.api", "score": "paracap.evaluation.score_files"}
+_LAZY = {"load": "paracap.registry.load", "score": "paracap.evaluation.score_files"}
 
 turn_off_telemetry()
 keep_loopback_off_proxies()

@@ -8,9 +8,9 @@ import pytest
 from mlflow import MlflowClient
 from PIL import Image
 
-from paracap.ops.grids import trials
-from paracap.ops.grids.trials import is_busy, once, share_out
-from paracap.ops.scaffold import create_workspace
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.sweeps import trials
+from paracap.pipeline.sweeps.trials import is_busy, once, share_out
 
 GRID = """
 seeds: [0]

@@ -6,8 +6,8 @@ from pathlib import Path
 from PIL import Image
 
 import paracap
-from paracap.ops.scaffold import create_workspace
-from paracap.settings.params import edit_params
+from paracap.core.settings.params import edit_params
+from paracap.pipeline.scaffold import create_workspace
 
 
 def test_the_captioning_benchmark_holds_the_default_preset_to_the_median_length(tmp_path, tiny_encoder, monkeypatch):

@@ -15,11 +15,11 @@ from mlflow.store.tracking.dbmodels.initial_models import Base
 from sqlalchemy import create_engine
 
 from paracap.cli.upgrade import upgrade
-from paracap.errors import ParacapError
-from paracap.ops.databases import PREFECT, Database, _revisions, embedded_databases, sqlite_url
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.running.runner import run_pipeline
-from paracap.ops.scaffold import create_workspace
+from paracap.core.errors import ParacapError
+from paracap.pipeline.runner import run_pipeline
+from paracap.pipeline.scaffold import create_workspace
+from paracap.registry.client import connect
+from paracap.registry.databases import PREFECT, Database, _revisions, embedded_databases, sqlite_url
 
 # The schemas of February 2025 and September 2024.
 OLD_MLFLOW, OLD_PREFECT = "6953534de441", "4ad4658cbefe"

@@ -13,10 +13,10 @@ import pytest
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.ops import databases
-from paracap.ops.addresses import announcing
-from paracap.ops.workspace import Workspace
-from paracap.runtime import cuda
+from paracap.core.addresses import announcing
+from paracap.core.workspace import Workspace
+from paracap.inference import cuda
+from paracap.registry import databases
 
 LOGIN = "me:secret"
 
@@ -93,7 +93,7 @@ def test_a_broken_machine(doctor, tmp_path, monkeypatch):
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2e8))
     monkeypatch.setattr(cuda, "find_card", lambda: cuda.Card(11, (8, 0)))
-    monkeypatch.setattr("paracap.ops.doctor.machine.ASK_PYTORCH", "import no_torch")
+    monkeypatch.setattr("paracap.pipeline.doctor.machine.ASK_PYTORCH", "import no_torch")
     broken = doctor().broken
     assert list(broken) == ["GPU", "ONNX Runtime", "Java", "Disk"]
     assert "Upgrade the NVIDIA driver" in broken["ONNX Runtime"]

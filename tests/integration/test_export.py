@@ -17,28 +17,28 @@ import torch
 from PIL import Image
 
 import paracap
-from paracap.data.dataset import Photo
-from paracap.decoding.search import search
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
+from paracap.core.files import file_digest, read_json, write_json
+from paracap.core.images import UnreadablePhotoError
+from paracap.core.items import Item
+from paracap.core.settings.schema import DecodeSettings, FeatureSettings, ModelSettings
+from paracap.encoders.cache import FeatureCache
+from paracap.encoders.pretrained import load_encoder
+from paracap.encoders.store import open_store, write_store
+from paracap.evaluation import tuning as choices
 from paracap.export import bundle as bundle_module
-from paracap.export import choices
-from paracap.export.agreement import check_decoder, check_encoder
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import export_encoder
-from paracap.features.cache import FeatureCache
-from paracap.features.pretrained import load_encoder
-from paracap.features.store import open_store, write_store
-from paracap.files import file_digest, read_json, write_json
-from paracap.images import UnreadablePhotoError
-from paracap.models.backend import TorchBackend
-from paracap.models.policy import Shape
-from paracap.models.recurrent import Recurrent
-from paracap.models.storage import POLICIES, new_policy
-from paracap.runtime.attention import NO_ATTENTION, attend
-from paracap.runtime.encoder import Regions, open_encoder
-from paracap.runtime.manifest import write_manifest
-from paracap.runtime.streams import LOOK_AHEAD
-from paracap.settings.schema import DecodeSettings, FeatureSettings, ModelSettings
+from paracap.export.parity import check_decoder, check_encoder
+from paracap.inference.attention import NO_ATTENTION, attend
+from paracap.inference.encoder import Regions, open_encoder
+from paracap.inference.manifest import write_manifest
+from paracap.inference.search import search
+from paracap.inference.streams import LOOK_AHEAD
+from paracap.policies.backend import TorchBackend
+from paracap.policies.base import Shape
+from paracap.policies.recurrent import Recurrent
+from paracap.policies.storage import POLICIES, new_policy
 from paracap.text.vocabulary import START, Vocabulary
 
 VOCABULARY = Vocabulary([f"word{n}" for n in range(30)])
@@ -118,7 +118,7 @@ def test_a_bundle_keeps_a_length_and_phrases_only_if_val_gains(exported, photos,
     rng = np.random.default_rng(0)
     unpaired = [" ".join(rng.choice(VOCABULARY.words, 12)) for _ in range(40)]
     splits = ["train"] * 3 + ["val"] * 2
-    data = [Photo(it.name, file_digest(it), *row) for it, *row in zip(photos, splits, zip(texts), strict=True)]
+    data = [Item.of_photo(it.name, file_digest(it), *row) for it, *row in zip(photos, splits, zip(texts), strict=True)]
     data[4] = replace(data[4], reserved=True)  # The gate's photos must choose nothing.
 
     def evaluate(bundle, scored, cache, decode, metrics):
@@ -310,7 +310,7 @@ def test_an_unreadable_photo_stops_the_reading_of_the_rest(exported, photos):
 
 
 def test_the_cache_encodes_a_photo_once_and_the_store_holds_the_same(encoder, photos, tmp_path):
-    listed = [Photo(path.name, file_digest(path), "train", ()) for path in photos]
+    listed = [Item.of_photo(path.name, file_digest(path), "train", ()) for path in photos]
     cache = FeatureCache(tmp_path / "cache", photos[0].parent)
     list(cache.batches(encoder, listed[1:4]))
     unreadable, one_bit_off, _ = (tmp_path / "cache").rglob("*.safetensors")
@@ -325,7 +325,7 @@ def test_the_cache_encodes_a_photo_once_and_the_store_holds_the_same(encoder, ph
     for stored, direct in zip(store, encoder.encode([encoder.read(path) for path in photos]), strict=True):
         np.testing.assert_allclose(stored, direct, rtol=1e-3)
     with pytest.raises(ParacapError, match="changed or gone"):
-        list(cache.batches(encoder, [Photo("0.png", "another digest", "train", ())]))
+        list(cache.batches(encoder, [Item.of_photo("0.png", "another digest", "train", ())]))
 
 
 def test_a_folder_that_is_no_encoder_says_so(tmp_path):

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from paracap.data.dataset import load_photos
+from paracap.core.settings.params import edit_params
+from paracap.core.settings.schema import FeatureSettings
+from paracap.data.dataset import load_items
+from paracap.encoders.store import open_store
 from paracap.export import encoder as exporter
-from paracap.export.kept_encoder import provide_encoder
-from paracap.features.store import open_store
-from paracap.ops.running.stages import run_component
-from paracap.ops.scaffold import create_workspace
-from paracap.runtime.encoder import Encoder, open_encoder
-from paracap.settings.params import edit_params
-from paracap.settings.schema import FeatureSettings
+from paracap.export.encoder_cache import provide_encoder
+from paracap.inference.encoder import Encoder, open_encoder
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.stages import run_component
 
 
 def add_photos(folder, numbers):
@@ -52,7 +52,7 @@ def test_after_50_photos_are_added_50_are_encoded(tiny_encoder, tmp_path, monkey
     for line in ("Reused the export", f"Encoding on {encoder.session.provider}.", "Encoded 50 photos, and had 70"):
         assert line in said
 
-    direct = encoder.encode([encoder.read(data / photo.image) for photo in load_photos(workspace.photos_file)])
+    direct = encoder.encode([encoder.read(data / item.photo.image) for item in load_items(workspace.photos_file)])
     np.testing.assert_allclose(open_store(workspace.features).take(slice(None)).vectors, direct.vectors, atol=1e-3)
 
 
@@ -89,7 +89,7 @@ def test_a_kept_export_is_not_used_for_another_encoder(first_export, tmp_path, m
         request.addfinalizer(lambda: config.write_text(text))
         config.write_text(text + "\n")
     else:
-        monkeypatch.setattr("paracap.export.kept_encoder.version", lambda name: "99")
+        monkeypatch.setattr("paracap.export.encoder_cache.version", lambda name: "99")
     monkeypatch.setattr(exporter, "export_encoder", lambda *arguments: 0.5)
     kept = shutil.copytree(first / "kept", tmp_path / "kept")
     assert provide_encoder(settings, tmp_path / "encoder", [], kept) == 0.5

@@ -7,8 +7,8 @@ import sys
 import pytest
 import torch
 
-from paracap import gpu_check
-from paracap.training.agreement import PLAIN
+from paracap.pipeline import gpu_check
+from paracap.training.parity import PLAIN
 
 
 def command(**variables):
@@ -30,7 +30,7 @@ def test_its_jobs_agree_on_the_processor(monkeypatch):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_a_card_that_onnx_runtime_cannot_use_is_one_failure_with_its_mend():
+def test_a_card_that_onnx_runtime_cannot_use_is_one_failure_with_its_hint():
     (finding,) = gpu_check.check_captioning("cuda")
     assert not finding.agrees
     assert "nvidia-smi" in finding.detail

@@ -6,17 +6,17 @@ from contextlib import closing
 
 import pytest
 
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.versions.local_registry import (
+from paracap.core.workspace import Workspace
+from paracap.pipeline.scaffold import create_workspace
+from paracap.registry.client import connect
+from paracap.registry.local_registry import (
     BUNDLE_IN_MODEL,
     BUNDLE_TAG,
     FORMAT_TAG,
     REDIRECTIONS,
     find_local_version,
 )
-from paracap.ops.versions.registry import Registry
-from paracap.ops.workspace import Workspace
+from paracap.registry.versions import Registry
 
 
 @pytest.fixture(scope="module")

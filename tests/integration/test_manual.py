@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from paracap.core.settings.params import edit_params, read_params
 from paracap.data.demo.recipe import generate
-from paracap.settings.params import edit_params, read_params
 
 ROOT = Path(__file__).parents[2]
 # In an order in which each finds what it speaks of, such as a challenger.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from paracap.features.hub import SHARD_INDEX, find_commit, locate
+from paracap.encoders.hub import SHARD_INDEX, find_commit, locate
 
 ENCODER = "timm/resnet18.a1_in1k"
 
@@ -21,7 +21,7 @@ ENCODER = "timm/resnet18.a1_in1k"
 @pytest.fixture
 def locate_offline():
     """In a process of its own, because the client reads its address and its cache's as it is imported."""
-    script = "import sys; from paracap.features.hub import locate; print(locate(sys.argv[1])[0])"
+    script = "import sys; from paracap.encoders.hub import locate; print(locate(sys.argv[1])[0])"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         offline = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}

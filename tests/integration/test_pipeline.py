@@ -16,10 +16,10 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
+from paracap.core.files import read_json, read_json_lines
+from paracap.core.settings.params import FIELDS
 from paracap.data.demo.recipe import generate
-from paracap.files import read_json, read_json_lines
-from paracap.ops.versions.first_champion import objection
-from paracap.settings.params import FIELDS
+from paracap.registry.first_champion import objection
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 SMALL = [

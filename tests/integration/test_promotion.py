@@ -6,28 +6,29 @@ from dataclasses import replace
 import pytest
 
 from paracap.cli.promote import promote as promote_command
-from paracap.data.dataset import Photo, save_photos
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, write_json, write_text
+from paracap.core.items import Item
+from paracap.core.settings.params import edit_params
+from paracap.core.settings.schema import DecodeSettings
+from paracap.data.dataset import save_items
 from paracap.evaluation.gate import Verdict
-from paracap.files import read_json, write_json, write_text
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.running.runner import watch_inputs
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.schedule import retraining
-from paracap.ops.versions import gate, promotion
-from paracap.ops.versions.registry import CHAMPION, Registry
-from paracap.ops.versions.training_record import INHERITED, Exposure, keep_record, read_exposure
-from paracap.ops.versions.warm_start import fetch_start, find_start
-from paracap.runtime import manifest
-from paracap.settings.params import edit_params
-from paracap.settings.schema import DecodeSettings
+from paracap.inference import manifest
+from paracap.pipeline.runner import watch_inputs
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.schedule import retraining
+from paracap.pipeline.warm_start import fetch_start, find_start
+from paracap.registry import gate, promotion
+from paracap.registry.client import connect
+from paracap.registry.training_record import INHERITED, Exposure, keep_record, read_exposure
+from paracap.registry.versions import CHAMPION, Registry
 
 FILES = (manifest.ENCODER_GRAPH, manifest.START_GRAPH, manifest.STEP_GRAPH, manifest.SELECT_GRAPH, manifest.VOCABULARY)
 
 
 def photos(train, test, val=()):
     parts = {"train": train, "val": val, "test": test}
-    return [Photo(f"{n}.png", str(n), split, ("A.",)) for split, part in parts.items() for n in part]
+    return [Item.of_photo(f"{n}.png", str(n), split, ("A.",)) for split, part in parts.items() for n in part]
 
 
 class Shop:
@@ -37,7 +38,7 @@ class Shop:
 
     def train(self, train=range(10), test=range(10, 50), val=range(100, 110), record=True):
         workspace = self.workspace
-        save_photos(workspace.photos_file, photos(train, test, val))
+        save_items(workspace.photos_file, photos(train, test, val))
         write_json(workspace.split_summary, {"images": "images"})
         for name in FILES:
             write_text(workspace.bundle / name, name)
@@ -53,7 +54,7 @@ class Shop:
             keep_record(self.registry)
 
     def judge(self, champion, challenger, photos, added, cache, settings, attempt):
-        self.judged.append(tuple({int(it.digest) for it in part} for part in (photos, added)))
+        self.judged.append(tuple({int(it.photo.digest) for it in part} for part in (photos, added)))
         self.attempts.append(attempt)
         return Verdict(self.result, "As given.", {"gain": 1.5})
 
@@ -87,7 +88,7 @@ def shop(empty, tmp_path, monkeypatch, webhook):
     with connect(replace(empty, root=root, home=root)) as client:
         shop = Shop(Registry(client, replace(empty, root=root, home=root)))
         monkeypatch.setattr(
-            "paracap.ops.versions.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+            "paracap.registry.versions._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
         )
         monkeypatch.setattr(gate, "judge", shop.judge)
         monkeypatch.setattr(gate, "Captioner", lambda bundle: type("Loaded", (), {"encoder": shop}))
@@ -146,7 +147,7 @@ def test_each_challenger_of_a_champion_is_one_more_attempt_and_a_new_champion_st
     shop.client.delete_model_version(shop.registry.name, "2")
     shop.set("gate.margin=1")
     gate.run_gate(shop.workspace)
-    save_photos(shop.workspace.photos_file, photos(range(10), range(10, 60)))
+    save_items(shop.workspace.photos_file, photos(range(10), range(10, 60)))
     shop.result = "passed"
     gate.run_gate(shop.workspace)
     shop.train(test=range(10, 61))
@@ -236,7 +237,7 @@ def test_no_warm_start_from_weights_that_have_seen_a_val_photo_or_another_encode
     assert Exposure.from_json(find_start(workspace, "same").exposure) == read_exposure(
         shop.registry, shop.registry.resolve("1")
     )
-    save_photos(workspace.photos_file, photos(range(2, 10), range(2)))
+    save_items(workspace.photos_file, photos(range(2, 10), range(2)))
     fetch_start(shop.registry, 1, "leaky")
     info = workspace.encoder / manifest.ENCODER_INFO
     write_json(info, read_json(info) | {"name": "other"})

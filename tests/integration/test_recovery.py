@@ -12,14 +12,13 @@ from contextlib import chdir
 import psutil
 import pytest
 
-from paracap.errors import ParacapError
-from paracap.files import replacing_folder
-from paracap.ops import scaffold
-from paracap.ops.processes import is_alive
-from paracap.ops.running import pipeline
-from paracap.ops.running.stages import reproduce_stage
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.workspace import Workspace
+from paracap.core.errors import ParacapError
+from paracap.core.files import replacing_folder
+from paracap.core.processes import is_alive
+from paracap.core.workspace import Workspace
+from paracap.pipeline import dvc_repo, scaffold
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.stages import reproduce_stage
 
 PARACAP = [sys.executable, "-m", "paracap"]
 
@@ -69,7 +68,7 @@ def test_only_the_drafts_of_the_dead_are_swept(tmp_path):
     workspace = small_demo(tmp_path, scenes=1)
     script = """
 import os, pathlib, sys
-from paracap.files import replacing_folder
+from paracap.core.files import replacing_folder
 with replacing_folder(pathlib.Path(sys.argv[1])), replacing_folder(pathlib.Path(sys.argv[2])):
     os._exit(1)
 """
@@ -79,7 +78,7 @@ with replacing_folder(pathlib.Path(sys.argv[1])), replacing_folder(pathlib.Path(
     half_copied.touch()
     with replacing_folder(workspace.model) as living:
         assert len(list(tmp_path.rglob("*.draft"))) == 3
-        pipeline.recover(workspace)
+        dvc_repo.recover(workspace)
         assert list(tmp_path.rglob("*.draft")) == [living]
     assert not half_copied.exists()
 
@@ -109,26 +108,26 @@ def after_split(split_once, monkeypatch):
 )
 def test_a_file_that_dvc_was_stopped_in_the_middle_of_is_mended(after_split, file, text):
     (after_split.root / file).write_text(text)
-    pipeline.recover(after_split)
-    assert not pipeline.reproduce(after_split, "split")
+    dvc_repo.recover(after_split)
+    assert not dvc_repo.reproduce(after_split, "split")
 
 
 def test_a_damaged_output_is_restored(after_split):
     before = after_split.photos_file.read_bytes()
     after_split.photos_file.write_text("damaged")
-    assert pipeline.reproduce(after_split, "split")
+    assert dvc_repo.reproduce(after_split, "split")
     assert after_split.photos_file.read_bytes() == before
 
 
 def test_a_claim_is_dropped_once_its_number_belongs_to_another_process(after_split):
     claims = after_split.root / ".dvc" / "tmp" / "rwlock"
     claims.write_text(json.dumps({"write": {str(after_split.split): {"pid": os.getpid(), "cmd": "dvc repro"}}}))
-    pipeline.recover(after_split)
+    dvc_repo.recover(after_split)
     with pytest.raises(ParacapError, match="Another DVC command is using the workspace"):
-        pipeline.reproduce(after_split, "split")
+        dvc_repo.reproduce(after_split, "split")
     os.utime(claims, (0, 0))
-    pipeline.recover(after_split)
-    assert not pipeline.reproduce(after_split, "split")
+    dvc_repo.recover(after_split)
+    assert not dvc_repo.reproduce(after_split, "split")
 
 
 def test_outputs_that_dvc_had_no_room_to_keep_stop_the_run(tmp_path, monkeypatch):
@@ -141,11 +140,11 @@ def test_outputs_that_dvc_had_no_room_to_keep_stop_the_run(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dvc_objects.fs.local.copyfile", no_room)
     with pytest.raises(ParacapError, match="could not copy the outputs of split"):
-        pipeline.reproduce(workspace, "split")
+        dvc_repo.reproduce(workspace, "split")
 
 
 def test_a_half_merged_lock_file_is_left_to_the_user(tmp_path):
     workspace, text = small_demo(tmp_path, scenes=1), "<<<<<<< ours\na: 1\n=======\na: 2\n>>>>>>> theirs\n"
     (tmp_path / "dvc.lock").write_text(text)
-    pipeline.recover(workspace)
+    dvc_repo.recover(workspace)
     assert (tmp_path / "dvc.lock").read_text() == text

@@ -2,13 +2,13 @@
 
 import pytest
 
-from paracap.errors import ParacapError
-from paracap.files import remove, write_json, write_text
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.versions.registry import Registry
-from paracap.runtime import manifest
-from paracap.settings.schema import DecodeSettings
+from paracap.core.errors import ParacapError
+from paracap.core.files import remove, write_json, write_text
+from paracap.core.settings.schema import DecodeSettings
+from paracap.inference import manifest
+from paracap.pipeline.scaffold import create_workspace
+from paracap.registry.client import connect
+from paracap.registry.versions import Registry
 
 FILES = (manifest.ENCODER_GRAPH, manifest.START_GRAPH, manifest.STEP_GRAPH, manifest.SELECT_GRAPH, manifest.VOCABULARY)
 

@@ -15,20 +15,21 @@ from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.data.dataset import Photo, save_photos
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
+from paracap.core.files import file_digest, read_json, write_json, write_text
+from paracap.core.items import Item
+from paracap.core.settings.schema import DecodeSettings
+from paracap.data.dataset import save_items
+from paracap.encoders.cache import FeatureCache
+from paracap.encoders.store import write_store
 from paracap.evaluation import reports
-from paracap.features.cache import FeatureCache
-from paracap.features.store import write_store
-from paracap.files import file_digest, read_json, write_json, write_text
+from paracap.inference.captioner import Captioner
+from paracap.inference.manifest import ENCODER_INFO, EncoderInfo, Preprocessing, write_manifest
 from paracap.metrics.scorer import NGRAM_METRICS
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.versions import promotion, report, report_inputs
-from paracap.ops.versions.registry import Registry
-from paracap.runtime.captioner import Captioner
-from paracap.runtime.manifest import ENCODER_INFO, EncoderInfo, Preprocessing, write_manifest
-from paracap.settings.schema import DecodeSettings
+from paracap.pipeline.scaffold import create_workspace
+from paracap.registry import promotion, report, report_inputs
+from paracap.registry.client import connect
+from paracap.registry.versions import Registry
 from paracap.text.vocabulary import END, START, Vocabulary
 
 HOSTILE = "\"'><img src=x onerror=alert(1)>=SUM(A1){{7*7}}"
@@ -98,8 +99,8 @@ class Studio:
                 file = workspace.root / "data" / f"{n}{HOSTILE}.png"
                 Image.new("RGB", (40 + n, 40), COLOURS[n % 3]).save(file)
                 texts = (f"A {COLOURS[n % 3]} cup.", f"{HOSTILE} {BREAKS_OUT} {n}")
-                photos.append(Photo(file.name, file_digest(file), split, texts))
-        save_photos(workspace.photos_file, photos)
+                photos.append(Item.of_photo(file.name, file_digest(file), split, texts))
+        save_items(workspace.photos_file, photos)
         write_json(workspace.split_summary, {"images": "data"})
         bundle, cache = write_bundle(workspace.bundle, noun), FeatureCache(workspace.feature_cache, file.parent)
         write_json(workspace.encoder / ENCODER_INFO, bundle.encoder.info.model_dump())
@@ -125,7 +126,7 @@ def first(tmp_path_factory):
     workspace = create_workspace(tmp_path_factory.mktemp("first") / "studio", "demo", None, None)
     with connect(workspace) as client, pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "paracap.ops.versions.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+            "paracap.registry.versions._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
         )
         patch.setattr(reports.evaluate_bundle, "__defaults__", (None, NGRAM_METRICS))  # METEOR would start Java.
         Studio(Registry(client, workspace)).train("hat")

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import paracap
 from paracap.cli.app import app
-from paracap.ops.workspace import Workspace
+from paracap.core.workspace import Workspace
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

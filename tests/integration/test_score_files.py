@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.cli.caption_files import as_coco, as_table
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.evaluation import score_matching
 from paracap.evaluation.score_files import score
 

@@ -14,9 +14,9 @@ import torch
 from mlflow import MlflowClient
 from safetensors.torch import load_file
 
-from paracap.files import read_json
-from paracap.ops.workspace import Workspace
-from paracap.settings.params import edit_params
+from paracap.core.files import read_json
+from paracap.core.settings.params import edit_params
+from paracap.core.workspace import Workspace
 
 
 def start(workspace, **variables):

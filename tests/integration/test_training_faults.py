@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from paracap.components import train as component
 
-from paracap.errors import ParacapError
-from paracap.ops.recording import open_runs
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.recording.tracking import Tracker
-from paracap.ops.running.stages import run_component
-from paracap.ops.workspace import Workspace
-from paracap.settings.params import edit_params
+from paracap.core.errors import ParacapError
+from paracap.core.settings.params import edit_params
+from paracap.core.workspace import Workspace
+from paracap.pipeline.stages import run_component
+from paracap.registry import open_runs
+from paracap.registry.client import connect
+from paracap.registry.tracking import Tracker
 
 EPOCHS = 8
 

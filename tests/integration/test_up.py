@@ -22,11 +22,11 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from paracap.core.files import read_json, write_text
+from paracap.core.processes import is_alive
+from paracap.core.settings.params import edit_params
 from paracap.data.demo.recipe import generate, load_truth
-from paracap.files import read_json, write_text
-from paracap.ops.processes import is_alive
-from paracap.ops.scaffold import create_workspace
-from paracap.settings.params import edit_params
+from paracap.pipeline.scaffold import create_workspace
 
 SMALL = [
     "features.size=32",
@@ -257,11 +257,11 @@ def test_a_model_of_shuffled_texts_is_refused_at_any_margin_and_a_remote_that_is
         config.write(f"    remote = store\n['remote \"store\"']\n    url = {remote}\n")
     team.set("train.epochs=1", "schedule.remote=true", f"schedule.retry_seconds={[2] * 50}")
 
-    def mend():
+    def hint():
         team.wait_for(lambda: "That may pass." in team.log.read_text())
         remote.unlink()
 
-    assert team.ask(meanwhile=mend)["state"]["name"] == "Completed"
+    assert team.ask(meanwhile=hint)["state"]["name"] == "Completed"
     assert team.aliases() == {"champion": 2, "challenger": 4}
     tags = team.tags(4)
     assert (tags["gate.verdict"], float(tags["gate.gain_high"]) < 0) == ("refused", True)

@@ -8,8 +8,8 @@ import pytest
 import typer.main
 
 from paracap.cli.app import app
-from paracap.settings.params import FIELDS, SECTIONS, assign
-from paracap.settings.reference import reference
+from paracap.core.settings.params import FIELDS, SECTIONS, assign
+from paracap.core.settings.reference import reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

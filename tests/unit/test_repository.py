@@ -9,13 +9,13 @@ from typing import get_args
 
 from ruamel.yaml import YAML
 
-from paracap.ops.running.stages import STAGES
-from paracap.settings.params import FIELDS, SECTIONS, read_params
-from paracap.settings.schema import policy_names
+from paracap.core.settings.params import FIELDS, SECTIONS, read_params
+from paracap.core.settings.schema import policy_names
+from paracap.pipeline.stages import STAGES
 from paracap.training.recipes import RECIPES
 
 ROOT = Path(__file__).parents[2]
-TEMPLATE = ROOT / "src/paracap/ops/templates/dvc.yaml"
+TEMPLATE = ROOT / "src/paracap/pipeline/templates/dvc.yaml"
 
 
 def test_the_repositorys_stages_are_the_templates_plus_their_source():

@@ -35,11 +35,11 @@ def ablate(
     Run it again to resume.
     """
     from paracap.cli.tables import columns
-    from paracap.ops.grids.ablation import Ablation
-    from paracap.ops.grids.trials import is_done
-    from paracap.ops.schedule.prefect_server import using_prefect
-    from paracap.ops.workspace import Workspace
-    from paracap.settings.grid import find_grid
+    from paracap.core.settings.sweep import find_grid
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.schedule.prefect_server import using_prefect
+    from paracap.pipeline.sweeps.sweep import Ablation
+    from paracap.pipeline.sweeps.trials import is_done
 
     workspace, file = Workspace.find(), find_grid(grid)
     os.chdir(workspace.root)

@@ -23,10 +23,9 @@ from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
 from paracap.cli.serve import serve
 from paracap.cli.upgrade import upgrade
-from paracap.collector import collect_seldom
-from paracap.errors import ParacapError, from_os_error
-from paracap.inert import for_terminal
-from paracap.logins import separate_logins, without_logins
+from paracap.core.environment import collect_seldom
+from paracap.core.errors import ParacapError, from_os_error
+from paracap.core.escape import for_terminal, separate_logins, without_logins
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Train": [check, init, run, report, ablate],

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from paracap.cli import completion
-from paracap.errors import ParacapError, from_os_error
-from paracap.inert import for_terminal
-from paracap.progress import note, progress
+from paracap.core.errors import ParacapError, from_os_error
+from paracap.core.escape import for_terminal
+from paracap.core.progress import note, progress
 
 if TYPE_CHECKING:
-    from paracap.runtime.absent import AbsentEncoder
-    from paracap.runtime.feature_files import Row
+    from paracap.inference.absent import AbsentEncoder
+    from paracap.inference.feature_files import Row
 
 
 def caption(
@@ -37,9 +37,9 @@ def caption(
     A photo that cannot be read is reported, the rest are captioned, and the exit status is 2.
     A model of imported features takes TSV and npz files in place of photos.
     """
-    from paracap.api import load
     from paracap.cli.caption_files import TextsBeside, as_coco, as_table, log_if_redirected, require_free, writing
-    from paracap.runtime.absent import AbsentEncoder
+    from paracap.inference.absent import AbsentEncoder
+    from paracap.registry.load import load
 
     files = [(file, form) for file, form in ((csv, as_table), (coco, as_coco)) if file]
     require_free([file for file, _ in files], overwrite)
@@ -91,7 +91,7 @@ def _json_line(photo: str, outcome: str | ParacapError, model: str) -> str:
 
 
 def _expand(paths: list[Path]) -> list[Path]:
-    from paracap.images import SUFFIXES, find_photos
+    from paracap.core.images import SUFFIXES, find_photos
 
     photos = []
     for path in paths:
@@ -103,7 +103,7 @@ def _expand(paths: list[Path]) -> list[Path]:
 
 
 def _expand_features(paths: list[Path], encoder: "AbsentEncoder") -> list["Row | Path"]:
-    from paracap.runtime.feature_files import find_feature_files, list_entries
+    from paracap.inference.feature_files import find_feature_files, list_entries
 
     entries: list[Row | Path] = []
     for path in paths:

@@ -12,12 +12,12 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from paracap.core.errors import ParacapError
+from paracap.core.escape import CSV_ENCODING, as_csv, reads_as_formula
+from paracap.core.files import write_text
+from paracap.core.progress import note
 from paracap.data.drafts import CHECKSUM_COLUMN, checksum, log_draft
 from paracap.data.names import fold, is_photo_name, stem
-from paracap.errors import ParacapError
-from paracap.files import write_text
-from paracap.inert import CSV_ENCODING, as_csv, reads_as_formula
-from paracap.progress import note
 
 Paragraphs = Mapping[str, str]  # By photo, as it was named.
 

@@ -24,6 +24,6 @@ def check(
     The exit status is 2 if it cannot be read, or has too many bad rows.
     """
     from paracap.cli.check_report import report
-    from paracap.settings.params import data_settings
+    from paracap.core.settings.params import data_settings
 
     report(data, images, data_settings(str(data), assignments or ()), records)

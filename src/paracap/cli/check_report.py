@@ -7,18 +7,18 @@ from posixpath import basename
 from tempfile import TemporaryDirectory
 
 from paracap.cli.tables import columns
+from paracap.core.errors import ParacapError, first_few
+from paracap.core.escape import for_terminal, printable
+from paracap.core.items import Item
+from paracap.core.progress import note
+from paracap.core.settings.schema import DataSettings
 from paracap.data.checks import Checked, check, find_duplicates, require_enough
 from paracap.data.coverage import SplitFigures, measure
-from paracap.data.dataset import Photo
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Fault, Source
 from paracap.data.split import require_trainable, split_photos
-from paracap.errors import ParacapError, first_few
-from paracap.inert import for_terminal, printable
-from paracap.progress import note
-from paracap.settings.schema import DataSettings
 from paracap.text.vocabulary import Vocabulary
 
 LENGTHS = {"shortest": 0.0, "median": 0.5, "99th percentile": 0.99, "longest": 1.0}
@@ -38,7 +38,7 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
     left_out = _left_out(source, checked, list(clashes.values()))
 
     if as_records:
-        splits = {record: photo.split for photo in photos for record in checked.by_content[photo.digest]}
+        splits = {record: item.split for item in photos for record in checked.by_content[item.photo.digest]}
         for record in checked.usable:
             if record not in clashes:
                 text = " ".join(record.text.split())
@@ -68,7 +68,7 @@ def _left_out(source: Source, checked: Checked, clashes: list[Fault]) -> list[st
     return list(filter(None, sections))
 
 
-def _figures(photos: list[Photo], settings: DataSettings) -> str:
+def _figures(photos: list[Item], settings: DataSettings) -> str:
     if not photos:
         return ""
     figures = measure(photos)
@@ -77,7 +77,7 @@ def _figures(photos: list[Photo], settings: DataSettings) -> str:
     labels = ["", "Photos", "Groups", "Texts", *(f"Tokens, {label}" for label in LENGTHS), "Vocabulary coverage"]
     by_split = [[split, *_column(own, vocabulary)] for split, own in figures.items()]
     lines = [
-        f"Usable: {len(photos):,} photos with {sum(len(photo.texts) for photo in photos):,} texts.",
+        f"Usable: {len(photos):,} photos with {sum(len(item.references) for item in photos):,} texts.",
         columns(list(zip(labels, *by_split, strict=True)), indent="  ", align=str.rjust),
         f"Vocabulary: {len(vocabulary.words):,} of the {len(seen):,} different words in train"
         f" (data.min_word_count is {settings.min_word_count}).",

@@ -8,7 +8,7 @@ import typer
 from paracap.cli.tables import columns
 
 if TYPE_CHECKING:
-    from paracap.ops.cleaning import Plan
+    from paracap.pipeline.clean import Plan
 
 
 def clean(
@@ -16,11 +16,11 @@ def clean(
     keep: Annotated[int, typer.Option(min=0, metavar="N", help="Keep the newest N versions too.")] = 0,
 ) -> None:
     """Free disk space. It says first what it would remove, and never touches a version with an alias."""
-    from paracap.ops.cleaning import carry_out, freed_bytes, in_units, planning
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.running.leftovers import sweep_drafts
-    from paracap.ops.versions.registry import Registry
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.clean import carry_out, freed_bytes, in_units, planning
+    from paracap.pipeline.recovery import sweep_drafts
+    from paracap.registry.client import connect
+    from paracap.registry.versions import Registry
 
     workspace = Workspace.find()
     with workspace.lock(), connect(workspace) as client:
@@ -47,7 +47,7 @@ def _agrees() -> bool:
 
 
 def _show(plan: "Plan") -> None:
-    from paracap.ops.cleaning import freed_bytes, in_units
+    from paracap.pipeline.clean import freed_bytes, in_units
 
     rows = [[what, in_units(freed_bytes(paths))] for what, paths in [*plan.parts.items(), ("In all", plan.paths)]]
     print(f"This can be removed:\n{columns(rows, '  ', str.rjust)}" if plan.parts else "There is nothing to remove.")

@@ -7,8 +7,8 @@ Offers = list[tuple[str, str]]  # Each with the words that zsh and fish show bes
 
 def settings(incomplete: str) -> Offers:
     """Keys, and after the = the values of a setting that has few."""
-    from paracap.settings.params import FIELDS
-    from paracap.settings.schema import policy_names
+    from paracap.core.settings.params import FIELDS
+    from paracap.core.settings.schema import policy_names
 
     key, is_whole, _ = incomplete.partition("=")
     if not is_whole:
@@ -27,13 +27,13 @@ def serve_settings(incomplete: str) -> Offers:
 
 
 def presets() -> list[str]:
-    from paracap.settings.presets import PRESETS
+    from paracap.core.settings.presets import PRESETS
 
     return list(PRESETS)
 
 
 def grids() -> list[str]:
-    from paracap.settings.grid import SHIPPED
+    from paracap.core.settings.sweep import SHIPPED
 
     return sorted(file.stem for file in SHIPPED.glob("*.yaml"))
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 # detectron2's model zoo imports pkg_resources, which setuptools 82 dropped.
 PACKAGES = ("python=3.12", "setuptools<82", "safetensors")
@@ -21,7 +21,7 @@ def setup_detectron2(
 
     It needs micromamba. PARACAP_DETECTRON2 names another folder than ~/.local/share/paracap/detectron2.
     """
-    from paracap.runtime.external import ENVIRONMENT, environment_folder
+    from paracap.inference.external import ENVIRONMENT, environment_folder
 
     folder = environment_folder()
     if _is_ready(gpu):
@@ -49,7 +49,7 @@ def setup_detectron2(
 
 
 def _is_ready(gpu: bool) -> bool:
-    from paracap.runtime.external import python_command
+    from paracap.inference.external import python_command
 
     try:
         done = subprocess.run([*python_command("detectron2"), "-c", PROBE], capture_output=True, check=False)

@@ -10,7 +10,7 @@ def gpu_check() -> None:
 
     The exit status is 1 if anything disagrees or cannot run there, and 2 if there is no GPU.
     """
-    from paracap.gpu_check import check_captioning, check_training, require_card
+    from paracap.pipeline.gpu_check import check_captioning, check_training, require_card
 
     card, all_agree = require_card(), True
     print(f"{card}. Each figure is the largest difference from plain PyTorch on the processor, as a share.")

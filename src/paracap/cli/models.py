@@ -13,10 +13,10 @@ SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Te
 
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
     """List the registered versions, with their aliases, verdicts and scores."""
-    from paracap.inert import printable
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions.registry import CHALLENGER, CHAMPION, Registry, why_waiting
-    from paracap.ops.workspace import Workspace
+    from paracap.core.escape import printable
+    from paracap.core.workspace import Workspace
+    from paracap.registry.client import connect
+    from paracap.registry.versions import CHALLENGER, CHAMPION, Registry, why_waiting
 
     workspace = Workspace.find()
     with connect(workspace) as client:

@@ -33,7 +33,7 @@ def init(
 ) -> None:
     """Create a workspace."""
     from paracap.cli.summary import program
-    from paracap.ops.scaffold import create_workspace
+    from paracap.pipeline.scaffold import create_workspace
 
     workspace = create_workspace(folder, data, images, preset, assignments or ())
     print(f"Created {workspace.root}, for the model {workspace.names().model}. Its settings are in params.yaml.")
@@ -53,8 +53,8 @@ def run(
 ) -> None:
     """Run the stages that are out of date, and register the model."""
     from paracap.cli.summary import print_summary
-    from paracap.ops.running.runner import run_pipeline
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.runner import run_pipeline
 
     workspace, started_in = Workspace.find(), Path.cwd()
     run_pipeline(workspace, assignments or ())
@@ -68,7 +68,7 @@ def stage(
     ] = 0,
 ) -> None:
     """Run one stage, as DVC does."""
-    from paracap.ops.running.stages import run_for_dvc
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.stages import run_for_dvc
 
     run_for_dvc(Workspace.find(), name)

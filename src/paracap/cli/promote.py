@@ -7,11 +7,11 @@ import typer
 
 def promote(version: Annotated[str, typer.Argument(help="A version's number, or an alias.")]) -> None:
     """Make a version the champion, whatever the gate said of it."""
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions import promotion
-    from paracap.ops.versions.registry import Registry
-    from paracap.ops.workspace import Workspace
-    from paracap.progress import note
+    from paracap.core.progress import note
+    from paracap.core.workspace import Workspace
+    from paracap.registry import promotion
+    from paracap.registry.client import connect
+    from paracap.registry.versions import Registry
 
     workspace = Workspace.find()
     with connect(workspace) as client:
@@ -31,10 +31,10 @@ def promote(version: Annotated[str, typer.Argument(help="A version's number, or 
 
 def rollback() -> None:
     """Return to the champion before this one."""
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions import promotion
-    from paracap.ops.versions.registry import Registry
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.registry import promotion
+    from paracap.registry.client import connect
+    from paracap.registry.versions import Registry
 
     workspace = Workspace.find()
     with connect(workspace) as client:

@@ -15,10 +15,10 @@ def report(
     show: Annotated[bool, typer.Option("--open/--no-open", help="Open it in a browser, if there is one.")] = True,
 ) -> None:
     """Show the last run's scores, photos, attention, curves and model card."""
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions.registry import Registry
-    from paracap.ops.versions.report import fetch_report, keep_report
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.registry.client import connect
+    from paracap.registry.report import fetch_report, keep_report
+    from paracap.registry.versions import Registry
 
     workspace = Workspace.find()
     with connect(workspace) as client:

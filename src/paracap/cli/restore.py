@@ -13,12 +13,12 @@ def restore(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the new workspace.")],
 ) -> None:
     """Make a workspace with a version's code, settings and data. Exits 1 if any of it is lost."""
-    from paracap.inert import printable
-    from paracap.ops.recording.mlflow_client import connect, is_embedded, tracking_uri
-    from paracap.ops.versions.own_code import code_tags
-    from paracap.ops.versions.registry import Registry
-    from paracap.ops.versions.restoring import RECORD, restore_version
-    from paracap.ops.workspace import Workspace
+    from paracap.core.escape import printable
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.restore import RECORD, restore_version
+    from paracap.registry.client import connect, is_embedded, tracking_uri
+    from paracap.registry.own_code import code_tags
+    from paracap.registry.versions import Registry
 
     workspace = Workspace.find()
     with connect(workspace) as client:

@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 
 import typer
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 
 def retrain() -> None:
     """Do now what the schedule does: train and judge a model if there is new data."""
-    from paracap.ops.schedule.prefect_server import using_prefect
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.schedule.prefect_server import using_prefect
 
     workspace = Workspace.find()
     name = f"{workspace.settings().names.deployment}-retrain"
@@ -25,7 +25,7 @@ def up(
     prefect_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="Prefect's port.")] = 4200,
 ) -> None:
     """Run MLflow's UI, Prefect and the retraining schedule, until Ctrl-C."""
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
 
     import_module("paracap.flows.up").up(Workspace.find(), mlflow_port, prefect_port)
 
@@ -38,8 +38,8 @@ def deploy(
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="The branch to clone.")] = None,
 ) -> None:
     """Register the retraining schedule with a team's Prefect server."""
-    from paracap.ops.schedule.prefect_server import named_server, using_prefect
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.schedule.prefect_server import named_server, using_prefect
 
     workspace = Workspace.find()
     if not named_server():

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from paracap.cli.tables import columns
-from paracap.errors import ParacapError
-from paracap.files import write_json_lines
+from paracap.core.errors import ParacapError
+from paracap.core.files import write_json_lines
 from paracap.metrics.names import ALL_METRICS, LABELS, STYLE_ROWS
 
 
@@ -47,8 +47,8 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score paragraphs against references: BLEU, METEOR, ROUGE-L and CIDEr, with 95% intervals."""
+    from paracap.core.progress import note
     from paracap.evaluation import score_files
-    from paracap.progress import note
 
     if per_image is not None:
         _check_output(per_image)

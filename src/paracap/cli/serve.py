@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from paracap.cli import completion
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 if TYPE_CHECKING:
-    from paracap.ops.versions.following import Found
-    from paracap.ops.workspace import Workspace
-    from paracap.settings.schema import Settings
+    from paracap.core.settings.schema import Settings
+    from paracap.core.workspace import Workspace
+    from paracap.registry.following import Found
 
 NAME_VARIABLE = "PARACAP_MODEL_NAME"
 
@@ -46,9 +46,9 @@ def serve(
     Open its address in a browser, or POST photos to /caption as files in the multipart field `images`.
     Ctrl-C answers the requests in progress, and stops.
     """
-    from paracap.api import names_a_folder
-    from paracap.ops.ports import listen
-    from paracap.ops.versions.following import Reference
+    from paracap.core.processes import listen
+    from paracap.registry.following import Reference
+    from paracap.registry.load import names_a_folder
     from paracap.serving.access import TOKEN_VARIABLE, Access
     from paracap.serving.server import Service
 
@@ -63,7 +63,7 @@ def serve(
         challenger = None if is_folder else Reference(home, settings.names.model, "challenger").resolve
         service = Service(resolve, downloads, access, settings.serve, "" if is_folder else model, challenger)
         if is_folder:
-            # No promotion will mend a folder, so there is nothing to wait for.
+            # No promotion will fix a folder, so there is nothing to wait for.
             service.follower.switch_to(resolve())
         service.run(listener)
     if service.is_polling:
@@ -71,7 +71,7 @@ def serve(
 
 
 def _find_workspace(needed: bool) -> "Workspace | None":
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
 
     try:
         return Workspace.find()
@@ -79,27 +79,27 @@ def _find_workspace(needed: bool) -> "Workspace | None":
         if not needed:
             return None
         otherwise = f"With no workspace, give --model a bundle folder, or set MLFLOW_TRACKING_URI and {NAME_VARIABLE}."
-        raise ParacapError(error.cause, f"{error.mend} {otherwise}") from None
+        raise ParacapError(error.cause, f"{error.hint} {otherwise}") from None
 
 
 def _settings(workspace: "Workspace | None", name: str | None, assignments: list[str]) -> "Settings":
     """Only `names` and `serve` are read, so that a slip in another section does not stop the service."""
-    from paracap.settings.params import FIELDS, assign, read_sections, validate
-    from paracap.settings.schema import NameSettings
+    from paracap.core.settings.params import FIELDS, assign, read_sections, validate
+    from paracap.core.settings.schema import NameSettings
 
     values = read_sections(workspace.params_file, ["format", "names", "serve"]) if workspace else {}
     if name or not workspace:
         values["names"] = dict.fromkeys(NameSettings.model_fields, "unused") | {"model": name or "unused"}
-    mend = f"Choose from: {', '.join(key for key in FIELDS if key.startswith('serve.'))}."
+    hint = f"Choose from: {', '.join(key for key in FIELDS if key.startswith('serve.'))}."
     if unused := [it for it in assignments if not it.strip().startswith("serve.")]:
-        raise ParacapError(f"The setting {unused[0].partition('=')[0]} has no use here.", mend)
-    assign(values, assignments, mend)
+        raise ParacapError(f"The setting {unused[0].partition('=')[0]} has no use here.", hint)
+    assign(values, assignments, hint)
     return validate(values | {"data": {"path": "unused"}}, "in params.yaml, or after --set or --name")
 
 
 @contextmanager
 def _downloads(workspace: "Workspace | None") -> Iterator[Path]:
-    from paracap.files import scratch_folder
+    from paracap.core.files import scratch_folder
 
     if workspace and os.access(workspace.home, os.W_OK):
         # Here the next run clears away what a killed service leaves.
@@ -111,7 +111,7 @@ def _downloads(workspace: "Workspace | None") -> Iterator[Path]:
 
 
 def _folder(bundle: Path) -> Callable[[], "Found"]:
-    from paracap.ops.versions.following import Found
+    from paracap.registry.following import Found
 
     return lambda: Found(None, str(bundle), lambda _: bundle)
 

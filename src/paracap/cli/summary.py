@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paracap.cli.tables import columns, figure
-from paracap.files import read_json, read_json_lines
-from paracap.inert import for_terminal
+from paracap.core.escape import for_terminal
+from paracap.core.files import read_json, read_json_lines
 from paracap.metrics.names import DEMO_LABELS, LABELS
 
 if TYPE_CHECKING:
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
 
 SHOWN = {key: LABELS[key] for key in ("cider", "bleu_4", "meteor", "rouge_l")} | DEMO_LABELS
 # By rank, and not picked for looking good.
@@ -23,9 +23,9 @@ EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 
 def print_summary(workspace: "Workspace", here: Path) -> None:
     from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
-    from paracap.ops.recording.mlflow_client import connect
-    from paracap.ops.versions.registry import CHAMPION, Registry
-    from paracap.runtime.manifest import ENCODER_INFO
+    from paracap.inference.manifest import ENCODER_INFO
+    from paracap.registry.client import connect
+    from paracap.registry.versions import CHAMPION, Registry
 
     with connect(workspace) as client:
         registry = Registry(client, workspace)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from paracap.inert import for_terminal
+from paracap.core.escape import for_terminal
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "", align: Callable[[str, int], str] = str.ljust) -> str:

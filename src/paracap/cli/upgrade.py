@@ -3,13 +3,13 @@
 
 def upgrade() -> None:
     """Back up and migrate the databases of MLflow and Prefect, older versions' files, and dvc.yaml."""
-    from paracap.ops.databases import embedded_databases
-    from paracap.ops.recording.mlflow_client import connect, is_embedded
-    from paracap.ops.running.dependencies import watch_unseen_data
-    from paracap.ops.running.old_outputs import has_old_output
-    from paracap.ops.versions.migration import migrate_versions
-    from paracap.ops.versions.registry import Registry
-    from paracap.ops.workspace import Workspace
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.inputs import watch_unseen_data
+    from paracap.pipeline.old_outputs import has_old_output
+    from paracap.registry.client import connect, is_embedded
+    from paracap.registry.databases import embedded_databases
+    from paracap.registry.migration import migrate_versions
+    from paracap.registry.versions import Registry
 
     workspace = Workspace.find()
     with workspace.lock():

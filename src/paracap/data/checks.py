@@ -7,15 +7,15 @@ from pathlib import Path
 
 import regex
 
-from paracap.cpus import usable_cpus
+from paracap.core.environment import usable_cpus
+from paracap.core.errors import ParacapError, first_few
+from paracap.core.files import file_digest
+from paracap.core.images import UnreadablePhotoError, open_photo
+from paracap.core.progress import progress
 from paracap.data.duplicates.photos import Appearance, appearance_of
 from paracap.data.limits import MAX_TEXT_CHARACTERS
 from paracap.data.locating import NOT_FOUND
 from paracap.data.records import Fault, Record, Source
-from paracap.errors import ParacapError, first_few
-from paracap.files import file_digest
-from paracap.images import UnreadablePhotoError, open_photo
-from paracap.progress import progress
 
 # Photos are handed to the threads this many at a time, which bounds the memory and lets Ctrl-C through.
 BATCH_PHOTOS = 256

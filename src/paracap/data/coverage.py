@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from paracap.data.dataset import Photo
-from paracap.data.records import SPLITS, Split
+from paracap.core.items import SPLITS, Item, Split
 from paracap.text.words import split_words
 
 
@@ -23,13 +22,13 @@ class SplitFigures:
         return sum(self.counts[word] for word in words) / self.counts.total()
 
 
-def measure(photos: Sequence[Photo]) -> dict[Split, SplitFigures]:
+def measure(photos: Sequence[Item]) -> dict[Split, SplitFigures]:
     figures = {split: SplitFigures() for split in SPLITS}
-    for photo in photos:
-        own = figures[photo.split]
+    for item in photos:
+        own = figures[item.split]
         own.photos += 1
-        own.groups.add(photo.group)
-        for tokens in map(split_words, photo.texts):
+        own.groups.add(item.group)
+        for tokens in map(split_words, item.references):
             own.lengths.append(len(tokens))
             own.counts.update(tokens)
     for own in figures.values():

@@ -12,9 +12,9 @@ import httpx
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
-from paracap.files import replacing
-from paracap.images import MAX_PHOTO_BYTES, UnreadablePhotoError, open_photo
-from paracap.progress import progress
+from paracap.core.files import replacing
+from paracap.core.images import MAX_PHOTO_BYTES, UnreadablePhotoError, open_photo
+from paracap.core.progress import progress
 
 CONNECTIONS = 8
 TIMEOUT_SECONDS = 30
@@ -40,7 +40,7 @@ def open_client() -> httpx.Client:
     return httpx.Client(follow_redirects=True, timeout=TIMEOUT_SECONDS, headers=agent)
 
 
-def download_photos(urls: Mapping[Path, str]) -> dict[Path, str]:
+def download_items(urls: Mapping[Path, str]) -> dict[Path, str]:
     """Fetch those that are not there yet. Returns why each of the rest could not be had."""
     wanted = [target for target in urls if not target.exists()]
     failures_in_a_row: Counter[str] = Counter()

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import regex
 
+from paracap.core.errors import ParacapError
+from paracap.core.escape import for_terminal
 from paracap.data.markup import plain_text
-from paracap.errors import ParacapError
-from paracap.inert import for_terminal
 
 CHECKSUM_COLUMN = "draft_checksum"
 LOG = "paracap-drafts.jsonl"

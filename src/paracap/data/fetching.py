@@ -7,12 +7,12 @@ from posixpath import basename
 
 import regex
 
-from paracap.data.download import download_photos
+from paracap.core.files import file_digest, replacing, value_digest
+from paracap.core.progress import progress
+from paracap.data.download import download_items
 from paracap.data.names import url_path
 from paracap.data.readers.parquet import embedded_photos
 from paracap.data.records import Embedded, Source
-from paracap.files import file_digest, replacing, value_digest
-from paracap.progress import progress
 
 
 def fetch_photos(source: Source, store: Path) -> Source:
@@ -21,7 +21,7 @@ def fetch_photos(source: Source, store: Path) -> Source:
     if not wanted:
         return source
     urls = {url: _place(url, basename(url_path(url) or "")) for url in wanted if isinstance(url, str)}
-    failures = download_photos({store / place: url for url, place in urls.items()}) if urls else {}
+    failures = download_items({store / place: url for url, place in urls.items()}) if urls else {}
     extracted = _extract([photo for photo in wanted if isinstance(photo, Embedded)], store)
     places: dict[object, str] = dict([*urls.items(), *extracted.items()])
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from posixpath import dirname
 
+from paracap.core.errors import ParacapError
+from paracap.core.images import is_hidden
 from paracap.data.limits import MAX_NESTING
-from paracap.errors import ParacapError
-from paracap.images import is_hidden
 
 PHOTO_FOLDERS = ("images", "photos")
 

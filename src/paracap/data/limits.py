@@ -1,8 +1,8 @@
-"""What is refused at once, because it would exhaust memory or time. A photo's limits are in `paracap.images`."""
+"""What is refused at once, because it would exhaust memory or time. A photo's limits are in `paracap.core.images`."""
 
 from pathlib import Path
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 MAX_FILE_BYTES = 2 * 10**9
 MAX_TEXT_CHARACTERS = 20_000

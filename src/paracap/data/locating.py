@@ -11,11 +11,12 @@ from dataclasses import replace
 from functools import cached_property
 from posixpath import basename, dirname, join, normpath
 
+from paracap.core.items import Split
 from paracap.data import urls
 from paracap.data.folders import PHOTO_FOLDERS
 from paracap.data.names import fold, is_photo_name, split_of_folder, stem, url_path
 from paracap.data.photo_index import PhotoIndex, key_of, relative
-from paracap.data.records import Record, Split
+from paracap.data.records import Record
 
 NOT_FOUND = "is missing"
 NOT_DOWNLOADED = "is a URL, which is fetched only with --set data.download=true"

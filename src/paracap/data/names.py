@@ -4,8 +4,8 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-from paracap.data.records import Split
-from paracap.images import SUFFIXES
+from paracap.core.images import SUFFIXES
+from paracap.core.items import Split
 
 PHOTO_SUFFIX = rf"\.(?i:{'|'.join(sorted(suffix[1:] for suffix in SUFFIXES))})"
 SPLIT_NAMES: dict[str, Split] = {

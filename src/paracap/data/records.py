@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from paracap.inert import printable
-
-Split = Literal["train", "val", "test"]
-SPLITS: tuple[Split, ...] = ("train", "val", "test")
+from paracap.core.escape import printable
+from paracap.core.items import Split
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from paracap.data.dataset import Photo
+from paracap.core.files import value_digest
+from paracap.core.items import Item
 from paracap.data.duplicates.photos import cluster_photos
 from paracap.data.duplicates.texts import long_wording
-from paracap.files import value_digest
 from paracap.text.words import split_words
 
 
@@ -17,10 +17,10 @@ class SeenData:
     fingerprints: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, photos: Sequence[Photo], unpaired: Iterable[str] = ()) -> Self:
-        texts = [*unpaired, *(text for photo in photos for text in photo.texts if long_wording(text))]
-        digests = [*map(_text_digest, texts), *(digest for photo in photos for digest in _photo_digests(photo))]
-        return cls(frozenset(digests), frozenset(photo.fingerprint for photo in photos if photo.fingerprint))
+    def of(cls, photos: Sequence[Item], unpaired: Iterable[str] = ()) -> Self:
+        texts = [*unpaired, *(text for item in photos for text in item.references if long_wording(text))]
+        digests = [*map(_text_digest, texts), *(digest for item in photos for digest in _photo_digests(item))]
+        return cls(frozenset(digests), frozenset(item.photo.fingerprint for item in photos if item.photo.fingerprint))
 
     @classmethod
     def from_json(cls, stored: dict[str, list[str]]) -> Self:
@@ -32,26 +32,29 @@ class SeenData:
     def __or__(self, other: "SeenData") -> "SeenData":
         return SeenData(self.digests | other.digests, self.fingerprints | other.fingerprints)
 
-    def unseen(self, photos: Sequence[Photo]) -> list[Photo]:
+    def unseen(self, photos: Sequence[Item]) -> list[Item]:
         """Give it all of the data, since one photo or text that was seen rules out its whole group."""
-        fingerprints = [*sorted(self.fingerprints), *(photo.fingerprint for photo in photos if photo.fingerprint)]
+        fingerprints = [
+            *sorted(self.fingerprints),
+            *(item.photo.fingerprint for item in photos if item.photo.fingerprint),
+        ]
         labels = cluster_photos(fingerprints).tolist()
         seen_labels = set(labels[: len(self.fingerprints)])
         copies = {fingerprint for fingerprint, label in zip(fingerprints, labels, strict=True) if label in seen_labels}
         seen_groups = {
-            photo.group
-            for photo in photos
-            if photo.fingerprint in copies
-            or not self.digests.isdisjoint([*_photo_digests(photo), *map(_text_digest, photo.texts)])
+            item.group
+            for item in photos
+            if item.photo.fingerprint in copies
+            or not self.digests.isdisjoint([*_photo_digests(item), *map(_text_digest, item.references)])
         }
-        return [photo for photo in photos if photo.group not in seen_groups]
+        return [item for item in photos if item.group not in seen_groups]
 
 
-def _photo_digests(photo: Photo) -> Iterator[str]:
+def _photo_digests(item: Item) -> Iterator[str]:
     """A file that keeps its name and its text is the same photo, even if it has been cropped or retouched."""
-    yield photo.digest
-    for text in photo.texts:
-        yield value_digest([photo.image, text])
+    yield item.photo.digest
+    for text in item.references:
+        yield value_digest([item.photo.image, text])
 
 
 def _text_digest(text: str) -> str:

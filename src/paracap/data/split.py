@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from paracap.core.errors import ParacapError
+from paracap.core.items import SPLITS, Item, Split, in_split
+from paracap.core.settings.schema import DataSettings
 from paracap.data.checks import Checked
-from paracap.data.dataset import Photo, in_split
 from paracap.data.duplicates.texts import cluster_texts
 from paracap.data.groups import Row, group_rows
-from paracap.data.records import SPLITS, Fault, Record, Split
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
+from paracap.data.records import Fault, Record
 from paracap.text.vocabulary import Vocabulary
 from paracap.text.words import split_words
 
@@ -29,7 +29,7 @@ GATE_PHOTOS = 30
 
 
 class Division(NamedTuple):
-    photos: list[Photo]
+    photos: list[Item]
     set_aside: dict[Record, Fault]  # Rows that would put one photo in two splits.
     leaks: list[Fault]  # Photos that the data holds out, though it gives a near-duplicate to train.
 
@@ -46,7 +46,9 @@ def split_photos(checked: Checked, settings: DataSettings) -> Division:
             else:
                 problem = f"{record.image} would be in {split}, but {first.origin} has that photo in {home}"
                 set_aside[record] = Fault(record.origin, problem)
-        photos.append(Photo(first.image, digest, home, tuple(texts), checked.appearances[digest].fingerprint, group))
+        photos.append(
+            Item.of_photo(first.image, digest, home, tuple(texts), checked.appearances[digest].fingerprint, group)
+        )
     return Division(_reserve_for_gate(photos), set_aside, list(_leaks(photos, checked)))
 
 
@@ -105,25 +107,27 @@ def _given_splits(rows: list[Row]) -> list[Split | None]:
     return [it.record.split or of_photo.get(it.digest) or of_name.get(it.record.group or "") or of_any for it in rows]
 
 
-def _reserve_for_gate(photos: list[Photo]) -> list[Photo]:
+def _reserve_for_gate(photos: list[Item]) -> list[Item]:
     """The gate needs photos that chose nothing. Where test has too few, it gets half of val's groups too."""
     if len(in_split(photos, "test")) >= GATE_PHOTOS or len(in_split(photos, "val")) < 2 * GATE_PHOTOS:
         return photos
     reserved = [replace(it, reserved=True) if it.split == "val" and int(it.group[15], 16) % 2 else it for it in photos]
-    return reserved if sum(photo.is_for_tuning for photo in reserved) > 1 else photos
+    return reserved if sum(item.is_for_tuning for item in reserved) > 1 else photos
 
 
-def _leaks(photos: list[Photo], checked: Checked) -> Iterator[Fault]:
-    trained = {photo.group: photo for photo in reversed(in_split(photos, "train"))}
-    for photo in photos:
-        if photo.split != "train" and (twin := trained.get(photo.group)):
-            origin = checked.by_content[photo.digest][0].origin
-            yield Fault(origin, f"{photo.image} is in {photo.split}, but its photo or text is like {twin.image}'s")
+def _leaks(photos: list[Item], checked: Checked) -> Iterator[Fault]:
+    trained = {item.group: item for item in reversed(in_split(photos, "train"))}
+    for item in photos:
+        if item.split != "train" and (twin := trained.get(item.group)):
+            origin = checked.by_content[item.photo.digest][0].origin
+            yield Fault(
+                origin, f"{item.photo.image} is in {item.split}, but its photo or text is like {twin.photo.image}'s"
+            )
 
 
-def unpaired_texts(checked: Checked, photos: list[Photo]) -> list[str]:
+def unpaired_texts(checked: Checked, photos: list[Item]) -> list[str]:
     """The texts without a photo that training may read: none of another split, or tied to a held-out photo."""
-    held_out = [record for photo in photos if photo.split != "train" for record in checked.by_content[photo.digest]]
+    held_out = [record for item in photos if item.split != "train" for record in checked.by_content[item.photo.digest]]
     held_out += [record for record in checked.unpaired if record.split in ("val", "test")]
     groups, texts = {it.group for it in held_out if it.group}, {tuple(split_words(it.text)) for it in held_out}
     labels = cluster_texts(it.text for it in [*held_out, *checked.unpaired]).tolist()
@@ -135,10 +139,10 @@ def unpaired_texts(checked: Checked, photos: list[Photo]) -> list[str]:
     ]
 
 
-def require_trainable(photos: list[Photo], vocabulary: Vocabulary, settings: DataSettings) -> None:
+def require_trainable(photos: list[Item], vocabulary: Vocabulary, settings: DataSettings) -> None:
     # CIDEr is 0 on a single photo, and the wrong-image control needs a second one.
     for split in ("train", "val"):
-        count, groups = len(in_split(photos, split)), len({photo.group for photo in photos})
+        count, groups = len(in_split(photos, split)), len({item.group for item in photos})
         if count < 2:
             grouped = f" They form only {groups:,} groups, by name or as near-duplicates." * (groups < len(photos))
             raise ParacapError(

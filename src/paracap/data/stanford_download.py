@@ -5,11 +5,11 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from paracap.data.download import HOST_DOWN, DeadLinkError, download, download_photos, open_client
+from paracap.core.errors import ParacapError, first_few
+from paracap.core.files import file_digest, replacing
+from paracap.core.progress import note, working
+from paracap.data.download import HOST_DOWN, DeadLinkError, download, download_items, open_client
 from paracap.data.readers.stanford import PARAGRAPHS, SPLIT_LISTS, read_list
-from paracap.errors import ParacapError, first_few
-from paracap.files import file_digest, replacing
-from paracap.progress import note, working
 
 PARAGRAPHS_URL = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset/paragraphs_v1.json.zip"
 SPLITS_URL = "https://cs.stanford.edu/people/ranjaykrishna/im2p"
@@ -36,7 +36,7 @@ def download_stanford(folder: Path) -> None:
             _require(f"{SPLITS_URL}/{name}", folder / name, lambda file: _verify_split_list(file, ids))
 
     urls = {folder / "images" / f"{row['image_id']}.jpg": row["url"] for row in rows}
-    dead = [f"{urls[target]}: {reason}" for target, reason in sorted(download_photos(urls).items())]
+    dead = [f"{urls[target]}: {reason}" for target, reason in sorted(download_items(urls).items())]
     if dead:
         report = f"{len(dead):,} of {len(urls):,} photos could not be downloaded:\n  " + first_few(dead, 5, "\n  ")
         # An outage is no dead link, and once the workspace exists nothing would ask again.

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from paracap.data.dataset import Photo
-from paracap.features.cache import FeatureCache
+from paracap.core.items import Item
+from paracap.core.progress import progress
+from paracap.core.settings.schema import DecodeSettings
+from paracap.encoders.cache import FeatureCache
+from paracap.inference.captioner import Captioner
 from paracap.metrics.scorer import ALL_METRICS, Scorer, Scores
-from paracap.progress import progress
-from paracap.runtime.captioner import Captioner
-from paracap.settings.schema import DecodeSettings
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Evaluation:
 
 def evaluate_bundle(
     bundle: Captioner,
-    photos: Sequence[Photo],
+    photos: Sequence[Item],
     cache: FeatureCache,
     decode: DecodeSettings | None = None,
     metrics: Sequence[str] = ALL_METRICS,
@@ -36,11 +36,11 @@ def evaluate_bundle(
         for regions in cache.batches(bundle.encoder, photos):
             paragraphs += bundle.describe(regions, decode)
             advance(len(regions.mask))
-    scorer = Scorer([photo.texts for photo in photos], metrics)
+    scorer = Scorer([item.references for item in photos], metrics)
     return Evaluation(paragraphs, scorer.score(paragraphs), scorer.score(misplace(paragraphs)))
 
 
-def misplace(items: Sequence[Item]) -> list[Item]:
+def misplace(items: Sequence[T]) -> list[T]:
     """Move every item to another's place, the same way each time. Shuffled, since neighbours are often alike."""
     ring = np.random.default_rng(0).permutation(len(items))
     source = np.empty_like(ring)

@@ -7,14 +7,14 @@ from functools import partial
 from statistics import median
 from typing import Literal
 
-from paracap.data.dataset import Photo
+from paracap.core.items import Item
+from paracap.core.settings.schema import GateSettings
+from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import Evaluation, evaluate_bundle
 from paracap.evaluation.significance import METRIC, error_rate, is_better, lead
-from paracap.features.cache import FeatureCache
+from paracap.inference.captioner import Captioner
 from paracap.metrics.scores import Difference, Scores
 from paracap.metrics.style import describe
-from paracap.runtime.captioner import Captioner
-from paracap.settings.schema import GateSettings
 
 TIMED_PHOTOS = 5
 # A ratio of two very short times is mostly noise.
@@ -42,8 +42,8 @@ class Showing:
 def judge(
     champion: Captioner,
     challenger: Captioner,
-    photos: Sequence[Photo],
-    added: Collection[Photo],
+    photos: Sequence[Item],
+    added: Collection[Item],
     cache: FeatureCache,
     settings: GateSettings,
     attempt: int,
@@ -63,12 +63,12 @@ def judge(
     return replace(verdict, figures=verdict.figures | apart)
 
 
-def too_few(photos: Sequence[Photo], settings: GateSettings) -> Verdict | None:
+def too_few(photos: Sequence[Item], settings: GateSettings) -> Verdict | None:
     if len(photos) < settings.min_photos:
         cause = (
             f"Only {len(photos)} photos trained and tuned neither model, and gate.min_photos is {settings.min_photos}."
         )
-    elif len({photo.group for photo in photos}) < 2:
+    elif len({item.group for item in photos}) < 2:
         cause = "The photos that trained and tuned neither model are all of one group."
     else:
         return None
@@ -77,10 +77,10 @@ def too_few(photos: Sequence[Photo], settings: GateSettings) -> Verdict | None:
 
 
 def decide(
-    champion: Showing, challenger: Showing, photos: Sequence[Photo], settings: GateSettings, attempt: int
+    champion: Showing, challenger: Showing, photos: Sequence[Item], settings: GateSettings, attempt: int
 ) -> Verdict:
     old, new = champion.evaluation.scores, challenger.evaluation.scores
-    references, groups = [photo.texts[0] for photo in photos], [photo.group for photo in photos]
+    references, groups = [item.references[0] for item in photos], [item.group for item in photos]
     gain = lead(new, old, groups, error_rate(attempt))
     figures = {"photos": len(photos), "attempt": attempt} | _figures(old, new, gain)
     is_enough = is_better(gain, settings.margin)
@@ -135,18 +135,18 @@ def _latency(champion: Showing, challenger: Showing, settings: GateSettings) -> 
     return figures, [too_slow] if challenger.seconds > limit else []
 
 
-def _time(bundles: Sequence[Captioner], photos: Sequence[Photo], cache: FeatureCache) -> list[float]:
+def _time(bundles: Sequence[Captioner], photos: Sequence[Item], cache: FeatureCache) -> list[float]:
     """Each one's median over a few photos. They take turns, so that other work on the machine slows both alike."""
 
-    def seconds(bundle: Captioner, photo: Photo) -> float:
-        work: Callable[[], object] = partial(bundle.caption, cache.photo_folder / photo.image)
+    def seconds(bundle: Captioner, item: Item) -> float:
+        work: Callable[[], object] = partial(bundle.caption, cache.photo_folder / item.photo.image)
         if bundle.encoder.info.kind == "absent":
-            work = partial(bundle.describe, next(cache.batches(bundle.encoder, [photo])))
+            work = partial(bundle.describe, next(cache.batches(bundle.encoder, [item])))
         started = time.perf_counter()
         work()
         return time.perf_counter() - started
 
-    turns = [[seconds(bundle, photo) for bundle in bundles] for photo in photos[:TIMED_PHOTOS]]
+    turns = [[seconds(bundle, item) for bundle in bundles] for item in photos[:TIMED_PHOTOS]]
     return [median(times) for times in zip(*turns, strict=True)]
 
 

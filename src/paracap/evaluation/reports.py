@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from paracap.data.dataset import Photo, in_split, training_texts
+from paracap.core.files import write_json, write_json_lines
+from paracap.core.items import Item, Split, in_split
+from paracap.data.dataset import training_texts
 from paracap.data.demo.scenes import Scene
 from paracap.data.demo.wording import judge as judge_facts
-from paracap.data.records import Split
+from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import Evaluation, evaluate_bundle, misplace
 from paracap.evaluation.retrieval import Judge, ask_judges
-from paracap.features.cache import FeatureCache
-from paracap.files import write_json, write_json_lines
+from paracap.inference.captioner import Captioner
 from paracap.metrics.claims import count_unsupported, find_names, listed, unsupported
 from paracap.metrics.scorer import NGRAM_METRICS
 from paracap.metrics.style import describe
-from paracap.runtime.captioner import Captioner
 
 METRICS = "metrics.json"
 DETAILS = "details.json"
@@ -28,7 +28,7 @@ SCORED_SPLITS: tuple[Split, ...] = ("val", "test")
 def write_reports(
     folder: Path,
     bundle: Captioner,
-    photos: Sequence[Photo],
+    photos: Sequence[Item],
     cache: FeatureCache,
     truth: Mapping[str, Scene] | None,
     judges: Sequence[Judge] = (),
@@ -37,18 +37,18 @@ def write_reports(
     metrics: dict[str, Any] = {}
     details: dict[str, Any] = {}
     warnings: list[str] = []
-    names = find_names(text for photo in photos for text in photo.texts)
+    names = find_names(text for item in photos for text in item.references)
     for split in SCORED_SPLITS:
         scored = in_split(photos, split)
         if len(scored) < 2:
             warnings.append(f"The {split} split has fewer than 2 photos, so it was not scored.")
             continue
         result = evaluate_bundle(bundle, scored, cache)
-        metrics[split] = _headline(result, [truth[photo.image] for photo in scored] if truth else None)
+        metrics[split] = _headline(result, [truth[item.photo.image] for item in scored] if truth else None)
         details[split] = _details(result, scored, training_texts(photos))
         # The data decides, but a pretrained policy can write names that the data has never had.
         known = find_names(result.paragraphs) | names
-        claims = [unsupported(text, it.texts, known) for text, it in zip(result.paragraphs, scored, strict=True)]
+        claims = [unsupported(text, it.references, known) for text, it in zip(result.paragraphs, scored, strict=True)]
         details[split]["unsupported"] = count_unsupported(claims)
         if judges:
             details[split]["retrieval"], said = ask_judges(judges, scored, result.paragraphs, bundle.encoder.info.name)
@@ -73,32 +73,32 @@ def _headline(result: Evaluation, scenes: list[Scene] | None) -> dict[str, Any]:
     return own | {"wrong_image": wrong}
 
 
-def _details(result: Evaluation, scored: Sequence[Photo], training: Sequence[str]) -> dict[str, Any]:
+def _details(result: Evaluation, scored: Sequence[Item], training: Sequence[str]) -> dict[str, Any]:
     return {
         "photos": len(scored),
         "signature": result.scores.signature,
         "intervals": result.scores.intervals(),
         "style": describe(result.paragraphs, training),
-        "references_style": describe([photo.texts[0] for photo in scored], training),
+        "references_style": describe([item.references[0] for item in scored], training),
     }
 
 
-def _predictions(result: Evaluation, scored: Sequence[Photo], claims: Sequence[list[str]]) -> list[dict[str, Any]]:
+def _predictions(result: Evaluation, scored: Sequence[Item], claims: Sequence[list[str]]) -> list[dict[str, Any]]:
     ciders = result.scores.per_image["cider"]
     return [
         {
-            "image": photo.image,
+            "image": item.photo.image,
             "paragraph": paragraph,
-            "references": photo.texts,
+            "references": item.references,
             "cider": float(cider),
             "unsupported": own,
         }
-        for photo, paragraph, cider, own in zip(scored, result.paragraphs, ciders, claims, strict=True)
+        for item, paragraph, cider, own in zip(scored, result.paragraphs, ciders, claims, strict=True)
     ]
 
 
 def _compare_searches(
-    bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache, shipped: Evaluation
+    bundle: Captioner, photos: Sequence[Item], cache: FeatureCache, shipped: Evaluation
 ) -> dict[str, Any]:
     """The bundle's search beside the other kind. Only ever on val, which is where a choice between them belongs."""
     decode = bundle.manifest.decode

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import regex
 
+from paracap.core.errors import ParacapError, first_few
 from paracap.data.names import is_photo_name
-from paracap.errors import ParacapError, first_few
 from paracap.text.scored_words import tokenize
 
 SAMPLE_ROWS = 50

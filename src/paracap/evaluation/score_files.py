@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paracap.errors import ParacapError, first_few
+from paracap.core.errors import ParacapError, first_few
 from paracap.evaluation.score_matching import Aligned, align
 from paracap.evaluation.score_reading import TextSet, TextsOrPath, read_texts
 from paracap.metrics.names import ALL_METRICS, checked_metrics

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from paracap.errors import ParacapError, first_few
+from paracap.core.errors import ParacapError, first_few
 from paracap.evaluation.score_reading import Entry, TextSet
 
 _PHOTO_SUFFIX = re.compile(r"\.(?:avif|bmp|gif|hei[cf]|jfif|jpe?g|png|tiff?|webp)$", re.IGNORECASE)
@@ -40,7 +40,7 @@ def align(systems: Sequence[TextSet], references: TextSet, split: str | None, co
         if missing or extra:
             mismatch = _describe_mismatch(system, missing, extra)
             if not common:
-                raise ParacapError(mismatch, _mend(found, references, split))
+                raise ParacapError(mismatch, _hint(found, references, split))
             warnings.append(mismatch)
         predictions.append(found)
 
@@ -126,8 +126,8 @@ def _spellings(name: str) -> Iterator[str]:
 def _references_by_image(references: TextSet, split: str | None) -> dict[str, list[str]]:
     splits = sorted({entry.split for entry in references.entries if entry.split})
     if split is not None and split not in splits:
-        mend = f"Choose from {', '.join(splits)}." if splits else "Use --common to score just the predicted images."
-        raise ParacapError(f"{references.name} has no split called {split!r}.", mend)
+        hint = f"Choose from {', '.join(splits)}." if splits else "Use --common to score just the predicted images."
+        raise ParacapError(f"{references.name} has no split called {split!r}.", hint)
     texts_of = defaultdict(list)
     for entry in references.entries:
         if split in (None, entry.split):
@@ -177,12 +177,12 @@ def _describe_mismatch(system: TextSet, missing: list[str], extra: list[str]) ->
     return f"{system.name} {' and '.join(faults)}."
 
 
-def _mend(predicted: dict[str, str], references: TextSet, split: str | None) -> str:
+def _hint(predicted: dict[str, str], references: TextSet, split: str | None) -> str:
     splits = {entry.split for entry in references.entries if entry.image in predicted}
-    mend = "--common to score only the images that both sides have."
+    hint = "--common to score only the images that both sides have."
     if len(splits) == 1 and (only := splits.pop()) not in (None, split):
-        return f"Use --split {only}, where all its images are, or {mend}"
-    return f"Give one prediction for each image, or use {mend}"
+        return f"Use --split {only}, where all its images are, or {hint}"
+    return f"Give one prediction for each image, or use {hint}"
 
 
 def _count(items: Sequence[object], noun: str) -> str:

@@ -13,15 +13,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
+from paracap.core.errors import ParacapError, first_few
+from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.demo.recipe import generate, is_recipe
 from paracap.data.readers import read_source, stanford
 from paracap.data.readers.delimited import read_text
 from paracap.data.readers.table import NoTextsError, Table, cell_at
 from paracap.data.records import Source
-from paracap.errors import ParacapError, first_few
 from paracap.evaluation.score_columns import SAMPLE_ROWS, Columns, named_column, names_a_side, text_columns
-from paracap.settings.schema import DataSettings
 
 HEADER_CHARACTERS = 2000
 ID_KEYS = ("image_id", "image", "file_name", "id")
@@ -85,7 +85,7 @@ def read_texts(source: TextsOrPath, role: Role) -> TextSet:
         try:
             texts = _read_path(Path(source), role)
         except ParacapError as error:
-            if "--set" not in error.cause + error.mend:
+            if "--set" not in error.cause + error.hint:
                 raise
             raise ParacapError(_SETTING_ADVICE.sub("", error.cause), WITHOUT_SETTINGS) from None
     else:

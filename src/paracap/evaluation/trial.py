@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paracap.data.dataset import Photo
+from paracap.core.items import Item
+from paracap.core.progress import note
+from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import evaluate_bundle
-from paracap.features.cache import FeatureCache
+from paracap.inference.captioner import Captioner
 from paracap.metrics.style import describe
-from paracap.progress import note
-from paracap.runtime.captioner import Captioner
 
 
-def score_trial(bundle: Captioner, photos: Sequence[Photo], cache: FeatureCache, at_length: bool) -> dict[str, Any]:
+def score_trial(bundle: Captioner, photos: Sequence[Item], cache: FeatureCache, at_length: bool) -> dict[str, Any]:
     """With `at_length`, it also writes about each photo for as long as the bundle allows."""
     result, decode = evaluate_bundle(bundle, photos, cache), bundle.manifest.decode
     for warning in result.scores.warnings:

@@ -5,33 +5,32 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from paracap.export.agreement import check_decoder
+from paracap.core.files import replacing_folder, write_text
+from paracap.core.images import ImageSource
+from paracap.core.settings.schema import DecodeSettings
 from paracap.export.decoder import export_decoder
-from paracap.files import replacing_folder, write_text
-from paracap.images import ImageSource
-from paracap.models.policy import Policy
-from paracap.runtime.captioner import Captioner
-from paracap.runtime.encoder import AnyEncoder, Regions
-from paracap.runtime.manifest import VOCABULARY, encoder_files, write_manifest
-from paracap.settings.schema import DecodeSettings
+from paracap.export.parity import check_decoder
+from paracap.inference.captioner import Captioner
+from paracap.inference.encoder import AnyEncoder, Regions
+from paracap.inference.manifest import VOCABULARY, encoder_files, write_manifest
+from paracap.policies.base import Policy
 from paracap.text.vocabulary import Vocabulary
 
-# What `paracap.runtime` imports, and what that needs installed. A test captions with this copy alone.
+# What `paracap.inference` imports, and what that needs installed. A test captions with this copy alone.
 RUNTIME_SOURCE = (
-    "colour.py",
-    "cpus.py",
-    "decoding/*.py",
-    "errors.py",
-    "files.py",
-    "images.py",
-    "privacy.py",
-    "runtime/*.py",
-    "settings/__init__.py",
-    "settings/schema.py",
+    "core/__init__.py",
+    "core/colour.py",
+    "core/environment.py",
+    "core/errors.py",
+    "core/files.py",
+    "core/images.py",
+    "core/settings/__init__.py",
+    "core/settings/schema.py",
+    "inference/*.py",
     "text/__init__.py",
-    "text/habits.py",
-    "text/pieces.py",
     "text/quotes.py",
+    "text/subwords.py",
+    "text/truecasing.py",
     "text/typography.py",
     "text/vocabulary.py",
     "text/words.py",
@@ -39,12 +38,12 @@ RUNTIME_SOURCE = (
 RUNTIME_REQUIREMENTS = ("numpy>=2.0", "onnxruntime>=1.24", "pillow>=11.3", "pydantic>=2.9,<3", "regex")
 RUNTIME_INIT = '''"""The part of paracap that captions: `paracap.load(bundle_folder).caption(photos)`."""
 
-from paracap.privacy import turn_off_telemetry
+from paracap.core.environment import turn_off_telemetry
 
 turn_off_telemetry()
 
-from paracap.errors import ParacapError
-from paracap.runtime.captioner import Captioner as load
+from paracap.core.errors import ParacapError
+from paracap.inference.captioner import Captioner as load
 '''
 
 

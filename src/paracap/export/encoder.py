@@ -5,18 +5,18 @@ from pathlib import Path
 
 import torch
 
-from paracap.errors import ParacapError
-from paracap.export.agreement import check_encoder
+from paracap.core.errors import ParacapError
+from paracap.core.files import write_json
+from paracap.core.images import ImageSource
+from paracap.core.settings.schema import FeatureSettings
+from paracap.encoders.detector import TRAINED_ON
+from paracap.encoders.pretrained import load_encoder
 from paracap.export.graphs import write_graph
-from paracap.features.detector import TRAINED_ON
-from paracap.features.pretrained import load_encoder
-from paracap.files import write_json
-from paracap.images import ImageSource
-from paracap.runtime.encoder import Encoder, Regions
-from paracap.runtime.manifest import ENCODER_GRAPH, ENCODER_INFO, EncoderInfo, files_digest, graph_files
-from paracap.settings.schema import FeatureSettings
+from paracap.export.parity import check_encoder
+from paracap.inference.encoder import Encoder, Regions
+from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, EncoderInfo, files_digest, graph_files
 
-MEND = "Set features.encoder to another model."
+HINT = "Set features.encoder to another model."
 
 
 def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequence[ImageSource]) -> float:
@@ -29,7 +29,7 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         write_graph(module, example, Regions._fields, folder / ENCODER_GRAPH, weights_apart=True)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise ParacapError(f"The encoder {settings.encoder} cannot be exported to ONNX: {reason}", MEND) from error
+        raise ParacapError(f"The encoder {settings.encoder} cannot be exported to ONNX: {reason}", HINT) from error
     # A local folder's path says nothing on the machine that a bundle is copied to.
     name = settings.encoder.partition("@")[0] if module.revision else Path(settings.encoder).resolve().name
     info = EncoderInfo(

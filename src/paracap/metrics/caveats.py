@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from paracap.files import value_digest
+from paracap.core.files import value_digest
 
 FEWEST_IMAGES_FOR_CIDER = 100
 METEOR_NEEDS_ENGLISH = "METEOR is left out: its stems and synonyms are English, and the references are not."

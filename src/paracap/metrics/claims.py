@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-from paracap.text.habits import Habits
+from paracap.text.truecasing import Habits
 from paracap.text.words import split_words
 
 KINDS = ("numbers", "names")

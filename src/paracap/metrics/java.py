@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 INSTALL_JAVA = "Install Java (`apt install default-jre-headless`, `brew install openjdk`) and put it on PATH."
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paracap.jit import compiled
+from paracap.core.jit import compiled
 
 ORDERS = 4
 CIDER_SIGMA = 6.0

@@ -13,9 +13,9 @@ from typing import IO, cast
 
 import numpy as np
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
+from paracap.core.progress import progress
 from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
-from paracap.progress import progress
 
 COUNTS_PER_ANSWER = 23
 
@@ -113,8 +113,8 @@ class _Conversation:
             lines = self._complaints.read().decode(errors="replace").splitlines()
             # Java first announces the options that it was given.
             complaint = next((line for line in lines if line and "JAVA_TOOL_OPTIONS" not in line), "")[:200]
-            mend = _LIGHTEN_THE_LOAD if "OutOfMemoryError" in complaint else INSTALL_JAVA
-            raise ParacapError(f"Java stopped: {complaint or 'it gave no reason'}.", mend)
+            hint = _LIGHTEN_THE_LOAD if "OutOfMemoryError" in complaint else INSTALL_JAVA
+            raise ParacapError(f"Java stopped: {complaint or 'it gave no reason'}.", hint)
         return answer.decode(errors="replace")
 
     def close(self) -> None:

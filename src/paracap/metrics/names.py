@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from paracap.errors import ParacapError, first_few
+from paracap.core.errors import ParacapError, first_few
 
 LABELS = {
     "bleu_1": "BLEU-1",

@@ -12,7 +12,7 @@ from itertools import chain
 
 import numpy as np
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH, cider_warnings, references_signature
 from paracap.metrics.java import find_java, java_environment
 from paracap.metrics.names import ALL_METRICS, checked_metrics
@@ -24,7 +24,7 @@ from paracap.text.scored_words import CHARACTERS, needs_characters, tokenize
 _SECONDS_TO_START = 300
 _SECONDS_A_WORD = 0.005
 
-_MEND = "Leave out --official: paracap's own scorer computes the same metrics."
+_HINT = "Leave out --official: paracap's own scorer computes the same metrics."
 
 
 class OfficialScorer:
@@ -76,8 +76,8 @@ def _run_tools(request: str, timeout: float) -> str:
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        raise ParacapError(f"pycocoevalcap did not finish in {timeout:.0f} s.", _MEND) from None
+        raise ParacapError(f"pycocoevalcap did not finish in {timeout:.0f} s.", _HINT) from None
     if child.returncode != 0:
         complaint = child.stderr.strip().rpartition("\n")[2]
-        raise ParacapError(f"pycocoevalcap failed: {complaint or 'it gave no reason'}.", _MEND)
+        raise ParacapError(f"pycocoevalcap failed: {complaint or 'it gave no reason'}.", _HINT)
     return child.stdout

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH, cider_warnings, references_signature
 from paracap.metrics.meteor import meteor, meteor_counts
 from paracap.metrics.names import ALL_METRICS, BLEU_ORDERS, NGRAM_METRICS, checked_metrics
@@ -51,5 +51,5 @@ class Scorer:
                 try:
                     tallies[name] = Tally(meteor_counts(self._words, words), meteor)
                 except ParacapError as error:
-                    warnings.append(f"METEOR is missing. {error.cause} {error.mend}")
+                    warnings.append(f"METEOR is missing. {error.cause} {error.hint}")
         return Scores.from_tallies(tallies, self._signature, warnings)

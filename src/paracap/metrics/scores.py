@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from paracap.files import value_digest
+from paracap.core.files import value_digest
 
 RESAMPLES = 1000
 SEED = 0

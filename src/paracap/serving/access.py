@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from starlette.datastructures import Headers
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.serving.answers import RefusedError
 
 TOKEN_VARIABLE = "PARACAP_TOKEN"

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 from starlette.responses import JSONResponse
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.serving.follower import ProblemKind
 
 
@@ -48,4 +48,4 @@ class RefusedError(ParacapError):
         self.headers = headers
 
     def response(self) -> JSONResponse:
-        return JSONResponse(Refusal(error=self.cause, mend=self.mend).model_dump(), self.status, self.headers)
+        return JSONResponse(Refusal(error=self.cause, mend=self.hint).model_dump(), self.status, self.headers)

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from paracap.core.settings.schema import ServeSettings
 from paracap.serving.access import OPEN_PATHS, Access
 from paracap.serving.answers import Readiness, RefusedError
 from paracap.serving.batcher import Batcher
@@ -20,7 +21,6 @@ from paracap.serving.challenger import Challenger
 from paracap.serving.follower import Follower
 from paracap.serving.metrics import Metrics
 from paracap.serving.page import PAGE_PATHS, page_routes
-from paracap.settings.schema import ServeSettings
 
 CLIENT_LEFT = 499  # As nginx counts it.
 
@@ -62,7 +62,7 @@ def create_app(
         try:
             return Readiness(ready=True, model=(await challenger.ask()).name, problem=None, detail=None)
         except RefusedError as refused:
-            detail = f"{refused.cause} {refused.mend}"
+            detail = f"{refused.cause} {refused.hint}"
             return Readiness(
                 ready=False, model=None, problem="not_found" if refused.status == 404 else "load_failed", detail=detail
             )

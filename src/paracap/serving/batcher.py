@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from paracap.cpus import usable_cpus
-from paracap.images import UnreadablePhotoError, count_pixels
-from paracap.runtime.absent import AbsentEncoder
-from paracap.runtime.attention import Attended, attend
-from paracap.runtime.captioner import SEARCH_BATCH, Captioner
-from paracap.runtime.encoder import ENCODE_BATCH
-from paracap.runtime.regions import Regions
+from paracap.core.environment import usable_cpus
+from paracap.core.images import UnreadablePhotoError, count_pixels
+from paracap.core.settings.schema import DecodeSettings
+from paracap.inference.absent import AbsentEncoder
+from paracap.inference.attention import Attended, attend
+from paracap.inference.captioner import SEARCH_BATCH, Captioner
+from paracap.inference.encoder import ENCODE_BATCH
+from paracap.inference.regions import Regions
 from paracap.serving.metrics import Metrics
-from paracap.settings.schema import DecodeSettings
 
 READERS = min(4, usable_cpus())
 

@@ -8,18 +8,18 @@ from fastapi import APIRouter, Query
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 
-from paracap.decoding.backend import Floats
-from paracap.errors import ParacapError
-from paracap.images import UnreadablePhotoError
-from paracap.runtime.captioner import Captioner
-from paracap.runtime.feature_files import UnreadableFeaturesError
+from paracap.core.errors import ParacapError
+from paracap.core.images import UnreadablePhotoError
+from paracap.core.settings.schema import ServeSettings
+from paracap.inference.backend import Floats
+from paracap.inference.captioner import Captioner
+from paracap.inference.feature_files import UnreadableFeaturesError
 from paracap.serving.answers import Attention, Captioned, Refusal, RefusedError, Unreadable, WithAttention
 from paracap.serving.batcher import Batcher, TooManyPixelsError, Written
 from paracap.serving.challenger import Challenger
 from paracap.serving.follower import Follower
 from paracap.serving.metrics import Metrics
 from paracap.serving.uploads import LENGTH_FIELD, PHOTOS_FIELD, Upload, Uploads
-from paracap.settings.schema import ServeSettings
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ async def _caption_all(
     try:
         decode = captioner.decoding(upload.length)
     except ParacapError as error:
-        raise RefusedError(422, error.cause, error.mend) from None
+        raise RefusedError(422, error.cause, error.hint) from None
     photos = [asyncio.create_task(batcher.caption(captioner, decode, photo, attention)) for _, photo in upload.photos]
     # With the body read, the only message left is that the client has gone.
     gone = asyncio.ensure_future(request.receive())
@@ -70,8 +70,8 @@ async def _caption_all(
             raise ClientDisconnect from None
         raise
     except ParacapError as error:
-        log.error("%s failed. %s %s", captioner.name, error.cause, error.mend)
-        raise RefusedError(500, error.cause, error.mend) from None
+        log.error("%s failed. %s %s", captioner.name, error.cause, error.hint)
+        raise RefusedError(500, error.cause, error.hint) from None
     finally:
         gone.cancel()
 

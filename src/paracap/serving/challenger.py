@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from itertools import count
 from pathlib import Path
 
-from paracap.runtime.captioner import Captioner
+from paracap.inference.captioner import Captioner
 from paracap.serving.answers import RefusedError
 from paracap.serving.follower import Follower, Resolve
 from paracap.serving.metrics import Metrics

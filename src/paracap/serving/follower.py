@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple, Protocol, Self, get_args
 import numpy as np
 from PIL import Image
 
-from paracap.errors import ParacapError
-from paracap.logins import without_logins
-from paracap.runtime.absent import AbsentEncoder
-from paracap.runtime.captioner import Captioner
-from paracap.runtime.regions import Regions
+from paracap.core.errors import ParacapError
+from paracap.core.escape import without_logins
+from paracap.inference.absent import AbsentEncoder
+from paracap.inference.captioner import Captioner
+from paracap.inference.regions import Regions
 from paracap.serving.metrics import Metrics
 from paracap.text.vocabulary import START
 
@@ -50,7 +50,7 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, kind: ProblemKind, error: Exception, opening: str = "") -> Self:
         if isinstance(error, ParacapError):
-            return cls(kind, f"{opening} {error.cause}", error.mend)
+            return cls(kind, f"{opening} {error.cause}", error.hint)
         return cls(kind, f"{opening} {type(error).__name__}:", str(error))
 
     @property

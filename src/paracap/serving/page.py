@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
-from paracap.runtime.absent import AbsentEncoder
+from paracap.inference.absent import AbsentEncoder
 from paracap.serving.access import Access
 from paracap.serving.follower import Follower
 

@@ -10,6 +10,7 @@ from typing import cast
 
 import uvicorn
 
+from paracap.core.settings.schema import ServeSettings
 from paracap.serving.access import Access
 from paracap.serving.app import create_app
 from paracap.serving.batcher import Batcher
@@ -17,7 +18,6 @@ from paracap.serving.challenger import Challenger
 from paracap.serving.connections import Connections
 from paracap.serving.follower import Follower, Resolve
 from paracap.serving.metrics import Metrics
-from paracap.settings.schema import ServeSettings
 
 log = logging.getLogger(__name__)
 

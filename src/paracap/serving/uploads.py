@@ -9,8 +9,8 @@ from starlette.datastructures import FormData, Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from paracap.core.settings.schema import ServeSettings
 from paracap.serving.answers import RefusedError
-from paracap.settings.schema import ServeSettings
 
 PHOTOS_FIELD, LENGTH_FIELD = "images", "length"
 HOW_TO_SEND = f"Send each photo as a file in the field `{PHOTOS_FIELD}`, as `curl -F {PHOTOS_FIELD}=@photo.jpg` does."

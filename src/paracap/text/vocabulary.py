@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from paracap.files import read_json, write_json
-from paracap.text.habits import learn_typography
+from paracap.core.files import read_json, write_json
+from paracap.text.truecasing import learn_typography
 from paracap.text.typography import Typography
 from paracap.text.words import SENTENCE_ENDS, WIDE_CLOSERS, is_trailer, join_words, split_words
 
@@ -48,7 +48,7 @@ class Vocabulary:
     def load(cls, path: Path) -> "Vocabulary":
         stored = read_json(path)
         if stored.get("kind") == "pieces":
-            from paracap.text.pieces import PieceVocabulary  # Only such a bundle needs the tokenizers package.
+            from paracap.text.subwords import PieceVocabulary  # Only such a bundle needs the tokenizers package.
 
             return PieceVocabulary(stored["base"], stored["tokenizer"], stored["pieces"])
         typography = Typography.from_json(stored["typography"]) if "typography" in stored else None

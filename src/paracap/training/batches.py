@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from paracap.errors import ParacapError
-from paracap.settings.schema import TrainSettings
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import TrainSettings
 from paracap.text.vocabulary import END, PAD, START
 from paracap.training.corpus import Corpus
 from paracap.training.feed import Feed, Photos
 from paracap.training.hardware import send
+from paracap.training.process_group import ALONE, Team
+from paracap.training.pseudo_pairs import lend_photos
 from paracap.training.recipes import phase_of
-from paracap.training.team import ALONE, Team
-from paracap.training.unpaired import lend_photos
 
 # This many batches are sorted by length together. More would pad less, but mix the paragraphs less.
 POOL = 16

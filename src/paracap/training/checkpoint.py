@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load, save
 
-from paracap.files import replacing
-from paracap.models.policy import Tensors
-from paracap.progress import note
+from paracap.core.files import replacing
+from paracap.core.progress import note
+from paracap.policies.base import Tensors
 from paracap.training.learner import Learner
 
 CHECKPOINT_FORMAT = b"paracap checkpoint 1\n"

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from paracap.data.dataset import Photo, training_texts
-from paracap.data.records import Split
-from paracap.features.store import Store
-from paracap.models.language_model import Base
-from paracap.models.policy import Shape
-from paracap.runtime.encoder import Regions
-from paracap.settings.schema import ModelSettings
-from paracap.text.pieces import PieceVocabulary
+from paracap.core.items import Item, Split
+from paracap.core.settings.schema import ModelSettings
+from paracap.data.dataset import training_texts
+from paracap.encoders.store import Store
+from paracap.inference.encoder import Regions
+from paracap.policies.base import Shape
+from paracap.policies.language_model import Base
+from paracap.text.subwords import PieceVocabulary
 from paracap.text.vocabulary import Vocabulary
 
 STUDY_ROWS = 64
@@ -24,7 +24,7 @@ STUDY_ROWS = 64
 
 @dataclass(frozen=True)
 class Corpus:
-    photos: Sequence[Photo]
+    photos: Sequence[Item]
     regions: Store | Regions  # A row for each photo.
     bank: NDArray[np.float32]  # A row for each training paragraph.
     vocabulary: Vocabulary
@@ -50,10 +50,10 @@ class Corpus:
             yield torch.tensor(regions.vectors), torch.tensor(regions.mask)
 
     def rows(self, split: Split) -> list[int]:
-        return [row for row, photo in enumerate(self.photos) if photo.split == split]
+        return [row for row, item in enumerate(self.photos) if item.split == split]
 
-    def photos_of(self, split: Split) -> list[Photo]:
+    def photos_of(self, split: Split) -> list[Item]:
         return [self.photos[row] for row in self.rows(split)]
 
     def references(self, split: Split) -> list[tuple[str, ...]]:
-        return [photo.texts for photo in self.photos_of(split)]
+        return [item.references for item in self.photos_of(split)]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from paracap.models.policy import Policy, Tensors
+from paracap.policies.base import Policy, Tensors
 from paracap.training.fast.graphs import ReadingGraphs, WritingGraphs
 from paracap.training.fast.overlay import fast_layers
 from paracap.training.hardware import Hardware, send

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from paracap.runtime.streams import read_ahead
+from paracap.inference.streams import read_ahead
 from paracap.training.corpus import Corpus
 from paracap.training.hardware import send
 

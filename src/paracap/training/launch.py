@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from paracap.errors import ParacapError, from_os_error
-from paracap.files import read_json, write_json
-from paracap.training.cards import card_count
-from paracap.training.team import MEETING_FILE
+from paracap.core.errors import ParacapError, from_os_error
+from paracap.core.files import read_json, write_json
+from paracap.training.hardware import card_count
+from paracap.training.process_group import MEETING_FILE
 
 ERROR_FILE = "PARACAP_ERROR_FILE"
 
@@ -85,7 +85,7 @@ def work(job: Callable[[], None]) -> None:
         job()
     except (ParacapError, OSError) as caught:
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
-        write_json(Path(os.environ[ERROR_FILE]), {"cause": error.cause, "mend": error.mend})
+        write_json(Path(os.environ[ERROR_FILE]), {"cause": error.cause, "hint": error.hint})
         sys.stderr.flush()
         os._exit(error.exit_code)  # A clean exit would wait for the rest of the team.
     except KeyboardInterrupt:

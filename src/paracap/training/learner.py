@@ -2,7 +2,7 @@
 
 import torch
 
-from paracap.models.policy import Tensors
+from paracap.policies.base import Tensors
 from paracap.training.batches import Batch
 from paracap.training.objective import Objective
 from paracap.training.recipes import Phase, recipe_of

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from paracap.errors import ParacapError
-from paracap.models.policy import Policy
-from paracap.models.storage import new_policy
-from paracap.progress import Advance, note, progress
-from paracap.settings.schema import ModelSettings, TrainSettings
+from paracap.core.errors import ParacapError
+from paracap.core.progress import Advance, note, progress
+from paracap.core.settings.schema import ModelSettings, TrainSettings
+from paracap.policies.base import Policy
+from paracap.policies.storage import new_policy
 from paracap.training.batches import Batch, Batches
 from paracap.training.checkpoint import Checkpoint, Course, Figures
 from paracap.training.corpus import Corpus
@@ -23,9 +23,9 @@ from paracap.training.feed import Feed
 from paracap.training.hardware import Hardware, advising_on_memory
 from paracap.training.learner import Learner
 from paracap.training.objective import Objective
+from paracap.training.process_group import ALONE, Team
 from paracap.training.recipes import Phase, phase_of
 from paracap.training.rewards import TextReward
-from paracap.training.team import ALONE, Team
 from paracap.training.validation import Validator
 from paracap.training.warm_start import Ancestor
 

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from paracap.models.curiosity import Curiosity
-from paracap.models.policy import Tensors, take_rows
-from paracap.settings.schema import TrainSettings
+from paracap.core.settings.schema import TrainSettings
+from paracap.policies.base import Tensors, take_rows
 from paracap.text.vocabulary import PAD
 from paracap.training import losses
 from paracap.training.batches import Batch
+from paracap.training.curiosity import Curiosity
 from paracap.training.engines import Engine
 from paracap.training.hardware import send
+from paracap.training.process_group import ALONE, Team
 from paracap.training.recipes import Phase, recipe_of
 from paracap.training.reinforcement import Reinforcement
 from paracap.training.rewards import TextReward
-from paracap.training.team import ALONE, Team
 from paracap.training.transitions import transitions
 
 

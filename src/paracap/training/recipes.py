@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from paracap.settings.schema import ObjectiveName, TrainSettings
+from paracap.core.settings.schema import ObjectiveName, TrainSettings
 
 
 class Recipe(NamedTuple):

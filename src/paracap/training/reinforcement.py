@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from paracap.models.curiosity import Surprise
-from paracap.models.policy import Tensors, take_rows
-from paracap.settings.schema import TrainSettings
+from paracap.core.settings.schema import TrainSettings
+from paracap.policies.base import Tensors, take_rows
 from paracap.training import losses
 from paracap.training.batches import Batch
+from paracap.training.curiosity import Surprise
 from paracap.training.engines import Engine
 from paracap.training.hardware import send
+from paracap.training.process_group import Team
 from paracap.training.recipes import recipe_of
 from paracap.training.rewards import TextReward, against_the_others, curiosity_reward, td_share
 from paracap.training.sampling import Chance, filter_every_step
-from paracap.training.team import Team
 from paracap.training.transitions import Transitions
 
 

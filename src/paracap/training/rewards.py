@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paracap.data.dataset import Photo
-from paracap.metrics.own_reward import OwnReward
+from paracap.core.items import Item
+from paracap.core.plugins import OwnReward
+from paracap.core.settings.schema import BUILT_IN_REWARDS
 from paracap.metrics.reward import NgramReward
-from paracap.settings.schema import BUILT_IN_REWARDS
 from paracap.text.vocabulary import END, Vocabulary
-from paracap.training.team import ALONE, Team
+from paracap.training.process_group import ALONE, Team
 
 
 class TextReward:
     """Eq. 10: a weighted sum of scores against the photo's references, paid once, at the paragraph's end."""
 
-    def __init__(self, photos: Sequence[Photo], vocabulary: Vocabulary, weights: Mapping[str, float]) -> None:
+    def __init__(self, photos: Sequence[Item], vocabulary: Vocabulary, weights: Mapping[str, float]) -> None:
         self.photos = photos
-        self.ngrams = NgramReward([photo.texts for photo in photos])
+        self.ngrams = NgramReward([item.references for item in photos])
         self.own = [OwnReward(name) for name in weights if name not in BUILT_IN_REWARDS]
         self.vocabulary = vocabulary
         self.weights = weights
@@ -31,7 +31,7 @@ class TextReward:
         paragraphs, shown = [self.vocabulary.decode(row) for row in rows], [self.photos[photo] for photo in photos]
         scores = self.ngrams.scores(photos, paragraphs, finished)
         for reward in self.own:
-            scores[reward.name] = reward(paragraphs, [it.texts for it in shown], [it.image for it in shown])
+            scores[reward.name] = reward(paragraphs, [it.references for it in shown], [it.photo.image for it in shown])
         total = sum(weight * scores[name] for name, weight in self.weights.items())
         return torch.tensor(np.where(finished, total, 0), dtype=torch.float32)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from paracap.models.policy import Policy, Tensors, take_rows
+from paracap.policies.base import Policy, Tensors, take_rows
 from paracap.text.vocabulary import END, NEVER_WRITTEN, PAD, START
 from paracap.training.hardware import send
 
@@ -63,7 +63,7 @@ def next_words(
 
 
 def filter_logits(logits: Tensor, written: Tensor, repeat_penalty: float) -> Tensor:
-    """`paracap.decoding.filters.standard_filters` in PyTorch; a test holds the two equal. Changes `logits`."""
+    """`paracap.inference.filters.standard_filters` in PyTorch; a test holds the two equal. Changes `logits`."""
     _forbid_special_tokens(logits)
     if written.shape[1] == 0:
         logits[:, END].fill_(-torch.inf)

@@ -7,8 +7,8 @@ from gensim.models.callbacks import CallbackAny2Vec
 from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 from numpy.typing import NDArray
 
-from paracap.progress import Advance, progress
-from paracap.settings.schema import TebSettings
+from paracap.core.progress import Advance, progress
+from paracap.core.settings.schema import TebSettings
 from paracap.text.words import split_words
 
 

@@ -2,14 +2,14 @@
 
 import torch
 
+from paracap.core.settings.schema import TrainSettings
 from paracap.metrics.scorer import NGRAM_METRICS, Scorer
-from paracap.settings.schema import TrainSettings
 from paracap.text.scored_words import tokenize
 from paracap.training.corpus import Corpus
 from paracap.training.engines import Engine
 from paracap.training.feed import Feed
+from paracap.training.process_group import ALONE, Team
 from paracap.training.sampling import Chance
-from paracap.training.team import ALONE, Team
 
 BATCH_SIZE, BATCH_SIZE_ON_CARD = 64, 256
 
@@ -23,8 +23,8 @@ class Validator:
         self.engine = engine
         self.feed = feed
         self.team = team
-        rows = [row for row, photo in enumerate(corpus.photos) if photo.is_for_tuning]
-        self.scorer = Scorer([corpus.photos[row].texts for row in rows], NGRAM_METRICS)
+        rows = [row for row, item in enumerate(corpus.photos) if item.is_for_tuning]
+        self.scorer = Scorer([corpus.photos[row].references for row in rows], NGRAM_METRICS)
         rows, size = rows[team.share], BATCH_SIZE_ON_CARD if engine.hardware.on_card else BATCH_SIZE
         self.batches = [rows[start : start + size] for start in range(0, len(rows), size)]
 

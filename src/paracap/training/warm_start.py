@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from paracap.models.policy import Policy
+from paracap.policies.base import Policy
 from paracap.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 # The tensors that have a row for each token.

@@ -11,20 +11,21 @@ from functools import cache
 
 import pytest
 
-from paracap.data.dataset import in_split, load_photos
+from paracap.core.files import file_digest, value_digest, write_json, write_json_lines, write_text
+from paracap.core.items import in_split
+from paracap.core.settings.params import edit_params
+from paracap.data.dataset import load_items
 from paracap.data.demo.recipe import generate
 from paracap.evaluation.bundle import misplace
-from paracap.files import file_digest, value_digest, write_json, write_json_lines, write_text
+from paracap.inference import manifest
 from paracap.metrics.scorer import Scorer
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.running import pipeline
-from paracap.ops.running.stages import run_component
-from paracap.ops.running.training_inputs import watch_training_inputs
-from paracap.ops.scaffold import create_workspace
-from paracap.ops.versions import own_code
-from paracap.ops.versions.registry import Registry
-from paracap.runtime import manifest
-from paracap.settings.params import edit_params
+from paracap.pipeline import dvc_repo
+from paracap.pipeline.inputs import watch_training_inputs
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.stages import run_component
+from paracap.registry import own_code
+from paracap.registry.client import connect
+from paracap.registry.versions import Registry
 
 requirements = cache(own_code._requirements)
 
@@ -36,8 +37,10 @@ def features(workspace, settings):
     info = manifest.EncoderInfo(name=name, revision="abc", preprocessing=preprocessing, graph_digest=name)
     write_json(workspace.encoder / manifest.ENCODER_INFO, info.model_dump())
     write_text(workspace.features / "vectors", f"features of {file_digest(workspace.photos_file)}")
-    for photo in load_photos(workspace.photos_file):
-        write_text(workspace.feature_cache / info.digest[:16] / photo.digest[:2] / f"{photo.digest}.safetensors", "-")
+    for item in load_items(workspace.photos_file):
+        write_text(
+            workspace.feature_cache / info.digest[:16] / item.photo.digest[:2] / f"{item.photo.digest}.safetensors", "-"
+        )
 
 
 def teb(workspace, settings):
@@ -58,13 +61,14 @@ def export(workspace, settings):
     manifest.write_manifest(workspace.bundle, "fc", manifest.read_encoder_info(workspace.encoder), settings.decode)
 
 
-def evaluate(workspace, settings, write=lambda photo: photo.texts[0]):
+def evaluate(workspace, settings, write=lambda item: item.references[0]):
     """The scores are real. The model is perfect, unless `write` says otherwise."""
-    val = in_split(load_photos(workspace.photos_file), "val")
-    paragraphs, scorer = list(map(write, val)), Scorer([photo.texts for photo in val], ["cider"])
+    val = in_split(load_items(workspace.photos_file), "val")
+    paragraphs, scorer = list(map(write, val)), Scorer([item.references for item in val], ["cider"])
     own, wrong = (scorer.score(it).overall for it in (paragraphs, misplace(paragraphs)))
     rows = [
-        {"image": it.image, "paragraph": text, "references": it.texts} for it, text in zip(val, paragraphs, strict=True)
+        {"image": it.photo.image, "paragraph": text, "references": it.references}
+        for it, text in zip(val, paragraphs, strict=True)
     ]
     write_json_lines(workspace.reports / "predictions" / "val.jsonl", rows)
     write_json(workspace.reports / "metrics.json", {"val": own | {"wrong_image": wrong}})
@@ -97,7 +101,7 @@ class Shop:
             repo.experiments.run(params=assignments, name="a-try")
 
     def dvc(self):
-        return pipeline.repository(self.workspace)
+        return dvc_repo.repository(self.workspace)
 
 
 def stock(scenes, data, count):
@@ -148,11 +152,11 @@ def shop(tmp_path, monkeypatch, scenes, empty_database):
 
     monkeypatch.setattr("dvc.stage.run._run", run_here)
     monkeypatch.setattr(
-        "paracap.ops.versions.registry._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+        "paracap.registry.versions._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
     )
     # No report can be drawn of these models, and looking up every installed package takes a second.
     monkeypatch.setattr("paracap.components.register.offer_report", lambda registry: None)
-    monkeypatch.setattr("paracap.ops.versions.own_code._requirements", requirements)
+    monkeypatch.setattr("paracap.registry.own_code._requirements", requirements)
     monkeypatch.chdir(workspace.root)
     return shop
 

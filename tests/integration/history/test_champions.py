@@ -7,13 +7,13 @@ from itertools import count
 import pytest
 from typer.testing import CliRunner
 
-from paracap.api import load, names_a_folder
 from paracap.cli.app import app
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.evaluation.gate import Verdict
-from paracap.ops.running.runner import run_pipeline
-from paracap.ops.versions import gate, promotion
-from paracap.ops.versions.following import Reference
+from paracap.pipeline.runner import run_pipeline
+from paracap.registry import gate, promotion
+from paracap.registry.following import Reference
+from paracap.registry.load import load, names_a_folder
 
 
 def aliases(registry):

@@ -7,13 +7,12 @@ import pytest
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.errors import ParacapError
-from paracap.files import write_json, write_text
-from paracap.ops import cleaning
-from paracap.ops.running import pipeline
-from paracap.ops.versions.promotion import promote, rollback
-from paracap.ops.workspace import LOCK_HELD
-from paracap.runtime.manifest import ENCODER_GRAPH, ENCODER_INFO, read_encoder_info, read_manifest, verify_files
+from paracap.core.errors import ParacapError
+from paracap.core.files import write_json, write_text
+from paracap.core.workspace import LOCK_HELD
+from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, read_encoder_info, read_manifest, verify_files
+from paracap.pipeline import clean, dvc_repo
+from paracap.registry.promotion import promote, rollback
 
 
 def paracap(*arguments):
@@ -61,11 +60,11 @@ def test_it_says_first_and_keeps_aliases_the_rollback_and_all_that_is_in_use(sho
     assert stored(workspace).keys() == before.keys()
 
     said = paracap("clean", "--yes")
-    assert f"Freed {cleaning.in_units(room(before) - room(stored(workspace)))}." in said
+    assert f"Freed {clean.in_units(room(before) - room(stored(workspace)))}." in said
     assert room(before) - room(stored(workspace)) > 2_500_000  # The old encoder, in MLflow and in DVC.
     assert whole_versions(registry) == [2, 3, 5, 6]
     assert len(list(workspace.feature_cache.rglob("*.safetensors"))) == 48
-    assert pipeline.is_up_to_date(workspace)
+    assert dvc_repo.is_up_to_date(workspace)
     assert "There is nothing to remove" in paracap("clean", "--yes")
     assert rollback(registry).version == 3
 

@@ -2,9 +2,9 @@
 
 import shutil
 
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.recording.tracking import Tracker
-from paracap.ops.workspace import Workspace
+from paracap.core.workspace import Workspace
+from paracap.registry.client import connect
+from paracap.registry.tracking import Tracker
 
 
 def move(workspace, folder):

@@ -9,12 +9,12 @@ from zipfile import ZipFile
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.data.dataset import load_photos
-from paracap.files import read_json
-from paracap.ops.running import pipeline
-from paracap.ops.running.stages import run_component
-from paracap.ops.workspace import Workspace
-from paracap.settings.params import edit_params
+from paracap.core.files import read_json
+from paracap.core.settings.params import edit_params
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items
+from paracap.pipeline import dvc_repo
+from paracap.pipeline.stages import run_component
 
 ROOT = Path(__file__).parents[3]
 
@@ -26,7 +26,7 @@ def restore(version, folder, status=0):
 
 
 def listed(workspace):
-    return [(it.image, it.digest, it.split, it.texts) for it in load_photos(workspace.photos_file)]
+    return [(it.photo.image, it.photo.digest, it.split, it.references) for it in load_items(workspace.photos_file)]
 
 
 def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, registry, tmp_path):
@@ -45,7 +45,7 @@ def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, 
     assert (one.root / reward.name).read_text() == first
     for part in ("data is unchanged, and was copied", "That is the code now running", "resnet18.a1_in1k@abc"):
         assert part in said
-    with pipeline.repository(one) as repo:
+    with dvc_repo.repository(one) as repo:
         assert not any(dep.changed_checksum() for dep in repo.stage.load_one(str(one.dvc_file), "split").deps[:1])
 
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
@@ -54,7 +54,7 @@ def test_versions_of_one_run_each_get_their_own_settings_rewards_and_code(shop, 
     with ZipFile(next(one.root.glob("origin/paracap-*.whl"))) as wheel:
         assert wheel.read("paracap/components/train.py") == (ROOT / "components" / "train.py").read_bytes()
         wheel.extractall(tmp_path / "code")
-    script = "import paracap.ops.versions.own_code as it; print(it.__file__, it.code_tags()['paracap.code'])"
+    script = "import paracap.registry.own_code as it; print(it.__file__, it.code_tags()['paracap.code'])"
     file, code = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "code", text=True).split()
     assert Path(file).is_relative_to(tmp_path / "code")
     assert code == read_json(one.root / "origin" / "origin.json")["paracap.code"]
@@ -94,7 +94,7 @@ def test_data_that_dvc_tracks_comes_back_from_its_remote(shop, tmp_path):
     said, restored = restore(1, tmp_path / "deeper" / "down")
     assert "DVC's copy from then is used" in said
     assert {file.name: file.read_bytes() for file in (restored.root / "data").iterdir()} == then
-    with pipeline.repository(restored) as repo:
+    with dvc_repo.repository(restored) as repo:
         repo.pull(allow_missing=True)
     assert read_json(restored.bundle / "manifest.json") == read_json(shop.workspace.bundle / "manifest.json")
 

@@ -16,16 +16,16 @@ from typer.testing import CliRunner
 
 import paracap
 from paracap.cli.app import app
-from paracap.data.dataset import load_photos
-from paracap.errors import ParacapError
-from paracap.files import read_json
-from paracap.ops.recording.mlflow_client import connect, tracking_uri
-from paracap.ops.recording.tracking import Tracker
-from paracap.ops.running import journal, pipeline
-from paracap.ops.versions.registry import Registry
-from paracap.ops.versions.training_record import read_exposure
-from paracap.ops.workspace import Workspace
-from paracap.runtime.manifest import bundle_digest
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items
+from paracap.inference.manifest import bundle_digest
+from paracap.pipeline import dvc_repo, journal
+from paracap.registry.client import connect, tracking_uri
+from paracap.registry.tracking import Tracker
+from paracap.registry.training_record import read_exposure
+from paracap.registry.versions import Registry
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "0.1.0.tar.xz"
 
@@ -67,7 +67,7 @@ def test_the_versions_of_an_earlier_release_outlive_their_runs(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path / "workspace")
     workspace, then = Workspace.find(), json.loads((tmp_path / "then.json").read_bytes())["captions"]
     assert ["version 2" in command("upgrade") for _ in range(2)] == [True, False]
-    assert pipeline.has_new_data(workspace)  # Its split is of format 1, so even a bare `dvc repro` makes it again.
+    assert dvc_repo.has_new_data(workspace)  # Its split is of format 1, so even a bare `dvc repro` makes it again.
     with connect(workspace) as client:
         registry = Registry(client, workspace)
         collect_every_run(registry, workspace.mlflow_database)
@@ -96,14 +96,14 @@ def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop,
     deps = "stage teb\n    deps:\n"
     workspace.dvc_file.write_text(workspace.dvc_file.read_text().replace(deps, f"{deps}      - raw.csv\n"))
     shop.run()
-    photos = load_photos(workspace.photos_file)
+    photos = load_items(workspace.photos_file)
     with pytest.raises(ParacapError), journal.recording(workspace, "split"):
-        raise ParacapError(f"{photos[0].image} is missing.", "Add it.")
+        raise ParacapError(f"{photos[0].photo.image} is missing.", "Add it.")
     with connect(workspace) as client:  # As a grid records a trial.
         run, result = Registry(client, workspace).resolve("1").run_id, {"scores": {"paragraphs": {"recall": [1, 2]}}}
-        Tracker(client, workspace).log_json(run, result | {"paragraphs": list(photos[0].texts)}, "result.json")
+        Tracker(client, workspace).log_json(run, result | {"paragraphs": list(photos[0].references)}, "result.json")
     assert read_json(next(mlflow_server.folder.rglob("result.json"))) == result
-    secrets = ["Acme", "in confidence", *(word for photo in photos for word in (photo.image, *photo.texts))]
+    secrets = ["Acme", "in confidence", *(word for item in photos for word in (item.photo.image, *item.references))]
     sent = contents(mlflow_server.folder)
     assert [secret for secret in secrets if secret.encode() in sent] == []
 

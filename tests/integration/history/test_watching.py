@@ -2,14 +2,15 @@
 
 import shutil
 
-from paracap.data.dataset import in_split, load_photos
-from paracap.files import write_text
-from paracap.ops.running import pipeline
-from paracap.ops.running.arrivals import outside_inputs, snapshot
-from paracap.ops.running.lock_file import inputs, read_stages
-from paracap.ops.running.runner import preflight, watch_inputs
-from paracap.ops.schedule.retraining import inputs_digest
-from paracap.settings.params import edit_params
+from paracap.core.files import write_text
+from paracap.core.items import in_split
+from paracap.core.settings.params import edit_params
+from paracap.data.dataset import load_items
+from paracap.pipeline import dvc_repo
+from paracap.pipeline.lock_file import inputs, read_stages
+from paracap.pipeline.runner import preflight, watch_inputs
+from paracap.pipeline.schedule.retraining import inputs_digest
+from paracap.pipeline.settle import outside_inputs, snapshot
 
 
 def fill(shop, folder, numbers):
@@ -23,8 +24,8 @@ def fill(shop, folder, numbers):
 
 def split(workspace):
     """`dvc repro split`."""
-    pipeline.reproduce(workspace, "split")
-    return load_photos(workspace.photos_file)
+    dvc_repo.reproduce(workspace, "split")
+    return load_items(workspace.photos_file)
 
 
 def test_linked_folders_are_watched_as_they_come_change_and_go(shop, tmp_path):
@@ -37,19 +38,19 @@ def test_linked_folders_are_watched_as_they_come_change_and_go(shop, tmp_path):
     fill(shop, tmp_path / "nas", range(40, 45))
     assert inputs_digest(workspace) != before
     assert len(split(workspace)) == 45
-    assert not pipeline.reproduce(workspace, "split")
+    assert not dvc_repo.reproduce(workspace, "split")
     assert all(it.is_data for it in inputs(read_stages(workspace.root / "dvc.lock")))
 
     fill(shop, tmp_path / "deeper", range(45, 47))
     (tmp_path / "nas" / "deeper").symlink_to(tmp_path / "deeper")
     (tmp_path / "deeper" / "back").symlink_to(shop.data)
     preflight(workspace)
-    assert pipeline.has_new_data(workspace)
+    assert dvc_repo.has_new_data(workspace)
     assert len(split(workspace)) == 47
 
     link.unlink()
     preflight(workspace)
-    assert pipeline.has_new_data(workspace)
+    assert dvc_repo.has_new_data(workspace)
     assert len(split(workspace)) == 40
 
 
@@ -57,9 +58,9 @@ def test_a_linked_file_is_watched(shop, tmp_path):
     (photo,) = shop.data.glob("scene-0001.png")
     photo.symlink_to(photo.rename(tmp_path / "elsewhere.png"))
     workspace = shop.workspace
-    pipeline.reproduce(workspace, "split")
+    dvc_repo.reproduce(workspace, "split")
     shutil.copy(shop.scenes / "images" / "scene-0045.png", tmp_path / "elsewhere.png")
-    assert pipeline.has_new_data(workspace)
+    assert dvc_repo.has_new_data(workspace)
 
 
 def test_split_lists_beside_a_table_are_watched_as_they_come_change_and_go(shop):
@@ -92,9 +93,9 @@ def test_photos_outside_the_data_are_watched(shop, tmp_path):
     shutil.copy(shop.scenes / "images" / "scene-0045.png", outside)
     assert split(workspace) != before
     watch_inputs(workspace, workspace.settings())
-    assert not pipeline.has_new_data(workspace)
+    assert not dvc_repo.has_new_data(workspace)
     shutil.copy(shop.scenes / "images" / "scene-0046.png", outside)
-    assert pipeline.has_new_data(workspace)
+    assert dvc_repo.has_new_data(workspace)
 
 
 def test_what_a_reward_imports_from_the_workspace_is_watched(shop):
@@ -108,5 +109,5 @@ def test_what_a_reward_imports_from_the_workspace_is_watched(shop):
         write_text(workspace.root / name, code)
     write_text(workspace.params_file, edit_params(workspace.params_file, ["train.reward.house:score=1"]))
     watch_inputs(workspace, workspace.settings())
-    assert set(pipeline.input_hashes(workspace)) == {"data", "house.py", "style", "banned.py"}
+    assert set(dvc_repo.input_hashes(workspace)) == {"data", "house.py", "style", "banned.py"}
     assert '"data"' not in workspace.dvc_file.read_text()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from paracap.ops.scaffold import create_workspace
+from paracap.pipeline.scaffold import create_workspace
 
 
 @pytest.fixture(scope="session")

@@ -12,14 +12,14 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from paracap.errors import ParacapError
-from paracap.export.external import export_external
-from paracap.features.store import open_store
-from paracap.files import read_json, read_json_lines
-from paracap.ops.running.pipeline import is_up_to_date
-from paracap.runtime.encoder import open_encoder
-from paracap.runtime.external import ENVIRONMENT, python_command
-from paracap.settings.schema import FeatureSettings
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, read_json_lines
+from paracap.core.settings.schema import FeatureSettings
+from paracap.encoders.external import export_external
+from paracap.encoders.store import open_store
+from paracap.inference.encoder import open_encoder
+from paracap.inference.external import ENVIRONMENT, python_command
+from paracap.pipeline.dvc_repo import is_up_to_date
 
 pytestmark = pytest.mark.detectron2
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 import transformers
 
-from paracap.errors import ParacapError
-from paracap.export.agreement import check_encoder
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import FeatureSettings
+from paracap.encoders.pretrained import load_encoder
 from paracap.export.encoder import export_encoder
-from paracap.features.pretrained import load_encoder
-from paracap.runtime.encoder import open_encoder, standardise
-from paracap.settings.schema import FeatureSettings
+from paracap.export.parity import check_encoder
+from paracap.inference.encoder import open_encoder, standardise
 
 
 def save_detector(folder, family="Detr"):

@@ -11,12 +11,12 @@ import transformers
 from PIL import Image
 from timm.models._hub import save_for_hf
 
-from paracap.errors import ParacapError
-from paracap.features.pretrained import load_encoder
-from paracap.features.processor import read_preprocessing
-from paracap.images import read_pixels
-from paracap.runtime.encoder import standardise
-from paracap.settings.schema import FeatureSettings
+from paracap.core.errors import ParacapError
+from paracap.core.images import read_pixels
+from paracap.core.settings.schema import FeatureSettings
+from paracap.encoders.pretrained import load_encoder
+from paracap.encoders.processor import read_preprocessing
+from paracap.inference.encoder import standardise
 
 SMALL = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
 # With no layers a cell sees only its own patch, which shows whether the cells are in their places.

@@ -13,19 +13,20 @@ from typer.testing import CliRunner
 import paracap
 from paracap.cli.app import app
 from paracap.cli.summary import truth_lines
-from paracap.data.dataset import Photo, in_split, load_photos
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, read_json_lines
+from paracap.core.items import Item, in_split
+from paracap.core.settings.schema import EvaluateSettings, FeatureSettings
+from paracap.data.dataset import load_items
+from paracap.encoders.cache import FeatureCache
+from paracap.encoders.imported import import_features
+from paracap.encoders.store import open_store
 from paracap.evaluation.bundle import evaluate_bundle
-from paracap.features.cache import FeatureCache
-from paracap.features.imported import import_features
-from paracap.features.store import open_store
-from paracap.files import read_json, read_json_lines
-from paracap.models.policy import Shape
-from paracap.models.storage import new_policy, save_policy
-from paracap.ops.running import pipeline
-from paracap.ops.running.feature_inputs import require_watched_inputs, watch_feature_inputs
-from paracap.ops.running.stages import run_component
-from paracap.settings.schema import EvaluateSettings, FeatureSettings
+from paracap.pipeline import dvc_repo
+from paracap.pipeline.inputs import require_watched_inputs, watch_feature_inputs
+from paracap.pipeline.stages import run_component
+from paracap.policies.base import Shape
+from paracap.policies.storage import new_policy, save_policy
 from paracap.text.vocabulary import Vocabulary
 
 
@@ -59,8 +60,8 @@ def workspace(new_workspace):
 
 def test_each_photo_gets_its_own_first_regions_and_a_mask_for_fewer(workspace):
     store = open_store(workspace.features)
-    for place, photo in enumerate(load_photos(workspace.photos_file)):
-        expected, found = vectors_of(int(photo.image[-6:-4]))[:4], store.take([place])
+    for place, item in enumerate(load_items(workspace.photos_file)):
+        expected, found = vectors_of(int(item.photo.image[-6:-4]))[:4], store.take([place])
         assert found.mask[0].tolist() == [slot < len(expected) for slot in range(4)]
         np.testing.assert_array_equal(found.vectors[found.mask], expected.astype(np.float16))
         np.testing.assert_allclose(found.boxes[0, 0], [1 / 8, 1 / 6, 1 / 2, 1 / 2])
@@ -72,10 +73,10 @@ def test_the_manifest_says_that_the_encoder_is_absent(workspace):
 
 
 def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
-    bundle, photos = paracap.load(workspace.bundle), in_split(load_photos(workspace.photos_file), "test")
+    bundle, photos = paracap.load(workspace.bundle), in_split(load_items(workspace.photos_file), "test")
     cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
     scored = evaluate_bundle(bundle, photos, cache, metrics=["cider"]).paragraphs
-    numbers = [int(photo.image[-6:-4]) for photo in photos]
+    numbers = [int(item.photo.image[-6:-4]) for item in photos]
     assert len(set(scored)) > 1
 
     (tmp_path / "new.tsv").write_text("".join(map(row, numbers)))
@@ -91,7 +92,7 @@ def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
     assert [line["paragraph"] for line in good] == scored + scored[:1]
     assert ("have no boxes" in bad["error"], done.exit_code) == (True, 2)
 
-    with pytest.raises(ParacapError, match="not in the cache, and cannot be made"):
+    with pytest.raises(ParacapError, match="not cached, and cannot be made"):
         evaluate_bundle(bundle, photos, FeatureCache(tmp_path / "empty", workspace.photo_folder()))
 
 
@@ -144,7 +145,7 @@ def test_caption_says_why_it_cannot_take_a_photo(workspace, data):
 )
 def test_features_that_do_not_fit_the_photos_are_refused(tmp_path, names, rows, message):
     (tmp_path / "a.tsv").write_text("".join(rows))
-    photos = [Photo(name, name, "train", ()) for name in names]
+    photos = [Item.of_photo(name, name, "train", ()) for name in names]
     with pytest.raises(ParacapError, match=message):
         import_features(FeatureSettings(encoder=str(tmp_path / "a.tsv")), photos, tmp_path / "store")
 
@@ -152,7 +153,7 @@ def test_features_that_do_not_fit_the_photos_are_refused(tmp_path, names, rows, 
 def test_npz_files_without_boxes_are_matched_by_name(tmp_path):
     for number in (1, 2):
         np.savez(tmp_path / f"{number}.jpg.npz", feat=vectors_of(number))
-    photos = [Photo(name, name, "train", ()) for name in ("2.jpg", "1.jpg")]
+    photos = [Item.of_photo(name, name, "train", ()) for name in ("2.jpg", "1.jpg")]
     info = import_features(FeatureSettings(encoder=str(tmp_path)), photos, tmp_path / "store")
     found = open_store(tmp_path / "store").take([0])
     assert not info.has_boxes
@@ -169,11 +170,11 @@ def test_dvc_notices_when_the_files_change(new_workspace, tmp_path, monkeypatch)
         require_watched_inputs(workspace, settings)
     watch_feature_inputs(workspace, settings)
     run_component(workspace, "split")
-    assert [pipeline.reproduce(workspace, "features") for _ in range(2)] == [True, False]
+    assert [dvc_repo.reproduce(workspace, "features") for _ in range(2)] == [True, False]
 
     before = read_json(workspace.encoder / "encoder.json")
     file.write_text("".join(row(number + 1, number) for number in range(24)))
-    assert pipeline.reproduce(workspace, "features")
+    assert dvc_repo.reproduce(workspace, "features")
     assert read_json(workspace.encoder / "encoder.json") != before
     watch_feature_inputs(workspace, FeatureSettings())
     assert workspace.dvc_file.read_text() == plain

@@ -8,13 +8,13 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.errors import ParacapError
-from paracap.export.external import export_external
-from paracap.features.sources import located
-from paracap.ops.running.feature_inputs import watch_feature_inputs
-from paracap.runtime.external import ENVIRONMENT, ExternalEncoder
-from paracap.runtime.manifest import ExternalInfo
-from paracap.settings.schema import FeatureSettings
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import FeatureSettings
+from paracap.encoders.external import export_external
+from paracap.encoders.sources import located
+from paracap.inference.external import ENVIRONMENT, ExternalEncoder
+from paracap.inference.manifest import ExternalInfo
+from paracap.pipeline.inputs import watch_feature_inputs
 
 ZOO_NAME = "COCO-Detection/faster_rcnn_R_101_C4_3x.yaml"
 INFO = ExternalInfo(
@@ -29,7 +29,7 @@ def environment(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("has_python", "message"), [(False, "there is none in"), (True, "No module named")])
-def test_a_missing_detectron2_is_named_with_its_mend(environment, tmp_path, has_python, message):
+def test_a_missing_detectron2_is_named_with_its_hint(environment, tmp_path, has_python, message):
     if has_python:
         venv.create(environment, symlinks=True)
     with pytest.raises(ParacapError, match=f"needs detectron2.*{message}.*\nRun `paracap setup-detectron2`"):

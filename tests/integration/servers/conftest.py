@@ -23,7 +23,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from werkzeug.security import generate_password_hash
 
-from paracap.privacy import turn_off_telemetry
+from paracap.core.environment import turn_off_telemetry
 
 # Old and new releases of the servers report to their makers unless they are told not to.
 turn_off_telemetry()

@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from paracap.ops.scaffold import create_workspace
+from paracap.pipeline.scaffold import create_workspace
 
 # Ten seconds is the shortest wait that Prefect allows.
 DEPLOY = """

@@ -17,13 +17,13 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 
 import paracap
+from paracap.core.errors import ParacapError
+from paracap.core.settings.params import edit_params, read_names
 from paracap.data.demo.recipe import generate
-from paracap.errors import ParacapError
-from paracap.ops.recording import access
-from paracap.ops.running.stages import run_for_dvc
-from paracap.ops.scaffold import create_workspace
-from paracap.runtime.manifest import bundle_digest
-from paracap.settings.params import edit_params, read_names
+from paracap.inference.manifest import bundle_digest
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.stages import run_for_dvc
+from paracap.registry import preflight as access
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 SMALL = ["features.encoder=encoder", "features.size=32", "features.grid=2", "model.policy=fc", "model.width=16"]

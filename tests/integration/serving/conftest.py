@@ -21,13 +21,13 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from paracap.files import file_digest
-from paracap.ops.versions.following import Found
-from paracap.ops.versions.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
-from paracap.runtime.manifest import EncoderInfo, Preprocessing, bundle_digest, write_manifest
+from paracap.core.files import file_digest
+from paracap.core.settings.schema import DecodeSettings, ServeSettings
+from paracap.inference.manifest import EncoderInfo, Preprocessing, bundle_digest, write_manifest
+from paracap.registry.following import Found
+from paracap.registry.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.serving.access import Access
 from paracap.serving.server import Service
-from paracap.settings.schema import DecodeSettings, ServeSettings
 from paracap.text.vocabulary import END, START, Vocabulary
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

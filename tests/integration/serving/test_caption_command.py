@@ -13,7 +13,7 @@ import paracap
 from paracap.cli.app import app
 from paracap.cli.caption import caption as command
 from paracap.data.readers import read_source
-from paracap.runtime.captioner import Captioner
+from paracap.inference.captioner import Captioner
 
 
 @pytest.fixture

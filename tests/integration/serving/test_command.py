@@ -13,9 +13,9 @@ import httpx
 import pytest
 
 from paracap.cli.serve import serve
-from paracap.errors import ParacapError
-from paracap.ops.recording.mlflow_client import connect
-from paracap.ops.workspace import Workspace
+from paracap.core.errors import ParacapError
+from paracap.core.workspace import Workspace
+from paracap.registry.client import connect
 from paracap.serving.access import Access
 
 NOUNS = {"shop/1": "cup", "shop/2": "hat"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from paracap.ops.versions.following import Found, NoSuchVersionError
+from paracap.registry.following import Found, NoSuchVersionError
 from paracap.serving import challenger
 
 CHALLENGER = {"params": {"model": "challenger"}}

@@ -10,9 +10,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from paracap.errors import ParacapError
-from paracap.ops.versions.following import Found, NoSuchVersionError
-from paracap.runtime.manifest import read_manifest, write_manifest
+from paracap.core.errors import ParacapError
+from paracap.inference.manifest import read_manifest, write_manifest
+from paracap.registry.following import Found, NoSuchVersionError
 from paracap.serving import follower as follower_module
 from paracap.serving.follower import Follower
 from paracap.serving.metrics import Metrics

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from paracap.ops.versions.following import Found, NoSuchVersionError
-from paracap.runtime.captioner import Captioner
+from paracap.inference.captioner import Captioner
+from paracap.registry.following import Found, NoSuchVersionError
 
 HOSTILE = "<img src=x onerror=alert(1)><b>=1+1"
 # How dark the shade is over the left and the right of the photo.

@@ -14,9 +14,9 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from paracap.errors import ParacapError
-from paracap.ops.versions.following import Found
-from paracap.runtime.manifest import AbsentInfo, read_manifest, write_manifest
+from paracap.core.errors import ParacapError
+from paracap.inference.manifest import AbsentInfo, read_manifest, write_manifest
+from paracap.registry.following import Found
 from paracap.serving import batcher, connections, uploads
 
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}

@@ -11,8 +11,8 @@ from paracap.flows.mlflow_app import behind_secret
 from starlette.datastructures import Headers
 from starlette.responses import HTMLResponse
 
-from paracap.ops.addresses import announcing, sign_in_file
-from paracap.ops.workspace import Workspace
+from paracap.core.addresses import announcing, sign_in_file
+from paracap.core.workspace import Workspace
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import openpyxl
 import pytest
 from PIL import Image
 
+from paracap.core.settings.schema import DataSettings
 from paracap.data.names import is_photo_name
 from paracap.data.readers import read_source
-from paracap.settings.schema import DataSettings
 
 
 class Folder:

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 PHOTOS = [f"{number}.png" for number in range(100)]
 TABLE = "image,caption\n" + "".join(f"{name},A grey square.\n" for name in PHOTOS)

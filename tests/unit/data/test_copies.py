@@ -2,7 +2,7 @@
 
 import pytest
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 CURRENT = "image,caption\na.jpg,A hat.\nb.jpg,A red bag.\n"
 STALE = "image,caption\na.jpg,A hat.\nb.jpg,A blue bag.\nc.jpg,Withdrawn.\n"

@@ -12,12 +12,12 @@ import httpx
 import pytest
 from paracap.components import split
 
+from paracap.core.errors import ParacapError
 from paracap.data import download, stanford_download
 from paracap.data.checks import check
-from paracap.data.dataset import load_photos
+from paracap.data.dataset import load_items
 from paracap.data.fetching import fetch_photos
-from paracap.errors import ParacapError
-from paracap.ops.scaffold import create_workspace
+from paracap.pipeline.scaffold import create_workspace
 
 CUT_SHORT = object()
 
@@ -110,7 +110,7 @@ def test_the_split_stage_keeps_linked_photos_in_the_workspace(folder, server, tm
     assert (workspace.settings().data.images, server.asked) == (None, {})
     split.run(workspace, workspace.settings())
     assert workspace.photo_folder() == workspace.root / "fetched"
-    assert [(workspace.photo_folder() / photo.image).is_file() for photo in load_photos(workspace.photos_file)] == [
+    assert [(workspace.photo_folder() / item.photo.image).is_file() for item in load_items(workspace.photos_file)] == [
         True
     ] * 60
 
@@ -170,6 +170,6 @@ def test_the_checksum_is_that_of_the_real_paragraphs(real_data):
 
 
 def test_an_outage_near_the_end_is_not_taken_for_dead_links(stanford, tmp_path, monkeypatch):
-    monkeypatch.setattr(stanford_download, "download_photos", lambda urls: {min(urls): f"it {download.HOST_DOWN}"})
+    monkeypatch.setattr(stanford_download, "download_items", lambda urls: {min(urls): f"it {download.HOST_DOWN}"})
     with pytest.raises(ParacapError, match=r"1 of 40 photos(.|\n)*Run the same command again"):
         stanford_download.download_stanford(tmp_path)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from paracap.core.errors import ParacapError
 from paracap.data.drafts import LOG, UNSEEN_EDITS, checksum, log_draft
-from paracap.errors import ParacapError
 
 DRAFT = "A man's café. It is open."
 HEADER = "image,paragraph,model,draft_checksum\n"

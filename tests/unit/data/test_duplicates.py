@@ -12,13 +12,13 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
 from paracap.cli.check_report import report
-from paracap.data.dataset import Photo
+from paracap.core.images import open_photo
+from paracap.core.items import Item
+from paracap.core.settings.schema import DataSettings
 from paracap.data.duplicates.index import WINDOW, close_pairs
 from paracap.data.duplicates.photos import appearance_of, cluster_photos
 from paracap.data.duplicates.texts import cluster_texts
 from paracap.data.seen import SeenData
-from paracap.images import open_photo
-from paracap.settings.schema import DataSettings
 
 PARKA = "A red parka with a tall collar and two zipped pockets, which keeps the wind out on long walks in winter."
 STORED = (
@@ -134,7 +134,7 @@ def test_a_large_family_of_variants_is_joined_unless_it_is_the_datas_template(va
 
 def test_what_a_model_saw_is_known_again_in_any_guise_and_rules_out_its_group():
     def photo(name, seed, text="A photo.", **more):
-        return Photo(name, f"bytes of {name}", "test", (text,), fingerprint(picture(seed)), **more)
+        return Item.of_photo(name, f"bytes of {name}", "test", (text,), fingerprint(picture(seed)), **more)
 
     old = [photo("a", 0), photo("b", 1, PARKA), photo("c", 2)]
     seen = SeenData.from_json(SeenData.of(old, ["A late photo."]).to_json())

@@ -2,8 +2,8 @@
 
 import pytest
 
+from paracap.core.errors import ParacapError
 from paracap.data.markup import plain_text
-from paracap.errors import ParacapError
 
 
 def table(*images, header="image"):

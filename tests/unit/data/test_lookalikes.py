@@ -2,7 +2,7 @@
 
 import pytest
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from paracap.core.errors import ParacapError
 from paracap.data.markup import plain_text
-from paracap.errors import ParacapError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 

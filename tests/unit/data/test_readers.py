@@ -9,8 +9,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from paracap.core.errors import ParacapError
 from paracap.data.readers import read_source
-from paracap.errors import ParacapError
 
 CLEAN = 'image,caption\nx/a.jpg,"A café, open."\nx/a.jpg,Tables.\nb.jpg,A dog.\n'
 RECORDS = [("x/a.jpg", "A café, open."), ("x/a.jpg", "Tables."), ("b.jpg", "A dog.")]

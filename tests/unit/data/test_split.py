@@ -3,12 +3,12 @@ from collections import Counter
 
 import pytest
 
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import DataSettings
 from paracap.data.checks import Checked
 from paracap.data.duplicates.photos import Appearance
 from paracap.data.records import Record
 from paracap.data.split import require_trainable, split_photos
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
 from paracap.text.vocabulary import Vocabulary
 
 SETTINGS = DataSettings(path="unused", val_share=0.2, test_share=0.1)
@@ -36,7 +36,7 @@ def divide(data):
 
 
 def splits(data):
-    return {photo.image: photo.split for photo in divide(data).photos}
+    return {item.photo.image: item.split for item in divide(data).photos}
 
 
 def long_text(product):
@@ -81,14 +81,14 @@ def test_links_of_different_kinds_chain():
         row("c", text=long_text(1)),
         row("d", shows="c"),
     ]
-    assert [len({photo.group for photo in divide(it).photos}) for it in (data, [*data, row("e")])] == [1, 2]
+    assert [len({item.group for item in divide(it).photos}) for it in (data, [*data, row("e")])] == [1, 2]
 
 
 def test_a_size_chart_does_not_tie_its_products_together():
     data = rows(50, group=str) + [row(f"chart {n}", group=str(n), file="chart") for n in range(50)]
     photos, set_aside, _ = divide(data)
-    assert len({photo.group for photo in photos}) == 50
-    assert {it.group for it in set_aside} == {it.image for it in photos[:50] if it.split != photos[50].split}
+    assert len({item.group for item in photos}) == 50
+    assert {it.group for it in set_aside} == {it.id for it in photos[:50] if it.split != photos[50].split}
 
 
 def test_a_placeholder_text_that_many_photos_share_is_never_held_out():
@@ -106,7 +106,7 @@ def test_given_splits_win_and_carry_their_group():
 def test_near_duplicates_that_are_given_two_splits_keep_them_and_are_named():
     data = [row("a", "test"), row("b", "train", shows="a"), row("c", shows="a"), row("d", "val"), row("e", shows="d")]
     photos, set_aside, leaks = divide(data)
-    assert [photo.split for photo in photos] == ["test", "train", "train", "val", "val"]
+    assert [item.split for item in photos] == ["test", "train", "train", "val", "val"]
     assert (photos[0].group, set_aside, [leak.origin for leak in leaks]) == (photos[1].group, {}, ["row of a"])
 
 
@@ -125,8 +125,8 @@ def test_data_with_only_train_and_test_takes_val_from_train():
 def test_half_of_a_large_val_is_kept_for_the_gate_if_test_is_too_small(val, test, reserved):
     given = ["val"] * val + ["test"] * test + ["train"] * 10
     photos = divide(rows(len(given), split=given.__getitem__)).photos
-    assert [photo.split for photo in photos] == given
-    assert sum(photo.is_for_tuning for photo in photos) == pytest.approx(val - reserved, abs=reserved / 5)
+    assert [item.split for item in photos] == given
+    assert sum(item.is_for_tuning for item in photos) == pytest.approx(val - reserved, abs=reserved / 5)
 
 
 def test_adding_rows_with_no_split_moves_none_of_those_given_one():
@@ -139,7 +139,7 @@ def test_adding_rows_with_no_split_moves_none_of_those_given_one():
 def test_one_photo_never_lands_in_two_splits():
     copies = [row("a", "train", text="One."), row("copy", "test", text="Two.", file="a"), row("a", text="Three.")]
     found, faults, _ = divide(rows(50, split=lambda n: ["train", "val"][n % 2]) + copies)
-    assert (found[-1].split, found[-1].texts) == ("train", ("One.", "Three."))
+    assert (found[-1].split, found[-1].references) == ("train", ("One.", "Three."))
     assert [record.image for record in faults] == ["copy"]
 
 

@@ -1,7 +1,7 @@
+from paracap.core.settings.schema import DataSettings
 from paracap.data.checks import check
-from paracap.data.dataset import load_photos, load_unpaired, save_photos
+from paracap.data.dataset import load_items, load_unpaired, save_items
 from paracap.data.split import split_photos, unpaired_texts
-from paracap.settings.schema import DataSettings
 
 
 def kept(folder):
@@ -26,8 +26,8 @@ b.png,A cat.,val,cats
     files = {"rows.csv": rows, "more_test.csv": "image,caption\nc.png,A cow.\n,Of a test file.\n"}
     photos, texts = kept(folder.add(files, ["a.png", "b.png", "c.png"]))
     assert texts == ["Of no split.", "Of training."]
-    save_photos(tmp_path / "photos.jsonl", photos, texts)
-    assert (load_photos(tmp_path / "photos.jsonl"), load_unpaired(tmp_path / "photos.jsonl")) == (photos, texts)
+    save_items(tmp_path / "photos.jsonl", photos, texts)
+    assert (load_items(tmp_path / "photos.jsonl"), load_unpaired(tmp_path / "photos.jsonl")) == (photos, texts)
 
 
 def test_a_file_may_hold_nothing_but_such_rows(folder):

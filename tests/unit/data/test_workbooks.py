@@ -7,8 +7,8 @@ import zipfile
 import openpyxl
 import pytest
 
+from paracap.core.errors import ParacapError
 from paracap.data.readers import merged_cells
-from paracap.errors import ParacapError
 
 
 def archive(parts):

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.metrics import meteor_process
 from paracap.metrics.java import find_java
 

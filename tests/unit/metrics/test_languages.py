@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from paracap.decoding.sentences import Marks
-from paracap.evaluation.length import cut_to_length
-from paracap.files import read_json, write_json
+from paracap.core.files import read_json, write_json
+from paracap.inference.sentences import Marks
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.reward import NgramReward
 from paracap.metrics.scorer import NGRAM_METRICS, Scorer
 from paracap.metrics.style import describe
+from paracap.reporting.sweep_table import cut_to_length
 from paracap.text import ptb
 from paracap.text.english import is_english
 from paracap.text.scored_words import tokenize

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.metrics import meteor_process
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer

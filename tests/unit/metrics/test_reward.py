@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from paracap.jit import compiled
+from paracap.core.jit import compiled
 from paracap.metrics.reward import NgramReward
 from paracap.text import ptb
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from paracap.errors import ParacapError
+from paracap.core.errors import ParacapError
 from paracap.metrics.scorer import ALL_METRICS, NGRAM_METRICS, Scorer
 from paracap.metrics.scores import Scores, Tally
 

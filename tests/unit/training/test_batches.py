@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from paracap.errors import ParacapError
-from paracap.settings.schema import TrainSettings
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import TrainSettings
 from paracap.text.vocabulary import PAD
-from paracap.training.agreement import made_up_corpus
 from paracap.training.batches import Batches
 from paracap.training.feed import Feed
-from paracap.training.team import ALONE, Team
+from paracap.training.parity import made_up_corpus
+from paracap.training.process_group import ALONE, Team
 
 CORPUS = made_up_corpus(photos=301)
 
@@ -32,7 +32,7 @@ def test_each_paragraph_comes_once_with_its_own_photo_and_vector():
         np.testing.assert_array_equal(batch.regions[0], CORPUS.regions.vectors[batch.photos])
         np.testing.assert_array_equal(batch.teb, CORPUS.bank[batch.photos])
         written = [CORPUS.vocabulary.decode(row).lower() for row in batch.tokens.tolist()]
-        assert written == [CORPUS.photos[photo].texts[0] for photo in batch.photos]
+        assert written == [CORPUS.photos[photo].references[0] for photo in batch.photos]
 
 
 def test_batches_are_of_like_length_in_no_order_and_differ_by_epoch():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from paracap.settings.schema import ComputeSettings, ModelSettings, TrainSettings
+from paracap.core.settings.schema import ComputeSettings, ModelSettings, TrainSettings
 from paracap.training.checkpoint import Checkpoint
 from paracap.training.hardware import find_hardware
 from paracap.training.loop import train

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from paracap.decoding.filters import standard_filters
-from paracap.decoding.search import search
+from paracap.core.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TrainSettings
 from paracap.export.decoder import export_decoder
-from paracap.models.backend import TorchBackend
-from paracap.models.policy import as_tensors
-from paracap.models.storage import POLICIES, new_policy
-from paracap.runtime.decoder import Decoder
-from paracap.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TrainSettings
+from paracap.inference.filters import standard_filters
+from paracap.inference.onnx_backend import Decoder
+from paracap.inference.search import search
+from paracap.policies.backend import TorchBackend
+from paracap.policies.base import as_tensors
+from paracap.policies.storage import POLICIES, new_policy
 from paracap.text.vocabulary import END, START
 from paracap.training.hardware import find_hardware
 from paracap.training.loop import train

@@ -4,17 +4,17 @@ import pytest
 import torch
 from torch import nn
 
-from paracap.models.layers import Attention, LstmCell
-from paracap.models.policy import Shape, take_rows
-from paracap.models.storage import POLICIES, new_policy
-from paracap.settings.schema import ModelSettings
+from paracap.core.settings.schema import ModelSettings
+from paracap.policies.base import Shape, take_rows
+from paracap.policies.layers import Attention, LstmCell
+from paracap.policies.storage import POLICIES, new_policy
 from paracap.text.vocabulary import PAD
-from paracap.training.agreement import LIMITS, measure_disagreement
 from paracap.training.engines import fastest_engine
 from paracap.training.fast import kernels
 from paracap.training.fast.overlay import fast_layers
 from paracap.training.fast.products import FEW_ROWS, OneDnnWeights
 from paracap.training.hardware import Hardware
+from paracap.training.parity import LIMITS, measure_disagreement
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 needs_bf16 = pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="oneDNN has no bf16 here")

@@ -13,16 +13,16 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from paracap.models.policy import as_tensors
-from paracap.models.recurrent import Recurrent
-from paracap.models.storage import POLICIES, new_policy
-from paracap.settings.schema import ModelSettings
-from paracap.training import agreement
-from paracap.training.agreement import LIMITS, PLAIN, measure_disagreement
+from paracap.core.settings.schema import ModelSettings
+from paracap.policies.base import as_tensors
+from paracap.policies.recurrent import Recurrent
+from paracap.policies.storage import POLICIES, new_policy
+from paracap.training import parity as agreement
 from paracap.training.engines import CardEngine
 from paracap.training.fast import overlay
 from paracap.training.fast.linear import FastLinear
 from paracap.training.fast.products import OneDnnWeights
+from paracap.training.parity import LIMITS, PLAIN, measure_disagreement
 
 WAITS_FOR_THE_CARD = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 

@@ -1,11 +1,12 @@
 import pytest
 import torch
 
-from paracap.errors import ParacapError
-from paracap.runtime.cuda import Card
-from paracap.settings.schema import ComputeSettings
-from paracap.training import cards, hardware
-from paracap.training.cards import mend_for
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import ComputeSettings
+from paracap.inference.cuda import Card
+from paracap.training import hardware
+from paracap.training import hardware as cards
+from paracap.training.hardware import hint_for
 
 
 @pytest.mark.parametrize(
@@ -30,12 +31,12 @@ def test_bf16_only_where_the_processor_has_it(monkeypatch, has_bf16, precision, 
     ],
 )
 def test_the_install_command_suits_the_card_and_the_driver(card, start, build):
-    assert mend_for(card).startswith(start)
-    assert f"--torch-backend {build} " in mend_for(card)
+    assert hint_for(card).startswith(start)
+    assert f"--torch-backend {build} " in hint_for(card)
 
 
 def test_a_card_too_old_for_any_build_gets_no_command():
-    assert "compute capability 3.5" in mend_for(Card(driver_cuda=11, capability=(3, 5)))
+    assert "compute capability 3.5" in hint_for(Card(driver_cuda=11, capability=(3, 5)))
 
 
 @pytest.mark.parametrize(("capability", "usable"), [((6, 1), False), ((8, 9), True), ((13, 0), True), ((11, 0), False)])

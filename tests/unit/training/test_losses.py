@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from paracap.data.dataset import Photo
-from paracap.models.curiosity import Curiosity
+from paracap.core.items import Item
 from paracap.text.vocabulary import END, PAD, START, Vocabulary
 from paracap.training import losses
+from paracap.training.curiosity import Curiosity
 from paracap.training.rewards import TextReward, against_the_others, curiosity_reward
 
 # The chosen words have probabilities 1/2 and 1/8.
@@ -82,7 +82,7 @@ VOCABULARY = Vocabulary.build([texts[0] for texts in REFERENCES], 1)
 
 def reward_for(text, weights, finished=True):
     tokens = [START, *VOCABULARY.encode(text), *([END, PAD] if finished else [])]
-    return TextReward([Photo("", "", "train", texts) for texts in REFERENCES], VOCABULARY, weights)(
+    return TextReward([Item.of_photo("", "", "train", texts) for texts in REFERENCES], VOCABULARY, weights)(
         [0], torch.tensor([tokens])
     ).item()
 

@@ -13,23 +13,23 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
 
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, write_json
+from paracap.core.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TrainSettings
 from paracap.data.dataset import training_texts
-from paracap.decoding.search import search
-from paracap.decoding.sentences import Marks
-from paracap.errors import ParacapError
-from paracap.export.agreement import check_decoder
 from paracap.export.bundle import export_bundle
-from paracap.files import read_json, write_json
-from paracap.models import language_model
-from paracap.models.backend import TorchBackend
-from paracap.models.hints import Hints
-from paracap.models.policy import as_tensors
-from paracap.models.storage import load_policy, new_policy, save_policy
-from paracap.runtime.captioner import Captioner
-from paracap.runtime.encoder import Regions, open_encoder
-from paracap.runtime.manifest import ENCODER_INFO, AbsentInfo
-from paracap.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TrainSettings
-from paracap.text.pieces import PieceVocabulary
+from paracap.export.parity import check_decoder
+from paracap.inference.captioner import Captioner
+from paracap.inference.encoder import Regions, open_encoder
+from paracap.inference.manifest import ENCODER_INFO, AbsentInfo
+from paracap.inference.search import search
+from paracap.inference.sentences import Marks
+from paracap.policies import language_model
+from paracap.policies.backend import TorchBackend
+from paracap.policies.base import as_tensors
+from paracap.policies.hints import Hints
+from paracap.policies.storage import load_policy, new_policy, save_policy
+from paracap.text.subwords import PieceVocabulary
 from paracap.text.vocabulary import NEVER_WRITTEN, START, UNKNOWN, Vocabulary
 from paracap.training.checkpoint import Checkpoint
 from paracap.training.engines import AutocastEngine, Engine
@@ -222,7 +222,7 @@ def test_a_base_that_does_not_suit_says_so(corpus, model, base, tmp_path, fault)
         (copy / fault).write_text("{")
     with pytest.raises(ParacapError, match=fault) as raised:
         train(corpus, model.model_copy(update={"base": str(copy)}), TrainSettings(), HARDWARE)
-    assert "model.base" in raised.value.mend
+    assert "model.base" in raised.value.hint
 
 
 def test_its_bundle_describes_each_photo_as_pytorch_does(corpus, tuned, regions, bundle):
@@ -244,7 +244,7 @@ import sys
 for name in ("torch", "transformers", "peft", "huggingface_hub"):
     sys.modules[name] = None
 import numpy, paracap
-from paracap.runtime.encoder import Regions
+from paracap.inference.encoder import Regions
 assert paracap.__file__.startswith(sys.argv[1])
 print(*paracap.load(sys.argv[1]).describe(Regions(*numpy.load(sys.argv[2]).values())), sep="\\n")
 """

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from paracap.decoding.filters import standard_filters
-from paracap.decoding.search import search
-from paracap.errors import ParacapError
-from paracap.models.backend import TorchBackend
-from paracap.models.curiosity import Curiosity, Surprise
-from paracap.models.storage import POLICIES, new_policy
-from paracap.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TebSettings, TrainSettings
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TebSettings, TrainSettings
+from paracap.inference.filters import standard_filters
+from paracap.inference.search import search
+from paracap.policies.backend import TorchBackend
+from paracap.policies.storage import POLICIES, new_policy
 from paracap.text.vocabulary import END, NEVER_WRITTEN, PAD, START
 from paracap.training import losses, reinforcement
 from paracap.training.batches import Batches
+from paracap.training.curiosity import Curiosity, Surprise
 from paracap.training.engines import Engine, fastest_engine
 from paracap.training.feed import Feed
 from paracap.training.hardware import Hardware, find_hardware

@@ -1,8 +1,8 @@
 import torch
 
-from paracap.models.policy import Shape
-from paracap.models.storage import new_policy
-from paracap.settings.schema import ModelSettings
+from paracap.core.settings.schema import ModelSettings
+from paracap.policies.base import Shape
+from paracap.policies.storage import new_policy
 from paracap.text.vocabulary import START, Vocabulary
 from paracap.training.warm_start import Ancestor
 

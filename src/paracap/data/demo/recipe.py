@@ -10,13 +10,13 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError
 
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, write_json
+from paracap.core.progress import progress
+from paracap.core.settings.schema import Section
 from paracap.data.demo.drawing import draw_scene
 from paracap.data.demo.scenes import Scene
 from paracap.data.demo.wording import describe_scene
-from paracap.errors import ParacapError
-from paracap.files import read_json, write_json
-from paracap.progress import progress
-from paracap.settings.schema import Section
 
 RECIPE_NAME = "demo.json"
 CAPTIONS = "captions.csv"

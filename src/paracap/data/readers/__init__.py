@@ -5,12 +5,12 @@ A format's module makes a `Table`. `columns` and `rows` make records of any tabl
 
 from pathlib import Path
 
+from paracap.core.errors import ParacapError
+from paracap.core.progress import working
+from paracap.core.settings.schema import DataSettings
 from paracap.data.names import is_photo_name
 from paracap.data.readers.gathering import Gathering, TextPicker
 from paracap.data.records import Source
-from paracap.errors import ParacapError
-from paracap.progress import working
-from paracap.settings.schema import DataSettings
 
 
 def read_source(

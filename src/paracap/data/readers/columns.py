@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
+from paracap.core.errors import ParacapError, first_few
+from paracap.core.settings.schema import DataSettings
 from paracap.data.names import SPLIT_NAMES, fold, is_photo_name, url_path
 from paracap.data.photo_index import key_of
 from paracap.data.readers.cells import BadCellError, as_id, as_string, names_in
 from paracap.data.readers.table import NoTextsError, Table, cell_at
-from paracap.errors import ParacapError, first_few
-from paracap.settings.schema import DataSettings
 
 # Names are compared in lower case, without spaces or marks. Within a kind, the earlier is preferred.
 _PHOTO = ("image", "photo", "img", "picture")

@@ -7,9 +7,9 @@ from itertools import combinations
 from pathlib import Path
 from posixpath import basename, dirname, join, splitext
 
+from paracap.core.errors import ParacapError
 from paracap.data.names import SPLIT_NAMES, fold
 from paracap.data.photo_index import relative
-from paracap.errors import ParacapError
 
 Texts = Mapping[str, set[str]]  # By the photo's path.
 

@@ -10,16 +10,16 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import DataSettings
 from paracap.data.limits import MAX_FILE_BYTES, require_small
 from paracap.data.names import PHOTO_SUFFIX, is_photo_name
 from paracap.data.readers.columns import HEADER_SEARCH_ROWS, is_header, no_header
 from paracap.data.readers.table import Row, Table
 from paracap.data.records import Fault
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
 
 SEPARATORS = ",;\t|"
-QUOTING_MEND = 'Put the text in double quotes, and write each quote inside it as "".'
+QUOTING_HINT = 'Put the text in double quotes, and write each quote inside it as "".'
 # UTF-32's marks come first, because one of them starts with one of UTF-16's.
 BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -90,12 +90,12 @@ def _parse(name: str, lines: list[str], start: int, separator: str) -> Iterator[
         for cells in reader:
             after = start + reader.line_num + 1
             if after - line > 1 and any(map(row_inside.search, cells)):
-                raise ParacapError(f"{name}, line {line}, opens a quote that takes in the rows below it.", QUOTING_MEND)
+                raise ParacapError(f"{name}, line {line}, opens a quote that takes in the rows below it.", QUOTING_HINT)
             if any(cell.strip() for cell in cells):
                 yield line, cells
             line = after
     except csv.Error as error:
-        raise ParacapError(f"{name}, line {line}, is not valid CSV: {error}.", QUOTING_MEND) from None
+        raise ParacapError(f"{name}, line {line}, is not valid CSV: {error}.", QUOTING_HINT) from None
 
 
 def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, set[int]]:

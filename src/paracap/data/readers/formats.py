@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.limits import require_small
 from paracap.data.readers import delimited, json_file, parquet, token_file, workbook
 from paracap.data.readers.table import NoTextsError, Table
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

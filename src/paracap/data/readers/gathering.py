@@ -8,6 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from posixpath import basename, dirname
 
+from paracap.core.errors import ParacapError
+from paracap.core.items import Split
+from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts, urls
 from paracap.data.folders import files_near, files_under
 from paracap.data.locating import NAMESAKE, Locator
@@ -20,9 +23,7 @@ from paracap.data.readers.formats import read_tables
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.survey import Survey, survey
 from paracap.data.readers.table import NoTextsError, Table
-from paracap.data.records import Fault, Record, Source, Split
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
+from paracap.data.records import Fault, Record, Source
 
 TextPicker = Callable[[Table], str | None]
 
@@ -86,8 +87,8 @@ class Gathering:
             raise self._nothing_found(found.links_out)
         self._passed_over += [Fault(self._name(file), LINK_OUT) for file in found.links_out]
         for name, refusal in self._refusals:
-            mend = f" {refusal.mend}" if isinstance(refusal, drafts.OnlyDraftsError) else ""
-            self._passed_over.append(Fault(name, refusal.cause.removeprefix(name).strip() + mend))
+            hint = f" {refusal.hint}" if isinstance(refusal, drafts.OnlyDraftsError) else ""
+            self._passed_over.append(Fault(name, refusal.cause.removeprefix(name).strip() + hint))
         self._passed_over += [Fault(self._name(file), "is named after one photo") for file in found.photo_notes]
         return self._source(self._with_splits(found.other_text_files))
 

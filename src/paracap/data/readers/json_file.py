@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import DataSettings
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import is_photo_name
 from paracap.data.readers.cells import as_string
 from paracap.data.readers.columns import counts_rows, is_file_column, is_header
 from paracap.data.readers.table import NoTextsError, Table
 from paracap.data.records import Fault
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
 
-MEND = "Correct it there, or export it again."
+HINT = "Correct it there, or export it again."
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 
@@ -42,9 +42,9 @@ def parse(name: str, text: str) -> Iterator[tuple[int, Any]]:
             value, end = decoder.raw_decode(text, start)
             _require_shallow(value)
         except RecursionError:
-            raise ParacapError(f"{name}, line {line}, is nested more than {MAX_NESTING} deep.", MEND) from None
+            raise ParacapError(f"{name}, line {line}, is nested more than {MAX_NESTING} deep.", HINT) from None
         except ValueError as error:
-            raise ParacapError(f"{name} is not valid JSON: {error}.", MEND) from None
+            raise ParacapError(f"{name} is not valid JSON: {error}.", HINT) from None
         yield line, value
 
 
@@ -106,7 +106,7 @@ def _by_column(name: str, document: dict[str, Any]) -> Table:
     if not all(isinstance(column, list) for column in columns):
         return _objects(name, "line", [(1, document)])
     if len(set(map(len, columns))) > 1:
-        raise ParacapError(f"The lists in {name} differ in length, so they are not a table's columns.", MEND)
+        raise ParacapError(f"The lists in {name} differ in length, so they are not a table's columns.", HINT)
     return Table(name, "entry", list(document), list(enumerate(zip(*columns, strict=True), 1)))
 
 

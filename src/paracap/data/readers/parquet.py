@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from paracap.core.errors import ParacapError
 from paracap.data.limits import require_small
 from paracap.data.readers.table import Row, Table
 from paracap.data.records import Embedded
-from paracap.errors import ParacapError
 
 SIGNATURE = b"PAR1"
 # Few, since each row may hold a photo.

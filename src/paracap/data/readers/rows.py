@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from paracap.core.items import Split
+from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.names import SPLIT_NAMES, url_path
 from paracap.data.readers.cells import BadCellError, as_id, as_string, names_in, texts_in
 from paracap.data.readers.columns import Choice, Columns, is_text_column
 from paracap.data.readers.table import Table, cell_at
-from paracap.data.records import Embedded, Fault, Record, Split
-from paracap.settings.schema import DataSettings
+from paracap.data.records import Embedded, Fault, Record
 
 
 @dataclass(slots=True)

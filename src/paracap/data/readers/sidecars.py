@@ -7,12 +7,12 @@ from pathlib import Path
 from posixpath import basename, dirname, splitext
 from statistics import median
 
+from paracap.core.errors import ParacapError
 from paracap.data.markup import plain_text
 from paracap.data.names import fold, stem
 from paracap.data.photo_index import PhotoIndex, key_of
 from paracap.data.readers.delimited import read_text
 from paracap.data.records import Fault, Record
-from paracap.errors import ParacapError
 
 SUFFIXES = (".txt", ".caption")
 
@@ -38,7 +38,7 @@ def read(file: str, name: str, photos: list[str], encoding: str | None) -> Itera
     try:
         text = plain_text(read_text(Path(file), encoding))
     except ParacapError as error:
-        yield Fault(name, f"{error.cause} {error.mend}")
+        yield Fault(name, f"{error.cause} {error.hint}")
         return
     for photo in photos:
         yield Record(photo, text, None, name if len(photos) > 1 else None, name)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import basename, dirname
 
+from paracap.core.items import Split
 from paracap.data.locating import Locator
 from paracap.data.names import joins_train_and_val, split_in_name
 from paracap.data.photo_index import PhotoIndex
 from paracap.data.readers.delimited import read_text
-from paracap.data.records import Record, Split
+from paracap.data.records import Record
 
 
 @dataclass(frozen=True)

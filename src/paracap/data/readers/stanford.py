@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from paracap.core.errors import ParacapError
+from paracap.core.items import SPLITS, Split
 from paracap.data.readers.cells import as_string
 from paracap.data.readers.delimited import read_text
 from paracap.data.readers.json_file import parse
-from paracap.data.records import SPLITS, Record, Split
-from paracap.errors import ParacapError
+from paracap.data.records import Record
 
 PARAGRAPHS = "paragraphs_v1.json"
 SPLIT_LISTS = {split: f"{split}_split.json" for split in SPLITS}
-MEND = "Replace it with the file as its authors publish it."
+HINT = "Replace it with the file as its authors publish it."
 
 
 def find(path: Path) -> Path | None:
@@ -26,7 +27,7 @@ def read(folder: Path, name: str) -> list[Record]:
     for number, row in enumerate(read_list(folder / PARAGRAPHS), 1):
         origin = f"{name}, entry {number}"
         if not (isinstance(row, dict) and "image_id" in row and isinstance(row.get("paragraph"), str)):
-            raise ParacapError(f"{origin} has no image_id or no paragraph.", MEND)
+            raise ParacapError(f"{origin} has no image_id or no paragraph.", HINT)
         image_id = as_string(row["image_id"])
         record = Record(f"{image_id}.jpg", row["paragraph"], splits.get(image_id), None, origin, may_be_absent=True)
         # A few ids have two paragraphs. The standard reference files keep the first, and so do we.
@@ -38,7 +39,7 @@ def read_list(file: Path) -> list[Any]:
     match list(parse(file.name, read_text(file))):
         case [(_, list(rows))]:
             return rows
-    raise ParacapError(f"{file} does not hold a list.", MEND)
+    raise ParacapError(f"{file} does not hold a list.", HINT)
 
 
 def _read_splits(folder: Path) -> dict[str, Split]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
+from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.folders import links_out
 from paracap.data.photo_index import PhotoIndex
 from paracap.data.readers import sidecars, stanford
 from paracap.data.readers.formats import TABLE_SUFFIXES, holds_texts
-from paracap.settings.schema import DataSettings
 
 # Excel's lock files, COCO's large files of boxes, and Flickr8k's second copy of its texts with the words cut to stems.
 _NO_TEXTS = re.compile(r"~\$|(instances|person_keypoints|panoptic|stuff)_(train|val)\d+\.json|Flickr8k\.lemma\.")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from paracap.core.errors import ParacapError
 from paracap.data.records import Fault
-from paracap.errors import ParacapError
 
 Row = tuple[int, Sequence[Any]]  # Its number in the file, and its cells.
 

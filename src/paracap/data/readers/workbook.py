@@ -14,13 +14,13 @@ from xml.etree.ElementTree import ParseError
 
 import psutil
 
+from paracap.core.errors import ParacapError
+from paracap.core.settings.schema import DataSettings
 from paracap.data.limits import WORKBOOK_MEMORY_BYTES, WORKBOOK_MEMORY_PER_BYTE, require_small
 from paracap.data.readers import merged_cells
 from paracap.data.readers.cells import as_string
 from paracap.data.readers.columns import HEADER_SEARCH_ROWS, is_header, no_header
 from paracap.data.readers.table import Row, Table
-from paracap.errors import ParacapError
-from paracap.settings.schema import DataSettings
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

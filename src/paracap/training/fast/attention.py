@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paracap.models.layers import Attention
-from paracap.models.policy import Tensors
+from paracap.policies.base import Tensors
+from paracap.policies.layers import Attention
 from paracap.training.fast import kernels
 from paracap.training.fast.arrays import as_array
 from paracap.training.fast.deferral import defer

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paracap.models.policy import Policy, Tensors
+from paracap.policies.base import Policy, Tensors
 from paracap.text.vocabulary import END, PAD
 from paracap.training.fast.overlay import fast_layers
 from paracap.training.fast.recording import Differentiable, Recorder

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from paracap.jit import compiled
+from paracap.core.jit import compiled
 
 # Sums may be reordered, so that they use vector instructions. NaN and infinity keep their meaning.
 _vectorised = partial(compiled, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy", nogil=True)

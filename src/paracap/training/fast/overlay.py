@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from paracap.models.layers import Attention, LstmCell
+from paracap.policies.layers import Attention, LstmCell
 from paracap.training.fast.attention import FastAttention
 from paracap.training.fast.dropout import dropout
 from paracap.training.fast.linear import FastLinear

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, files, images, settings, plugins, items and the workspace's paths."""

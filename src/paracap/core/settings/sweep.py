@@ -1,0 +1,129 @@
+"""A grid: the variants and seeds that `paracap ablate` compares."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from paracap.core.errors import ParacapError
+from paracap.core.settings.params import FIELDS, SECTIONS, assign, explain, flatten, put, read_yaml, validate
+from paracap.core.settings.presets import preset
+from paracap.core.settings.schema import Section, Seed, Settings
+
+SHIPPED = Path(str(files("paracap.core.settings"))) / "sweeps"
+# A paired difference needs the same photos on both sides, so the data is always the workspace's.
+VARIED = ("features", "teb", "model", "train", "decode")
+
+# Nothing that Markdown, a spreadsheet or a chart would read as more than text.
+VariantName = Annotated[str, Field(pattern=r"^[^\W_][\w .,+/()-]*$", max_length=80)]
+
+
+class Cell(NamedTuple):
+    variant: str
+    seed: int
+    settings: Settings
+
+
+class Grid(Section):
+    format: Literal[1] = 1
+    preset: str | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    variants: dict[VariantName, dict[str, Any] | None] = Field(min_length=1)
+    baseline: str | None = None  # The first variant, if left out.
+    # More differences to report: the first variant of each pair, less the second.
+    pairs: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(default_factory=list)
+    seeds: list[Seed] = Field([0, 1, 2], min_length=1)
+    split: Literal["val", "test"] = "val"
+    same_length: bool = False
+
+    @model_validator(mode="after")
+    def be_consistent(self) -> Self:
+        if self.baseline_variant not in self.variants:
+            raise ValueError(f"the baseline {self.baseline!r} is not one of the variants")
+        if unknown := [name for pair in self.pairs for name in pair if name not in self.variants]:
+            raise ValueError(f"{unknown[0]!r} in pairs is not one of the variants")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is listed twice")
+        return self
+
+    @property
+    def baseline_variant(self) -> str:
+        return self.baseline or next(iter(self.variants))
+
+    def cells(self, base: Settings, assignments: Sequence[str] = ()) -> list[Cell]:
+        """A seed at a time, so that a stopped grid has every variant. Later layers of settings win."""
+        chosen = {}
+        for variant, own in self.variants.items():
+            where = f"for the variant {variant!r}"
+            values = base.model_dump()
+            if self.preset:
+                values |= {name: SECTIONS[name]().model_dump() for name in ("model", "train", "decode")}
+                for name, section in preset(self.preset).items():
+                    values[name] |= deepcopy(section) if name in VARIED else {}
+                values["train"]["seed"] = base.train.seed
+            layers = [self.settings, own or {}]
+            for key, value in (pair for layer in layers for pair in _by_setting(layer).items()):
+                put(values, key, value, f"Correct it {where}.")
+            assign(values, assignments, "params.yaml lists every setting.")
+            _require_varied(base.model_dump(), values, where)
+            chosen[variant] = validate(values, where)
+        return [
+            Cell(variant, seed, it.model_copy(update={"train": it.train.model_copy(update={"seed": seed})}))
+            for seed in self.seeds
+            for variant, it in chosen.items()
+        ]
+
+
+def find_grid(name: str) -> Path:
+    """A file, or the name of a grid that comes with paracap."""
+    shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.yaml"))}
+    if Path(name).is_file():
+        return Path(name).resolve()
+    if name not in shipped:
+        raise ParacapError(f"There is no grid {name}.", f"Name a YAML file, or one of: {', '.join(shipped)}.")
+    return shipped[name]
+
+
+def read_grid(file: Path) -> Grid:
+    values = read_yaml(file)
+    if isinstance(values.get("format"), int) and values["format"] > 1:
+        raise ParacapError(f"{file.name} has format {values['format']}, and this paracap reads 1.", "Upgrade paracap.")
+    hint = f"Correct {file.name}. A grid's keys are: {', '.join(Grid.model_fields)}."
+    if unknown := [key for key in values if key not in Grid.model_fields]:
+        raise ParacapError(f"A grid has no key {unknown[0]}.", hint)
+    try:
+        return Grid.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"][-1:] == ("[key]",):
+            cause = (
+                f"The variant's name {first['input']!r} must be short text: a letter or digit, then those or .,+/()-"
+            )
+        elif first["type"] == "value_error":
+            cause = f"In {file.name}, {first['ctx']['error']}."
+        else:
+            cause = explain(first)
+        raise ParacapError(cause, hint) from None
+
+
+def _by_setting(layer: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested or dotted keys, as dotted ones. A setting that is itself a mapping is replaced whole."""
+    flat: dict[str, Any] = {}
+    for name, value in layer.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping):
+            flat |= {key: deepcopy(value)} if key in FIELDS else _by_setting(value, f"{key}.")
+        else:
+            flat[key] = value
+    return flat
+
+
+def _require_varied(before: Mapping[str, Any], after: Mapping[str, Any], where: str) -> None:
+    old = flatten(before)
+    for key, value in flatten(after).items():
+        if value != old.get(key) and (key == "train.seed" or key.partition(".")[0] not in VARIED):
+            hint = "List the seeds under seeds." if key == "train.seed" else "Set it in params.yaml."
+            raise ParacapError(f"A grid cannot change {key}, as it does {where}.", hint)

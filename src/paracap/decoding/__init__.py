@@ -1,1 +1,0 @@
-"""Searches and logit filters, in NumPy, over any back end."""

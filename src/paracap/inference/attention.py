@@ -1,0 +1,68 @@
+"""Where a bundle looked as it wrote each word, found by feeding it the paragraph again."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from paracap.inference.backend import Floats
+from paracap.inference.captioner import Captioner
+from paracap.inference.regions import Regions
+from paracap.text.vocabulary import PAD, START, Vocabulary
+from paracap.text.words import split_as_typed
+
+NO_ATTENTION = "This model sees a photo only as a whole, so it has no attention to show."
+NO_BOXES = "This model's regions do not say where in the photo they are, so its attention cannot be shown."
+
+
+class Attended(NamedTuple):
+    words: list[str]  # Each with its marks and the space after it, so that "".join(words) is the paragraph.
+    boxes: Floats  # [regions, 4]: left, top, right and bottom of the upright photo, from 0 to 1. No padding.
+    weights: Floats | None  # [words, regions], each row summing to 1
+    why_none: str | None = None  # A sentence for the user, where there are no weights.
+
+
+def attend(captioner: Captioner, regions: Regions, paragraphs: Sequence[str]) -> list[Attended]:
+    """For each encoded photo, the attention behind each word of its paragraph."""
+    encoded = [captioner.vocabulary.encode(paragraph) for paragraph in paragraphs]
+    # The step that reads one token is the one that writes the next.
+    fed = np.full((max(map(len, encoded)) + 1, len(encoded)), PAD)
+    for row, ids in enumerate(encoded):
+        fed[: len(ids) + 1, row] = [START, *ids]
+    backend, rows = captioner.decoder.begin(regions), np.arange(len(encoded))
+    steps = np.stack([backend.attention(tokens, rows) for tokens in fed], axis=1)
+    return [
+        _by_word(captioner.vocabulary, paragraph, boxes[mask], attention[: len(ids) + 1, mask])
+        for paragraph, ids, boxes, mask, attention in zip(
+            paragraphs, encoded, regions.boxes, regions.mask, steps, strict=True
+        )
+    ]
+
+
+def _by_word(vocabulary: Vocabulary, text: str, boxes: Floats, by_token: Floats) -> Attended:
+    words, spans = split_for_pointing(text)
+    if (boxes == boxes[0]).all():
+        return Attended(words, boxes, None, NO_BOXES)
+    if (by_token == by_token[:, :1]).all():
+        return Attended(words, boxes, None, NO_ATTENTION)
+    weights = np.empty((len(words), len(boxes)), np.float32)
+    for row, (start, end) in enumerate(spans):
+        # Counting the tokens before a place works for any tokenizer. A piece may hold two words, as in Chinese.
+        after = int(np.clip(len(vocabulary.encode(text[:end])), 1, len(by_token)))
+        first = min(len(vocabulary.encode(text[:start])), after - 1)
+        weights[row] = by_token[first:after].sum(0)
+    return Attended(words, boxes, weights / weights.sum(1, keepdims=True))
+
+
+def split_for_pointing(text: str) -> tuple[list[str], list[tuple[int, int]]]:
+    """The text cut into words with their marks and spaces, and where in the text each word's own letters are."""
+    spans, at = [], 0
+    for gap, typed, _ in split_as_typed(text):
+        at += len(gap) + len(typed)
+        if typed[0].isalnum():
+            spans.append((at - len(typed), at))
+    if not spans:
+        return ([text], [(0, len(text))]) if text else ([], [])
+    cuts = [text.rfind(" ", end, start) + 1 or start for (_, end), (start, _) in pairwise(spans)]
+    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])], spans

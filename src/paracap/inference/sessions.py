@@ -1,0 +1,142 @@
+"""Run ONNX graphs on the GPU where there is one, and on the processor otherwise, by the same code."""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from paracap.core.environment import usable_cpus
+from paracap.core.errors import ParacapError
+from paracap.inference.cuda import prepare_cuda
+from paracap.inference.manifest import weights_file
+
+# auto: the GPU if it can be used, and otherwise the processor. cuda: the GPU, or an error that says why not.
+Device = Literal["auto", "cpu", "cuda"]
+# Tensors that ONNX Runtime holds on a session's device.
+Resident = dict[str, onnxruntime.OrtValue]
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# ONNX Runtime has no error type for this. These are the words of its allocator, CUDA, cuBLAS, cuDNN and C++.
+OUT_OF_MEMORY = re.compile("Failed to allocate memory|out of memory|ALLOC_FAILED|ALLOCATION_FAILED|bad_alloc")
+USE_THE_PROCESSOR = 'set CUDA_VISIBLE_DEVICES="" to use the processor'
+
+# Runs that overlap on a card can give wrong numbers, and no error.
+_CARD = threading.Lock()
+
+
+class Session:
+    def __init__(self, graph: Path, device: Device = "auto") -> None:
+        self._name = graph.name
+        self._session = _open(graph, device)
+        self.provider: str = self._session.get_providers()[0]
+        self.device: Device = "cuda" if self.provider == CUDA else "cpu"
+        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+        self._turn = _CARD if self.device == "cuda" else nullcontext()
+
+    def run(
+        self, inputs: Mapping[str, Any], fetch: Sequence[str] = (), keep: Sequence[str] = ()
+    ) -> tuple[list[NDArray[Any]], Resident]:
+        """Returns the outputs in `fetch` as arrays, and leaves those in `keep` on the device for a later run.
+
+        An input is an array, or something that was kept. Threads may share a session.
+        """
+        with self._turn:
+            return self._run(inputs, fetch, keep)
+
+    def _run(
+        self, inputs: Mapping[str, Any], fetch: Sequence[str], keep: Sequence[str]
+    ) -> tuple[list[NDArray[Any]], Resident]:
+        binding = self._session.io_binding()
+        try:
+            for name, tensor in inputs.items():
+                if isinstance(tensor, np.ndarray):
+                    binding.bind_cpu_input(name, np.ascontiguousarray(tensor))
+                else:
+                    binding.bind_ortvalue_input(name, tensor)
+            for name in fetch:
+                binding.bind_output(name, "cpu")
+            for name in keep:
+                binding.bind_output(name, self.device)
+            self._session.run_with_iobinding(binding)
+        except Exception as error:
+            _explain_lack_of_memory(error, self._name, self.device)
+            raise
+        outputs = binding.get_outputs()
+        # An output keeps its binding alive, which would in turn keep the inputs.
+        binding.clear_binding_inputs()
+        return [it.numpy() for it in outputs[: len(fetch)]], dict(zip(keep, outputs[len(fetch) :], strict=True))
+
+
+def intra_op_threads() -> int:
+    """0 leaves it to ONNX Runtime, which takes every physical core of the host, whatever this process may use."""
+    # It also ignores the variable that limits PyTorch and NumPy.
+    if os.environ.get("OMP_NUM_THREADS", "").isdigit():
+        return int(os.environ["OMP_NUM_THREADS"])
+    usable = usable_cpus()
+    return 0 if usable == os.cpu_count() else usable
+
+
+def _open(graph: Path, device: Device) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Errors are raised as well, and need not be printed too.
+    # A bundle's graphs take turns, and one's spinning threads would hold the cores that the next one needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.intra_op_num_threads = intra_op_threads()
+    if (weights := weights_file(graph)).exists():
+        # The file is then mapped and used where it lies. Packing a copy takes half a second, and gains about 3%.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    if weights.is_symlink():
+        # ONNX Runtime follows no link out of the graph's folder, and DVC's cache can be set to make such links.
+        content = np.memmap(weights, mode="r")
+        options.add_external_initializers_from_files_in_memory([weights.name], [content], [len(content)])
+    if device != "cpu":
+        try:
+            if prepare_cuda():
+                return _open_on_card(graph, options)
+            if device == "cuda":
+                raise ParacapError("No NVIDIA GPU was found.", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")
+        except ParacapError as error:
+            if device == "cuda":
+                raise
+            _say_once(f"The GPU is not used. {error}")
+    return onnxruntime.InferenceSession(graph, options, providers=[CPU])
+
+
+def _open_on_card(graph: Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+    # TF32 would round to about three digits, and the paragraphs would differ from those that were scored.
+    providers = [(CUDA, {"use_tf32": "0"}), CPU]
+    hint = f"Check `nvidia-smi`, or {USE_THE_PROCESSOR}."
+    try:
+        with redirect_stdout(sys.stderr):  # It prints its troubles with CUDA, and standard output is for results.
+            session = onnxruntime.InferenceSession(graph, options, providers=providers, enable_fallback=False)
+    except Exception as error:
+        _explain_lack_of_memory(error, graph.name, "cuda")
+        raise ParacapError(f"ONNX Runtime cannot open {graph.name} on the GPU: {str(error).strip()}", hint) from error
+    if CUDA not in session.get_providers():
+        raise ParacapError("ONNX Runtime could not start its CUDA provider.", hint)
+    return session
+
+
+def _explain_lack_of_memory(error: Exception, graph: str, device: Device) -> None:
+    if not OUT_OF_MEMORY.search(str(error)):
+        return
+    smaller = "A smaller features.encoder, features.size or decode.beam needs less."
+    if device == "cuda":
+        hint = f"Stop what else `nvidia-smi` shows on the card, or {USE_THE_PROCESSOR}. {smaller}"
+        raise ParacapError(f"The GPU ran out of memory in {graph}.", hint) from error
+    raise ParacapError(f"The machine ran out of memory in {graph}.", f"Close other programs. {smaller}") from error
+
+
+@cache
+def _say_once(message: str) -> None:
+    # Not through paracap.core.progress, whose imports a single caption has no time for.
+    print(message, file=sys.stderr, flush=True)

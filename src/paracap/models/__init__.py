@@ -1,1 +1,0 @@
-"""The policies, the TEB head and the curiosity networks."""

@@ -1,1 +1,0 @@
-"""The workspace, and everything that talks to DVC or MLflow."""

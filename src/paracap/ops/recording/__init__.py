@@ -1,1 +1,0 @@
-"""Reach MLflow, and keep its runs."""

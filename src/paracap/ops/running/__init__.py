@@ -1,1 +1,0 @@
-"""Run the stages through DVC, and recover from a run that was stopped."""

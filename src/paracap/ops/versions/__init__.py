@@ -1,1 +1,0 @@
-"""The registry: what a version keeps, how it is judged, and where the aliases point."""

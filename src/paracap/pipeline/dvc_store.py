@@ -1,0 +1,109 @@
+"""The files that DVC keeps by their hash, in its cache and on its remote."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json
+from paracap.core.settings.params import read_yaml
+from paracap.core.workspace import Workspace
+from paracap.pipeline.dvc_repo import repository
+from paracap.pipeline.lock_file import output_hashes
+
+FOLDER = ".dir"  # Ends the hash of a folder, whose object lists its files.
+
+
+def present_hash(workspace: Workspace, path: Path) -> str | None:
+    """As dvc.lock would record that file or folder now."""
+    from dvc.fs import localfs
+    from dvc_data.hashfile.build import build
+
+    if not path.exists():
+        return None
+    with repository(workspace) as repo:
+        *_, built = build(repo.cache.local, str(path), localfs, "md5", ignore=repo.dvcignore, dry_run=True)
+        return built.hash_info.value
+
+
+def stored_files(workspace: Workspace, md5: str) -> dict[str, Path] | None:
+    """Each file of what has this hash, by its path inside that, and where the cache has it. None if DVC lacks any."""
+    with repository(workspace) as repo:
+        if not _gather(repo, {md5}):
+            return None
+        members = _members(repo, md5) if md5.endswith(FOLDER) else {"": md5}
+        if not _gather(repo, set(members.values())):
+            return None
+        return {name: _file(repo, member) for name, member in members.items()}
+
+
+def copy_remotes(workspace: Workspace, target: Workspace) -> None:
+    """Through DVC, which corrects the address of a remote that is a relative path."""
+    from dvc.config import Config
+
+    ours, theirs = (Config(str(it.root / ".dvc")) for it in (workspace, target))
+    for level in ("repo", "local"):
+        found = ours.read(level)
+        if found.get("remote") or found.get("core", {}).get("remote"):
+            with theirs.edit(level, validate=False) as config:
+                config["remote"] = found.get("remote", {})
+                config["core"].update({key: value for key, value in found["core"].items() if key == "remote"})
+
+
+@contextmanager
+def spare_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> Iterator[list[Path]]:
+    """The cached outputs of paracap's stages that nothing uses. DVC stays locked meanwhile.
+
+    `dvc gc` would also take an earlier state of the user's data, of which the cache may hold the only copy. `ours` are
+    outputs that DVC may not know for such, since they were pulled. `wanted` are kept.
+    """
+    with repository(workspace) as repo, repo.lock:
+        runs = (read_yaml(file) for file in Path(repo.stage_cache.cache_dir).glob("*/*/[!.]*"))
+        ours = ours | output_hashes(run for run in runs if str(run.get("cmd")).startswith("paracap stage"))
+        in_git = not repo.config["core"].get("no_scm")
+        used = repo.used_objs(all_branches=in_git, all_tags=in_git, all_experiments=in_git, force=True)
+        others = {md5 for md5 in repo.cache.local.all() if md5.endswith(FOLDER)} - ours
+        wanted = wanted | others | {it.value for each in used.values() for it in each}
+        spare = _with_members(repo, ours) - _with_members(repo, wanted)
+        # A folder's list goes before its files, since DVC takes the list as a promise of them.
+        files = (_file(repo, md5) for md5 in sorted(spare, key=lambda md5: not md5.endswith(FOLDER)))
+        yield [file for file in files if file.exists()]
+
+
+def why_cache_is_left(workspace: Workspace) -> str | None:
+    """The reason, if others may be using files in the cache that this workspace cannot know of."""
+    dvc = workspace.root / ".dvc"
+    with repository(workspace) as repo:
+        cache = Path(repo.cache.local.path).resolve()
+    if cache != dvc / "cache" / "files" / "md5":
+        return "it lies elsewhere, and may be shared"
+    return "`dvc exp` is using it" if any(dvc.glob("tmp/exps/*/*/dvc.yaml")) else None
+
+
+def _gather(repo: Any, hashes: set[str]) -> bool:
+    from dvc_data.hashfile.hash_info import HashInfo
+
+    def lacking() -> list[str]:
+        return [md5 for md5 in hashes if not repo.cache.local.oids_exist([md5])]
+
+    if (absent := lacking()) and repo.config["core"].get("remote"):
+        repo.cloud.pull([HashInfo("md5", md5) for md5 in absent])
+        absent = lacking()
+    return not absent
+
+
+def _file(repo: Any, md5: str) -> Path:
+    return Path(repo.cache.local.oid_to_path(md5))
+
+
+def _members(repo: Any, md5: str) -> dict[str, str]:
+    try:
+        return {entry["relpath"]: entry["md5"] for entry in read_json(_file(repo, md5))}
+    except (ValueError, KeyError, TypeError):
+        raise ParacapError(f"{_file(repo, md5)} in DVC's cache is damaged.", "Delete it, and try again.") from None
+
+
+def _with_members(repo: Any, hashes: set[str]) -> set[str]:
+    folders = [md5 for md5 in hashes if md5.endswith(FOLDER) and _file(repo, md5).exists()]
+    return hashes | {member for md5 in folders for member in _members(repo, md5).values()}

@@ -1,0 +1,77 @@
+"""What a retraining adds to a run: whether there is anything new, and which weights to start from."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from paracap.core.files import read_json, value_digest, write_json, write_text
+from paracap.core.settings.params import edit_params
+from paracap.core.workspace import Workspace
+from paracap.pipeline import dvc_repo
+from paracap.pipeline.pins import pinned
+from paracap.pipeline.runner import watch_inputs
+from paracap.pipeline.stages import STAGES
+from paracap.registry import promotion
+from paracap.registry.client import connect
+from paracap.registry.versions import CHAMPION, Registry
+
+# On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
+INPUTS_TAG = "paracap.retrained_on"
+SECONDS_OF_SILENCE = 20 * 3600  # Under a day, so that a nightly run always tells.
+
+
+def inputs_digest(workspace: Workspace) -> str:
+    """Names the data, the other files and the settings that a retraining's outcome depends on."""
+    sections = {"gate", *(name for names in STAGES.values() for name in names)}
+    # As the stages will leave them, or their pins would be news the next night.
+    settings = pinned(workspace, workspace.settings(), sections)
+    # Otherwise each promotion would be a reason to train again.
+    chosen_by_us = {"train": {"start_from"}} if settings.schedule.warm_start else None
+    return value_digest([settings.model_dump(include=sections, exclude=chosen_by_us), dvc_repo.input_hashes(workspace)])
+
+
+def has_news(workspace: Workspace) -> bool:
+    # A fresh clone's dvc.yaml may lack inputs that the remembered digest took in.
+    watch_inputs(workspace, workspace.settings())
+    with connect(workspace) as client:
+        registry = Registry(client, workspace)
+        promotion.notice_champion(registry)
+        return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)
+
+
+def remember_inputs(workspace: Workspace, digest: str) -> None:
+    with connect(workspace) as client:
+        Registry(client, workspace).set_model_tag(INPUTS_TAG, digest)
+
+
+def start_from_champion(workspace: Workspace) -> None:
+    """By its number and in params.yaml, so that DVC sees it and the model can be made again."""
+    with connect(workspace) as client:
+        champion = Registry(client, workspace).with_alias(CHAMPION)
+    if champion and dvc_repo.has_new_data(workspace):
+        write_text(workspace.params_file, edit_params(workspace.params_file, [f"train.start_from={champion.version}"]))
+
+
+def work_mark(workspace: Workspace) -> Path:
+    """It stands from when a retraining finds work until that is done, or has met a mistake that the user must mend."""
+    return workspace.state / "retraining"
+
+
+def finish(workspace: Workspace) -> None:
+    for file in (work_mark(workspace), _last_failure(workspace)):
+        file.unlink(missing_ok=True)
+
+
+def is_new_failure(workspace: Workspace, message: str) -> bool:
+    """One that lasts would otherwise be told every few minutes. It is told again after a day."""
+    file = _last_failure(workspace)
+    with suppress(OSError, ValueError):
+        if read_json(file) == message and time.time() - file.stat().st_mtime < SECONDS_OF_SILENCE:
+            return False
+    with suppress(OSError, ValueError):
+        write_json(file, message)
+    return True
+
+
+def _last_failure(workspace: Workspace) -> Path:
+    return workspace.state / "retraining-failure.json"

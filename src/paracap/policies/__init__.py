@@ -1,0 +1,1 @@
+"""The models that write: an abstract base, then a file for each system."""

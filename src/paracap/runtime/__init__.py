@@ -1,1 +1,0 @@
-"""Load a bundle and caption with it, on ONNX Runtime."""

@@ -1,0 +1,135 @@
+"""The gate's decision, on paragraphs and scores that are made up to differ in one way each."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from paracap.core.items import Item
+from paracap.core.settings.schema import GateSettings
+from paracap.evaluation.bundle import Evaluation, misplace
+from paracap.evaluation.gate import Showing, decide, too_few
+from paracap.evaluation.significance import error_rate, is_better, lead
+from paracap.metrics.scorer import Scorer
+from paracap.metrics.scores import Scores, Tally
+
+WORDS = [f"thing{number}" for number in range(300)]
+DRAW = random.Random(0)
+REFERENCES = [" ".join(DRAW.sample(WORDS, 12)) + "." for _ in range(60)]
+SCORER = Scorer([[text] for text in REFERENCES], ["cider"])
+DEFAULTS = GateSettings()
+
+
+def photos(texts=REFERENCES, size=1):
+    return [
+        Item.of_photo(f"{row}.jpg", str(row), "test", (text,), group=str(row // size)) for row, text in enumerate(texts)
+    ]
+
+
+def paragraphs(right, seed=0):
+    """Each has the first `right` words of its reference, and then others."""
+    draw = random.Random(seed)
+    return [" ".join(text[:-1].split()[:right] + draw.sample(WORDS, 12 - right)) + "." for text in REFERENCES]
+
+
+def showing(written, seconds=0.2):
+    return Showing(Evaluation(written, SCORER.score(written), SCORER.score(misplace(written))), seconds)
+
+
+CHAMPION = showing(paragraphs(6))
+
+
+def verdict(challenger, **settings):
+    return decide(CHAMPION, challenger, photos(), GateSettings(**settings), 1)
+
+
+def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
+    better, worse, same = (verdict(showing(paragraphs(right))) for right in (9, 5, 6))
+    assert [it.result for it in (better, worse, same)] == ["passed", "refused", "refused"]
+    assert "is better" in better.reason
+    assert "is worse" in worse.reason
+    assert "not shown to be better" in same.reason
+    gain = better.figures["challenger.cider"] - better.figures["champion.cider"]
+    assert better.figures["gain_low"] < better.figures["gain"] == pytest.approx(gain)
+
+
+def test_a_margin_lets_through_what_is_no_worse_by_more_than_it():
+    worse = showing(paragraphs(5))
+    lowest = verdict(worse).figures["gain_low"]
+    assert verdict(worse, margin=-lowest + 1).result == "passed"
+    assert verdict(worse, margin=-lowest - 1).result == "refused"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "objection"), [(lambda text: f"{text} So. So.", "repeat a sentence"), (lambda text: text[:-1], "mid-")]
+)
+def test_a_better_score_does_not_excuse_flawed_paragraphs(spoil, objection):
+    def with_flaws(count):
+        return showing([spoil(text) if row < count else text for row, text in enumerate(paragraphs(10))])
+
+    assert verdict(with_flaws(3)).result == "passed"
+    found = verdict(with_flaws(4))
+    assert (found.result, "is better" in found.reason, objection in found.reason) == ("refused", True, True)
+
+
+def test_flaws_that_the_references_or_the_champion_have_are_allowed():
+    unended = showing([text[:-1] for text in paragraphs(9)])
+    assert decide(CHAMPION, unended, photos([text[:-1] for text in REFERENCES]), DEFAULTS, 1).result == "passed"
+    assert decide(showing([text[:-1] for text in paragraphs(6)]), unended, photos(), DEFAULTS, 1).result == "passed"
+
+
+def test_a_model_that_ignores_the_photo_is_refused_whatever_the_margin():
+    assert "not shown to look" in verdict(showing([REFERENCES[0]] * 60), margin=1e4).reason
+    half_blind = showing(paragraphs(2))
+    assert "where the champion leads" in verdict(half_blind, margin=1e4).reason
+    assert verdict(half_blind, margin=1e4, min_gap_share=0).result == "passed"
+
+
+def test_a_slow_model_is_refused_unless_both_are_too_quick_to_tell():
+    better = showing(paragraphs(9))
+    assert verdict(replace(better, seconds=0.39)).result == "passed"
+    assert "the limit is 0.40 s" in verdict(replace(better, seconds=0.41)).reason
+    assert (
+        decide(replace(CHAMPION, seconds=0.01), replace(better, seconds=0.1), photos(), DEFAULTS, 1).result == "passed"
+    )
+
+
+def test_too_few_photos_is_a_verdict_of_its_own():
+    assert too_few(photos()[:29], DEFAULTS).result == "too-few-photos"
+    assert too_few(photos(size=60), DEFAULTS).result == "too-few-photos"
+    assert too_few(photos()[:30], DEFAULTS) is None
+
+
+def scores(values):
+    return Scores.from_tallies({"cider": Tally.mean_of(np.asarray(values, float))}, "same", [])
+
+
+def test_the_interval_is_students():
+    # Gains of 10, 20 and 60: a mean of 30, a standard error of 15.275, and t = 4.303 with two degrees of freedom.
+    gain = lead(scores([0.2, 0.4, 0.9]), scores([0.1, 0.2, 0.3]))
+    assert (gain.value, *gain.interval) == pytest.approx((30, -35.72, 95.72), abs=0.01)
+
+
+def test_copies_of_a_photo_are_no_more_evidence_than_the_photo():
+    ours, theirs = np.random.default_rng(0).random((2, 12))
+    copied = lead(scores(ours.repeat(5)), scores(theirs.repeat(5)), [str(row // 5) for row in range(60)])
+    assert copied.interval == pytest.approx(lead(scores(ours), scores(theirs)).interval)
+
+
+def test_a_narrow_lead_that_passes_at_first_does_not_after_many_attempts():
+    narrow = showing(paragraphs(7)[:8] + paragraphs(6)[8:])
+    results = [decide(CHAMPION, narrow, photos(), DEFAULTS, attempt).result for attempt in (1, 30)]
+    assert results == ["passed", "refused"]
+
+
+def test_thirty_nights_of_equal_challengers_promote_one_in_at_most_one_series_in_twenty():
+    draw, series, lucky, better = np.random.default_rng(0), 300, 0, 0
+    for _ in range(series):
+        # As CIDEr is on real paragraphs: near 0 for most photos and high for a few, and alike for two models.
+        champion, *equals, last = draw.gamma(1.0, 0.3, 200) * draw.gamma(1.0, 1.0, (32, 200))
+        gains = (lead(scores(it), scores(champion), None, error_rate(night)) for night, it in enumerate(equals, 1))
+        lucky += any(map(is_better, gains))
+        better += is_better(lead(scores(2.5 * last), scores(champion), None, error_rate(31)))
+    assert 0 < lucky <= 0.05 * series
+    assert better >= 0.9 * series

@@ -1,0 +1,188 @@
+import subprocess
+
+import pytest
+from ruamel.yaml import YAML
+
+from paracap.core.errors import ParacapError
+from paracap.core.settings.params import edit_params
+from paracap.core.settings.schema import DataSettings
+from paracap.core.workspace import LOCK_HELD, Workspace
+from paracap.pipeline.dvc_repo import reproduce, stage_order
+from paracap.pipeline.inputs import watch_photos, watch_section
+from paracap.pipeline.scaffold import create_workspace
+from paracap.pipeline.stages import run_component
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data" / "images").mkdir(parents=True)
+    (tmp_path / "data" / "images" / "a.jpg").touch()
+    (tmp_path / "data" / "texts.csv").write_text("image,caption\na.jpg,A dog.\n")
+    return tmp_path / "data"
+
+
+def watched(workspace):
+    return YAML().load(workspace.dvc_file)["stages"]["split"]["deps"]
+
+
+def test_a_new_workspace_is_a_committed_dvc_project(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    assert workspace.settings().data == DataSettings(path=str(data))
+    assert Workspace.find(workspace.root / ".dvc") == workspace
+    order = stage_order(workspace)
+    assert [order[0], set(order[1:3]), *order[3:]] == [
+        "split",
+        {"features", "teb"},
+        "train",
+        "export",
+        "evaluate",
+        "register",
+    ]
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=workspace.root) == b""
+
+
+def test_evaluate_watches_its_settings_exactly_while_there_are_any(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    assert workspace.settings().evaluate.judge
+    as_made, params = workspace.dvc_file.read_text(), workspace.params_file.read_text()
+    workspace.params_file.write_text(params.partition("\nevaluate:")[0])
+    watch_section(workspace, "evaluate")
+    assert workspace.settings().evaluate.judge is None
+    assert "params" not in YAML().load(workspace.dvc_file)["stages"]["evaluate"]
+
+    workspace.params_file.write_text(edit_params(workspace.params_file, ["evaluate.judge=mine"]))
+    watch_section(workspace, "evaluate")
+    assert workspace.dvc_file.read_text() == as_made
+    users_own = as_made.replace("      - evaluate\n", "      - evaluate\n      - teb\n")
+    workspace.dvc_file.write_text(users_own)
+    watch_section(workspace, "evaluate")
+    assert workspace.dvc_file.read_text() == users_own
+
+
+def test_workspaces_never_share_a_name(tmp_path, data):
+    places = {"a/shop": str(data), "b/shop": str(data), "c/shop": "demo"}
+    names = [create_workspace(tmp_path / place, source, None, None).names().model for place, source in places.items()]
+    assert len(set(names)) == 3
+    assert [name.rpartition("-")[0] for name in names] == ["shop", "shop", "shop-demo"]
+
+
+def test_photos_outside_the_data_path_are_watched_too(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data / "texts.csv"), None, None)
+    assert workspace.settings().data.images == str(data / "images")
+    assert watched(workspace) == ["${data.path}", "${data.images}"]
+    watch_photos(workspace, DataSettings(path=str(data)))
+    assert watched(workspace) == ["${data.path}"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "source", "preset", "message"),
+    [
+        ("shop", "nowhere", None, "does not exist"),
+        ("shop", "data/images", None, "No texts were found"),
+        ("shop", "data", "huge", "no preset named 'huge'"),
+        ("data/shop", "data", None, "inside the data"),
+    ],
+)
+def test_a_refused_init_writes_nothing(tmp_path, data, folder, source, preset, message):
+    with pytest.raises(ParacapError, match=message):
+        create_workspace(tmp_path / folder, str(tmp_path / source), None, preset)
+    assert not (tmp_path / folder).exists()
+
+
+def test_init_takes_the_settings_that_reading_needs(tmp_path, data):
+    (data / "texts.csv").write_text("Bild,Inhalt\na.jpg,Ein Hund.\n")
+    with pytest.raises(ParacapError, match="'Bild', 'Inhalt'"):
+        create_workspace(tmp_path / "shop", str(data), None, None)
+    chosen = ["data.image_column=Bild", "data.text_column=Inhalt", "train.epochs=3"]
+    settings = create_workspace(tmp_path / "shop", str(data), None, "demo", chosen).settings()
+    assert settings.data == DataSettings(path=str(data), image_column="Bild", text_column="Inhalt")
+    assert settings.train.epochs == 3
+
+
+def test_init_refuses_data_with_none_of_its_photos(tmp_path, data):
+    (data / "images" / "a.jpg").unlink()
+    with pytest.raises(ParacapError, match=r"line 2: the photo a\.jpg is missing"):
+        create_workspace(tmp_path / "shop", str(data), None, None)
+
+
+def test_init_keeps_what_is_there(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine\n")
+    create_workspace(tmp_path, "demo", None, None)
+    assert (tmp_path / ".gitignore").read_text().startswith("mine\n/.paracap/")
+    with pytest.raises(ParacapError, match="already exists"):
+        create_workspace(tmp_path, "demo", None, None)
+
+
+@pytest.mark.parametrize("mine", ["# Entwürfe\r\nskizzen/".encode("cp1252"), "# 写真\nskizzen/\n".encode("shift_jis")])
+def test_init_adds_to_a_gitignore_in_any_encoding_that_git_reads(tmp_path, mine):
+    (tmp_path / ".gitignore").write_bytes(mine)
+    create_workspace(tmp_path, "demo", None, None)
+    assert (tmp_path / ".gitignore").read_bytes().startswith(mine)
+    paths = ["skizzen/a.png", ".paracap/lock", "mlflow.db"]
+    assert subprocess.check_output(["git", "check-ignore", *paths], cwd=tmp_path, text=True).split() == paths
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (".gitignore", "skizzen/\r\n".encode("utf-16"), "git cannot read"),
+        (".dvcignore", "Entwürfe/\n".encode("cp1252"), "DVC cannot read"),
+        (".dvcignore/notes", b"", "not a readable file"),
+        ("infra", b"notes", "no folder"),
+        ("data", b"notes", "no folder"),
+    ],
+    ids=ascii,
+)
+def test_init_stops_before_it_writes_if_a_file_is_in_its_way(tmp_path, name, content, message):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ParacapError, match=message):
+        create_workspace(tmp_path, "demo", None, None)
+    assert [path.name for path in tmp_path.iterdir()] == [name.partition("/")[0]]
+    assert (tmp_path / name).read_bytes() == content
+
+
+@pytest.mark.parametrize("mine", ["artifacts/model/mine.pt", "reports/metrics.json", "data/demo.json"])
+def test_init_refuses_a_folder_whose_files_a_run_would_replace(tmp_path, mine):
+    (tmp_path / mine).parent.mkdir(parents=True)
+    (tmp_path / mine).touch()
+    with pytest.raises(ParacapError, match="would overwrite it"):
+        create_workspace(tmp_path, "demo", None, None)
+
+
+def test_init_does_not_download_over_edited_stanford_paragraphs(tmp_path, monkeypatch):
+    monkeypatch.delattr("paracap.data.stanford_download.open_client")
+    mine = tmp_path / "data" / "stanford" / "paragraphs_v1.json"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("[]")
+    with pytest.raises(ParacapError, match="not the published file"):
+        create_workspace(tmp_path, "stanford", None, None)
+    assert mine.read_text() == "[]"
+
+
+def test_a_broken_link_in_the_data_is_named(tmp_path, data):
+    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    (data / "gone.jpg").symlink_to("nowhere.jpg")
+    with pytest.raises(ParacapError, match=r"DVC cannot open .*gone\.jpg"):
+        reproduce(workspace, "split")
+
+
+def test_a_stage_fails_if_its_own_settings_change_under_it(tmp_path, monkeypatch):
+    workspace = create_workspace(tmp_path, "demo", None, None)
+    edits = ["decode.beam=7", "teb.size=7"]
+
+    def edit(workspace, settings):
+        workspace.params_file.write_text(edit_params(workspace.params_file, [edits.pop(0)]))
+
+    monkeypatch.setattr("paracap.components.teb.run", edit)
+    run_component(workspace, "teb")
+    with pytest.raises(ParacapError, match="settings of teb changed"):
+        run_component(workspace, "teb")
+
+
+def test_a_second_run_is_refused(tmp_path, monkeypatch):
+    workspace = Workspace(tmp_path, tmp_path)
+    with workspace.lock(), monkeypatch.context() as another_process:
+        another_process.delenv(LOCK_HELD)
+        with pytest.raises(ParacapError, match="Another run"), workspace.lock():
+            pass
