@@ -6,12 +6,14 @@ UV := $(shell command -v uv || echo .uv/bin/uv)
 # Where .ci/run puts the programs that some tests need.
 export PATH := $(PATH):$(CURDIR)/.servers/tools/bin
 
-.PHONY: run test test-slow test-detectron2 bench check-kills check-install check-servers lint format docs install bytecode lock
+.PHONY: run test-fast test test-slow test-detectron2 bench check-kills check-install check-servers lint format docs install bytecode lock
 
 run: install  ## Train, export, score and register the model that params.yaml describes
 	@$(BIN)/paracap run
 
-# A file's tests stay in one process, because some share a workspace and run in order.
+test-fast: install  ## Run the tests that need no subprocess, export or server
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal tests/unit
+
 # Three processes keep two cores busy, since many tests wait on a server.
 test: install bytecode  ## Run every test but the slow ones and detectron2's
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder

@@ -88,9 +88,9 @@ model:
 
 # The train stage: the objective and the optimiser. The symbols are those of the CRL paper.
 train:
-  # xe (imitation alone), scst, diversity, crl-paper or crl.
+  # xe (cross-entropy), scst, diversity, crl-paper or crl.
   objective: crl
-  # Reward surprise too. null: under crl and crl-paper only.
+  # Add the curiosity reward. null: under crl and crl-paper only.
   curiosity: null
   # Passes over the training paragraphs. The best one is kept.
   epochs: 6
@@ -102,19 +102,19 @@ train:
   start_from: null
   # Paragraphs a step.
   batch_size: 16
-  # Adam's first rate.
+  # Adam's initial learning rate.
   learning_rate: 0.005
-  # The rate is multiplied by this as it decays.
+  # Each decay multiplies it by this.
   learning_rate_decay: 0.85
-  # The epochs from one decay of the rate to the next.
+  # The epochs from one decay to the next.
   decay_every: 1
   # Training texts and samples are cut here.
   max_tokens: 60
   # As decode.repeat_penalty, for samples and each epoch's score.
   repeat_penalty: 0.5
-  # scst, diversity: this many of the epochs are imitation, and come first.
+  # scst, diversity: this many of the epochs, the first, use cross-entropy.
   warm_up_epochs: 6
-  # scst, diversity: Adam's first rate after the warm-up.
+  # scst, diversity: The learning rate after the warm-up.
   fine_tune_rate: 5e-05
   # crl, crl-paper: imitation's weight is delta ** epoch.
   imitation_decay: 0.9
@@ -153,7 +153,7 @@ decode:
   length: 0
   # End on a full stop, and write no sentence twice. null: if most training texts end so.
   whole_sentences: null
-  # Lean this hard to the common phrases that suit the photo, if better on val.
+  # Bias towards phrases common for similar photos, if better on val.
   consensus: 0.0
 
 # The evaluate stage. A change here retrains nothing.
@@ -163,9 +163,9 @@ evaluate:
 
 # How the train stage uses the machine. A change here retrains nothing.
 compute:
-  # auto: 16-bit matrix products where the processor or the card has them. Or fp32.
+  # auto: 16-bit matrix products where the CPU or GPU has them. Or fp32.
   precision: auto
-  # Processes on this machine, one a GPU. They share out each batch.
+  # Processes on this machine, one a GPU. They split each batch.
   processes: 1
 
 # What a shared MLflow is given. A change here retrains nothing.
@@ -173,7 +173,7 @@ mlflow:
   # Also send it the report's photos, the predictions, and your texts and file names.
   upload_data: false
 
-# How a new version is judged against the champion. A change here retrains nothing.
+# How a new version is compared with the champion. A change here retrains nothing.
 gate:
   # auto: a version that passes becomes champion at once. manual: it waits for a person.
   promote: manual
@@ -196,9 +196,9 @@ schedule:
   timezone: UTC
   # Look this often, in place of cron.
   interval_seconds: null
-  # The data must lie unchanged this long, so that a copy can end.
+  # The data must be unchanged this long, in case it is being copied.
   settle_seconds: 60.0
-  # The waits before each new try, after a fault that may pass.
+  # The waits before each retry, after a temporary failure.
   retry_seconds: [30.0, 120.0, 600.0]
   # When the data changes, set train.start_from to the champion.
   warm_start: false

@@ -3,8 +3,12 @@
 import io
 import sys
 from collections.abc import Callable
+from inspect import cleandoc
+from itertools import groupby
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from paracap.cli.ablate import ablate
 from paracap.cli.caption import caption
@@ -13,7 +17,6 @@ from paracap.cli.clean import clean
 from paracap.cli.detectron2 import setup_detectron2
 from paracap.cli.doctor import doctor
 from paracap.cli.gpu import gpu_check
-from paracap.cli.groups import GroupedCommands
 from paracap.cli.models import models
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.promote import promote, rollback
@@ -32,8 +35,23 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Use a model": [caption, serve, score],
     "Versions": [models, promote, rollback, restore],
     "Retrain": [retrain, up, deploy],
-    "Upkeep": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],
+    "Maintenance": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],
 }
+
+
+class GroupedCommands(TyperGroup):
+    """List the commands under headings. Typer does so only through rich, whose import would double the wait."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, members in groupby(self.commands.items(), lambda it: getattr(it[1], "rich_help_panel", "")):
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), _summary(it.help or "")) for name, it in members])
+
+
+def _summary(text: str) -> str:
+    return " ".join(cleandoc(text).partition("\n\n")[0].split())
+
 
 app = typer.Typer(
     cls=GroupedCommands,

@@ -1,13 +1,4 @@
-"""MERGED: Keep the libraries that paracap uses from reporting to their makers, and its own traffic on this machine.
-
-Let PyTorch train on a GPU where there is no C compiler.
-
-Spare a process the garbage collector's full passes.
-
-Count the CPUs that this process may use. `os.cpu_count` counts the host's.
-
-joblib has such a function, but a bundle carries this file, and captioning has no time for that import.
-"""
+"""Set a process up for the machine that it runs on: telemetry, proxies, the compiler, garbage collection and CPUs."""
 
 import atexit
 import gc
@@ -30,6 +21,9 @@ NO_TELEMETRY = {
 }
 PROXIES = ("http_proxy", "https_proxy", "all_proxy", "ws_proxy", "socks_proxy")
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
+CGROUP = Path("/sys/fs/cgroup")
+# Under cgroup v2 and v1, the files that hold a container's quota of CPU time and its period.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def turn_off_telemetry() -> None:
@@ -69,13 +63,11 @@ def collect_seldom() -> None:
     atexit.register(gc.freeze)
 
 
-CGROUP = Path("/sys/fs/cgroup")
-# Under cgroup v2 and v1, the files that hold a container's quota of CPU time and its period.
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
-
-
 def usable_cpus() -> int:
-    """Those in the process's affinity mask, or as many as its container's quota pays for, if that is fewer."""
+    """Those in the process's affinity mask, or as many as its container's quota allows, if that is fewer.
+
+    `os.cpu_count` counts the host's. joblib does this too, but a bundle must caption without it.
+    """
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTA_FILES:
         with suppress(OSError, ValueError):  # No quota is "max" under v2, and -1 under v1.

@@ -1,7 +1,4 @@
-"""MERGED: Keep a user's text as text, where a terminal, Markdown or a spreadsheet would obey it.
-
-Keep a password that was written into a server's address out of logs, tags and messages.
-"""
+"""Make text safe to show: escape what a terminal, Markdown or a spreadsheet would act on, and mask passwords."""
 
 import csv
 import io
@@ -14,13 +11,16 @@ from urllib.parse import unquote
 CSV_ENCODING = "utf-8-sig"
 
 # Control characters but tab and newline, the marks that reorder a line, and the bytes of a name that is not Unicode.
-_OBEYED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+
+ADDRESSES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL")
+_WEB_LOGIN = re.compile(r"(https?://)([^:/]*):(.*)@(.*)")
 
 
 def for_terminal(text: str) -> str:
-    """Such characters are written out, as Python would write them."""
-    return _OBEYED.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Control characters are escaped, as Python would write them."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def printable(line: str) -> str:
@@ -48,10 +48,6 @@ def as_csv(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:
 
 def _cell(text: str) -> str:
     return ("'" if reads_as_formula(text) else "") + for_terminal(text)
-
-
-ADDRESSES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL")
-_WEB_LOGIN = re.compile(r"(https?://)([^:/]*):(.*)@(.*)")
 
 
 def separate_logins() -> None:

@@ -60,7 +60,7 @@ def replacing_folder(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A temporary folder that is named as a draft, so that it is cleared away after a kill too."""
+    """A temporary folder that is named like a half-written output, so that recovery after a kill deletes it too."""
     folder = _draft_of(parent / "scratch")
     folder.mkdir(parents=True)
     try:
@@ -70,7 +70,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 def draft_owner(path: Path) -> int | None:
-    """The number of the process that began this draft. None if it is no draft."""
+    """The id of the process that began this half-written output. None if it is not one."""
     found = re.fullmatch(r"\..+\.(\d+)-[0-9a-f]{8}\.draft", path.name)
     return int(found[1]) if found else None
 

@@ -42,7 +42,7 @@ def progress(label: str, total: int) -> Iterator[Advance]:
 
     with _display(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("left")) as bar:
         task = bar.add_task(label, total=total)
-        bar.advance(task, 0)  # The pace is reckoned from the first report, and work may finish in bursts.
+        bar.advance(task, 0)  # The speed is estimated from the first report, and work may finish in bursts.
         yield lambda count: bar.advance(task, count)
 
 
@@ -73,11 +73,11 @@ def working(label: str) -> Iterator[None]:
         return
     ended, started = threading.Event(), time.monotonic()
 
-    def tell() -> None:
+    def report() -> None:
         while not ended.wait(SECONDS_BETWEEN_LINES):
             note(f"{label}: {duration(time.monotonic() - started)} so far")
 
-    threading.Thread(target=tell, daemon=True).start()
+    threading.Thread(target=report, daemon=True).start()
     try:
         yield
     finally:

@@ -30,7 +30,7 @@ def read_params(path: Path) -> Settings:
 
 
 def read_names(path: Path) -> NameSettings:
-    """The names alone, so that a slip in another section neither stops captioning nor goes unrecorded."""
+    """The names alone, so that a mistake in another section neither stops captioning nor goes unrecorded."""
     return validate(read_sections(path, ["format", "names"]) | {"data": {"path": "unused"}}, f"in {path.name}").names
 
 

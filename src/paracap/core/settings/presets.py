@@ -82,10 +82,10 @@ _TEB_PAPER = _CRL_PAPER | {
 }
 
 # Not the default encoder, whose own text tower would flatter a model that was trained on its vectors.
-_JUDGED = {"judge": "google/siglip-base-patch16-224"}
+_RETRIEVAL = {"judge": "google/siglip-base-patch16-224"}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "default": {"decode": {"min_tokens": 0, "length": None, "consensus": 2.0}, "evaluate": _JUDGED},
+    "default": {"decode": {"min_tokens": 0, "length": None, "consensus": 2.0}, "evaluate": _RETRIEVAL},
     "best": {
         "data": {"unpaired": True},
         "model": {"dropout": 0.2},
@@ -99,7 +99,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "max_tokens": 128,
         },
         "decode": {"beam": 4, "repeat_penalty": 1.0, "min_tokens": 0, "length": None, "consensus": 3.0},
-        "evaluate": _JUDGED,
+        "evaluate": _RETRIEVAL,
     },
     "demo": {
         "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
@@ -118,7 +118,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "model": {"policy": "pretrained", "teb": False},
         "train": {"objective": "xe", "epochs": 2, "batch_size": 8, "learning_rate": 0.001, "learning_rate_decay": 0.3},
         "decode": {"beam": 1, "echo_penalty": 2.5, "min_tokens": 0, "length": None},
-        "evaluate": _JUDGED,
+        "evaluate": _RETRIEVAL,
     },
     "crl-paper": _CRL_PAPER,
     "teb-paper": _TEB_PAPER,

@@ -122,8 +122,8 @@ class ModelSettings(Section):
 class TrainSettings(Section):
     """The train stage: the objective and the optimiser. The symbols are those of the CRL paper."""
 
-    objective: ObjectiveName = Field("crl", description="xe (imitation alone), scst, diversity, crl-paper or crl.")
-    curiosity: bool | None = Field(None, description="Reward surprise too. null: under crl and crl-paper only.")
+    objective: ObjectiveName = Field("crl", description="xe (cross-entropy), scst, diversity, crl-paper or crl.")
+    curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under crl and crl-paper only.")
     epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
     unpaired_epochs: int = Field(
         0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too."
@@ -131,15 +131,15 @@ class TrainSettings(Section):
     seed: Seed = Field(0, description="The same seed gives the same weights on one machine.")
     start_from: int | None = Field(None, ge=1, description="Begin with this registered version's weights.")
     batch_size: int = Field(16, ge=1, description="Paragraphs a step.")
-    learning_rate: float = Field(0.002, gt=0, description="Adam's first rate.")
-    learning_rate_decay: float = Field(0.85, gt=0, le=1, description="The rate is multiplied by this as it decays.")
-    decay_every: int = Field(1, ge=1, description="The epochs from one decay of the rate to the next.")
+    learning_rate: float = Field(0.002, gt=0, description="Adam's initial learning rate.")
+    learning_rate_decay: float = Field(0.85, gt=0, le=1, description="Each decay multiplies it by this.")
+    decay_every: int = Field(1, ge=1, description="The epochs from one decay to the next.")
     max_tokens: int = Field(175, ge=2, description="Training texts and samples are cut here.")
     repeat_penalty: Weight = Field(2.0, description="As decode.repeat_penalty, for samples and each epoch's score.")
     warm_up_epochs: int = Field(
-        6, ge=0, description="scst, diversity: this many of the epochs are imitation, and come first."
+        6, ge=0, description="scst, diversity: this many of the epochs, the first, use cross-entropy."
     )
-    fine_tune_rate: float = Field(5e-5, gt=0, description="scst, diversity: Adam's first rate after the warm-up.")
+    fine_tune_rate: float = Field(5e-5, gt=0, description="scst, diversity: The learning rate after the warm-up.")
     imitation_decay: float = Field(0.9, ge=0, le=1, description="crl, crl-paper: imitation's weight is delta ** epoch.")
     rl_weight: Weight = Field(0.5, description="The weight w of the reinforcement loss.")
     samples: int = Field(2, ge=1, description="Paragraphs sampled a photo. crl needs two or more.")
@@ -167,9 +167,11 @@ class TrainSettings(Section):
     @model_validator(mode="after")
     def suit_the_objective(self) -> Self:
         if self.objective == "crl" and self.samples < 2:
-            raise ValueError("crl judges each sample against the others, so samples must be at least 2")
+            raise ValueError("crl compares each sample with the others, so samples must be at least 2")
         if self.objective in ("scst", "diversity") and self.warm_up_epochs >= self.epochs:
-            raise ValueError(f"warm_up_epochs must be less than epochs, or {self.objective} would only imitate")
+            raise ValueError(
+                f"warm_up_epochs must be less than epochs, or {self.objective} would never get past its warm-up"
+            )
         return self
 
 
@@ -192,9 +194,7 @@ class DecodeSettings(Section):
     whole_sentences: bool | None = Field(
         None, description="End on a full stop, and write no sentence twice. null: if most training texts end so."
     )
-    consensus: Weight = Field(
-        0.0, description="Lean this hard to the common phrases that suit the photo, if better on val."
-    )
+    consensus: Weight = Field(0.0, description="Bias towards phrases common for similar photos, if better on val.")
 
     @model_validator(mode="after")
     def leave_room_to_end(self) -> Self:
@@ -219,9 +219,9 @@ class ComputeSettings(Section):
     """How the train stage uses the machine. A change here retrains nothing."""
 
     precision: Literal["auto", "fp32"] = Field(
-        "auto", description="auto: 16-bit matrix products where the processor or the card has them. Or fp32."
+        "auto", description="auto: 16-bit matrix products where the CPU or GPU has them. Or fp32."
     )
-    processes: int = Field(1, ge=1, description="Processes on this machine, one a GPU. They share out each batch.")
+    processes: int = Field(1, ge=1, description="Processes on this machine, one a GPU. They split each batch.")
 
 
 class MlflowSettings(Section):
@@ -233,7 +233,7 @@ class MlflowSettings(Section):
 
 
 class GateSettings(Section):
-    """How a new version is judged against the champion. A change here retrains nothing."""
+    """How a new version is compared with the champion. A change here retrains nothing."""
 
     promote: Literal["auto", "manual"] = Field(
         "manual", description="auto: a version that passes becomes champion at once. manual: it waits for a person."
@@ -253,9 +253,11 @@ class ScheduleSettings(Section):
     cron: str | None = Field("0 2 * * *", min_length=1, description="When to look for new data. null: only if asked.")
     timezone: str = Field("UTC", min_length=1, description="The time zone of cron, such as Europe/Paris.")
     interval_seconds: int | None = Field(None, ge=1, description="Look this often, in place of cron.")
-    settle_seconds: Weight = Field(60.0, description="The data must lie unchanged this long, so that a copy can end.")
+    settle_seconds: Weight = Field(
+        60.0, description="The data must be unchanged this long, in case it is being copied."
+    )
     retry_seconds: list[Weight] = Field(
-        [30.0, 120.0, 600.0], max_length=50, description="The waits before each new try, after a fault that may pass."
+        [30.0, 120.0, 600.0], max_length=50, description="The waits before each retry, after a temporary failure."
     )
     warm_start: bool = Field(False, description="When the data changes, set train.start_from to the champion.")
     remote: bool = Field(False, description="Pull from DVC's default remote first, and push to it last.")
