@@ -1,0 +1,66 @@
+import sys
+
+import pytest
+
+from paracap.core import plugins
+from paracap.core.errors import ParacapError
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "house").mkdir()
+    yield tmp_path
+    for name in ("house", "house.style"):
+        sys.modules.pop(name, None)
+
+
+def load(root, source):
+    (root / "house" / "style.py").write_text(source)
+    plugins.add_search_path(root, ["house.style:Mine"])
+    return plugins.load_class("house.style:Mine", "some.setting", dict)
+
+
+def test_a_class_beside_params_is_found(root):
+    assert load(root, "class Mine(dict): pass").__name__ == "Mine"
+
+
+def test_built_in_names_leave_the_search_path_alone(root):
+    plugins.add_search_path(root, ["cider", "google/siglip2", "https://host/model", "a:b:c", ":b"])
+    assert str(root) not in sys.path
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("class Other: pass", r"style\.py has no Mine"),
+        ("class Mine: pass", "not a subclass of dict"),
+        ("class Mine(:", "SyntaxError"),
+        ("import no_such_library", "No module named 'no_such_library'"),
+    ],
+)
+def test_a_fault_names_the_setting(root, source, message):
+    with pytest.raises(ParacapError, match=message) as caught:
+        load(root, source)
+    assert "some.setting" in caught.value.cause
+
+
+def test_a_traceback_holds_only_the_users_frames(root):
+    with pytest.raises(ParacapError, match="ZeroDivisionError") as caught:
+        load(root, "def fail():\n    1 / 0\nfail()")
+    files = [line for line in caught.value.cause.splitlines() if line.startswith("  File")]
+    assert ["style.py" in line for line in files] == [True, True]
+
+
+def test_a_missing_module_says_where_to_put_it():
+    with pytest.raises(ParacapError, match=r"Put house/style\.py beside params\.yaml"):
+        plugins.load("house.style:Mine", "some.setting")
+
+
+def test_source_files_follow_imports_without_running_them(root):
+    (root / "mine.py").write_text("import numpy, helper\nraise SystemExit")
+    (root / "helper.py").write_text("from house.style import x\nimport mine")
+    (root / "house" / "style.py").write_text("def broken(:")
+    (root / "cider.py").write_text("")
+    found = plugins.source_files(root, ["mine:Mine", "cider", "numpy:mean"])
+    assert [source.name for source in found] == ["helper.py", "house", "mine.py"]
