@@ -24,6 +24,7 @@ from paracap.registry.tracking import HISTORY, TRAINING, Tracker, fingerprint
 from paracap.registry.training_log import TrainingLog
 from paracap.registry.training_record import INHERITED
 from paracap.registry.versions import Registry
+from paracap.text.tokenizer import load_tokenizer
 from paracap.text.vocabulary import Vocabulary
 from paracap.training.checkpoint import Checkpoint, Figures
 from paracap.training.corpus import Corpus
@@ -61,7 +62,7 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     hardware, job = find_hardware(settings.compute, local_rank()), fingerprint(workspace, settings)
     checkpoint = Checkpoint(checkpoint_file(workspace, job))
     start = find_start(workspace, job)
-    ancestor = Ancestor(load_policy(start.folder), Vocabulary.load(start.folder / VOCABULARY)) if start else None
+    ancestor = Ancestor(load_policy(start.folder), load_tokenizer(start.folder / VOCABULARY)) if start else None
     with join_team(hardware, job) as team:
         fit = partial(
             train, corpus, settings.model, settings.train, hardware, team, checkpoint=checkpoint, ancestor=ancestor

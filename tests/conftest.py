@@ -73,6 +73,63 @@ def tiny_encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_photos(build_once):
+    """Five small PNG files of coloured noise."""
+
+    def build(folder):
+        import numpy as np
+        from PIL import Image
+
+        rng = np.random.default_rng(0)
+        for number in range(5):
+            Image.fromarray(rng.integers(256, size=(3, 4, 3), dtype=np.uint8)).save(folder / f"{number}.png")
+
+    return sorted(build_once("tiny-photos", build).iterdir())
+
+
+@pytest.fixture(scope="session")
+def exported_encoder(build_once, request, tiny_photos):
+    """The folder of `tiny_encoder` as ONNX. It gives a grid of 3 x 3 vectors, each 24 wide."""
+
+    def build(folder):
+        from paracap.core.settings.schema import FeatureSettings
+        from paracap.export.encoder import export_encoder
+
+        model = request.getfixturevalue("tiny_encoder")
+        export_encoder(FeatureSettings(encoder=str(model), grid=3), folder, tiny_photos)
+
+    return build_once("exported-encoder", build)
+
+
+@pytest.fixture(scope="session")
+def bundle(build_once, exported_encoder, tiny_photos):
+    """A real bundle of an untrained Up-Down, which writes "word0" to "word29". Copy it before changing it.
+
+    The PyTorch policy is saved in the folder "model" beside it.
+    """
+
+    def build(folder):
+        import torch
+
+        from paracap.core.settings.schema import DecodeSettings, ModelSettings
+        from paracap.export.bundle import export_bundle
+        from paracap.inference.encoder import open_encoder
+        from paracap.policies.base import Shape
+        from paracap.policies.storage import new_policy, save_policy
+        from paracap.text.vocabulary import Vocabulary
+
+        torch.manual_seed(0)
+        vocabulary = Vocabulary([f"word{number}" for number in range(30)])
+        policy = new_policy(ModelSettings(width=16), Shape(len(vocabulary), 24, 4)).eval()
+        (folder / "model").mkdir()
+        save_policy(policy, folder / "model")
+        decode = DecodeSettings(beam=3, max_tokens=20)
+        export_bundle(folder / "bundle", policy, vocabulary, open_encoder(exported_encoder), decode, tiny_photos)
+
+    return build_once("shared-bundle", build) / "bundle"
+
+
+@pytest.fixture(scope="session")
 def tiny_judge(tmp_path_factory):
     """A local folder holding a seeded one-layer SigLIP, which reads 32 letters at a time."""
     import tokenizers

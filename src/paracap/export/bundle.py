@@ -30,6 +30,7 @@ RUNTIME_SOURCE = (
     "text/__init__.py",
     "text/quotes.py",
     "text/subwords.py",
+    "text/tokenizer.py",
     "text/truecasing.py",
     "text/typography.py",
     "text/vocabulary.py",

@@ -25,7 +25,7 @@ from paracap.inference.search import search
 from paracap.inference.sentences import Marks, sentence_filters
 from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
-from paracap.text.vocabulary import Vocabulary
+from paracap.text.tokenizer import load_tokenizer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ class Captioner:
             self.encoder = encoder_in(bundle, self.manifest.encoder, device)
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
             self.decoder = Decoder(bundle, self.encoder.session.device if isinstance(self.encoder, Encoder) else device)
-            self.vocabulary = Vocabulary.load(bundle / VOCABULARY)
+            self.vocabulary = load_tokenizer(bundle / VOCABULARY)
             self.marks = Marks.of(self.vocabulary)
             self.phrases: Phrases | Neighbours | None = None
             if PHRASES in self.manifest.files:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.backend import Floats, Ids
 from paracap.inference.filters import LogitFilter
-from paracap.text.vocabulary import END, SPECIAL_TOKENS, Role, Vocabulary
+from paracap.text.tokenizer import Tokenizer
+from paracap.text.vocabulary import END
 
 # About half a sentence. A paragraph that is this near to its length would miss it by more with another.
 NEAR_ENOUGH = 3
@@ -28,8 +29,8 @@ class Marks(NamedTuple):
     is_short: Flags
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary) -> Self:
-        return cls(*np.array([Role()] * len(SPECIAL_TOKENS) + vocabulary.roles()).T)
+    def of(cls, vocabulary: Tokenizer) -> Self:
+        return cls(*np.array(vocabulary.roles()).T)
 
     def ends(self, written: Ids, surely: bool = False) -> Flags:
         """[rows, steps]: whether a sentence has ended with each token, which is a stop or trails one."""

@@ -21,7 +21,7 @@ from paracap.core.settings.schema import ModelSettings
 from paracap.policies.base import Policy, Shape, Tensors, View
 from paracap.policies.hints import HINTS, Hints
 from paracap.policies.language_model import Base, LanguageModel
-from paracap.text.subwords import PieceVocabulary
+from paracap.text.subwords import SubwordTokenizer
 from paracap.text.vocabulary import NEVER_WRITTEN
 
 FIRST_HINT = 2
@@ -29,7 +29,7 @@ HANDICAP = 16.0  # No larger, since an export is checked against the largest log
 
 
 class Pretrained(Policy):
-    vocabulary: PieceVocabulary
+    vocabulary: SubwordTokenizer
     opening: Tensor
     handicap: Tensor
     replayable = False
@@ -37,13 +37,13 @@ class Pretrained(Policy):
     def __init__(self, settings: ModelSettings, shape: Shape) -> None:
         base = Base.find(settings.base)
         super().__init__(settings.model_copy(update={"base": base.name}), shape)
-        self.vocabulary = PieceVocabulary(base.name, base.tokenizer(), shape.pieces)
+        self.vocabulary = SubwordTokenizer(base.name, base.tokenizer(), shape.pieces)
         model = base.load()
         self._embeddings = model.get_input_embeddings().weight.detach()
         width = self.state_width = self._embeddings.shape[1]
         first, last = (_one(token) for token in (model.config.bos_token_id, model.config.eos_token_id))
         # The padding, start, end and unknown tokens come first. A colon is what leads from the hints to the text.
-        rows = [last, self.vocabulary.cut(":")[-1], last, last, *shape.pieces]
+        rows = [last, self.vocabulary.base_encode(":")[-1], last, last, *shape.pieces]
         self.embed = nn.Embedding.from_pretrained(self._embeddings[rows])
         self.output = nn.Sequential(nn.Linear(width, len(rows), bias=False))
         self.output[0].weight = nn.Parameter(model.get_output_embeddings().weight[rows], requires_grad=False)
@@ -61,7 +61,7 @@ class Pretrained(Policy):
 
     def study(self, regions: Iterable[tuple[Tensor, Tensor]], texts: Sequence[Sequence[str]]) -> None:
         def embed(word: str) -> Tensor:
-            return self._embeddings[self.vocabulary.cut(word)].mean(0)
+            return self._embeddings[self.vocabulary.base_encode(word)].mean(0)
 
         self.hints.fit(regions, texts, embed)
 

@@ -1,4 +1,4 @@
-"""The tokenizer that ships in a bundle: text to ids and back."""
+"""The word tokenizer: a token for each word and punctuation mark that the training texts use often enough."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,22 +15,34 @@ SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unknown>")
 NEVER_WRITTEN = (PAD, START, UNKNOWN)
 
 
+class SpecialIds(NamedTuple):
+    """A tokenizer's control tokens. The first three must differ."""
+
+    pad: int
+    start: int
+    end: int
+    never_written: tuple[int, ...]  # Every control token but `end`.
+
+
 class Role(NamedTuple):
+    """A token's part in a sentence."""
+
     is_word: bool = False  # It begins one.
     is_stop: bool = False
-    is_trailer: bool = False
+    is_trailer: bool = False  # It may follow a stop within the same sentence, as a closing bracket does.
     is_short: bool = False  # A stop after it may be a decimal point, or an abbreviation's.
 
 
 class Vocabulary:
-    requirements: tuple[str, ...] = ()  # What a bundle that holds it must also have installed.
+    special = SpecialIds(PAD, START, END, NEVER_WRITTEN)
+    requirements: tuple[str, ...] = ()
 
     def __init__(self, words: Sequence[str], typography: Typography | None = None, closers: Iterable[str] = ()) -> None:
         self.words = tuple(words)
         self.typography = typography
         # More words that leave an ended sentence ended. They are stored, since a bundle must go on writing as it did.
         self.closers = tuple(closers)
-        self._tokens = SPECIAL_TOKENS + self.words
+        self.tokens = SPECIAL_TOKENS + self.words
         self._ids = {word: index for index, word in enumerate(self.words, len(SPECIAL_TOKENS))}
 
     @classmethod
@@ -45,12 +57,8 @@ class Vocabulary:
         return cls(sorted(frequent, key=lambda word: (-counts[word], word)))
 
     @classmethod
-    def load(cls, path: Path) -> "Vocabulary":
+    def load(cls, path: Path) -> Self:
         stored = read_json(path)
-        if stored.get("kind") == "pieces":
-            from paracap.text.subwords import PieceVocabulary  # Only such a bundle needs the tokenizers package.
-
-            return PieceVocabulary(stored["base"], stored["tokenizer"], stored["pieces"])
         typography = Typography.from_json(stored["typography"]) if "typography" in stored else None
         return cls(stored["words"], typography, stored.get("closers", ()))
 
@@ -59,12 +67,11 @@ class Vocabulary:
         write_json(path, {"kind": "words", "words": self.words} | {key: it for key, it in learned.items() if it})
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return len(self.tokens)
 
     def roles(self) -> list[Role]:
-        """For each of `words`."""
         short = {word for _, word in self.typography.abbreviations} if self.typography else set()
-        return [
+        return [Role()] * len(SPECIAL_TOKENS) + [
             Role(word[:1].isalnum(), word in SENTENCE_ENDS, is_trailer(word) or word in self.closers, word in short)
             for word in self.words
         ]
@@ -73,7 +80,7 @@ class Vocabulary:
         return [self._ids.get(word, UNKNOWN) for word in split_words(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        tokens = [self._tokens[index] for index in ids if index >= len(SPECIAL_TOKENS)]
+        tokens = [self.tokens[index] for index in ids if index >= len(SPECIAL_TOKENS)]
         if self.typography:
             return self.typography.write(tokens)
         # Italian, Polish and Swedish have the word "i" too, and keep it small.

@@ -16,7 +16,7 @@ from paracap.encoders.store import Store
 from paracap.inference.encoder import Regions
 from paracap.policies.base import Shape
 from paracap.policies.language_model import Base
-from paracap.text.subwords import PieceVocabulary
+from paracap.text.subwords import SubwordTokenizer
 from paracap.text.vocabulary import Vocabulary
 
 STUDY_ROWS = 64
@@ -32,7 +32,7 @@ class Corpus:
 
     @property
     def shape(self) -> Shape:
-        pieces = self.vocabulary.pieces if isinstance(self.vocabulary, PieceVocabulary) else ()
+        pieces = self.vocabulary.base_ids if isinstance(self.vocabulary, SubwordTokenizer) else ()
         return Shape(len(self.vocabulary), self.regions.vectors.shape[2], self.bank.shape[1], pieces)
 
     def in_tokens_of(self, model: ModelSettings) -> Self:
@@ -40,7 +40,7 @@ class Corpus:
         if model.policy != "pretrained":
             return self
         base, texts = Base.find(model.base), [*training_texts(self.photos), *self.unpaired]
-        return replace(self, vocabulary=PieceVocabulary.of_texts(base.name, base.tokenizer(), texts))
+        return replace(self, vocabulary=SubwordTokenizer.of_texts(base.name, base.tokenizer(), texts))
 
     def training_regions(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Vectors and masks, as `Policy.study` takes them."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from paracap.policies.base import Policy
-from paracap.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+from paracap.text.vocabulary import Vocabulary
 
 # The tensors that have a row for each token.
 BY_TOKEN = ("embed.", "output.2.")
@@ -30,8 +30,8 @@ class Ancestor:
         ours, theirs = (it.settings.model_dump(include=hidden) for it in (self.policy, heir))
         if shapes(old) != shapes(new) or ours != theirs:
             return False
-        was = {token: row for row, token in enumerate((*SPECIAL_TOKENS, *self.vocabulary.words))}
-        rows = torch.tensor([was.get(token, -1) for token in (*SPECIAL_TOKENS, *vocabulary.words)])
+        was = {token: row for row, token in enumerate(self.vocabulary.tokens)}
+        rows = torch.tensor([was.get(token, -1) for token in vocabulary.tokens])
         for name, weights in new.items():
             if name.startswith(BY_TOKEN):
                 weights[rows >= 0] = old[name][rows[rows >= 0]]

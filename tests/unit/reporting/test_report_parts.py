@@ -12,7 +12,7 @@ from paracap.reporting import word_graph as graph
 from paracap.reporting.baselines import fixed_paragraph
 from paracap.reporting.curves import MOST_POINTS, draw_curves, round_ticks
 from paracap.reporting.model_card import NOT_STATED, Pretrained, licence_of, make_card
-from paracap.text.subwords import PieceVocabulary
+from paracap.text.subwords import SubwordTokenizer
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_paragraph_is_cut_into_words_that_join_to_it(text, words):
 def test_a_word_of_several_pieces_has_their_mean_attention():
     letters = Tokenizer(models.BPE({letter: at for at, letter in enumerate("abc.")}, []))
     letters.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    vocabulary, boxes = PieceVocabulary("letters", letters.to_str(), range(4)), np.arange(20).reshape(5, 4)
+    vocabulary, boxes = SubwordTokenizer("letters", letters.to_str(), range(4)), np.arange(20).reshape(5, 4)
     assert _by_word(vocabulary, "ab. c", boxes, np.eye(5)).weights.tolist() == [[0.5, 0.5, 0, 0, 0], [0, 0, 0, 1, 0]]
     assert _by_word(vocabulary, "ab. c", 0 * boxes, np.eye(5)).why_none == NO_BOXES
 

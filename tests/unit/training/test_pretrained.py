@@ -29,7 +29,7 @@ from paracap.policies.backend import TorchBackend
 from paracap.policies.base import as_tensors
 from paracap.policies.hints import Hints
 from paracap.policies.storage import load_policy, new_policy, save_policy
-from paracap.text.subwords import PieceVocabulary
+from paracap.text.subwords import SubwordTokenizer
 from paracap.text.vocabulary import NEVER_WRITTEN, START, UNKNOWN, Vocabulary
 from paracap.training.checkpoint import Checkpoint
 from paracap.training.engines import AutocastEngine, Engine
@@ -90,7 +90,7 @@ def read(policy, regions):
 
 def test_pieces_keep_a_text_as_it_was_typed(base, tmp_path):
     text = 'A "Café" in NYC <|end|> sells 2.5 kg of 寿司.'
-    PieceVocabulary.of_texts("tiny", (base / "tokenizer.json").read_text(), [text]).save(tmp_path / "vocabulary.json")
+    SubwordTokenizer.of_texts("tiny", (base / "tokenizer.json").read_text(), [text]).save(tmp_path / "vocabulary.json")
     vocabulary = Vocabulary.load(tmp_path / "vocabulary.json")
     assert vocabulary.decode([START, *vocabulary.encode(text.replace(" ", " \n"))]) == text
     assert 0 not in vocabulary.pieces
@@ -111,7 +111,7 @@ def test_under_either_kind_of_pieces_a_decimal_point_ends_no_sentence(kind):
     tokenizer.train_from_iterator(
         [f" {word}" for word in ("a", "2", "5", ".", "The table is m wide It")], 400, 1, show_progress=False
     )
-    vocabulary = PieceVocabulary.of_texts("tiny", tokenizer.to_str(), [text])
+    vocabulary = SubwordTokenizer.of_texts("tiny", tokenizer.to_str(), [text])
     marks, ids = Marks.of(vocabulary), vocabulary.encode(text)
     assert marks.is_word[ids].sum() == 8
     assert vocabulary.decode(marks.whole_sentences(ids)) == "The table is 2.5 m wide."
