@@ -13,10 +13,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,8 +31,7 @@ SIGN_IN = 'localStorage.setItem("prefect-password", btoa(secret)); enter();'
 def start_temporary_server() -> None:
     """Call it before Prefect is imported. Flows in this process then find the server."""
     os.environ["PREFECT_API_AUTH_STRING"] = secret = secrets.token_hex(24)
-    with opening_database() as variables:
-        _start(os.environ | variables | {"PREFECT_SERVER_API_AUTH_STRING": secret, "PREFECT_UI_ENABLED": "false"})
+    _start(os.environ | prepare_database() | {"PREFECT_SERVER_API_AUTH_STRING": secret, "PREFECT_UI_ENABLED": "false"})
 
 
 def standing(secret: str) -> dict[str, str]:
@@ -48,11 +45,8 @@ def standing(secret: str) -> dict[str, str]:
     }
 
 
-@contextmanager
-def opening_database() -> Iterator[dict[str, str]]:
-    """A server is started in this block, with these variables."""
-    from platformdirs import user_cache_path
-
+def prepare_database() -> dict[str, str]:
+    """Returns the variables to start a server with."""
     from paracap.core.workspace import STATE
     from paracap.registry.databases import PREFECT, Database, sqlite_url
 
@@ -62,9 +56,9 @@ def opening_database() -> Iterator[dict[str, str]]:
     # A user's own Prefect folder or database is not paracap's to judge.
     ours = home.parent.name == STATE and not any(name.endswith("DATABASE_CONNECTION_URL") for name in os.environ)
     url = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": sqlite_url(database.file, "sqlite+aiosqlite")} if ours else {}
-    blank = user_cache_path("paracap") / f"prefect-{version('prefect')}.db"
-    with database.opening(home, blank) if ours else nullcontext():
-        yield url | {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
+    if ours:
+        database.ensure()
+    return url | {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
 
 
 def _start(environment: dict[str, str]) -> None:

@@ -89,17 +89,16 @@ def _start(services: _Services, ports: Mapping[str, int], secret: str) -> "Local
     workspace, stack = services.workspace, services.stack
     addresses = {name: f"http://{LOOPBACK}:{port}" for name, port in ports.items()}
     note("Starting MLflow, Prefect and a worker")
-    with ExitStack() as starting:
-        waits: list[Callable[[], None]] = []
-        if "prefect" in ports:
-            os.environ.setdefault("PREFECT_HOME", str(workspace.prefect_database.parent))
-            variables = starting.enter_context(server.opening_database()) | server.standing(secret)
-            prefect = services.start("Prefect", [server.__name__, str(ports["prefect"])], variables)
-            os.environ.update(PREFECT_API_URL=f"{addresses['prefect']}/api", PREFECT_API_AUTH_STRING=secret)
-            waits.append(partial(prefect.wait_until, partial(_answers, f"{addresses['prefect']}/api/health")))
-        mlflow = _start_mlflow(services, ports["mlflow"], secret) if "mlflow" in ports else None
-        for wait in waits:
-            wait()
+    waits: list[Callable[[], None]] = []
+    if "prefect" in ports:
+        os.environ.setdefault("PREFECT_HOME", str(workspace.prefect_database.parent))
+        variables = server.prepare_database() | server.standing(secret)
+        prefect = services.start("Prefect", [server.__name__, str(ports["prefect"])], variables)
+        os.environ.update(PREFECT_API_URL=f"{addresses['prefect']}/api", PREFECT_API_AUTH_STRING=secret)
+        waits.append(partial(prefect.wait_until, partial(_answers, f"{addresses['prefect']}/api/health")))
+    mlflow = _start_mlflow(services, ports["mlflow"], secret) if "mlflow" in ports else None
+    for wait in waits:
+        wait()
 
     stack.enter_context(using_prefect(workspace, quietly=True))
     from prefect.client.orchestration import get_client

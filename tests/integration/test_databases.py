@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from alembic import command
@@ -19,7 +20,7 @@ from paracap.core.errors import ParacapError
 from paracap.pipeline.runner import run_pipeline
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.client import connect
-from paracap.registry.databases import PREFECT, Database, _revisions, embedded_databases, sqlite_url
+from paracap.registry.databases import MLFLOW, Database, embedded_databases, sqlite_url
 
 # The schemas of February 2025 and September 2024.
 OLD_MLFLOW, OLD_PREFECT = "6953534de441", "4ad4658cbefe"
@@ -56,7 +57,7 @@ def test_old_databases_are_refused_untouched_then_backed_up_and_migrated(workspa
     sql(workspace.prefect_database, "INSERT INTO flow (name) VALUES ('mine')")
 
     before = workspace.mlflow_database.read_bytes()
-    with pytest.raises(ParacapError, match=r"(?s)older MLflow.*`paracap upgrade`"):
+    with pytest.raises(ParacapError, match=r"(?s)older.*.*`paracap upgrade`"):
         run_pipeline(workspace)
     with pytest.raises(ParacapError, match="`paracap upgrade`"), connect(workspace):
         pass
@@ -66,7 +67,7 @@ def test_old_databases_are_refused_untouched_then_backed_up_and_migrated(workspa
     upgrade()
     assert capsys.readouterr().out.count("Migrated") == 2
     for database, old in zip(embedded_databases(workspace), (OLD_MLFLOW, OLD_PREFECT), strict=True):
-        assert database.require_usable() == "current"
+        assert database.require_usable()
         assert sql(f"{database.file}.{old}.backup", "SELECT * FROM alembic_version") == [(old,)]
     with connect(workspace) as client:
         assert client.create_run(client.get_experiment_by_name("mine").experiment_id).info.status == "RUNNING"
@@ -75,22 +76,26 @@ def test_old_databases_are_refused_untouched_then_backed_up_and_migrated(workspa
     assert capsys.readouterr().out.count("needs no upgrade") == 2
 
 
-def test_a_new_database_is_kept_for_the_next_workspace_unless_it_holds_history(tmp_path):
-    known, parents = _revisions(PREFECT)
-    blank = tmp_path / "cache" / "blank.db"
+def test_a_new_database_is_a_copy_of_one_that_is_migrated_once(tmp_path, monkeypatch):
+    migrated = []
 
-    def open_new(name, flows):
-        """Returns whether Prefect would have had to make it."""
-        database = Database(PREFECT, tmp_path / f"{name}.db")
-        with database.opening(tmp_path, blank):
-            if is_unmade := database.require_usable() == "unmade":
-                sql(database.file, f"CREATE TABLE alembic_version AS SELECT '{min(known - parents)}' AS version_num")
-                sql(database.file, f"CREATE TABLE flow AS SELECT 1 LIMIT {flows}")
-        return is_unmade
+    def migrate(file):
+        migrated.append(file)
+        sql(file, "CREATE TABLE alembic_version AS SELECT 'head' AS version_num")
 
-    assert [open_new("used", 1), open_new("first", 0), open_new("second", 0)] == [True, True, False]
-    blank.write_text("not a database")
-    assert [open_new("third", 0), open_new("fourth", 0)] == [True, False]
+    def migrations_after_making(name):
+        database = Database(replace(MLFLOW, migrate=migrate), tmp_path / name)
+        database.ensure()
+        assert database.require_usable()
+        return len(migrated)
+
+    monkeypatch.setattr("paracap.registry.databases.user_cache_path", lambda name: tmp_path / "cache" / name)
+    assert [migrations_after_making("a.db"), migrations_after_making("b.db")] == [1, 1]
+    next(tmp_path.glob("cache/paracap/*.db")).write_text("not a database")
+    assert [migrations_after_making("c.db"), migrations_after_making("d.db")] == [2, 2]
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()  # No cache folder can be made, so the workspace keeps the template.
+    assert [migrations_after_making("e.db"), migrations_after_making("f.db")] == [3, 3]
 
 
 def test_the_temporary_server_obeys_only_its_own_run(tmp_path):

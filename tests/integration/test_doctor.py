@@ -113,10 +113,9 @@ def test_the_encoder_is_reachable_or_downloaded_or_neither(doctor, workspace, se
 
 
 def test_a_slip_in_the_settings_and_a_damaged_page_are_both_found(doctor, workspace):
-    known, parents = databases._revisions(databases.MLFLOW)
+    databases.Database(databases.MLFLOW, workspace.mlflow_database).ensure()
     with closing(sqlite3.connect(workspace.mlflow_database)) as database:
-        database.execute(f"CREATE TABLE alembic_version AS SELECT '{min(known - parents)}' AS version_num")
-        database.execute("CREATE TABLE runs AS SELECT 1")
+        database.execute("CREATE TABLE on_the_last_page AS SELECT 1")
     assert doctor().states["MLflow database"] == "ok"
     workspace.mlflow_database.write_bytes(workspace.mlflow_database.read_bytes()[:-4096] + bytes(4096))
     workspace.params_file.write_text(workspace.params_file.read_text() + "train: {epoch: 3}\n")

@@ -1,10 +1,9 @@
 """Connect to the workspace's own MLflow database, or to the server that MLFLOW_TRACKING_URI names."""
 
-import logging
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -15,15 +14,14 @@ from paracap.core.addresses import log_in_to_up
 from paracap.core.errors import ParacapError, TransientError, causes, full_disk
 from paracap.core.escape import separate_logins, without_logins
 from paracap.core.workspace import Workspace
-from paracap.registry.databases import MLFLOW, Database, sqlite_url
+from paracap.registry.databases import MLFLOW, Database, silence_mlflow, sqlite_url
 from paracap.registry.relocation import follow_move
 from paracap.registry.remote_errors import refused_by_mlflow, storage_error
 
 
 @contextmanager
 def connect(workspace: Workspace) -> Iterator[MlflowClient]:
-    for name in ("mlflow", "alembic"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    silence_mlflow()
     # MLflow's own default retries an absent server for minutes, in silence.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -33,11 +31,10 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
     log_in_to_up(workspace)
     uri = tracking_uri(workspace)
     try:
-        with Database(MLFLOW, workspace.mlflow_database).opening(workspace.state) if is_embedded() else nullcontext():
-            client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
         if is_embedded():
+            Database(MLFLOW, workspace.mlflow_database).ensure()
             follow_move(workspace.mlflow_database, workspace.mlflow_artifacts)
-        yield client
+        yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         # Not from the error, whose words may hold a password. Prefect would log them.
         raise storage_error(error) or refused_by_mlflow(error) or _explain(error) from None

@@ -1,54 +1,69 @@
-"""The embedded SQLite databases of MLflow and Prefect: whether one can be used, and `paracap upgrade`.
+"""A workspace's SQLite databases, MLflow's and Prefect's: making one, checking it, and `paracap upgrade`.
 
 Left alone, both libraries migrate a database in place as they open it, with no backup, and MLflow cannot finish a
-migration that was cut off. So paracap looks first, without importing either.
+migration that was interrupted. So they are only ever given a draft. An empty database, migrated once for each release
+of the library, is kept as a template: a new database is a copy of it, and one with its schema revision is up to date.
 """
 
+import logging
 import os
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
 
-import regex
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from paracap.core.errors import ParacapError, full_disk
 from paracap.core.files import replacing, scratch_folder
 from paracap.core.processes import last_error
-from paracap.core.workspace import Workspace
-
-State = Literal["unmade", "older", "current"]
+from paracap.core.workspace import STATE, Workspace
 
 
 @dataclass(frozen=True)
 class Library:
     name: str
-    migrations: str  # The folder of its Alembic scripts, as it is installed.
+    migrate: Callable[[Path], None]  # Runs the library's own command on a file, which need not exist.
     tables: tuple[str, ...]  # With no row in any of these, a database holds nothing worth keeping.
-    upgrade: tuple[str, ...]  # Its own command that migrates the file DRAFT.
+    state: str  # Where paracap may keep files of its own, relative to the database's folder.
     if_damaged: str
 
 
-DRAFT = "draft.db"
+def _migrate_mlflow(file: Path) -> None:
+    import mlflow.db
+
+    silence_mlflow()
+    mlflow.db.upgrade([sqlite_url(file)], standalone_mode=False)
+
+
+def _migrate_prefect(file: Path) -> None:
+    """In another process, since Prefect reads its database from the environment, once. That may name a team's."""
+    env = {name: value for name, value in os.environ.items() if not (name.startswith("PREFECT") and "DATABASE" in name)}
+    env["PREFECT_HOME"] = str(file.parent)
+    env["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = sqlite_url(file, "sqlite+aiosqlite")
+    command = [sys.executable, "-P", "-m", "prefect", "server", "database", "upgrade", "--yes"]
+    done = subprocess.run(command, cwd=file.parent, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(last_error(done.stdout + done.stderr))
+
+
 MLFLOW = Library(
     "MLflow",
-    "mlflow/store/db_migrations/versions",
+    _migrate_mlflow,
     ("experiments", "runs", "registered_models"),
-    ("db", "upgrade", f"sqlite:///{DRAFT}"),
+    STATE,
     "Restore it from a backup. Or move it away: `paracap run` then registers the present model in a new one.",
 )
 PREFECT = Library(
     "Prefect",
-    "prefect/server/database/_migrations/versions/sqlite",
+    _migrate_prefect,
     ("flow", "flow_run"),
-    ("server", "database", "upgrade", "--yes"),
+    ".",
     "Delete its folder, which holds only the history of flow runs.",
 )
 
@@ -58,102 +73,99 @@ class Database:
     library: Library
     file: Path
 
-    def require_usable(self) -> State:
-        state = self._state()
-        if state == "older":
-            raise ParacapError(
-                f"{self.file} was made by an older {self.library.name} than the one installed.",
-                "Run `paracap upgrade`, which backs it up and migrates it.",
-            )
-        return state
+    def require_usable(self) -> bool:
+        """Returns False if it has yet to be made."""
+        if self._is_current():
+            return True
+        if self._is_empty():
+            return False
+        raise ParacapError(
+            f"{self.file} was made by an older or a newer {self.library.name} than the one installed.",
+            "Run `paracap upgrade`, which backs up an older one and migrates it.",
+        )
 
-    def require_sound(self) -> State:
-        """Also reads every page, which takes too long for each command to do."""
-        state = self.require_usable()
-        with self._explaining():
-            if state == "current" and (found := self._first("PRAGMA quick_check(1)")) != "ok":
-                raise sqlite3.DatabaseError(str(found).splitlines()[-1])
-        return state
+    def require_intact(self) -> bool:
+        """As `require_usable`, and also reads every page, which takes too long for each command to do."""
+        exists = self.require_usable()
+        if exists and (found := self._query("PRAGMA quick_check(1)")) != "ok":
+            raise ParacapError(f"{self.file} is damaged: {str(found).splitlines()[-1]}.", self.library.if_damaged)
+        return exists
 
-    @contextmanager
-    def opening(self, locks: Path, blank: Path | None = None) -> Iterator[None]:
-        """The library opens the database in this block, and makes it if need be, while other processes wait.
-
-        `blank` is where to keep a new one for the next workspace, which is then spared every migration.
-        """
-        if self.require_usable() == "current":
-            yield
+    def ensure(self) -> None:
+        """Call it before the library opens the file."""
+        if self.require_usable():
             return
-        locks.mkdir(parents=True, exist_ok=True)
-        with FileLock(locks / f"{self.file.name}.lock"):
-            if self.require_usable() == "unmade":
-                for ending in ("-journal", "-wal", "-shm", ""):
+        self._state.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._state / f"{self.file.name}.lock"), self._explaining():
+            if not self.require_usable():  # Unless another process has just made it.
+                for ending in ("-journal", "-wal", "-shm"):
                     self.file.with_name(self.file.name + ending).unlink(missing_ok=True)
-                if blank and blank.is_file():
-                    try:
-                        _copy(blank, self.file)
-                    except sqlite3.Error:  # The library then makes its own.
-                        with suppress(OSError):
-                            blank.unlink()
-            yield
-            if blank and not blank.is_file():
-                with suppress(OSError, sqlite3.Error), scratch_folder(blank.parent) as scratch:
-                    _copy(self.file, scratch / DRAFT)
-                    if Database(self.library, scratch / DRAFT)._is_empty():
-                        (scratch / DRAFT).replace(blank)
+                with replacing(self.file) as draft:
+                    _copy(self._template().file, draft)
 
     def upgrade(self) -> Path | None:
         """Returns the backup, or None if there was nothing to do. A copy is migrated, so a failure changes nothing."""
-        if self._state() != "older":
+        if self._is_current() or self._is_empty():
             return None
+        backup = self.file.with_name(f"{self.file.name}.{self._revision()}.backup")
         with self._explaining(), scratch_folder(self.file.parent) as scratch:
-            backup = self.file.with_name(f"{self.file.name}.{self._revision()}.backup")
+            _copy(self.file, scratch / "draft.db")
+            self._migrate(scratch / "draft.db")
             with replacing(backup) as draft:
                 _copy(self.file, draft)
-            _copy(self.file, scratch / DRAFT)
-            self._migrate(scratch)
-            _copy(scratch / DRAFT, self.file)
+            _copy(scratch / "draft.db", self.file)
         return backup
 
-    def _migrate(self, folder: Path) -> None:
-        command = [sys.executable, "-m", self.library.name.lower(), *self.library.upgrade]
-        # Prefect's command takes its database from the environment, which may name a team's.
-        own = {name: value for name, value in os.environ.items() if not regex.match(r"PREFECT_.*DATABASE", name)}
-        own |= {"PREFECT_HOME": str(folder), "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DRAFT}"}
-        done = subprocess.run(command, cwd=folder, env=own, capture_output=True, text=True, check=False)
-        if done.returncode or Database(self.library, folder / DRAFT)._state() != "current":
-            raise ParacapError(
-                f"{self.library.name} could not migrate {self.file}: {last_error(done.stdout + done.stderr)}",
-                f"The file is unchanged. Check the free space, or go back to the {self.library.name} that made it.",
-            )
+    @property
+    def _state(self) -> Path:
+        return self.file.parent / self.library.state
 
-    def _state(self) -> State:
-        if not self.file.exists():
-            return "unmade"
-        known, parents = _revisions(self.library)
-        with self._explaining():
-            revision = self._revision()
-            # If a release keeps its scripts elsewhere, the library itself is left to judge.
-            if not known or revision in known - parents:
-                return "current"
-            if self._is_empty():
-                return "unmade"
-        if revision not in known:
-            raise ParacapError(
-                f"{self.file} was made by a newer {self.library.name} than the one installed.",
-                f"Upgrade {self.library.name}, or put back the backup that `paracap upgrade` left beside it.",
-            )
-        return "older"
+    def _template(self) -> "Database":
+        folder, name = user_cache_path("paracap"), self.library.name.lower()
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):  # A container's user may have no home.
+            folder = self._state
+        template = Database(self.library, folder / f"{name}-{version(name)}.db")
+        with suppress(ParacapError):  # A damaged one is made again.
+            if template._revision():
+                return template
+        with scratch_folder(folder) as scratch, replacing(template.file) as draft:
+            self._migrate(scratch / "draft.db")
+            _copy(scratch / "draft.db", draft)
+        return template
+
+    def _migrate(self, draft: Path) -> None:
+        name = self.library.name
+        try:
+            self.library.migrate(draft)
+        except Exception as error:  # A migration script may raise anything.
+            if "Can't locate revision" in str(error):
+                raise ParacapError(
+                    f"{self.file} was made by a newer {name} than the one installed.",
+                    f"Upgrade {name}, or put back the backup that `paracap upgrade` left beside it.",
+                ) from None
+            raise full_disk(error) or ParacapError(
+                f"{name} could not migrate {self.file}: {str(error).partition(chr(10))[0]}",
+                f"The file is unchanged. Check the free space, or go back to the {name} that made it.",
+            ) from None
+
+    def _is_current(self) -> bool:
+        revision = self._revision()
+        return revision is not None and revision == self._template()._revision()
 
     def _is_empty(self) -> bool:
-        return not any(self._first(f"SELECT 1 FROM {table}") for table in self.library.tables)
+        return not any(self._query(f"SELECT 1 FROM {table}") for table in self.library.tables)
 
     def _revision(self) -> object:
-        return self._first("SELECT version_num FROM alembic_version")
+        return self._query("SELECT version_num FROM alembic_version")
 
-    def _first(self, query: str) -> object:
-        # Not read-only: SQLite may first have to undo a write that was cut off.
-        with closing(sqlite3.connect(self.file, timeout=30)) as connection:
+    def _query(self, query: str) -> object:
+        """The first value. None if there is no such row, table or file."""
+        if not self.file.exists():
+            return None
+        # Not read-only: SQLite may first have to undo a write that was interrupted.
+        with self._explaining(), closing(sqlite3.connect(self.file, timeout=30)) as connection:
             try:
                 return next(connection.execute(query), [None])[0]
             except sqlite3.OperationalError as error:
@@ -177,24 +189,17 @@ def embedded_databases(workspace: Workspace) -> list[Database]:
     return [Database(MLFLOW, workspace.mlflow_database), Database(PREFECT, workspace.prefect_database)]
 
 
+def silence_mlflow() -> None:
+    """Call it after importing MLflow, which sets these levels."""
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
 def sqlite_url(file: Path, driver: str = "sqlite") -> str:
     """SQLAlchemy would misread a % or a ? in a path that was simply pasted in."""
     from sqlalchemy import URL
 
     return URL.create(driver, database=file.as_posix()).render_as_string()
-
-
-@cache
-def _revisions(library: Library) -> tuple[set[str], set[str]]:
-    """Every revision, and those that another follows. Alembic would import each script, and the library with them."""
-    scripts = Path(str(distribution(library.name).locate_file(library.migrations))).glob("*.py")
-    text = "\n".join(script.read_text(encoding="utf-8") for script in scripts)
-
-    def named(variable: str) -> set[str]:
-        values = regex.findall(rf"(?m)^{variable}\b[^=\n]*= *(\([^)]*\)|.*)", text)
-        return set(regex.findall(r"""["'](\w+)["']""", " ".join(values)))
-
-    return named("revision"), named("down_revision")
 
 
 def _copy(source: Path, target: Path) -> None:

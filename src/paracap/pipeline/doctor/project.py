@@ -36,7 +36,7 @@ def _usable(workspace: Workspace) -> Finding:
 
 
 def database(embedded: Database) -> Finding:
-    if embedded.require_sound() == "unmade":
+    if not embedded.require_intact():
         return Finding("absent", "It is not made yet.", "`paracap run` makes it.")
     return Finding("ok", f"{embedded.file.name} is sound and up to date.")
 
