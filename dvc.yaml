@@ -26,15 +26,14 @@ stages:
       - components/features.py
       - src/paracap/encoders
       - src/paracap/export/encoder.py
-      - src/paracap/encoders/external.py
+      - src/paracap/encoders/detectron2.py
       - src/paracap/encoders/detectron2_converter.py
       - src/paracap/export/graphs.py
       - src/paracap/export/encoder_cache.py
-      - src/paracap/inference/absent.py
+      - src/paracap/inference/imported.py
       - src/paracap/inference/detectron2_worker.py
       - src/paracap/inference/encoder.py
       - src/paracap/inference/external.py
-      - src/paracap/inference/feature_files.py
       - src/paracap/inference/manifest.py
       - src/paracap/inference/regions.py
       - src/paracap/core/images.py
@@ -66,7 +65,7 @@ stages:
       - components/train.py
       - src/paracap/training
       - src/paracap/encoders/matching.py
-      - src/paracap/inference/neighbours.py
+      - src/paracap/inference/consensus.py
       - src/paracap/policies
       - src/paracap/inference
       - src/paracap/metrics

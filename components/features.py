@@ -10,7 +10,7 @@ from paracap.encoders.imported import import_features
 from paracap.encoders.sources import kind_of, located
 from paracap.encoders.store import write_store
 from paracap.export.encoder_cache import provide_encoder
-from paracap.inference.encoder import Encoder, open_encoder
+from paracap.inference.encoder import OnnxEncoder, open_encoder
 from paracap.inference.manifest import ENCODER_INFO
 
 
@@ -24,7 +24,7 @@ def _encode(workspace: Workspace, settings: FeatureSettings) -> None:
     with replacing_folder(workspace.encoder) as draft:
         difference = provide_encoder(settings, draft, workspace.check_photos(), workspace.state / "encoder")
     encoder = open_encoder(workspace.encoder)
-    if not isinstance(encoder, Encoder):
+    if not isinstance(encoder, OnnxEncoder):
         note(f"Encoding with detectron2's {encoder.info.name}.")
     else:
         if difference is None:

@@ -28,8 +28,8 @@ from paracap.encoders.store import open_store, write_store
 from paracap.evaluation import tuning as choices
 from paracap.export import bundle as bundle_module
 from paracap.export.bundle import export_bundle
-from paracap.export.encoder import export_encoder
-from paracap.export.parity import check_decoder, check_encoder
+from paracap.export.encoder import check_encoder, export_encoder
+from paracap.export.parity import check_decoder
 from paracap.inference.attention import NO_ATTENTION, attend
 from paracap.inference.encoder import Regions, open_encoder
 from paracap.inference.manifest import write_manifest

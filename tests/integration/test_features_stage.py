@@ -13,7 +13,7 @@ from paracap.data.dataset import load_items
 from paracap.encoders.store import open_store
 from paracap.export import encoder as exporter
 from paracap.export.encoder_cache import provide_encoder
-from paracap.inference.encoder import Encoder, open_encoder
+from paracap.inference.encoder import OnnxEncoder, open_encoder
 from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.stages import run_component
 
@@ -43,8 +43,8 @@ def test_after_50_photos_are_added_50_are_encoded(tiny_encoder, tmp_path, monkey
     assert "Encoded 70 photos, and had 0 already." in capsys.readouterr().err
 
     add_photos(data, range(1, 100, 2))
-    encoded, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, photos: encoded.extend(photos) or encode(self, photos))
+    encoded, encode = [], OnnxEncoder.encode
+    monkeypatch.setattr(OnnxEncoder, "encode", lambda self, photos: encoded.extend(photos) or encode(self, photos))
     split_and_encode(workspace)
     assert len(encoded) == 50
     said = capsys.readouterr().err

@@ -45,7 +45,7 @@ class Shop:
         for file in (workspace.model / "weights", workspace.vocabulary_file):
             write_text(file, "")
         preprocessing = manifest.Preprocessing(size=8, mean=(0,), std=(1,))
-        self.info = manifest.EncoderInfo(name="none", revision=None, preprocessing=preprocessing, graph_digest="")
+        self.info = manifest.OnnxInfo(name="none", revision=None, preprocessing=preprocessing, graph_digest="")
         write_json(workspace.encoder / manifest.ENCODER_INFO, self.info.model_dump())
         decode = DecodeSettings(beam=max((it.version for it in self.registry.versions()), default=0) + 1)
         manifest.write_manifest(workspace.bundle, "updown", self.info, decode)

@@ -19,7 +19,7 @@ def register(registry, beam):
         write_text(bundle / name, name)
     write_text(bundle / "requirements.txt", "numpy\n")
     preprocessing = manifest.Preprocessing(size=8, mean=(0,), std=(1,))
-    encoder = manifest.EncoderInfo(name="none", revision=None, preprocessing=preprocessing, graph_digest="")
+    encoder = manifest.OnnxInfo(name="none", revision=None, preprocessing=preprocessing, graph_digest="")
     manifest.write_manifest(bundle, "updown", encoder, DecodeSettings(beam=beam))
     registry.register(client.create_run(client.get_experiment_by_name("test").experiment_id).info.run_id)
 

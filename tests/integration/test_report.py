@@ -24,7 +24,7 @@ from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import write_store
 from paracap.evaluation import reports
 from paracap.inference.captioner import Captioner
-from paracap.inference.manifest import ENCODER_INFO, EncoderInfo, Preprocessing, write_manifest
+from paracap.inference.manifest import ENCODER_INFO, OnnxInfo, Preprocessing, write_manifest
 from paracap.metrics.scorer import NGRAM_METRICS
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry import promotion, report, report_inputs
@@ -81,7 +81,7 @@ def write_bundle(folder, noun):
         model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(tables[key]), key) for key in used)
         onnx.save(model, folder / name)
     preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
-    encoder = EncoderInfo(name=HOSTILE, revision=None, preprocessing=preprocessing, graph_digest="colours")
+    encoder = OnnxInfo(name=HOSTILE, revision=None, preprocessing=preprocessing, graph_digest="colours")
     write_manifest(folder, "att", encoder, DecodeSettings(beam=1, max_tokens=9))
     return Captioner(folder)
 

@@ -13,8 +13,7 @@ from paracap.core.escape import for_terminal
 from paracap.core.progress import note, progress
 
 if TYPE_CHECKING:
-    from paracap.inference.absent import AbsentEncoder
-    from paracap.inference.feature_files import Row
+    from paracap.inference.imported import ImportedEncoder, Row
 
 
 def caption(
@@ -38,7 +37,7 @@ def caption(
     A model of imported features takes TSV and npz files in place of photos.
     """
     from paracap.cli.caption_files import TextsBeside, as_coco, as_table, log_if_redirected, require_free, writing
-    from paracap.inference.absent import AbsentEncoder
+    from paracap.inference.imported import ImportedEncoder
     from paracap.registry.load import load
 
     files = [(file, form) for file, form in ((csv, as_table), (coco, as_coco)) if file]
@@ -46,9 +45,9 @@ def caption(
     captioner = load(model)
     captioner.decoding(length)
     encoder = captioner.encoder
-    if beside and isinstance(encoder, AbsentEncoder):
+    if beside and isinstance(encoder, ImportedEncoder):
         raise ParacapError("This model takes features, so there is no photo to write beside.", "Use --csv or --coco.")
-    photos = _expand_features(paths, encoder) if isinstance(encoder, AbsentEncoder) else _expand(paths)
+    photos = _expand_features(paths, encoder) if isinstance(encoder, ImportedEncoder) else _expand(paths)
     paragraphs: dict[str, str] = {}
     failed = 0
     with ExitStack() as stack:
@@ -102,8 +101,8 @@ def _expand(paths: list[Path]) -> list[Path]:
     return photos
 
 
-def _expand_features(paths: list[Path], encoder: "AbsentEncoder") -> list["Row | Path"]:
-    from paracap.inference.feature_files import find_feature_files, list_entries
+def _expand_features(paths: list[Path], encoder: "ImportedEncoder") -> list["Row | Path"]:
+    from paracap.inference.imported import find_feature_files, list_entries
 
     entries: list[Row | Path] = []
     for path in paths:

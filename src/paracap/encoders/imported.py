@@ -15,22 +15,21 @@ from paracap.core.progress import working
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.names import fold, stem
 from paracap.encoders.store import write_store
-from paracap.inference.absent import AbsentEncoder
-from paracap.inference.feature_files import Row, find_feature_files, list_entries, origin, read_features
-from paracap.inference.manifest import AbsentInfo, files_digest
+from paracap.inference.imported import ImportedEncoder, Row, find_feature_files, list_entries, origin, read_features
+from paracap.inference.manifest import ImportedInfo, files_digest
 from paracap.inference.regions import Regions
 
 # COCO's photos are named COCO_val2014_000000000042.jpg or 000000000042.jpg, and their features 42.
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 
 
-def import_features(settings: FeatureSettings, photos: Sequence[Item], store: Path) -> AbsentInfo:
+def import_features(settings: FeatureSettings, photos: Sequence[Item], store: Path) -> ImportedInfo:
     """Write the store, and return the description that stands for the encoder."""
     source = Path(settings.encoder)
     with working("Listing the features"):
         entries = _match(source, photos)
     first = read_features(entries[0][0])
-    info = AbsentInfo(
+    info = ImportedInfo(
         name=source.name,
         revision=None,
         trained_on=settings.trained_on,
@@ -39,7 +38,7 @@ def import_features(settings: FeatureSettings, photos: Sequence[Item], store: Pa
         has_boxes=first.boxes is not None,
         features_digest="",
     )
-    encoder = AbsentEncoder(store, info)
+    encoder = ImportedEncoder(store, info)
     write_store(store, (_read_one(encoder, found) for found in entries), len(photos))
     digest = value_digest([files_digest(sorted(store.glob("*.npy"))), [item.photo.digest for item in photos]])
     return info.model_copy(update={"features_digest": digest})
@@ -73,7 +72,7 @@ def _key(name: str) -> str:
     return number[1] if (number := _NUMBER.fullmatch(folded)) else folded
 
 
-def _read_one(encoder: AbsentEncoder, entries: Sequence[Row | Path]) -> Regions:
+def _read_one(encoder: ImportedEncoder, entries: Sequence[Row | Path]) -> Regions:
     """Files that overlap give a photo more than once, which is harmless only if they agree."""
     first, *others = map(encoder.read, entries)
     for entry, other in zip(entries[1:], others, strict=True):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import FeatureSettings
-from paracap.inference.feature_files import is_feature_file
+from paracap.inference.imported import is_feature_file
 
 Kind = Literal["pretrained", "detectron2", "imported"]
 

@@ -16,10 +16,9 @@ from paracap.core.items import Item
 from paracap.encoders.matching import AT_ONCE, fit_matcher, unit
 from paracap.encoders.store import Store
 from paracap.inference.backend import Floats, Ids
-from paracap.inference.consensus import words_said_once
+from paracap.inference.consensus import LONGEST, PhraseTable, words_said_once
 from paracap.inference.encoder import Regions
-from paracap.inference.phrases import LONGEST, PhraseTable
-from paracap.inference.sentences import Marks
+from paracap.inference.filters import Punctuation
 from paracap.inference.streams import batched
 from paracap.text.vocabulary import PAD, START, UNKNOWN, Vocabulary
 
@@ -56,7 +55,7 @@ def count_phrases(
         phrases=phrases[common],
         uses=sums.minimum(np.iinfo(np.uint16).max).astype(np.uint16).toarray(),
         sizes=members.sum(axis=1).astype(np.int32),
-        said_once=words_said_once(tokens, Marks.of(vocabulary)),
+        said_once=words_said_once(tokens, Punctuation.of(vocabulary)),
         centre=matcher.centre,
         projection=(matcher.projection @ centroids.T).astype(np.float32),
     )

@@ -22,9 +22,9 @@ from paracap.encoders.store import Store
 from paracap.evaluation.bundle import evaluate_bundle
 from paracap.evaluation.phrases import count_phrases
 from paracap.inference.captioner import Captioner
+from paracap.inference.consensus import Phrases
 from paracap.inference.encoder import Regions
 from paracap.inference.manifest import PHRASES, write_manifest
-from paracap.inference.phrases import Phrases
 from paracap.text.vocabulary import Vocabulary
 from paracap.text.words import SENTENCE_ENDS, split_words
 
@@ -83,7 +83,7 @@ def settle_decoding(
         verdict = "will" if decode.length else "will not"
         note(f"Paragraphs {verdict} aim at the usual {usual} words. Val CIDEr: {after:.1f} with, {before:.1f} without.")
     if asked.consensus and (table := count_phrases(bundle.vocabulary, photos, unpaired, store)):
-        bundle.phrases = Phrases(table, bundle.marks)
+        bundle.phrases = Phrases(table, bundle.punctuation)
         decode, before, after = better(LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
         if decode.consensus:
             table.save(folder / PHRASES)

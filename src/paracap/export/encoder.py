@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json
 from paracap.core.images import ImageSource
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.detector import TRAINED_ON
-from paracap.encoders.pretrained import load_encoder
+from paracap.encoders.pretrained import TRAINED_ON, DetectorEncoder, GridEncoder, load_encoder
 from paracap.export.graphs import write_graph
-from paracap.export.parity import check_encoder
-from paracap.inference.encoder import Encoder, Regions
-from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, EncoderInfo, files_digest, graph_files
+from paracap.export.parity import difference
+from paracap.inference.encoder import OnnxEncoder, Pixels, Regions, standardise
+from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, OnnxInfo, files_digest, graph_files
 
 HINT = "Set features.encoder to another model."
 
@@ -32,7 +32,7 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         raise ParacapError(f"The encoder {settings.encoder} cannot be exported to ONNX: {reason}", HINT) from error
     # A local folder's path says nothing on the machine that a bundle is copied to.
     name = settings.encoder.partition("@")[0] if module.revision else Path(settings.encoder).resolve().name
-    info = EncoderInfo(
+    info = OnnxInfo(
         name=name,
         revision=module.revision,
         trained_on=settings.trained_on or TRAINED_ON.get(name),
@@ -41,5 +41,28 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         graph_digest=files_digest(graph_files(folder / ENCODER_GRAPH)),
     )
     write_json(folder / ENCODER_INFO, info.model_dump())
-    exported = Encoder(folder / ENCODER_GRAPH, info)
+    exported = OnnxEncoder(folder / ENCODER_GRAPH, info)
     return check_encoder(module, exported, [exported.read(photo) for photo in check_photos])
+
+
+def check_encoder(module: GridEncoder | DetectorEncoder, exported: OnnxEncoder, photos: Sequence[Pixels]) -> float:
+    """The largest difference on these photos. Raises if it is over the tolerance."""
+    pixels, found = torch.from_numpy(standardise(photos, module.preprocessing)), exported.encode(photos)
+    with torch.no_grad():
+        if isinstance(module, DetectorEncoder):
+            return _check_detector(module, pixels, found)
+        expected = module(pixels)
+    pairs = zip(Regions._fields, expected, found.named().values(), strict=True)
+    return max(difference(f"encoder's {name}", ours.numpy(), theirs) for name, ours, theirs in pairs)
+
+
+def _check_detector(module: DetectorEncoder, pixels: torch.Tensor, found: Regions) -> float:
+    """A near tie may rank two queries either way, so each region is compared with the query that it is nearest to."""
+    vectors, boxes, confidence = (it.numpy() for it in module.candidates(pixels))
+    nearest = np.abs(found.vectors[:, :, None] - vectors[:, None]).max(3).argmin(2)
+    chosen = np.arange(len(nearest))[:, None], nearest
+    return max(
+        difference("encoder's vectors", vectors[chosen], found.vectors),
+        difference("encoder's boxes", boxes[chosen], found.boxes),
+        difference("encoder's confidences", -np.sort(-confidence)[:, : module.count], confidence[chosen]),
+    )

@@ -12,7 +12,7 @@ from paracap.core.files import file_digest, replacing_folder, value_digest
 from paracap.core.images import ImageSource
 from paracap.core.progress import working
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.external import export_external
+from paracap.encoders.detectron2 import export_external
 from paracap.encoders.hub import FILES, locate
 from paracap.encoders.sources import kind_of, local_inputs
 from paracap.inference.manifest import encoder_files, files_digest, read_encoder_info
@@ -23,9 +23,8 @@ SOURCES = (
     "export/encoder.py",
     "export/graphs.py",
     "encoders/pretrained.py",
-    "encoders/detector.py",
     "encoders/processor.py",
-    "encoders/external.py",
+    "encoders/detectron2.py",
     "encoders/detectron2_converter.py",
 )
 

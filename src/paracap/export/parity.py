@@ -1,47 +1,19 @@
 """Check that an exported graph computes what PyTorch does."""
 
-from collections.abc import Sequence
-
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings
-from paracap.encoders.detector import DetectorEncoder
-from paracap.encoders.pretrained import GridEncoder
 from paracap.inference.backend import Backend, Floats, Ids
 from paracap.inference.captioner import Captioner
-from paracap.inference.encoder import Encoder, Pixels, Regions, standardise
+from paracap.inference.encoder import Regions
 from paracap.inference.search import search
 from paracap.policies.backend import TorchBackend
 from paracap.policies.base import Policy
 
 # As a share of the largest value. Vectors are rounded to half precision, which alone costs up to 0.0005.
 TOLERANCE = 0.002
-
-
-def check_encoder(module: GridEncoder | DetectorEncoder, exported: Encoder, photos: Sequence[Pixels]) -> float:
-    """The largest difference on these photos. Raises if it is over the tolerance."""
-    pixels, found = torch.from_numpy(standardise(photos, module.preprocessing)), exported.encode(photos)
-    with torch.no_grad():
-        if isinstance(module, DetectorEncoder):
-            return _check_detector(module, pixels, found)
-        expected = module(pixels)
-    pairs = zip(Regions._fields, expected, found.named().values(), strict=True)
-    return max(_difference(f"encoder's {name}", ours.numpy(), theirs) for name, ours, theirs in pairs)
-
-
-def _check_detector(module: DetectorEncoder, pixels: torch.Tensor, found: Regions) -> float:
-    """A near tie may rank two queries either way, so each region is compared with the query that it is nearest to."""
-    vectors, boxes, confidence = (it.numpy() for it in module.candidates(pixels))
-    nearest = np.abs(found.vectors[:, :, None] - vectors[:, None]).max(3).argmin(2)
-    chosen = np.arange(len(nearest))[:, None], nearest
-    return max(
-        _difference("encoder's vectors", vectors[chosen], found.vectors),
-        _difference("encoder's boxes", boxes[chosen], found.boxes),
-        _difference("encoder's confidences", -np.sort(-confidence)[:, : module.count], confidence[chosen]),
-    )
 
 
 def check_decoder(policy: Policy, bundle: Captioner, regions: Regions) -> float:
@@ -73,17 +45,17 @@ class _Lockstep:
 
     def step(self, tokens: Ids, parent_rows: Ids) -> Floats:
         logits = self.exported.step(tokens, parent_rows)
-        self.worst = max(self.worst, _difference("decoder's logits", self.expected.step(tokens, parent_rows), logits))
+        self.worst = max(self.worst, difference("decoder's logits", self.expected.step(tokens, parent_rows), logits))
         return logits
 
 
-def _difference(what: str, expected: NDArray[np.generic], actual: NDArray[np.generic]) -> float:
+def difference(what: str, expected: NDArray[np.generic], actual: NDArray[np.generic]) -> float:
     ours, theirs = expected.astype(np.float32), actual.astype(np.float32)
     scale = max(float(np.abs(ours).max()), 1e-6)
-    difference = float(np.abs(ours - theirs).max()) / scale if ours.shape == theirs.shape else np.inf
-    if not difference <= TOLERANCE:  # Written so that NaN fails.
+    relative = float(np.abs(ours - theirs).max()) / scale if ours.shape == theirs.shape else np.inf
+    if not relative <= TOLERANCE:  # Written so that NaN fails.
         raise ParacapError(
-            f"The exported {what} differ from PyTorch's by {difference:.2g} of their size; the limit is {TOLERANCE}.",
+            f"The exported {what} differ from PyTorch's by {relative:.2g} of their size; the limit is {TOLERANCE}.",
             "Nothing was exported. Install the versions in requirements.lock, or try another encoder or policy.",
         )
-    return difference
+    return relative

@@ -14,15 +14,13 @@ from PIL import Image
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource, UnreadablePhotoError
 from paracap.core.settings.schema import DecodeSettings
-from paracap.inference.absent import AbsentEncoder
-from paracap.inference.encoder import ENCODE_BATCH, Encoder, Pixels, Regions, encoder_in
-from paracap.inference.feature_files import Row
+from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
+from paracap.inference.encoder import ENCODE_BATCH, OnnxEncoder, Pixels, Regions, encoder_in
+from paracap.inference.filters import Punctuation, sentence_filters
+from paracap.inference.imported import ImportedEncoder, Row
 from paracap.inference.manifest import NEIGHBOURS, PHRASES, VOCABULARY, bundle_digest, read_manifest, verifying_files
-from paracap.inference.neighbours import Neighbours
 from paracap.inference.onnx_backend import Decoder
-from paracap.inference.phrases import Phrases, PhraseTable
 from paracap.inference.search import search
-from paracap.inference.sentences import Marks, sentence_filters
 from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
 from paracap.text.tokenizer import load_tokenizer
@@ -43,14 +41,16 @@ class Captioner:
         with verifying_files(bundle, self.manifest):
             self.encoder = encoder_in(bundle, self.manifest.encoder, device)
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
-            self.decoder = Decoder(bundle, self.encoder.session.device if isinstance(self.encoder, Encoder) else device)
+            self.decoder = Decoder(
+                bundle, self.encoder.session.device if isinstance(self.encoder, OnnxEncoder) else device
+            )
             self.vocabulary = load_tokenizer(bundle / VOCABULARY)
-            self.marks = Marks.of(self.vocabulary)
+            self.punctuation = Punctuation.of(self.vocabulary)
             self.phrases: Phrases | Neighbours | None = None
             if PHRASES in self.manifest.files:
-                self.phrases = Phrases(PhraseTable.load(bundle / PHRASES), self.marks)
+                self.phrases = Phrases(PhraseTable.load(bundle / PHRASES), self.punctuation)
             elif NEIGHBOURS in self.manifest.files:
-                self.phrases = Neighbours(bundle / NEIGHBOURS, self.marks)
+                self.phrases = Neighbours(bundle / NEIGHBOURS, self.punctuation)
         self.provider = self.decoder.provider
 
     def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
@@ -73,7 +73,7 @@ class Captioner:
     ) -> Generator[str | UnreadablePhotoError, None, None]:
         """For each photo in turn, its paragraph or the reason that it has none."""
         decode = self.decoding(length)
-        if isinstance(self.encoder, AbsentEncoder):
+        if isinstance(self.encoder, ImportedEncoder):
             images = self.encoder.entries(images)
         with closing(read_ahead(call, map(self._reader, images))) as pixels:
             regions = _in_batches(lambda batch: self.encoder.encode(batch).split(), pixels, ENCODE_BATCH)
@@ -82,10 +82,10 @@ class Captioner:
     def describe(self, regions: Regions, decode: DecodeSettings | None = None) -> list[str]:
         """A paragraph for each encoded photo, under the bundle's own decoding settings unless given others."""
         decode = decode or self.manifest.decode
-        filters = sentence_filters(self.marks, decode)
+        filters = sentence_filters(self.punctuation, decode)
         guide = self.phrases.consensus(regions, decode.consensus) if self.phrases and decode.consensus else None
         found = search(self.decoder.begin(regions), len(regions.mask), decode, filters, guide)
-        trim = self.marks.whole_sentences if decode.whole_sentences else tuple
+        trim = self.punctuation.whole_sentences if decode.whole_sentences else tuple
         return [self.vocabulary.decode(best.tokens if best.finished else trim(best.tokens)) for best, *_ in found]
 
     def decoding(self, length: int | None) -> DecodeSettings:
@@ -98,7 +98,7 @@ class Captioner:
                 f"This model cannot write to a length of {length!r:.40}.",
                 f"Give a whole number of words from 1 to {decode.max_tokens}, which is its decode.max_tokens.",
             )
-        # Marks are tokens too, and the last sentence needs room to end.
+        # Punctuation are tokens too, and the last sentence needs room to end.
         room = max(decode.max_tokens, 2 * int(length))
         return decode.model_copy(update={"length": int(length), "min_tokens": 0, "max_tokens": room})
 

@@ -7,11 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from paracap.core.images import ImageSource, read_pixels
-from paracap.inference.absent import AbsentEncoder
-from paracap.inference.external import ExternalEncoder
-from paracap.inference.manifest import ENCODER_GRAPH, AnyInfo, EncoderInfo, Preprocessing, read_encoder_info
+from paracap.inference.external import Detectron2Encoder
+from paracap.inference.imported import ImportedEncoder
+from paracap.inference.manifest import ENCODER_GRAPH, EncoderInfo, OnnxInfo, Preprocessing, read_encoder_info
 from paracap.inference.regions import Regions as Regions
 from paracap.inference.sessions import Device, Session
 
@@ -27,16 +28,18 @@ class AnyEncoder(Protocol):
     def folder(self) -> Path: ...
 
     @property
-    def info(self) -> AnyInfo: ...
+    def info(self) -> EncoderInfo: ...
 
     def read(self, image: Any, /) -> Any:
         """One photo, as `encode` takes it. Threads may call this together."""
 
     def encode(self, photos: Sequence[Any], /) -> Regions: ...
 
+    def example(self) -> Regions: ...
 
-class Encoder:
-    def __init__(self, graph: Path, info: EncoderInfo, device: Device = "auto") -> None:
+
+class OnnxEncoder:
+    def __init__(self, graph: Path, info: OnnxInfo, device: Device = "auto") -> None:
         self.graph = graph
         self.folder = graph.parent
         self.info = info
@@ -54,6 +57,9 @@ class Encoder:
             batches.append(Regions(vectors.astype(np.float16), boxes, mask))
         return Regions.join(batches)
 
+    def example(self) -> Regions:
+        return self.encode([self.read(Image.radial_gradient("L"))])
+
     @cached_property
     def session(self) -> Session:
         return Session(self.graph, self._device)
@@ -64,12 +70,12 @@ def open_encoder(folder: Path, device: Device = "auto") -> AnyEncoder:
     return encoder_in(folder, read_encoder_info(folder), device)
 
 
-def encoder_in(folder: Path, info: AnyInfo, device: Device = "auto") -> AnyEncoder:
+def encoder_in(folder: Path, info: EncoderInfo, device: Device = "auto") -> AnyEncoder:
     if info.kind == "absent":
-        return AbsentEncoder(folder, info)
+        return ImportedEncoder(folder, info)
     if info.kind == "external":
-        return ExternalEncoder(folder, info, device)
-    return Encoder(folder / ENCODER_GRAPH, info, device)
+        return Detectron2Encoder(folder, info, device)
+    return OnnxEncoder(folder / ENCODER_GRAPH, info, device)
 
 
 def standardise(photos: Sequence[Pixels], preprocessing: Preprocessing) -> NDArray[np.float32]:

@@ -13,10 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource, read_unsquashed
-from paracap.inference.manifest import DETECTOR_FILES, ExternalInfo
+from paracap.inference.manifest import DETECTOR_FILES, Detectron2Info
 from paracap.inference.regions import Regions, fits_half_precision
 from paracap.inference.sessions import Device
 
@@ -47,10 +48,10 @@ def failure(encoder: str, status: int, log: str, hint: str) -> ParacapError:
     return ParacapError(f"detectron2 stopped on the encoder {encoder}: {said or 'it gave no reason'}", hint)
 
 
-class ExternalEncoder:
+class Detectron2Encoder:
     """The process starts with the first photo, so a bundle can be scored on cached features without detectron2."""
 
-    def __init__(self, folder: Path, info: ExternalInfo, device: Device = "auto") -> None:
+    def __init__(self, folder: Path, info: Detectron2Info, device: Device = "auto") -> None:
         self.folder = folder
         self.info = info
         self._device = device
@@ -62,6 +63,9 @@ class ExternalEncoder:
 
     def encode(self, photos: Sequence[NDArray[np.uint8]]) -> Regions:
         return Regions.join([self._regions(pixels) for pixels in photos])
+
+    def example(self) -> Regions:
+        return self.encode([self.read(Image.radial_gradient("L"))])
 
     def _regions(self, pixels: NDArray[np.uint8]) -> Regions:
         with self._lock:
@@ -80,7 +84,7 @@ class ExternalEncoder:
 class _Worker:
     """The other end of detectron2_worker.py, which describes the messages."""
 
-    def __init__(self, folder: Path, info: ExternalInfo, device: Device) -> None:
+    def __init__(self, folder: Path, info: Detectron2Info, device: Device) -> None:
         self._name = info.name
         command = [*python_command(info.name), str(Path(__file__).with_name("detectron2_worker.py"))]
         command += [*(str(folder / name) for name in DETECTOR_FILES), str(info.regions), device]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -38,6 +38,7 @@ class Preprocessing(Section):
 
 
 class _Named(Section):
+    takes_photos: ClassVar[bool] = True
     name: str
     revision: str | None  # The Hugging Face commit. None for anything else.
     trained_on: str | None = None  # A detector's training set, where it is known.
@@ -51,7 +52,7 @@ class _ReadsPhotos(_Named):
         return value_digest([*parts, "srgb"] if self.srgb else list(parts))
 
 
-class EncoderInfo(_ReadsPhotos):
+class OnnxInfo(_ReadsPhotos):
     """A graph in the bundle."""
 
     kind: Literal["onnx"] = "onnx"
@@ -64,7 +65,7 @@ class EncoderInfo(_ReadsPhotos):
         return self._digest(self.graph_digest, self.preprocessing.model_dump())
 
 
-class ExternalInfo(_ReadsPhotos):
+class Detectron2Info(_ReadsPhotos):
     """A config and weights in the bundle, which only another program can run."""
 
     kind: Literal["external"] = "external"
@@ -79,9 +80,10 @@ class ExternalInfo(_ReadsPhotos):
         return self._digest(self.files_digest, self.shorter_side, self.longest_side, self.regions)
 
 
-class AbsentInfo(_Named):
+class ImportedInfo(_Named):
     """Features were imported, so the bundle has no encoder. These say what it takes in place of a photo."""
 
+    takes_photos: ClassVar[bool] = False
     kind: Literal["absent"] = "absent"
     regions: int
     width: int
@@ -93,13 +95,13 @@ class AbsentInfo(_Named):
         return self.features_digest
 
 
-AnyInfo = Annotated[EncoderInfo | ExternalInfo | AbsentInfo, Field(discriminator="kind")]
+EncoderInfo = Annotated[OnnxInfo | Detectron2Info | ImportedInfo, Field(discriminator="kind")]
 
 
 class Manifest(Section):
     format: int = BUNDLE_FORMAT
     policy: str
-    encoder: AnyInfo
+    encoder: EncoderInfo
     decode: DecodeSettings
     files: dict[str, str]  # The SHA-256 of each file that captioning reads.
 
@@ -113,7 +115,7 @@ def graph_files(graph: Path) -> list[Path]:
     return [graph, weights_file(graph)] if weights_file(graph).exists() else [graph]
 
 
-def encoder_files(folder: Path, info: AnyInfo) -> list[Path]:
+def encoder_files(folder: Path, info: EncoderInfo) -> list[Path]:
     if info.kind == "onnx":
         return graph_files(folder / ENCODER_GRAPH)
     return [folder / name for name in DETECTOR_FILES] if info.kind == "external" else []
@@ -123,11 +125,11 @@ def files_digest(files: Iterable[Path]) -> str:
     return value_digest([file_digest(file) for file in files])
 
 
-def read_encoder_info(folder: Path) -> AnyInfo:
-    return TypeAdapter(AnyInfo).validate_json((folder / ENCODER_INFO).read_bytes())
+def read_encoder_info(folder: Path) -> EncoderInfo:
+    return TypeAdapter(EncoderInfo).validate_json((folder / ENCODER_INFO).read_bytes())
 
 
-def write_manifest(bundle: Path, policy: str, encoder: AnyInfo, decode: DecodeSettings) -> None:
+def write_manifest(bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings) -> None:
     policy_files = [bundle / START_GRAPH, *graph_files(bundle / STEP_GRAPH), bundle / SELECT_GRAPH, bundle / VOCABULARY]
     policy_files += [bundle / PHRASES] if (bundle / PHRASES).exists() else []
     files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files}

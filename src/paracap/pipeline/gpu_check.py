@@ -15,8 +15,8 @@ from paracap.encoders.pretrained import GridEncoder
 from paracap.export.decoder import export_decoder
 from paracap.export.graphs import write_graph
 from paracap.export.parity import check_backends, check_encoder
-from paracap.inference.encoder import Encoder, Regions
-from paracap.inference.manifest import ENCODER_GRAPH, EncoderInfo, Preprocessing
+from paracap.inference.encoder import OnnxEncoder, Regions
+from paracap.inference.manifest import ENCODER_GRAPH, OnnxInfo, Preprocessing
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.sessions import Device
 from paracap.policies.backend import TorchBackend
@@ -71,8 +71,8 @@ def _encode(folder: Path, device: Device) -> tuple[float, str]:
     preprocessing = Preprocessing(size=32, mean=(0.5,) * 3, std=(0.25,) * 3)
     module = GridEncoder(_Convolution(), preprocessing, revision=None, grid=2)
     write_graph(module, {"pixels": torch.zeros(2, 3, 32, 32)}, Regions._fields, folder / ENCODER_GRAPH)
-    info = EncoderInfo(name="check", revision=None, preprocessing=preprocessing, graph_digest="")
-    encoder = Encoder(folder / ENCODER_GRAPH, info, device)
+    info = OnnxInfo(name="check", revision=None, preprocessing=preprocessing, graph_digest="")
+    encoder = OnnxEncoder(folder / ENCODER_GRAPH, info, device)
     photos = list(torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8).numpy())
     return check_encoder(module, encoder, photos), encoder.session.provider
 

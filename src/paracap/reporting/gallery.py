@@ -11,7 +11,7 @@ import numpy as np
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.inference.attention import Attended, attend
 from paracap.inference.captioner import Captioner
-from paracap.inference.regions import Regions
+from paracap.inference.encoder import Regions
 
 EACH = 4
 PHOTO_SIDE = 560

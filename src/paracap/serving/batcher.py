@@ -17,11 +17,9 @@ from typing import Any, NamedTuple
 from paracap.core.environment import usable_cpus
 from paracap.core.images import UnreadablePhotoError, count_pixels
 from paracap.core.settings.schema import DecodeSettings
-from paracap.inference.absent import AbsentEncoder
 from paracap.inference.attention import Attended, attend
 from paracap.inference.captioner import SEARCH_BATCH, Captioner
-from paracap.inference.encoder import ENCODE_BATCH
-from paracap.inference.regions import Regions
+from paracap.inference.encoder import ENCODE_BATCH, Regions
 from paracap.serving.metrics import Metrics
 
 READERS = min(4, usable_cpus())
@@ -76,7 +74,7 @@ class Batcher:
 
     def _read(self, captioner: Captioner, photo: bytes) -> Any:
         """All the readers together never hold more than twice the limit's pixels."""
-        megapixels = 0 if isinstance(captioner.encoder, AbsentEncoder) else count_pixels(photo) / 10**6
+        megapixels = count_pixels(photo) / 10**6
         if megapixels > self._max_megapixels:
             return TooManyPixelsError("", f"it has more than the limit of {self._max_megapixels:g} million pixels")
         try:

@@ -13,7 +13,7 @@ from paracap.core.images import UnreadablePhotoError
 from paracap.core.settings.schema import ServeSettings
 from paracap.inference.backend import Floats
 from paracap.inference.captioner import Captioner
-from paracap.inference.feature_files import UnreadableFeaturesError
+from paracap.inference.imported import UnreadableFeaturesError
 from paracap.serving.answers import Attention, Captioned, Refusal, RefusedError, Unreadable, WithAttention
 from paracap.serving.batcher import Batcher, TooManyPixelsError, Written
 from paracap.serving.challenger import Challenger

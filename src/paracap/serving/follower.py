@@ -9,13 +9,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self, get_args
 
 import numpy as np
-from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import without_logins
-from paracap.inference.absent import AbsentEncoder
 from paracap.inference.captioner import Captioner
-from paracap.inference.regions import Regions
 from paracap.serving.metrics import Metrics
 from paracap.text.vocabulary import START
 
@@ -158,11 +155,7 @@ class Follower:
 
 def _try_out(captioner: Captioner) -> None:
     """This also pays for a model's slow first run before any request does."""
-    encoder = captioner.encoder
-    if isinstance(encoder, AbsentEncoder):
-        regions = Regions.of_one_photo(np.ones((1, encoder.info.width)), np.array([[0, 0, 1, 1]]), encoder.info.regions)
-    else:
-        regions = encoder.encode([encoder.read(Image.radial_gradient("L"))])
+    regions = captioner.encoder.example()
     # A search would turn NaN into words without complaint.
     if np.isnan(captioner.decoder.begin(regions).step(np.array([START]), np.array([0]))).any():
         raise ParacapError("The model gives NaN for a trial picture.", "Train or export it again.")

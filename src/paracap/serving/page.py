@@ -7,7 +7,6 @@ from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
-from paracap.inference.absent import AbsentEncoder
 from paracap.serving.access import Access
 from paracap.serving.follower import Follower
 
@@ -48,7 +47,7 @@ def page_routes(follower: Follower, access: Access, reference: str) -> APIRouter
         if not access.trusts(request.headers):
             return {"trusted": False}
         captioner, problem = follower.captioner, follower.problem
-        takes_photos = not (captioner and isinstance(captioner.encoder, AbsentEncoder))
+        takes_photos = not captioner or captioner.encoder.info.takes_photos
         said = [
             "" if captioner else "No model is loaded yet.",
             "" if takes_photos else "This model takes imported features, and not photos. POST them to /caption.",

@@ -34,7 +34,7 @@ def features(workspace, settings):
     name = settings.features.encoder
     write_text(workspace.encoder / manifest.ENCODER_GRAPH, value_digest(name) * 20_000)
     preprocessing = manifest.Preprocessing(size=8, mean=(0,), std=(1,))
-    info = manifest.EncoderInfo(name=name, revision="abc", preprocessing=preprocessing, graph_digest=name)
+    info = manifest.OnnxInfo(name=name, revision="abc", preprocessing=preprocessing, graph_digest=name)
     write_json(workspace.encoder / manifest.ENCODER_INFO, info.model_dump())
     write_text(workspace.features / "vectors", f"features of {file_digest(workspace.photos_file)}")
     for item in load_items(workspace.photos_file):

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, read_json_lines
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.external import export_external
+from paracap.encoders.detectron2 import export_external
 from paracap.encoders.store import open_store
 from paracap.inference.encoder import open_encoder
 from paracap.inference.external import ENVIRONMENT, python_command

@@ -10,8 +10,7 @@ import transformers
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.pretrained import load_encoder
-from paracap.export.encoder import export_encoder
-from paracap.export.parity import check_encoder
+from paracap.export.encoder import check_encoder, export_encoder
 from paracap.inference.encoder import open_encoder, standardise
 
 

@@ -10,14 +10,14 @@ from typer.testing import CliRunner
 from paracap.cli.app import app
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.external import export_external
+from paracap.encoders.detectron2 import export_external
 from paracap.encoders.sources import located
-from paracap.inference.external import ENVIRONMENT, ExternalEncoder
-from paracap.inference.manifest import ExternalInfo
+from paracap.inference.external import ENVIRONMENT, Detectron2Encoder
+from paracap.inference.manifest import Detectron2Info
 from paracap.pipeline.inputs import watch_feature_inputs
 
 ZOO_NAME = "COCO-Detection/faster_rcnn_R_101_C4_3x.yaml"
-INFO = ExternalInfo(
+INFO = Detectron2Info(
     name="r.yaml", revision=None, needs="", shorter_side=30, longest_side=50, regions=4, files_digest=""
 )
 
@@ -35,7 +35,7 @@ def test_a_missing_detectron2_is_named_with_its_hint(environment, tmp_path, has_
     with pytest.raises(ParacapError, match=f"needs detectron2.*{message}.*\nRun `paracap setup-detectron2`"):
         export_external(FeatureSettings(encoder=ZOO_NAME), tmp_path)
     with pytest.raises(ParacapError, match=f"r.yaml needs detectron2.*{message}"):
-        ExternalEncoder(tmp_path, INFO).encode([np.zeros((300, 400, 3), np.uint8)])
+        Detectron2Encoder(tmp_path, INFO).encode([np.zeros((300, 400, 3), np.uint8)])
 
 
 def test_the_set_up_needs_micromamba_and_replaces_nothing(environment, monkeypatch):
@@ -47,8 +47,8 @@ def test_the_set_up_needs_micromamba_and_replaces_nothing(environment, monkeypat
 
 def test_a_photo_keeps_its_shape(tmp_path, data):
     photo = next(data.glob("*.png"))
-    assert ExternalEncoder(tmp_path, INFO).read(photo).shape == (30, 40, 3)
-    assert ExternalEncoder(tmp_path, INFO.model_copy(update={"longest_side": 32})).read(photo).shape == (24, 32, 3)
+    assert Detectron2Encoder(tmp_path, INFO).read(photo).shape == (30, 40, 3)
+    assert Detectron2Encoder(tmp_path, INFO.model_copy(update={"longest_side": 32})).read(photo).shape == (24, 32, 3)
 
 
 def test_dvc_watches_a_config_its_bases_and_its_weights(new_workspace):

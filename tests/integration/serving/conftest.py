@@ -23,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from paracap.core.files import file_digest
 from paracap.core.settings.schema import DecodeSettings, ServeSettings
-from paracap.inference.manifest import EncoderInfo, Preprocessing, bundle_digest, write_manifest
+from paracap.inference.manifest import OnnxInfo, Preprocessing, bundle_digest, write_manifest
 from paracap.registry.following import Found
 from paracap.registry.local_registry import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.serving.access import Access
@@ -91,7 +91,7 @@ def write_bundle(folder, noun):
     vocabulary.save(folder / "vocabulary.json")
     preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
     digest = file_digest(folder / "encoder.onnx")
-    encoder = EncoderInfo(name="colours", revision=None, preprocessing=preprocessing, graph_digest=digest)
+    encoder = OnnxInfo(name="colours", revision=None, preprocessing=preprocessing, graph_digest=digest)
     write_manifest(folder, "fc", encoder, DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30))
     return folder
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from paracap.core.errors import ParacapError
-from paracap.inference.manifest import AbsentInfo, read_manifest, write_manifest
+from paracap.inference.manifest import ImportedInfo, read_manifest, write_manifest
 from paracap.registry.following import Found
 from paracap.serving import batcher, connections, uploads
 
@@ -286,7 +286,7 @@ def test_the_photos_of_a_client_that_left_are_dropped(start, photo, until, monke
 
 def test_a_model_of_imported_features_takes_npz_files(start, bundle, until, tmp_path):
     folder, features = shutil.copytree(bundle("cup"), tmp_path / "imported"), io.BytesIO()
-    absent = AbsentInfo(name="mine", revision=None, regions=2, width=3, has_boxes=False, features_digest="0")
+    absent = ImportedInfo(name="mine", revision=None, regions=2, width=3, has_boxes=False, features_digest="0")
     write_manifest(folder, "fc", absent, read_manifest(folder).decode)
     np.savez(features, features=[[0.0, 1.0, 0.0]])
     client = start(lambda: Found("shop/1", "imported", lambda _: folder))

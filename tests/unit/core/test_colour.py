@@ -12,8 +12,8 @@ from PIL import Image, ImageCms
 
 from paracap.core.files import value_digest
 from paracap.core.images import open_photo, read_pixels
-from paracap.inference.encoder import Encoder
-from paracap.inference.manifest import EncoderInfo
+from paracap.inference.encoder import OnnxEncoder
+from paracap.inference.manifest import OnnxInfo
 
 D50 = (0.9642, 1.0, 0.8249)
 SRGB_PRIMARIES = ((0.4361, 0.2225, 0.0139), (0.3851, 0.7169, 0.0971), (0.1431, 0.0606, 0.7141))
@@ -154,8 +154,8 @@ def test_a_dark_photo_stays_dark_where_the_file_states_its_depth():
 
 def test_an_encoder_of_format_1_reads_photos_as_it_did_and_shares_no_cached_vectors(tmp_path):
     preprocessing = {"size": 1, "mean": (0.0,) * 3, "std": (1.0,) * 3}
-    old = EncoderInfo(name="eyes", revision=None, preprocessing=preprocessing, graph_digest="0")
+    old = OnnxInfo(name="eyes", revision=None, preprocessing=preprocessing, graph_digest="0")
     new, content = old.model_copy(update={"srgb": True}), saved(ORANGE, "PNG", icc_profile=SWAPPED)
-    assert Encoder(tmp_path, old).read(content).tolist() == [[[255, 128, 0]]]
-    assert Encoder(tmp_path, new).read(content).tolist() == read_pixels(content, 1).tolist() != [[[255, 128, 0]]]
+    assert OnnxEncoder(tmp_path, old).read(content).tolist() == [[[255, 128, 0]]]
+    assert OnnxEncoder(tmp_path, new).read(content).tolist() == read_pixels(content, 1).tolist() != [[[255, 128, 0]]]
     assert new.digest != old.digest == value_digest(["0", preprocessing])

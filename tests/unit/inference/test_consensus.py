@@ -8,15 +8,24 @@ from paracap.core.items import Item
 from paracap.encoders import matching
 from paracap.evaluation.phrases import LEAST_SHARING, SMALLEST_CLUSTER, count_phrases
 from paracap.evaluation.tuning import mostly_end_in_stops, usual_words
-from paracap.inference.consensus import ECHO_COST, ORDER_WEIGHTS, USUAL_PAY, words_said_once
+from paracap.inference.consensus import (
+    ECHO_COST,
+    LONGEST,
+    ORDER_WEIGHTS,
+    PHRASE_DISCOUNT,
+    USUAL_PAY,
+    WORD_DISCOUNT,
+    Neighbours,
+    Phrases,
+    PhraseTable,
+    words_said_once,
+)
 from paracap.inference.encoder import Regions
-from paracap.inference.neighbours import Neighbours
-from paracap.inference.phrases import LONGEST, PHRASE_DISCOUNT, WORD_DISCOUNT, Phrases, PhraseTable
-from paracap.inference.sentences import Marks
+from paracap.inference.filters import Punctuation
 from paracap.text.vocabulary import PAD, START, Vocabulary
 
 VOCABULARY = Vocabulary([".", "a", "red", "bus", "dog", "runs"])
-MARKS = Marks.of(VOCABULARY)
+MARKS = Punctuation.of(VOCABULARY)
 STOP = VOCABULARY.encode(".")[0]
 WORDS = range(STOP, len(VOCABULARY))
 
@@ -91,7 +100,10 @@ def test_a_comma_is_no_cheaper_than_a_word_that_earns_nothing():
     vocabulary = Vocabulary([".", "bus", ","])
     stop, word, comma = vocabulary.encode(". bus ,")
     table = PhraseTable(np.array([[PAD] * 3 + [stop]]), np.ones((1, 1)), np.ones(1), np.zeros(7, bool), 0, np.eye(1))
-    consensus, log_probs = Phrases(table, Marks.of(vocabulary)).consensus(regions_of(np.eye(1)), 1.0), np.zeros((1, 7))
+    consensus, log_probs = (
+        Phrases(table, Punctuation.of(vocabulary)).consensus(regions_of(np.eye(1)), 1.0),
+        np.zeros((1, 7)),
+    )
     consensus.apply(log_probs, np.array([[word, stop]]), np.array([0]))
     assert log_probs[0, comma] == log_probs[0, word] < 0
 
@@ -122,7 +134,7 @@ def test_a_photo_is_given_the_phrases_of_its_kind_even_from_texts_that_had_no_ph
     monkeypatch.setattr(matching, "TOPICS", topics)
     rng = np.random.default_rng(1)
     table, vocabulary, held = table_of(unpaired=[f"{filler(rng, 16)} a red bus stops here" for _ in range(20)])
-    bus, dog = map(Phrases(table, Marks.of(vocabulary)).expected_uses, np.eye(2))
+    bus, dog = map(Phrases(table, Punctuation.of(vocabulary)).expected_uses, np.eye(2))
     for phrase, its_own, other in (("a red bus stops", bus, dog), ("stops here", bus, dog), ("dog runs", dog, bus)):
         assert its_own[held.index(phrase)] > 2 * other[held.index(phrase)]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from paracap.core.errors import ParacapError
-from paracap.inference.feature_files import find_feature_files, list_entries, read_features
+from paracap.inference.imported import find_feature_files, list_entries, read_features
 
 VECTORS = np.arange(15, dtype=np.float32).reshape(3, 5)
 PIXELS = np.array([[0, 0, 200, 100], [50, 25, 100, 50], [20, 10, 201, 90]], dtype=np.float32)

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from paracap.core.settings.schema import DecodeSettings
+from paracap.inference.filters import Punctuation, WholeSentences, sentence_filters
 from paracap.inference.search import search
-from paracap.inference.sentences import Marks, WholeSentences, sentence_filters
 from paracap.metrics.style import describe
 from paracap.text.vocabulary import END, Vocabulary
 from paracap.text.words import SENTENCE_ENDS
 
 VOCABULARY = Vocabulary([".", "!", ",", "red", "green", "blue", "sky"])
-MARKS = Marks.of(VOCABULARY)
+MARKS = Punctuation.of(VOCABULARY)
 
 
 class Reciter:
@@ -97,7 +97,7 @@ def test_a_paragraph_that_was_cut_loses_its_broken_sentence(cut, kept):
 def test_a_paragraph_ends_where_a_reader_would_say_that_a_sentence_does(text, length, kept):
     vocabulary = Vocabulary.build([text, f"{text} A", f"{text} The"], 1)
     decode = DecodeSettings(beam=1, length=length, whole_sentences=True)
-    ((found,),) = search(Reciter(vocabulary, text), 1, decode, sentence_filters(Marks.of(vocabulary), decode))
+    ((found,),) = search(Reciter(vocabulary, text), 1, decode, sentence_filters(Punctuation.of(vocabulary), decode))
     assert found.finished
     assert list(found.tokens) == vocabulary.encode(kept)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paracap.core.files import read_json, write_json
-from paracap.inference.sentences import Marks
+from paracap.inference.filters import Punctuation
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.reward import NgramReward
 from paracap.metrics.scorer import NGRAM_METRICS, Scorer
@@ -121,7 +121,7 @@ def test_a_vocabulary_writes_no_spaces_that_the_texts_lack(text):
 def test_a_wide_bracket_leaves_a_sentence_ended_except_in_a_vocabulary_stored_without_them(tmp_path):
     def is_ended():
         vocabulary = Vocabulary.load(file)
-        return Marks.of(vocabulary).ends(np.array([vocabulary.encode(text)]))[0, -1]
+        return Punctuation.of(vocabulary).ends(np.array([vocabulary.encode(text)]))[0, -1]
 
     text, file = "看板に「止まれ。」", tmp_path / "vocabulary.json"
     Vocabulary.build([text], min_count=1).save(file)

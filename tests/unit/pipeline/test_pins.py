@@ -4,7 +4,7 @@ from paracap.core.files import write_json
 from paracap.core.settings.params import edit_params, validate, write_params
 from paracap.core.settings.schema import DecodeSettings
 from paracap.core.workspace import Workspace
-from paracap.inference.manifest import EncoderInfo, Manifest
+from paracap.inference.manifest import Manifest, OnnxInfo
 from paracap.pipeline import pins
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -47,7 +47,7 @@ def test_a_model_keeps_its_commit_until_a_newer_one_is_asked_for(workspace, hub)
 def test_a_workspace_that_was_trained_without_pins_keeps_the_weights_that_it_used(workspace, hub):
     hub.update(dict.fromkeys(hub, NEW))
     preprocessing = {"size": 32, "mean": (0.0,) * 3, "std": (1.0,) * 3}
-    encoder = EncoderInfo(name="some/eyes", revision=OLD, preprocessing=preprocessing, graph_digest="")
+    encoder = OnnxInfo(name="some/eyes", revision=OLD, preprocessing=preprocessing, graph_digest="")
     manifest = Manifest(format=1, policy="pretrained", encoder=encoder, decode=DecodeSettings(), files={})
     write_json(workspace.bundle / "manifest.json", manifest.model_dump())
     write_json(workspace.bundle / "vocabulary.json", {"base": f"some/llama@{OLD}"})

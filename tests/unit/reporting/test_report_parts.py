@@ -6,7 +6,7 @@ from paracap.core.files import write_json, write_text
 from paracap.core.items import Item
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.attention import NO_BOXES, _by_word, split_for_pointing
-from paracap.inference.manifest import NEIGHBOURS, AbsentInfo, Manifest
+from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
 from paracap.reporting import gallery
 from paracap.reporting import word_graph as graph
 from paracap.reporting.baselines import fixed_paragraph
@@ -90,7 +90,7 @@ def test_a_licence_is_what_the_models_files_state(tmp_path, card, config, licenc
 
 
 def test_the_card_says_what_the_bundle_holds_and_names_no_path():
-    encoder = AbsentInfo(name="[x](y)", revision=None, regions=1, width=1, has_boxes=False, features_digest="")
+    encoder = ImportedInfo(name="[x](y)", revision=None, regions=1, width=1, has_boxes=False, features_digest="")
     manifest = Manifest(policy="pretrained", encoder=encoder, decode=DecodeSettings(), files={})
     given = [], {"model.base": "/home/me/llama"}, NOT_STATED, Pretrained("/home/me/llama", "llama3")
     text = make_card(manifest, *given).markdown()

@@ -21,9 +21,9 @@ from paracap.export.bundle import export_bundle
 from paracap.export.parity import check_decoder
 from paracap.inference.captioner import Captioner
 from paracap.inference.encoder import Regions, open_encoder
-from paracap.inference.manifest import ENCODER_INFO, AbsentInfo
+from paracap.inference.filters import Punctuation
+from paracap.inference.manifest import ENCODER_INFO, ImportedInfo
 from paracap.inference.search import search
-from paracap.inference.sentences import Marks
 from paracap.policies import language_model
 from paracap.policies.backend import TorchBackend
 from paracap.policies.base import as_tensors
@@ -77,7 +77,7 @@ def regions(corpus):
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory, corpus, tuned, regions):
     folder = tmp_path_factory.mktemp("export")
-    info = AbsentInfo(name="made-up", revision=None, regions=3, width=4, has_boxes=True, features_digest="0")
+    info = ImportedInfo(name="made-up", revision=None, regions=3, width=4, has_boxes=True, features_digest="0")
     write_json(folder / ENCODER_INFO, info.model_dump())
     export_bundle(folder / "bundle", tuned, corpus.vocabulary, open_encoder(folder), DECODE, regions)
     return folder / "bundle"
@@ -100,7 +100,7 @@ def test_pieces_keep_a_text_as_it_was_typed(base, tmp_path):
 
 def test_words_and_sentences_are_counted_through_pieces(corpus, model):
     vocabulary, text = corpus.in_tokens_of(model).vocabulary, "One yellow ball lies still. That house is old."
-    marks, ids = Marks.of(vocabulary), vocabulary.encode(text)
+    marks, ids = Punctuation.of(vocabulary), vocabulary.encode(text)
     assert len(ids) > 11
     assert (marks.is_word[ids].sum(), marks.is_stop[ids].sum()) == (9, 2)
 
@@ -112,7 +112,7 @@ def test_under_either_kind_of_pieces_a_decimal_point_ends_no_sentence(kind):
         [f" {word}" for word in ("a", "2", "5", ".", "The table is m wide It")], 400, 1, show_progress=False
     )
     vocabulary = SubwordTokenizer.of_texts("tiny", tokenizer.to_str(), [text])
-    marks, ids = Marks.of(vocabulary), vocabulary.encode(text)
+    marks, ids = Punctuation.of(vocabulary), vocabulary.encode(text)
     assert marks.is_word[ids].sum() == 8
     assert vocabulary.decode(marks.whole_sentences(ids)) == "The table is 2.5 m wide."
     assert vocabulary.decode(marks.whole_sentences(vocabulary.encode("It is. It is 2.5"))) == "It is."

@@ -1,12 +1,16 @@
-"""Read bottom-up features as researchers keep them: TSV files with a row a photo, or an npz file a photo."""
+"""MERGED: Read bottom-up features as researchers keep them: TSV files with a row a photo, or an npz file a photo.
+
+What a model of imported features has in place of an encoder: it reads the features that it is given.
+"""
 
 import base64
 import codecs
 import io
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paracap.core.errors import ParacapError
-from paracap.core.images import UnreadablePhotoError, is_hidden
-from paracap.inference.regions import fits_half_precision
+from paracap.core.images import SUFFIXES, ImageSource, UnreadablePhotoError, is_hidden
+from paracap.inference.manifest import ImportedInfo
+from paracap.inference.regions import Regions, fits_half_precision
 
 # A large TSV comes in parts, named .tsv.0 and .tsv.1.
 FILE_NAME = re.compile(r"(?i)\.(npz|tsv(\.\d+)?)\Z")
@@ -210,3 +215,56 @@ def _as_shares(boxes: NDArray[Any], found: dict[str, NDArray[Any]]) -> NDArray[A
         if boxes.max() > 1 + MOST_OVERSHOOT:
             raise ValueError(f"its boxes lie outside a photo {width:g} wide and {height:g} high")
     return boxes.clip(0, 1)
+
+
+HINT = "Give it TSV or npz files from the extractor that made those, or train with a features.encoder that ships."
+
+
+class ImportedEncoder:
+    def __init__(self, folder: Path, info: ImportedInfo) -> None:
+        self.folder = folder
+        self.info = info
+
+    def entries(self, sources: Iterable[ImageSource | Row]) -> Iterator[ImageSource | Row]:
+        """The sources, with a TSV's rows in its place."""
+        for source in sources:
+            yield from list_entries(Path(source)) if isinstance(source, str | os.PathLike) else [source]
+
+    def read(self, source: ImageSource | Row) -> Regions:
+        entry = self._entry(source)
+        (vectors, boxes), info = read_features(entry), self.info
+        if vectors.shape[1] != info.width:
+            raise UnreadableFeaturesError(
+                f"The features in {origin(entry)} are {vectors.shape[1]} wide, and {info.name}'s are {info.width}.",
+                "Take every photo's features from the same extractor.",
+            )
+        if boxes is None and info.has_boxes:
+            raise UnreadableFeaturesError(
+                f"The features in {origin(entry)} have no boxes, and {info.name}'s have.",
+                "Save the boxes too, with image_w and image_h.",
+            )
+        if boxes is None or not info.has_boxes:
+            boxes = np.tile([0, 0, 1, 1], (len(vectors), 1))
+        return Regions.of_one_photo(vectors, boxes, info.regions)
+
+    def encode(self, photos: Sequence[Regions]) -> Regions:
+        return Regions.join(photos)
+
+    def example(self) -> Regions:
+        return Regions.of_one_photo(np.ones((1, self.info.width)), np.array([[0, 0, 1, 1]]), self.info.regions)
+
+    def refusal(self, photo: str) -> UnreadableFeaturesError:
+        return UnreadableFeaturesError(
+            f"This model cannot take {photo}: it was trained on features imported from {self.info.name}, "
+            "and its bundle has no encoder to make them.",
+            HINT,
+        )
+
+    def _entry(self, source: ImageSource | Row) -> Entry:
+        if isinstance(source, Row) or (isinstance(source, bytes) and source.startswith(b"PK")):
+            return source
+        if not isinstance(source, str | os.PathLike):
+            raise self.refusal("a photo")
+        if Path(source).suffix.lower() in SUFFIXES:
+            raise self.refusal(f"the photo {os.fspath(source)}")
+        return Path(source)

@@ -7,7 +7,7 @@ from paracap.core.files import read_json, write_json
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.sources import is_local
 from paracap.inference.external import NEEDS, failure, python_command
-from paracap.inference.manifest import DETECTOR_FILES, ENCODER_INFO, ExternalInfo, files_digest
+from paracap.inference.manifest import DETECTOR_FILES, ENCODER_INFO, Detectron2Info, files_digest
 
 HINT = (
     "Set features.encoder to a Faster R-CNN's config file or model-zoo name, such as "
@@ -31,7 +31,7 @@ def export_external(settings: FeatureSettings, folder: Path) -> None:
     # A side of 0 asks for no resizing, which a phone's photo would not survive. 800 is detectron2's default.
     own_side = own_side or 800
     side, sets = settings.size or own_side, ", ".join(cfg["DATASETS"]["TRAIN"])
-    info = ExternalInfo(
+    info = Detectron2Info(
         name=name,
         revision=None,
         trained_on=settings.trained_on or (f"{sets}, by its config" if sets and settings.weights else sets or None),
