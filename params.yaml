@@ -94,6 +94,8 @@ train:
   curiosity: null
   # Passes over the training paragraphs. The best one is kept.
   epochs: 6
+  # The metric that chooses the epoch and the decoding, on val.
+  monitor: cider
   # This many of the epochs, the first, read data.unpaired's texts too.
   unpaired_epochs: 0
   # The same seed gives the same weights on one machine.
@@ -124,7 +126,7 @@ train:
   samples: 2
   # The sampling temperature.
   temperature: 0.6
-  # Weights of bleu_1 to 4, cider, or a module:function.
+  # Weights of metrics, built in or module:name.
   reward: {bleu_4: 1.0, cider: 2.0}
   # Below 1, early words get less of a paragraph's reward.
   td_lambda: 1.0
@@ -158,6 +160,8 @@ decode:
 
 # The evaluate stage. A change here retrains nothing.
 evaluate:
+  # Your own metrics to log beside the built-in ones: module:name.
+  metrics: []
   # An image-text model that finds each paragraph's photo. null: not measured.
   judge: null
 
@@ -177,7 +181,9 @@ mlflow:
 gate:
   # auto: a version that passes becomes champion at once. manual: it waits for a person.
   promote: manual
-  # 0: it must be shown better. Else no worse by this many points of CIDEr.
+  # The metric by which it must beat the champion.
+  metric: cider
+  # 0: it must be shown better. Else no worse by this much of the metric.
   margin: 0.0
   # With fewer photos to compare on, the verdict is too-few-photos.
   min_photos: 30

@@ -5,7 +5,9 @@ A default here is what a params.yaml without the key means, so a change to it re
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from paracap.core.plugins import is_plugin
 
 PARAMS_FORMAT = 1
 
@@ -13,7 +15,16 @@ Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Weight = Annotated[float, Field(ge=0)]
 ObjectiveName = Literal["xe", "scst", "diversity", "crl-paper", "crl"]
-BUILT_IN_REWARDS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "cider")
+BUILT_IN_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider")
+
+
+def _name_a_metric(name: str) -> str:
+    if name not in BUILT_IN_METRICS and not is_plugin(name):
+        raise ValueError(f"{name!r} should be {', '.join(BUILT_IN_METRICS)} or a module:name")
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(_name_a_metric)]
 
 
 def policy_names() -> list[str]:
@@ -125,6 +136,7 @@ class TrainSettings(Section):
     objective: ObjectiveName = Field("crl", description="xe (cross-entropy), scst, diversity, crl-paper or crl.")
     curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under crl and crl-paper only.")
     epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
+    monitor: MetricName = Field("cider", description="The metric that chooses the epoch and the decoding, on val.")
     unpaired_epochs: int = Field(
         0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too."
     )
@@ -144,8 +156,8 @@ class TrainSettings(Section):
     rl_weight: Weight = Field(0.5, description="The weight w of the reinforcement loss.")
     samples: int = Field(2, ge=1, description="Paragraphs sampled a photo. crl needs two or more.")
     temperature: float = Field(0.6, gt=0, description="The sampling temperature.")
-    reward: dict[str, Weight] = Field(
-        {"bleu_4": 1.0, "cider": 2.0}, min_length=1, description="Weights of bleu_1 to 4, cider, or a module:function."
+    reward: dict[MetricName, Weight] = Field(
+        {"bleu_4": 1.0, "cider": 2.0}, min_length=1, description="Weights of metrics, built in or module:name."
     )
     td_lambda: float = Field(1.0, ge=0, le=1, description="Below 1, early words get less of a paragraph's reward.")
     curiosity_weight: Weight = Field(0.05, description="Rho, the weight of the curiosity reward.")
@@ -154,15 +166,7 @@ class TrainSettings(Section):
 
     @property
     def own_rewards(self) -> list[str]:
-        return [name for name in self.reward if name not in BUILT_IN_REWARDS]
-
-    @model_validator(mode="after")
-    def name_rewards(self) -> Self:
-        for name in self.own_rewards:
-            module, _, function = name.partition(":")
-            if not all(part.isidentifier() for part in [*module.split("."), function]):
-                raise ValueError(f"the reward {name!r} should be {', '.join(BUILT_IN_REWARDS)} or a module:function")
-        return self
+        return [name for name in self.reward if is_plugin(name)]
 
     @model_validator(mode="after")
     def suit_the_objective(self) -> Self:
@@ -210,6 +214,7 @@ class DecodeSettings(Section):
 class EvaluateSettings(Section):
     """The evaluate stage. A change here retrains nothing."""
 
+    metrics: list[MetricName] = Field([], description="Your own metrics to log beside the built-in ones: module:name.")
     judge: str | None = Field(
         None, min_length=1, description="An image-text model that finds each paragraph's photo. null: not measured."
     )
@@ -238,7 +243,8 @@ class GateSettings(Section):
     promote: Literal["auto", "manual"] = Field(
         "manual", description="auto: a version that passes becomes champion at once. manual: it waits for a person."
     )
-    margin: Weight = Field(0.0, description="0: it must be shown better. Else no worse by this many points of CIDEr.")
+    metric: MetricName = Field("cider", description="The metric by which it must beat the champion.")
+    margin: Weight = Field(0.0, description="0: it must be shown better. Else no worse by this much of the metric.")
     min_photos: int = Field(30, ge=2, description="With fewer photos to compare on, the verdict is too-few-photos.")
     max_flawed_share: float = Field(
         0.05, ge=0, le=1, description="This share more of its paragraphs than of people's may repeat or break off."
