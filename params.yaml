@@ -22,10 +22,14 @@ data:
   text_column: null
   # The column of splits, likewise.
   split_column: null
+  # Other columns to keep with each item, such as [title, brand].
+  fields: []
   # The encoding of any file that is not Unicode, such as cp1252.
   encoding: null
   # Fetch the photos that the data gives as URLs.
   download: false
+  # Hosts at private addresses that photos may be fetched from.
+  allow_hosts: []
   # Let a path in the data lead out of the photos' folder.
   allow_outside: false
   # With a larger share of bad rows, the run stops.

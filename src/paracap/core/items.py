@@ -6,6 +6,8 @@ from typing import Literal, Self
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+# A person's own text, a person's edit of a model's draft, or a draft that nobody has edited.
+Status = Literal["written", "edited", "draft"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,9 +20,9 @@ class Photo:
 @dataclass(frozen=True, slots=True)
 class Text:
     body: str
-    author: str | None = None
+    author: str | None = None  # Who wrote or edited it, if the data says.
     model: str | None = None  # The model that drafted it, if one did.
-    status: Literal["written", "draft"] = "written"
+    status: Status = "written"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Item:
 
     id: str
     photos: tuple[Photo, ...]
-    fields: Mapping[str, str] = field(default_factory=dict, hash=False)
+    fields: Mapping[str, str] = field(default_factory=dict, hash=False)  # The columns that data.fields lists.
     texts: tuple[Text, ...] = ()
     split: Split = "train"
     group: str = ""  # The same for near-duplicates, and for items that the data groups.
@@ -46,6 +48,7 @@ class Item:
         group: str = "",
         reserved: bool = False,
     ) -> Self:
+        """An item that is one photo and its plain texts."""
         photos = (Photo(image, digest, fingerprint),)
         return cls(image, photos, {}, tuple(map(Text, texts)), split, group or digest, reserved)
 

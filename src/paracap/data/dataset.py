@@ -3,31 +3,41 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from paracap.core.files import read_json_lines, write_json_lines
-from paracap.core.items import Item, in_split
+from paracap.core.items import Item, Photo, Text, in_split
 
 SPLIT_FORMAT = 2
 
 
-def training_texts(photos: Iterable[Item]) -> list[str]:
+def training_texts(items: Iterable[Item]) -> list[str]:
     """Every training paragraph, in the order that the Text Embedding Bank's rows follow."""
-    return [text for item in in_split(photos, "train") for text in item.references]
+    return [text for item in in_split(items, "train") for text in item.references]
 
 
-def save_items(path: Path, photos: Iterable[Item], unpaired: Iterable[str] = ()) -> None:
+def save_items(path: Path, items: Iterable[Item], unpaired: Iterable[str] = ()) -> None:
     """Texts that have no photo follow in the same file, so that whatever watches the photos watches them too."""
-    rows = [
-        asdict(it.photo) | {"split": it.split, "texts": it.references, "group": it.group, "reserved": it.reserved}
-        for it in photos
-    ]
-    write_json_lines(path, [*rows, *({"unpaired": text} for text in unpaired)])
+    write_json_lines(path, [*map(_to_row, items), *({"unpaired": text} for text in unpaired)])
 
 
 def load_items(path: Path) -> list[Item]:
-    rows = (row for row in read_json_lines(path) if "unpaired" not in row)
-    return [Item.of_photo(**row) for row in rows]
+    return [_from_row(row) for row in read_json_lines(path) if "unpaired" not in row]
 
 
 def load_unpaired(path: Path) -> list[str]:
     return [row["unpaired"] for row in read_json_lines(path) if "unpaired" in row]
+
+
+def _to_row(item: Item) -> dict[str, Any]:
+    """`image`, `digest`, `split` and `texts` mean what they do in format 1, for the programs that read them."""
+    row = asdict(item) | {"image": item.photo.image, "digest": item.photo.digest}
+    return row | {"texts": [text.pop("body") for text in row["texts"]], "text_origins": row["texts"]}
+
+
+def _from_row(row: dict[str, Any]) -> Item:
+    if "id" not in row:  # Format 1.
+        return Item.of_photo(**row)
+    photos = tuple(Photo(**photo) for photo in row["photos"])
+    texts = tuple(Text(body, **origin) for body, origin in zip(row["texts"], row["text_origins"], strict=True))
+    return Item(row["id"], photos, row["fields"], texts, row["split"], row["group"], row["reserved"])
