@@ -1,6 +1,7 @@
 """The README and the manual name only what exists. tests/integration/test_manual.py runs their commands."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -9,10 +10,10 @@ import typer.main
 
 from paracap.cli.app import app
 from paracap.core.settings.params import FIELDS, SECTIONS, assign
-from paracap.core.settings.reference import reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
 COMMANDS = typer.main.get_command(app).commands
 FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
 
@@ -34,7 +35,12 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@each_page
+def source_text(*folders):
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".yaml")]
+    return "\n".join(file.read_text(encoding="utf-8") for file in files)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
         path, _, anchor = target.partition("#")
@@ -69,9 +75,20 @@ def test_every_setting_and_source_file_exists(page):
     for name in code(page):
         if (setting := re.match(rf"({'|'.join(SECTIONS)})\.\w+", name)) and not re.fullmatch(alike, setting[0]):
             assert setting[0] in FIELDS, name
-        if re.fullmatch(r"[\w/]+/\w+\.py", name):
+        if re.fullmatch(r"[\w/]+/[a-z_]+\.py", name):
             assert any((folder / name).exists() for folder in folders), name
 
 
-def test_the_page_of_settings_is_up_to_date():
-    assert (ROOT / "docs" / "settings.md").read_text(encoding="utf-8") == reference(), "Run `make docs`."
+def test_the_reference_is_up_to_date():
+    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == REFERENCE["reference"](), "Run `make docs`."
+
+
+def test_the_reference_knows_exactly_the_sources_variables():
+    used = set(re.findall(r"\bPARACAP_[A-Z0-9_]+", source_text("src", "components", "flows", "infra")))
+    listed = set(re.findall(r"PARACAP_\w+", " ".join(REFERENCE["VARIABLES"])))
+    assert used == listed | REFERENCE["INTERNAL_VARIABLES"], "Update docs/make_reference.py."
+
+
+def test_every_page_that_the_code_names_exists():
+    named = set(re.findall(r"docs/\w+\.md", source_text("src", "components", "flows", "benchmarks", "tests")))
+    assert [name for name in named if not (ROOT / name).exists()] == []
