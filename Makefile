@@ -57,8 +57,8 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-docs: install  ## Write the page of settings again, after a change to them or to a preset
-	$(BIN)/python -m paracap.core.settings.reference > docs/settings.md
+docs: install  ## Write docs/reference.md again, after a change to a command, a setting or a variable
+	$(BIN)/python docs/make_reference.py
 
 install: $(VENV)/.installed  ## Set everything up in .venv
 

@@ -16,7 +16,7 @@ ROUNDS = 3
 
 def data_folder() -> Path:
     if not os.environ.get("PARACAP_TEST_DATA"):
-        sys.exit("Set PARACAP_TEST_DATA to the folder of real data sets (see docs/contributing.md).")
+        sys.exit("Set PARACAP_TEST_DATA to the folder of real data sets (see docs/development.md).")
     return Path(os.environ["PARACAP_TEST_DATA"])
 
 

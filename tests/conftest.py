@@ -35,7 +35,7 @@ def build_once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("PARACAP_TEST_DATA"):
-        pytest.skip("PARACAP_TEST_DATA does not name a folder of real data sets (see docs/contributing.md)")
+        pytest.skip("PARACAP_TEST_DATA does not name a folder of real data sets (see docs/development.md)")
     return Path(os.environ["PARACAP_TEST_DATA"]).resolve()
 
 

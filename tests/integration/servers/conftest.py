@@ -35,7 +35,7 @@ OTHER_RELEASES = os.environ.get("PARACAP_TEST_SERVERS")
 
 def program(name, *folders):
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
-    return Path(found).resolve() if found else pytest.skip(f"{name} is not installed (see docs/contributing.md)")
+    return Path(found).resolve() if found else pytest.skip(f"{name} is not installed (see docs/development.md)")
 
 
 def server_program(name):

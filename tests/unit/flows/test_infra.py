@@ -24,7 +24,7 @@ def contents(folder):
 
 def compose(*files, **values):
     if not (program := shutil.which("docker-compose")):
-        pytest.skip("docker-compose is not installed (see docs/contributing.md)")
+        pytest.skip("docker-compose is not installed (see docs/development.md)")
     filled = {name: f"value-of-{name}" for name in REQUIRED} | {"PARACAP_SOURCE": str(ROOT), "PARACAP_STACK": "shop"}
     values = filled | values
     command = [program, "--env-file", os.devnull, *(f"--file={name}" for name in ("compose.yaml", *files))]
