@@ -47,7 +47,7 @@ data:
 
 # The features stage: the encoder that gives a grid or regions, or features made elsewhere.
 features:
-  # A timm or transformers model (NAME, NAME@REVISION, folder), detectron2's .yaml, or TSV/npz files.
+  # A timm or transformers NAME[@REVISION] or folder, detectron2 .yaml, TSV/npz files or module:name.
   encoder: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
   # Photos are resized to this square. null: the encoder's own.
   size: 160
@@ -55,7 +55,7 @@ features:
   grid: 7
   # A detector, or imported features: the most regions a photo.
   regions: 50
-  # detectron2: a weights file. null: the model zoo's.
+  # For detectron2 (null: the zoo's) or your module.
   weights: null
   # The detector's training set, for the manifest. null: if known.
   trained_on: null

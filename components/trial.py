@@ -66,7 +66,7 @@ def _fit(trial: Trial, job: TrainSettings, start: Path | None) -> None:
 def _score(trial: Trial) -> None:
     export.run(trial, trial.settings())
     photos = in_split(load_items(trial.photos_file), trial.scored_split)
-    cache = FeatureCache(trial.feature_cache, trial.photo_folder())
+    cache = FeatureCache.of(trial)
     scores = score_trial(Captioner(trial.bundle), photos, cache, trial.writes_at_length)
     write_json(trial.result_file, read_json(trial.model / COURSE) | scores)
     # Each bundle holds a copy of the encoder, and only a warm-up's checkpoint is of use again.

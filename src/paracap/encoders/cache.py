@@ -1,11 +1,11 @@
-"""Encoder outputs kept by content, so that a photo is encoded once for each encoder."""
+"""Encoder outputs cached by content, so that a photo is encoded once for each encoder."""
 
 import hashlib
 import zlib
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError
@@ -13,91 +13,105 @@ from safetensors.numpy import load, save
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import replacing
-from paracap.core.items import Item
+from paracap.core.items import Item, Photo
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items
 from paracap.encoders.store import open_store
 from paracap.inference.captioner import SEARCH_BATCH
-from paracap.inference.encoder import ENCODE_BATCH, AnyEncoder, Pixels, Regions
+from paracap.inference.encoder import ENCODE_BATCH, AnyEncoder, Regions
+from paracap.inference.manifest import read_encoder_info
+from paracap.inference.regions import Arrays
 from paracap.inference.streams import batched, read_ahead
+
+T = TypeVar("T")
 
 
 class FeatureCache:
-    def __init__(self, folder: Path, photo_folder: Path) -> None:
+    def __init__(self, folder: Path, photo_folder: Path, workspace: Workspace | None = None) -> None:
         self.folder = folder
         self.photo_folder = photo_folder
+        self.workspace = workspace
         self.newly_encoded = 0
 
-    def batches(self, encoder: AnyEncoder, photos: Sequence[Item]) -> Iterator[Regions]:
-        """The photos' regions, in order, in the batches that captioning searches."""
-        return map(Regions.join, batched(self._each(encoder, photos), SEARCH_BATCH))
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        return cls(workspace.feature_cache, workspace.photo_folder(), workspace)
 
-    def restore_imported(self, encoder: AnyEncoder, photos: Sequence[Item], store: Path) -> None:
-        """Imported features cannot be made again, so those that are scored are copied from the store of `photos`."""
-        if encoder.info.kind != "absent":
-            return
-        stored = open_store(store)
-        for row, item in enumerate(photos):
-            file = _file(self._folder(encoder), item)
-            if item.split != "train" and _read(file) is None:
-                _write(file, stored.take([row]))
+    def batches(self, encoder: AnyEncoder, items: Sequence[Item]) -> Iterator[Regions]:
+        """The regions of the items' photos, in order, in the batches that captioning searches."""
+        photos = [item.photo for item in items]
+        if not encoder.info.takes_photos:
+            return self._imported(encoder, photos)
 
-    def _folder(self, encoder: AnyEncoder) -> Path:
-        return self.folder / encoder.info.digest[:16]
+        def encode(batch: list[Any]) -> Arrays:
+            self.newly_encoded += len(batch)
+            return encoder.encode(batch).named()
 
-    def _each(self, encoder: AnyEncoder, photos: Sequence[Item]) -> Iterator[Regions]:
-        folder = self._folder(encoder)
-        # Listed first, so that new photos are read ahead and fill the encoder's batches however scattered they are.
-        new: dict[str, Item] = {}
-        for item in photos:
-            if not _file(folder, item).exists():
-                new.setdefault(item.photo.digest, item)
-        with closing(self._encode(encoder, list(new.values()), folder)) as encoded:
-            for item in photos:
-                regions = next(encoded) if new.pop(item.photo.digest, None) else _read(_file(folder, item))
-                yield from self._encode(encoder, [item], folder) if regions is None else [regions]
+        folder = self.folder / encoder.info.digest[:16]
+        files = [(folder / photo.digest[:2] / f"{photo.digest}.safetensors", photo) for photo in photos]
+        each = cached(files, lambda it: encoder.read(read_unchanged(self.photo_folder, it)), encode, ENCODE_BATCH)
+        return map(Regions.join, batched((Regions(**arrays) for arrays in each), SEARCH_BATCH))
 
-    def _encode(self, encoder: AnyEncoder, photos: Sequence[Item], folder: Path) -> Generator[Regions, None, None]:
-        with closing(read_ahead(partial(self._pixels, encoder), photos)) as pixels:
-            for batch, read in zip(batched(photos, ENCODE_BATCH), batched(pixels, ENCODE_BATCH), strict=True):
-                encoded = encoder.encode(read).split()
-                for photo, regions in zip(batch, encoded, strict=True):
-                    _write(_file(folder, photo), regions)
-                self.newly_encoded += len(batch)
-                yield from encoded
-
-    def _pixels(self, encoder: AnyEncoder, item: Item) -> Pixels:
-        if encoder.info.kind == "absent":
+    def _imported(self, encoder: AnyEncoder, photos: Sequence[Photo]) -> Iterator[Regions]:
+        """They cannot be made from the photos, so they come from the store that they were imported into."""
+        if self.workspace is None or read_encoder_info(self.workspace.encoder).digest != encoder.info.digest:
             raise ParacapError(
-                f"The features of {item.photo.image} from {encoder.info.name} are not cached, and cannot be made.",
-                "Import the files that this model was trained on again, with `dvc repro --force features`.",
+                f"This model's features from {encoder.info.name} are not in the workspace, and cannot be made.",
+                "Import the files that it was trained on again, with `dvc repro --force features`.",
             )
-        path = self.photo_folder / item.photo.image
-        content = path.read_bytes() if path.is_file() else b""
-        # Otherwise another photo's vectors would be kept under this one's name for good.
-        if hashlib.sha256(content).hexdigest() != item.photo.digest:
-            raise ParacapError(
-                f"The photo {path} has changed or gone since the split.",
-                "Read the data again with `dvc repro --force split`, and then run again.",
-            )
-        return encoder.read(content)
+        rows = {item.photo: row for row, item in enumerate(load_items(self.workspace.photos_file))}
+        return map(open_store(self.workspace.features).take, batched((rows[it] for it in photos), SEARCH_BATCH))
+
+    def restore_imported(self, *_: object) -> None:
+        """To go, once its callers use `of`."""
 
 
-def _file(folder: Path, item: Item) -> Path:
-    return folder / item.photo.digest[:2] / f"{item.photo.digest}.safetensors"
+def cached(
+    inputs: Sequence[tuple[Path, T]], read: Callable[[T], Any], encode: Callable[[list[Any]], Arrays], batch_size: int
+) -> Iterator[Arrays]:
+    """Each input's outputs as a batch of one: from its file, or else read in a thread, encoded and saved there."""
+
+    def compute(wanted: dict[Path, T]) -> Generator[Arrays, None, None]:
+        with closing(read_ahead(read, wanted.values())) as ready:
+            for batch in batched(zip(wanted, ready, strict=True), batch_size):
+                encoded = encode([content for _, content in batch])
+                for row, (file, _) in enumerate(batch):
+                    yield _write(file, {name: array[row : row + 1] for name, array in encoded.items()})
+
+    # Listed first, so that new inputs are read ahead and fill the encoder's batches however scattered they are.
+    new = {file: given for file, given in inputs if not file.exists()}
+    with closing(compute(dict(new))) as computed:
+        for file, given in inputs:
+            arrays = _read(file) if new.pop(file, None) is None else next(computed)
+            yield from compute({file: given}) if arrays is None else [arrays]
 
 
-def _write(file: Path, regions: Regions) -> None:
+def read_unchanged(photo_folder: Path, photo: Photo) -> bytes:
+    """Raises if it is not the photo of the split, or another's vectors would be cached under its digest for good."""
+    path = photo_folder / photo.image
+    content = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(content).hexdigest() != photo.digest:
+        raise ParacapError(
+            f"The photo {path} has changed or gone since the split.",
+            "Read the data again with `dvc repro --force split`, and then run again.",
+        )
+    return content
+
+
+def _write(file: Path, arrays: Arrays) -> Arrays:
     with replacing(file) as draft:
-        draft.write_bytes(save(regions.named() | {"checksum": _checksum(regions)}))
+        draft.write_bytes(save(arrays | {"checksum": np.array(_checksums(arrays), np.uint32)}))
+    return arrays
 
 
-def _read(file: Path) -> Regions | None:
-    try:
+def _read(file: Path) -> Arrays | None:
+    """None if it is absent or damaged."""
+    with suppress(FileNotFoundError, SafetensorError, KeyError):
         arrays = load(file.read_bytes())
-        regions = Regions(*(arrays[name] for name in Regions._fields))
-        return regions if np.array_equal(arrays["checksum"], _checksum(regions)) else None
-    except (FileNotFoundError, SafetensorError, KeyError):
-        return None
+        if sorted(arrays.pop("checksum").tolist()) == _checksums(arrays):
+            return arrays
+    return None
 
 
-def _checksum(regions: Regions) -> np.ndarray:
-    return np.array([zlib.crc32(array.tobytes()) for array in regions.named().values()], np.uint32)
+def _checksums(arrays: Arrays) -> list[int]:
+    return sorted(zlib.crc32(array.tobytes()) for array in arrays.values())

@@ -3,11 +3,10 @@
 import subprocess
 from pathlib import Path
 
-from paracap.core.files import read_json, write_json
+from paracap.core.files import read_json
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.sources import is_local
 from paracap.inference.external import NEEDS, failure, python_command
-from paracap.inference.manifest import DETECTOR_FILES, ENCODER_INFO, Detectron2Info, files_digest
+from paracap.inference.manifest import DETECTOR_FILES, Detectron2Info, files_digest
 
 HINT = (
     "Set features.encoder to a Faster R-CNN's config file or model-zoo name, such as "
@@ -15,9 +14,9 @@ HINT = (
 )
 
 
-def export_external(settings: FeatureSettings, folder: Path) -> None:
+def export_detectron2(settings: FeatureSettings, folder: Path) -> None:
     """Write the config, the weights and their description into `folder`."""
-    local = is_local(settings.encoder)
+    local = Path(settings.encoder).exists()
     name = Path(settings.encoder).name if local else settings.encoder
     config, weights = (folder / file for file in DETECTOR_FILES)
     command = [*python_command(name), str(Path(__file__).with_name("detectron2_converter.py"))]
@@ -42,4 +41,4 @@ def export_external(settings: FeatureSettings, folder: Path) -> None:
         regions=settings.regions,
         files_digest=files_digest([config, weights]),
     )
-    write_json(folder / ENCODER_INFO, info.model_dump())
+    info.save(folder)

@@ -11,7 +11,7 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalE
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from paracap.core.errors import ParacapError, TransientError
-from paracap.core.files import read_json
+from paracap.core.files import file_digest, read_json, value_digest
 from paracap.core.progress import working
 
 # No pickled weights and no code: an encoder is data.
@@ -24,17 +24,24 @@ def locate(
     model: str, files: list[str] = FILES, role: str = "encoder", setting: str = "features.encoder"
 ) -> tuple[Path, str | None]:
     """The folder of the model's files, and the Hugging Face commit that they came from, if they did."""
-    if Path(model).is_dir():
-        folder, revision = Path(model), None
-    else:
-        folder = download(model, files, role, setting)
-        revision = folder.name
+    is_local = Path(model).is_dir()
+    folder = Path(model) if is_local else download(model, files, role, setting)
     if not (folder / "config.json").is_file() or not any(folder.glob(WEIGHTS)):
         raise ParacapError(
             f"The {role} {model} lacks config.json or model.safetensors.",
             f"Set {setting} to a timm or transformers model saved as safetensors.",
         )
-    return folder, revision
+    return folder, None if is_local else folder.name
+
+
+def short_name(model: str) -> str:
+    """Without a revision, or a folder's path, which says nothing on another machine."""
+    return Path(model).resolve().name if Path(model).is_dir() else model.partition("@")[0]
+
+
+def model_digest(folder: Path, revision: str | None, files: list[str] = FILES) -> str:
+    """The identity of a model that `locate` found."""
+    return revision or value_digest({it.name: file_digest(it) for pattern in files for it in folder.glob(pattern)})
 
 
 def download(model: str, files: list[str], role: str, setting: str) -> Path:
@@ -50,7 +57,7 @@ def download(model: str, files: list[str], role: str, setting: str) -> Path:
     except HFValidationError:
         cause = f"The {role} {model} is neither a folder nor a Hugging Face name."
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
-        cause = f"The {role} {model} could not be downloaded: {str(error).strip().partition(chr(10))[0]}"
+        cause = f"The {role} {model} could not be downloaded: {first_line(error)}."
         # The hub's "no such model" and "not for you" will be the same tomorrow.
         if _status(error) not in (401, 403, 404):
             raise TransientError(cause, hint) from None
@@ -93,6 +100,10 @@ def _file_by_file(name: str, revision: str | None, files: list[str]) -> Path:
         for shard in fnmatch.filter(set(read_json(folder / SHARD_INDEX)["weight_map"].values()), WEIGHTS):
             huggingface_hub.hf_hub_download(name, shard, revision=folder.name)
     return folder
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 def _status(error: BaseException | None) -> int | None:

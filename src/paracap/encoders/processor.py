@@ -1,12 +1,30 @@
-"""A transformers model's preprocessing, measured on its own image processor and kept as data."""
+"""Load a transformers model, and measure its image processor so that a bundle can do the same without it."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from paracap.inference.manifest import Preprocessing
+
+
+def quiet_transformers() -> Any:
+    import transformers  # It takes seconds, and neither timm's models nor cached vectors need it.
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+quieten_transformers = quiet_transformers
+
+
+def load_model(folder: Path, auto_class: str = "AutoModel", dtype: torch.dtype = torch.float32) -> Any:
+    """Nothing is unpickled, and no code from the folder is run."""
+    loader = getattr(quiet_transformers(), auto_class)
+    return loader.from_pretrained(folder, dtype=dtype, use_safetensors=True, trust_remote_code=False).eval()
 
 
 def read_preprocessing(folder: Path, size: int | None = None) -> tuple[Preprocessing, bool]:
@@ -14,9 +32,7 @@ def read_preprocessing(folder: Path, size: int | None = None) -> tuple[Preproces
 
     Each processor reads its settings in its own way, and some normalise twice, so a line is fitted to what it does.
     """
-    import transformers
-
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    processor = quiet_transformers().AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     own_size = _side(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
     probe = np.random.default_rng(0).integers(256, size=(own_size, own_size, 3), dtype=np.uint8)
     made = processor(Image.fromarray(probe), do_resize=False, do_center_crop=False, return_tensors="np")
@@ -39,10 +55,3 @@ def _side(size: Any) -> int:
 def _rounded(values: np.ndarray) -> tuple[float, ...]:
     """Without the fit's noise, which would make an encoder's digest differ between machines."""
     return tuple(float(f"{value:.5g}") if abs(value) > 1e-5 else 0.0 for value in values)
-
-
-def quieten_transformers() -> None:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()

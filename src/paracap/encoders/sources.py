@@ -1,4 +1,4 @@
-"""What kind of thing features.encoder names, and which of this machine's files it stands for."""
+"""What `features.encoder` names, and which of this machine's files it reads."""
 
 import os
 import re
@@ -6,69 +6,106 @@ from pathlib import Path
 from typing import Literal
 
 from paracap.core.errors import ParacapError
+from paracap.core.plugins import is_plugin
 from paracap.core.settings.schema import FeatureSettings
 from paracap.inference.imported import is_feature_file
 
-Kind = Literal["pretrained", "detectron2", "imported"]
+Kind = Literal["pretrained", "plugin", "detectron2", "imported"]
 
-_BASE = re.compile(r"""(?m)^_BASE_ *: *(?:"(.*?)"|'(.*?)'|(\S+))""")
-
-
-def is_local(encoder: str) -> bool:
-    return Path(encoder).exists()
+_BASE_CONFIG = re.compile(r"""(?m)^_BASE_ *: *(?:"(.*?)"|'(.*?)'|(\S+))""")
 
 
-def kind_of(settings: FeatureSettings) -> Kind:
-    path = Path(settings.encoder)
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return "detectron2"
-    if path.is_dir() and not any(path.glob("model*.safetensors")):
-        return "imported" if any(map(is_feature_file, path.rglob("*"))) else "pretrained"
-    return "imported" if is_feature_file(path) else "pretrained"
+class EncoderSource:
+    """Relative paths start at `root`, and are absolute in `settings`."""
+
+    def __init__(self, settings: FeatureSettings, root: Path = Path()) -> None:
+        self.name, self.path = settings.encoder, _absolute(root, settings.encoder)
+        self.is_local = self.path.exists()
+        weights = settings.weights and str(_absolute(root, settings.weights))
+        encoder = str(self.path) if self.is_local else self.name
+        self.settings = settings.model_copy(update={"encoder": encoder, "weights": weights})
+        self.kind = self._kind()
+        # What timm or transformers would load, and the same only if it comes from Hugging Face.
+        self.model = encoder if self.kind == "pretrained" else None
+        self.hub_model = None if self.is_local else self.model
+
+    @property
+    def files(self) -> list[Path]:
+        """The files and folders that it reads, apart from a plugin's code."""
+        files = [self.path] if self.is_local else []
+        while files and self.kind == "detectron2" and (base := _base_config(files[-1])) and base not in files:
+            files.append(base)
+        return files + ([Path(self.settings.weights)] if self.settings.weights else [])
+
+    def check(self) -> str:
+        """A sentence on where an encoder that is no `hub_model` runs from. Raises if it could not run."""
+        from paracap.encoders.hub import locate  # Every stage imports this module, and few need the hub's client.
+        from paracap.inference.external import environment_folder, python_command
+
+        if self.kind == "detectron2":
+            python_command(self.name)
+            return f"{self.name}, with detectron2's environment in {environment_folder()}."
+        if self.model:
+            locate(self.model)
+        return f"{self.name} is on this machine." if self.is_local else f"{self.name} is your own module."
+
+    def _kind(self) -> Kind:
+        if self.path.suffix.lower() in (".yaml", ".yml"):
+            return "detectron2"
+        if self.path.is_dir() and not any(self.path.glob("model*.safetensors")):
+            return "imported" if any(map(is_feature_file, self.path.rglob("*"))) else "pretrained"
+        if is_feature_file(self.path):
+            return "imported"
+        # On Windows, C:model is a path.
+        return "plugin" if is_plugin(self.name) and not (self.is_local or Path(self.name).drive) else "pretrained"
 
 
-def located(settings: FeatureSettings, root: Path) -> FeatureSettings:
-    """The settings with their paths made absolute from `root`. Raises if a file is missing or has no use."""
-    path = _from(root, settings.encoder)
-    weights = settings.weights and _from(root, settings.weights)
-    found = settings.model_copy(update={"encoder": path if is_local(path) else settings.encoder, "weights": weights})
-    kind, hint = kind_of(found), "Correct it. A relative path starts at the workspace."
-    if kind == "imported" and not is_local(path):
-        raise ParacapError(f"features.encoder names {path}, which does not exist.", hint)
-    if weights and kind != "detectron2":
+def encoder_source(settings: FeatureSettings, root: Path) -> EncoderSource:
+    """Raises if a file that the settings name is missing or has no use."""
+    source = EncoderSource(settings, root)
+    weights, hint = source.settings.weights, "Correct it. A relative path starts at the workspace."
+    if source.kind == "imported" and not source.is_local:
+        raise ParacapError(f"features.encoder names {source.path}, which does not exist.", hint)
+    if weights and source.kind not in ("detectron2", "plugin"):
         raise ParacapError(
-            f"features.weights is for detectron2, and {settings.encoder} is not one of its .yaml configs.",
+            f"features.weights is for detectron2's .yaml or your own module:name, and {source.name} is neither.",
             "Set features.weights to null.",
         )
     if weights and not Path(weights).is_file():
         raise ParacapError(f"features.weights names {weights}, which is not a file.", hint)
-    if kind == "detectron2" and is_local(path) and not weights:
+    if source.kind == "detectron2" and source.is_local and not weights:
         # A config's own MODEL.WEIGHTS is where its training started.
         raise ParacapError(
-            f"The config {settings.encoder} has no weights.", "Set features.weights to its .pth, .pkl or .safetensors."
+            f"The config {source.name} has no weights.", "Set features.weights to its .pth, .pkl or .safetensors."
         )
-    return found
+    return source
 
 
 def local_folder(model: str, root: Path = Path()) -> Path | None:
     """The folder that a model's name stands for, if it is one."""
-    folder = Path(_from(root, model))
+    folder = _absolute(root, model)
     return folder if folder.is_dir() else None
 
 
-def local_inputs(settings: FeatureSettings) -> list[Path]:
-    """The files and folders that these located settings read."""
-    inputs = [Path(settings.encoder)] if is_local(settings.encoder) else []
-    while inputs and kind_of(settings) == "detectron2" and (base := _base_config(inputs[-1])) and base not in inputs:
-        inputs.append(base)
-    return inputs + ([Path(settings.weights)] if settings.weights else [])
-
-
 def _base_config(config: Path) -> Path | None:
-    named = config.is_file() and _BASE.search(config.read_text(encoding="utf-8", errors="replace"))
-    base = Path(_from(config.parent, "".join(named.groups("")))) if named else None
+    named = config.is_file() and _BASE_CONFIG.search(config.read_text(encoding="utf-8", errors="replace"))
+    base = _absolute(config.parent, "".join(named.groups(""))) if named else None
     return base if base and base.is_file() else None
 
 
-def _from(folder: Path, path: str) -> str:
-    return os.path.normpath(folder.absolute() / os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
+def _absolute(folder: Path, path: str) -> Path:
+    expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises on ~nobody)
+    return Path(os.path.normpath(folder.absolute() / expanded))
+
+
+# To go, once their callers use `encoder_source`.
+def located(settings: FeatureSettings, root: Path) -> FeatureSettings:
+    return encoder_source(settings, root).settings
+
+
+def kind_of(settings: FeatureSettings) -> Kind:
+    return EncoderSource(settings).kind
+
+
+def is_local(encoder: str) -> bool:
+    return Path(encoder).exists()

@@ -1,4 +1,4 @@
-"""Export a pretrained encoder, ahead of training, so that the policy learns from the very graph that ships."""
+"""Export an encoder to ONNX, ahead of training, so that the policy learns from the very graph that ships."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,16 +7,17 @@ import numpy as np
 import torch
 
 from paracap.core.errors import ParacapError
-from paracap.core.files import write_json
 from paracap.core.images import ImageSource
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.pretrained import TRAINED_ON, DetectorEncoder, GridEncoder, load_encoder
+from paracap.encoders.hub import first_line, short_name
+from paracap.encoders.pretrained import DetectorEncoder, GridEncoder, load_encoder
 from paracap.export.graphs import write_graph
 from paracap.export.parity import difference
 from paracap.inference.encoder import OnnxEncoder, Pixels, Regions, standardise
-from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, OnnxInfo, files_digest, graph_files
+from paracap.inference.manifest import ENCODER_GRAPH, OnnxInfo, files_digest, graph_files
 
-HINT = "Set features.encoder to another model."
+# A model's files do not say what it was trained on.
+TRAINED_ON = {f"facebook/detr-resnet-{variant}": "COCO 2017" for variant in ("50", "50-dc5", "101", "101-dc5")}
 
 
 def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequence[ImageSource]) -> float:
@@ -28,10 +29,11 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
     try:
         write_graph(module, example, Regions._fields, folder / ENCODER_GRAPH, weights_apart=True)
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise ParacapError(f"The encoder {settings.encoder} cannot be exported to ONNX: {reason}", HINT) from error
-    # A local folder's path says nothing on the machine that a bundle is copied to.
-    name = settings.encoder.partition("@")[0] if module.revision else Path(settings.encoder).resolve().name
+        raise ParacapError(
+            f"The encoder {settings.encoder} cannot be exported to ONNX: {first_line(error.__cause__ or error)}.",
+            "Set features.encoder to another model. A module of your own must not branch on a tensor's values.",
+        ) from error
+    name = short_name(settings.encoder)
     info = OnnxInfo(
         name=name,
         revision=module.revision,
@@ -40,7 +42,7 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         preprocessing=module.preprocessing,
         graph_digest=files_digest(graph_files(folder / ENCODER_GRAPH)),
     )
-    write_json(folder / ENCODER_INFO, info.model_dump())
+    info.save(folder)
     exported = OnnxEncoder(folder / ENCODER_GRAPH, info)
     return check_encoder(module, exported, [exported.read(photo) for photo in check_photos])
 

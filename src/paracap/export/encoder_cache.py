@@ -1,4 +1,4 @@
-"""Keep the last exported encoder, so that new photos do not cost a new export, or PyTorch's import."""
+"""Cache the last exported encoder, so that new photos cost neither a new export nor PyTorch's import."""
 
 import shutil
 from collections.abc import Sequence
@@ -8,14 +8,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from paracap.core.files import file_digest, replacing_folder, value_digest
+from paracap.core.files import replacing_folder, value_digest
 from paracap.core.images import ImageSource
-from paracap.core.progress import working
-from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.detectron2 import export_external
-from paracap.encoders.hub import FILES, locate
-from paracap.encoders.sources import kind_of, local_inputs
-from paracap.inference.manifest import encoder_files, files_digest, read_encoder_info
+from paracap.core.progress import note, working
+from paracap.encoders.detectron2 import export_detectron2
+from paracap.encoders.hub import locate, model_digest
+from paracap.encoders.sources import EncoderSource
+from paracap.inference.manifest import files_digest
 
 # With the settings and the weights, these decide what an export writes.
 LIBRARIES = ("onnx", "onnxscript", "timm", "torch", "transformers")
@@ -29,47 +28,41 @@ SOURCES = (
 )
 
 
-def provide_encoder(
-    settings: FeatureSettings, folder: Path, check_photos: Sequence[ImageSource], kept: Path
-) -> float | None:
-    """As `export_encoder`, but returns None if the folder `kept` held that very export, which was checked then.
-
-    detectron2's model is only copied, so it has no difference either.
-    """
-    copy = kept / _recipe_digest(settings)[:16]
-    difference = None
-    kept.parent.mkdir(parents=True, exist_ok=True)
-    # A grid's trials come here without the workspace's lock.
-    with FileLock(kept.with_suffix(".lock")):
-        if not _is_whole(copy):
-            shutil.rmtree(kept, ignore_errors=True)
-            with replacing_folder(copy) as draft, working("Exporting the encoder"):
-                if kind_of(settings) == "detectron2":
-                    export_external(settings, draft)
-                else:
-                    from paracap.export.encoder import export_encoder
-
-                    difference = export_encoder(settings, draft, check_photos)
-        shutil.copytree(copy, folder, dirs_exist_ok=True)
-    return difference
+def provide_encoder(source: EncoderSource, folder: Path, check_photos: Sequence[ImageSource], cache: Path) -> None:
+    """Write the encoder into `folder` in the form that ships, as a copy if `cache` holds that very export."""
+    if source.kind == "plugin":  # Its code may read anything, so no key could tell that it is unchanged.
+        _export(source, folder, check_photos)
+        return
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    key = _key(source)
+    # A sweep's trials come here without the workspace's lock.
+    with FileLock(cache.with_suffix(".lock")):
+        if any(copy.name == f"{key}-{_checksum(copy)}" for copy in cache.glob(f"{key}-*")):
+            shutil.copytree(next(cache.glob(f"{key}-*")), folder, dirs_exist_ok=True)
+            note(f"Reused the export of {source.name}.")
+            return
+        shutil.rmtree(cache, ignore_errors=True)
+        _export(source, folder, check_photos)
+        with replacing_folder(cache / f"{key}-{_checksum(folder)}") as draft:
+            shutil.copytree(folder, draft, dirs_exist_ok=True)
 
 
-def _recipe_digest(settings: FeatureSettings) -> str:
+def _export(source: EncoderSource, folder: Path, check_photos: Sequence[ImageSource]) -> None:
+    with working("Exporting the encoder"):
+        if source.kind == "detectron2":
+            export_detectron2(source.settings, folder)
+            return
+        from paracap.export.encoder import export_encoder  # It imports PyTorch.
+
+        difference = export_encoder(source.settings, folder, check_photos)
+    note(f"Exported {source.name}. It agrees with PyTorch to {difference:.0e}.")
+
+
+def _key(source: EncoderSource) -> str:
+    weights = model_digest(*locate(source.model)) if source.model else files_digest(source.files)
     code = [files("paracap").joinpath(name).read_text(encoding="utf-8") for name in SOURCES]
-    return value_digest([settings.model_dump(), _weights(settings), code, [version(name) for name in LIBRARIES]])
+    return value_digest([source.settings.model_dump(), weights, code, [version(name) for name in LIBRARIES]])[:16]
 
 
-def _weights(settings: FeatureSettings) -> object:
-    if kind_of(settings) == "detectron2":
-        return files_digest(local_inputs(settings))
-    source, revision = locate(settings.encoder)
-    return revision or {file.name: file_digest(file) for pattern in FILES for file in source.glob(pattern)}
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        info = read_encoder_info(folder)
-        digest = files_digest(encoder_files(folder, info))
-        return info.kind != "absent" and digest == (info.graph_digest if info.kind == "onnx" else info.files_digest)
-    except (OSError, ValueError):
-        return False
+def _checksum(folder: Path) -> str:
+    return files_digest(sorted(folder.iterdir()))[:16]

@@ -102,6 +102,14 @@ class Captioner:
         room = max(decode.max_tokens, 2 * int(length))
         return decode.model_copy(update={"length": int(length), "min_tokens": 0, "max_tokens": room})
 
+    def prepare_comparison(self, challenger: "Captioner") -> None:
+        """Raises if this model cannot describe the photos that `challenger` can."""
+        old, new = self.encoder.info, challenger.encoder.info
+        if old.kind == "absent":
+            if new.kind != "absent" or (old.name, old.width) != (new.name, new.width):
+                raise ParacapError(f"It reads features imported from {old.name}.", "Promote a version by hand.")
+            self.encoder = challenger.encoder  # Only the present import has the present photos.
+
     def _reader(self, image: ImageSource | Row) -> Callable[[], Pixels | Regions | UnreadablePhotoError]:
         if not isinstance(image, Image.Image):
             return partial(self._read, image)

@@ -37,6 +37,9 @@ class AnyEncoder(Protocol):
 
     def example(self) -> Regions: ...
 
+    @property
+    def provider(self) -> str: ...
+
 
 class OnnxEncoder:
     def __init__(self, graph: Path, info: OnnxInfo, device: Device = "auto") -> None:
@@ -59,6 +62,10 @@ class OnnxEncoder:
 
     def example(self) -> Regions:
         return self.encode([self.read(Image.radial_gradient("L"))])
+
+    @property
+    def provider(self) -> str:
+        return self.session.provider
 
     @cached_property
     def session(self) -> Session:

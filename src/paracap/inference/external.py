@@ -51,6 +51,8 @@ def failure(encoder: str, status: int, log: str, hint: str) -> ParacapError:
 class Detectron2Encoder:
     """The process starts with the first photo, so a bundle can be scored on cached features without detectron2."""
 
+    provider = "detectron2"
+
     def __init__(self, folder: Path, info: Detectron2Info, device: Device = "auto") -> None:
         self.folder = folder
         self.info = info

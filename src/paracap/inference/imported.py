@@ -44,7 +44,7 @@ MAX_ARRAY_BYTES = 200 * 10**6
 class UnreadableFeaturesError(UnreadablePhotoError):
     """Features stand in for a photo, so whatever goes on past a bad photo goes on past these."""
 
-    def __init__(self, cause: str, hint: str = "Extract them again, in a form that docs/features.md lists.") -> None:
+    def __init__(self, cause: str, hint: str = "Extract them again, in a form that docs/training.md lists.") -> None:
         ParacapError.__init__(self, cause, hint)
         self.reason = cause
 
@@ -221,6 +221,8 @@ HINT = "Give it TSV or npz files from the extractor that made those, or train wi
 
 
 class ImportedEncoder:
+    provider = "none"
+
     def __init__(self, folder: Path, info: ImportedInfo) -> None:
         self.folder = folder
         self.info = info

@@ -43,6 +43,13 @@ class _Named(Section):
     revision: str | None  # The Hugging Face commit. None for anything else.
     trained_on: str | None = None  # A detector's training set, where it is known.
 
+    @property
+    def label(self) -> str:
+        return "@".join(filter(None, [self.name, self.revision]))
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / ENCODER_INFO, self.model_dump())
+
 
 class _ReadsPhotos(_Named):
     # Whether photos are converted to sRGB. An encoder from format 1 goes on reading them as its policy saw them.
@@ -93,6 +100,10 @@ class ImportedInfo(_Named):
     @property
     def digest(self) -> str:
         return self.features_digest
+
+    @property
+    def label(self) -> str:
+        return f"none in the bundle, which reads features imported from {self.name}"
 
 
 EncoderInfo = Annotated[OnnxInfo | Detectron2Info | ImportedInfo, Field(discriminator="kind")]

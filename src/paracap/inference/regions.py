@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+Arrays = dict[str, NDArray[Any]]  # Batch-first, by name.
+
 
 class Regions(NamedTuple):
     """What an encoder sees in a batch of photos. A grid's cells are regions too."""
@@ -28,7 +30,7 @@ class Regions(NamedTuple):
     def join(cls, batches: Sequence[Self]) -> Self:
         return cls(*(np.concatenate(parts) for parts in zip(*batches, strict=True)))
 
-    def named(self) -> dict[str, NDArray[Any]]:
+    def named(self) -> Arrays:
         return self._asdict()
 
     def take(self, rows: slice | Sequence[int]) -> Self:

@@ -29,7 +29,7 @@ from paracap.data.dataset import load_items
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
 from paracap.data.readers import stanford
-from paracap.encoders.sources import kind_of, local_folder, local_inputs, located
+from paracap.encoders.sources import encoder_source, local_folder
 
 # With more photos than this from one folder, the folder is watched in their place.
 MOST_SINGLE_PHOTOS = 20
@@ -176,14 +176,14 @@ def _quoted(name: str) -> str:
 
 
 def watch_feature_inputs(workspace: Workspace, settings: FeatureSettings) -> None:
-    watch(workspace, "features", local_inputs(located(settings, workspace.root)))
+    watch(workspace, "features", encoder_source(settings, workspace.root).files)
 
 
 def require_watched_inputs(workspace: Workspace, settings: FeatureSettings) -> None:
-    found = located(settings, workspace.root)
+    found = encoder_source(settings, workspace.root)
     # A workspace is free to leave a pretrained model's folder out.
-    if kind_of(found) != "pretrained":
-        require_watched(workspace, "features", local_inputs(found))
+    if not found.model:
+        require_watched(workspace, "features", found.files)
 
 
 def provide_rewards(workspace: Workspace, settings: TrainSettings) -> None:

@@ -10,7 +10,7 @@ from paracap.core.settings.params import edit_params, is_pinned
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.encoders.hub import find_commit
-from paracap.encoders.sources import kind_of, local_folder, located
+from paracap.encoders.sources import encoder_source, local_folder
 from paracap.inference.manifest import VOCABULARY, read_manifest
 
 
@@ -33,7 +33,7 @@ def pinned(workspace: Workspace, settings: Settings, sections: Collection[str]) 
 
 def _new_pins(workspace: Workspace, settings: Settings, sections: Collection[str]) -> dict[str, str]:
     models = {}
-    if "features" in sections and kind_of(located(settings.features, workspace.root)) == "pretrained":
+    if "features" in sections and encoder_source(settings.features, workspace.root).hub_model:
         models["features.encoder"] = settings.features.encoder
     if "model" in sections and settings.model.policy == "pretrained":
         models["model.base"] = settings.model.base

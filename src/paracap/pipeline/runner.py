@@ -10,7 +10,7 @@ from paracap.core.settings.params import edit_params, settings_from_edit
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.data.readers import require_data
-from paracap.encoders.sources import local_folder, located
+from paracap.encoders.sources import encoder_source, local_folder
 from paracap.pipeline import dvc_repo, journal
 from paracap.pipeline.inputs import (
     provide_rewards,
@@ -75,7 +75,7 @@ def _apply(workspace: Workspace, assignments: Sequence[str]) -> None:
     data = settings.data
     require_data(workspace.root / data.path, workspace.root / data.images if data.images else None)
     provide_rewards(workspace, settings.train)
-    located(settings.features, workspace.root)  # It raises if a file is missing.
+    encoder_source(settings.features, workspace.root)  # It raises if a file is missing.
     if edited is not None:
         write_text(workspace.params_file, edited)
     watch_inputs(workspace, settings)

@@ -10,7 +10,7 @@ from paracap.core.errors import ParacapError, TransientError
 from paracap.core.progress import duration, note
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
-from paracap.encoders.sources import local_inputs, located
+from paracap.encoders.sources import encoder_source
 from paracap.pipeline.inputs import unseen_inputs
 
 LONGEST_WAIT, SECONDS_BETWEEN_LOOKS = 4 * 3600, 5
@@ -23,7 +23,7 @@ def outside_inputs(workspace: Workspace, settings: Settings) -> dict[str, list[P
     """What people copy files into, by the stage that reads it."""
     names = [settings.data.path, settings.data.images, *unseen_inputs(workspace.root, settings.data)]
     data = [workspace.root / name for name in names if name]
-    return {"split": data, "features": local_inputs(located(settings.features, workspace.root))}
+    return {"split": data, "features": encoder_source(settings.features, workspace.root).files}
 
 
 def snapshot(paths: Iterable[Path]) -> Snapshot:

@@ -76,8 +76,7 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
         raise
     except ParacapError as error:
         return Verdict("not-comparable", f"The champion cannot be run on these photos. {error.cause}")
-    cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
-    cache.restore_imported(ours.encoder, everything, workspace.features)
+    cache = FeatureCache.of(workspace)
     added = set(old.held_out.unseen(photos))
     return judge(theirs, ours, photos, added, cache, settings, _count_attempt(registry, champion, challenger))
 
@@ -95,11 +94,7 @@ def _count_attempt(registry: Registry, champion: Version, challenger: Version) -
 
 def load_rival(registry: Registry, champion: Version, challenger: Captioner) -> Captioner:
     rival = Captioner(registry.fetch_bundle(champion))
-    old, new = rival.encoder.info, challenger.encoder.info
-    if old.kind == "absent":
-        if new.kind != "absent" or (old.name, old.width) != (new.name, new.width):
-            raise ParacapError(f"It reads features imported from {old.name}.", "Promote a version by hand.")
-        rival.encoder = challenger.encoder  # Only the present import has the present photos.
+    rival.prepare_comparison(challenger)
     return rival
 
 

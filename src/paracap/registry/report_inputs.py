@@ -84,8 +84,7 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
     if new_photos := [item for item in fair if item.photo.digest not in paragraphs]:
         try:
             theirs, workspace = load_rival(registry, rival, bundle), registry.workspace
-            cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
-            cache.restore_imported(bundle.encoder, photos, workspace.features)
+            cache = FeatureCache.of(workspace)
             paragraphs.update(_caption_for_a_while(theirs, new_photos, cache))
         except TransientError:
             raise

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, read_json_lines
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.detectron2 import export_external
+from paracap.encoders.detectron2 import export_detectron2
 from paracap.encoders.store import open_store
 from paracap.inference.encoder import open_encoder
 from paracap.inference.external import ENVIRONMENT, python_command
@@ -124,7 +124,7 @@ def test_a_zoo_name_takes_the_zoos_config_and_weights(tmp_path, data, monkeypatc
     arrays = {name: tensor.numpy() for name, tensor in torch.load(tmp_path / "final.pth")["model"].items()}
     kept.write_bytes(pickle.dumps({"model": arrays, "__author__": "a test"}, protocol=2))
 
-    export_external(FeatureSettings(encoder=ZOO_NAME, size=96, regions=10), tmp_path / "encoder")
+    export_detectron2(FeatureSettings(encoder=ZOO_NAME, size=96, regions=10), tmp_path / "encoder")
     np.testing.assert_equal(load_file(tmp_path / "encoder" / "detector.safetensors"), arrays)
     encoder = open_encoder(tmp_path / "encoder")
     assert encoder.info.trained_on == "coco_2017_train"
@@ -147,7 +147,7 @@ def test_no_code_in_a_config_or_in_weights_is_run(model, tmp_path, name):
     else:
         file.write_bytes(pickle.dumps({"model": trap}))
     with pytest.raises(ParacapError, match=r"not safe to load|could not determine a constructor"):
-        export_external(FeatureSettings(**settings), tmp_path / "encoder")
+        export_detectron2(FeatureSettings(**settings), tmp_path / "encoder")
     assert not trap.path.exists()
 
 
@@ -161,4 +161,4 @@ def test_no_code_in_a_config_or_in_weights_is_run(model, tmp_path, name):
 )
 def test_a_model_that_cannot_be_used_says_why(model, tmp_path, encoder, message):
     with pytest.raises(ParacapError, match=message):
-        export_external(FeatureSettings(encoder=encoder, weights=str(model / "final.pth")), tmp_path)
+        export_detectron2(FeatureSettings(encoder=encoder, weights=str(model / "final.pth")), tmp_path)

@@ -74,7 +74,7 @@ def test_the_manifest_says_that_the_encoder_is_absent(workspace):
 
 def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
     bundle, photos = paracap.load(workspace.bundle), in_split(load_items(workspace.photos_file), "test")
-    cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
+    cache = FeatureCache.of(workspace)
     scored = evaluate_bundle(bundle, photos, cache, metrics=["cider"]).paragraphs
     numbers = [int(item.photo.image[-6:-4]) for item in photos]
     assert len(set(scored)) > 1
@@ -92,7 +92,7 @@ def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
     assert [line["paragraph"] for line in good] == scored + scored[:1]
     assert ("have no boxes" in bad["error"], done.exit_code) == (True, 2)
 
-    with pytest.raises(ParacapError, match="not cached, and cannot be made"):
+    with pytest.raises(ParacapError, match="not in the workspace, and cannot be made"):
         evaluate_bundle(bundle, photos, FeatureCache(tmp_path / "empty", workspace.photo_folder()))
 
 

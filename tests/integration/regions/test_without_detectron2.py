@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from paracap.cli.app import app
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import FeatureSettings
-from paracap.encoders.detectron2 import export_external
-from paracap.encoders.sources import located
+from paracap.encoders.detectron2 import export_detectron2
+from paracap.encoders.sources import encoder_source
 from paracap.inference.external import ENVIRONMENT, Detectron2Encoder
 from paracap.inference.manifest import Detectron2Info
 from paracap.pipeline.inputs import watch_feature_inputs
@@ -33,7 +33,7 @@ def test_a_missing_detectron2_is_named_with_its_hint(environment, tmp_path, has_
     if has_python:
         venv.create(environment, symlinks=True)
     with pytest.raises(ParacapError, match=f"needs detectron2.*{message}.*\nRun `paracap setup-detectron2`"):
-        export_external(FeatureSettings(encoder=ZOO_NAME), tmp_path)
+        export_detectron2(FeatureSettings(encoder=ZOO_NAME), tmp_path)
     with pytest.raises(ParacapError, match=f"r.yaml needs detectron2.*{message}"):
         Detectron2Encoder(tmp_path, INFO).encode([np.zeros((300, 400, 3), np.uint8)])
 
@@ -74,4 +74,4 @@ def test_dvc_watches_a_config_its_bases_and_its_weights(new_workspace):
 def test_a_file_that_is_missing_or_has_no_use_says_so(tmp_path, settings, message):
     (tmp_path / "mine.yaml").touch()
     with pytest.raises(ParacapError, match=message):
-        located(FeatureSettings(**settings), tmp_path)
+        encoder_source(FeatureSettings(**settings), tmp_path)

@@ -8,7 +8,7 @@ from PIL import Image
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest
 from paracap.core.items import Item
-from paracap.encoders.image_text import Judge, cut
+from paracap.encoders.image_text import ImageTextModel, cut
 from paracap.evaluation import retrieval
 from paracap.evaluation.retrieval import ask_judges, measure_retrieval
 
@@ -91,7 +91,9 @@ def photos(tmp_path):
 
 @pytest.fixture
 def new_judge(tmp_path, tiny_judge):
-    return lambda model=tiny_judge: Judge(str(model), tmp_path / "kept", tmp_path, torch.device("cpu"), torch.float32)
+    return lambda model=tiny_judge: ImageTextModel(
+        str(model), tmp_path / "kept", tmp_path, torch.device("cpu"), torch.float32
+    )
 
 
 def test_every_part_of_a_long_paragraph_counts_by_its_length(new_judge):
@@ -106,7 +108,7 @@ def test_vectors_are_kept_by_content_and_made_again_if_damaged(new_judge, photos
     vectors = new_judge().embed_photos(photos)
     assert not np.allclose(*vectors, atol=1e-3)
     (tmp_path / photos[0].photo.image).unlink()
-    next((tmp_path / "kept").rglob(f"{photos[1].photo.digest}.npy")).write_bytes(b"damaged")
+    next((tmp_path / "kept").rglob(f"{photos[1].photo.digest}.safetensors")).write_bytes(b"damaged")
     np.testing.assert_allclose(new_judge().embed_photos(photos), vectors, atol=1e-5)
     shutil.rmtree(tmp_path / "kept")
     with pytest.raises(ParacapError, match=r"blue\.png has changed or gone"):
@@ -114,5 +116,5 @@ def test_vectors_are_kept_by_content_and_made_again_if_damaged(new_judge, photos
 
 
 def test_a_model_that_reads_no_text_is_refused(new_judge, photos, tiny_encoder):
-    with pytest.raises(ParacapError, match=r"(?s)cannot judge.*image-text model"):
+    with pytest.raises(ParacapError, match=r"(?s)cannot embed.*image-text model"):
         new_judge(tiny_encoder).embed_photos(photos)

@@ -86,12 +86,12 @@ class FeatureSettings(Section):
     encoder: str = Field(
         "google/siglip2-base-patch16-224",
         min_length=1,
-        description="A timm or transformers model (NAME, NAME@REVISION, folder), detectron2's .yaml, or TSV/npz files.",
+        description="A timm or transformers NAME[@REVISION] or folder, detectron2 .yaml, TSV/npz files or module:name.",
     )
     size: int | None = Field(None, ge=32, description="Photos are resized to this square. null: the encoder's own.")
     grid: int = Field(7, ge=1, description="The encoder's output is pooled to at most this many cells a side.")
     regions: int = Field(50, ge=1, le=1000, description="A detector, or imported features: the most regions a photo.")
-    weights: str | None = Field(None, min_length=1, description="detectron2: a weights file. null: the model zoo's.")
+    weights: str | None = Field(None, min_length=1, description="For detectron2 (null: the zoo's) or your module.")
     trained_on: str | None = Field(None, description="The detector's training set, for the manifest. null: if known.")
 
 

@@ -12,7 +12,7 @@ from paracap.core.items import in_split
 from paracap.core.settings.sweep import Grid, read_grid
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
-from paracap.encoders.sources import located
+from paracap.encoders.sources import encoder_source
 from paracap.pipeline.inputs import input_digests, provide_rewards
 from paracap.pipeline.pins import pinned
 from paracap.pipeline.sweeps.trials import Trial, is_done, split_for_trials
@@ -42,7 +42,7 @@ class Ablation:
         ]
         for cell in cells:
             provide_rewards(workspace, cell.settings.train)
-            located(cell.settings.features, workspace.root)
+            encoder_source(cell.settings.features, workspace.root)
         sources = [tuple(input_digests(workspace, cell.settings)) for cell in cells]
         split, trials = split_for_trials(workspace), []
         for cell, source in zip(cells, sources, strict=True):

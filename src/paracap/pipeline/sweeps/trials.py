@@ -23,7 +23,7 @@ from paracap.core.progress import note
 from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.settings.sweep import Cell
 from paracap.core.workspace import Workspace
-from paracap.encoders.sources import local_inputs, located
+from paracap.encoders.sources import encoder_source
 from paracap.inference.manifest import ENCODER_INFO
 from paracap.metrics.java import find_java
 
@@ -62,7 +62,7 @@ class Trial(Workspace):
     @cached_property
     def features_folder(self) -> Path:
         features = self.settings().features
-        on_disk = list(map(_stamps, local_inputs(located(features, self.root))))
+        on_disk = list(map(_stamps, encoder_source(features, self.root).files))
         return self._folder("features", self.split.name, features.model_dump(), on_disk, _source("features"))
 
     @property
