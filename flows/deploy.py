@@ -1,10 +1,8 @@
 """Register the retraining flow and its schedule with a Prefect server."""
 
 import os
-import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
@@ -36,71 +34,60 @@ def deploy(workspace: Workspace, pool: str, git: str | None, branch: str | None)
         try:
             client.read_work_pool(pool)
         except ObjectNotFound:
-            raise ParacapError(
-                f"The Prefect server has no work pool named {pool}.",
-                "Choose one from `prefect work-pool ls`, or start a worker, which makes its pool.",
-            ) from None
-        clone = {"prefect.deployments.steps.git_clone": {"repository": git, "branch": branch}}
-        deployment = register(client, workspace, pool, clone if git else _in_place(workspace), {})
+            hint = "Choose one from `prefect work-pool ls`, or start a worker, which creates its pool."
+            raise ParacapError(f"The Prefect server has no work pool named {pool}.", hint) from None
+        deployment = register(client, workspace, pool, {}, git, branch)
         automations.close_lost_runs(client, deployment)
         if os.environ.get(webhook.ADDRESS):
-            automations.tell_of_crashes(client, deployment, workspace.names().model)
-    when = describe_schedule(workspace.settings().schedule)
+            automations.report_crashes(client, deployment, workspace.names().model)
     where = f"a clone of {git}" if git else workspace.root
-    return f"{flow_name(workspace)}/{DEPLOYMENT} runs on {pool} {when}, in {where}."
-
-
-def deploy_here(client: SyncPrefectClient, workspace: Workspace, pool: str) -> UUID:
-    """For a worker of this same environment, which can start the flow directly and save seconds."""
-    from prefect.utilities.processutils import command_to_string
-
-    command = command_to_string([sys.executable, "-P", "-m", "prefect.engine"])
-    return register(client, workspace, pool, _in_place(workspace), {"command": command})
+    return f"{flow_name(workspace)}/{DEPLOYMENT} runs on {pool} {describe_schedule(workspace)}, in {where}."
 
 
 def register(
-    client: SyncPrefectClient, workspace: Workspace, pool: str, source: dict[str, Any], job: dict[str, Any]
+    client: SyncPrefectClient,
+    workspace: Workspace,
+    pool: str,
+    job_variables: dict[str, str],
+    git: str | None = None,
+    branch: str | None = None,
 ) -> UUID:
-    schedules = schedules_of(workspace.settings().schedule)
+    schedule = _schedule(workspace.settings().schedule)
     # One run at a time, by a queue, which counts the runs in the database. A deployment's own limit rests on leases in
-    # the server's memory: a restart under a run would crash it, and then keep its place taken for good.
+    # the server's memory: a restart during a run would crash it, and then keep its slot taken for good.
     with suppress(ObjectAlreadyExists):
         client.create_work_queue(flow_name(workspace), concurrency_limit=1, work_pool_name=pool)
+    clone = {"prefect.deployments.steps.git_clone": {"repository": git, "branch": branch}}
+    in_place = {"prefect.deployments.steps.set_working_directory": {"directory": str(workspace.root)}}
     heartbeats = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(automations.HEARTBEAT_SECONDS)}
     return client.create_deployment(
         client.create_flow_from_name(flow_name(workspace)),
         DEPLOYMENT,
-        description="Train, judge and perhaps promote a model, if the data or the settings have changed.",
+        description="Train a model and put it through the gate, if the data or the settings have changed.",
         entrypoint="paracap.flows.retrain.retrain",
-        pull_steps=[source],
+        pull_steps=[clone if git else in_place],
         work_pool_name=pool,
         work_queue_name=flow_name(workspace),
-        job_variables=job | {"env": NO_TELEMETRY | heartbeats},
-        schedules=schedules,
+        job_variables=job_variables | {"env": NO_TELEMETRY | heartbeats},
+        schedules=[DeploymentScheduleCreate(schedule=schedule)] if schedule else [],
     )
 
 
-def schedules_of(settings: ScheduleSettings) -> list[DeploymentScheduleCreate]:
-    if settings.interval_seconds:
-        every = IntervalSchedule(interval=timedelta(seconds=settings.interval_seconds), anchor_date=ANCHOR)
-        return [DeploymentScheduleCreate(schedule=every)]
-    if settings.cron is None:
-        return []
-    try:
-        return [DeploymentScheduleCreate(schedule=CronSchedule(cron=settings.cron, timezone=settings.timezone))]
-    except ValidationError as error:
-        if error.errors()[0]["loc"] == ("timezone",):
-            cause, example = f"schedule.timezone, {settings.timezone!r}, is no time zone.", "UTC or Europe/Paris"
-        else:
-            cause, example = f"schedule.cron, {settings.cron!r}, is no cron line.", '"0 2 * * *", for 02:00 each day'
-        raise ParacapError(cause, f"Correct it in params.yaml, to something like {example}.") from None
-
-
-def describe_schedule(settings: ScheduleSettings) -> str:
+def describe_schedule(workspace: Workspace) -> str:
+    settings = workspace.settings().schedule
     if settings.interval_seconds:
         return f"every {settings.interval_seconds:,} s"
     return f'at "{settings.cron}" ({settings.timezone})' if settings.cron else "only when asked"
 
 
-def _in_place(workspace: Workspace) -> dict[str, Any]:
-    return {"prefect.deployments.steps.set_working_directory": {"directory": str(workspace.root)}}
+def _schedule(settings: ScheduleSettings) -> IntervalSchedule | CronSchedule | None:
+    if settings.interval_seconds:
+        return IntervalSchedule(interval=timedelta(seconds=settings.interval_seconds), anchor_date=ANCHOR)
+    try:
+        return None if settings.cron is None else CronSchedule(cron=settings.cron, timezone=settings.timezone)
+    except ValidationError as error:
+        if error.errors()[0]["loc"] == ("timezone",):
+            cause, example = f"schedule.timezone, {settings.timezone!r}, is not a time zone.", "UTC or Europe/Paris"
+        else:
+            cause, example = f"schedule.cron, {settings.cron!r}, is not valid.", '"0 2 * * *", for 02:00 each day'
+        raise ParacapError(cause, f"Correct it in params.yaml, to something like {example}.") from None

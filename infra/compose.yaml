@@ -1,4 +1,4 @@
-# A team's servers for the workspace around this folder. Fill in .env as env.example says, and then:
+# Shared servers for the workspace around this folder. Fill in .env as env.example says, and then:
 #
 #   docker compose up --detach --build
 #
@@ -31,7 +31,7 @@ x-prefect: &prefect
   PREFECT_API_URL: http://prefect:4200/api
   PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?Set it in .env}
 
-x-patience: &patience
+x-healthcheck: &healthcheck
   interval: 5s
   timeout: 5s
   start_period: 2m
@@ -50,7 +50,7 @@ services:
     volumes:
       - postgres:/var/lib/postgresql/data
     healthcheck:
-      <<: *patience
+      <<: *healthcheck
       test: [CMD, pg_isready, --host=127.0.0.1, --username=paracap]
 
   storage:
@@ -93,7 +93,8 @@ services:
     command:
       - mlflow
       - server
-      - --app-name=basic-auth
+      # MLflow's basic-auth app, closed to pages on other ports of localhost, which MLflow itself trusts.
+      - --app-name=paracap-basic-auth
       - --host=0.0.0.0
       - --port=5000
       - --workers=2
@@ -115,11 +116,12 @@ services:
       postgres: { condition: service_healthy }
       bucket: { condition: service_completed_successfully }
     healthcheck:
-      <<: *patience
+      <<: *healthcheck
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:5000/health')"]
 
   prefect:
     <<: *paracap
+    # Its UI sends the password from its own origin's storage, so no other page can use the login.
     command: prefect server start --host=0.0.0.0 --port=4200
     environment:
       PGPASSWORD: ${POSTGRES_PASSWORD:?Set it in .env}
@@ -133,7 +135,7 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
     healthcheck:
-      <<: *patience
+      <<: *healthcheck
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:4200/api/health')"]
 
   worker: &worker

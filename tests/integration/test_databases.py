@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import pytest
 from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
 from mlflow.store.tracking.dbmodels.initial_models import Base
+from paracap.flows.connection import start_server
 from sqlalchemy import create_engine
 
 from paracap.cli.upgrade import upgrade
@@ -24,7 +24,6 @@ from paracap.registry.databases import MLFLOW, Database, embedded_databases, sql
 
 # The schemas of February 2025 and September 2024.
 OLD_MLFLOW, OLD_PREFECT = "6953534de441", "4ad4658cbefe"
-START_PREFECT = [sys.executable, "-c", "from paracap.flows.server import start_temporary_server as start; start()"]
 
 
 def sql(file, statement):
@@ -62,7 +61,10 @@ def test_old_databases_are_refused_untouched_then_backed_up_and_migrated(workspa
     with pytest.raises(ParacapError, match="`paracap upgrade`"), connect(workspace):
         pass
     assert workspace.mlflow_database.read_bytes() == before
-    assert "Run `paracap upgrade`" in subprocess.run(START_PREFECT, env=prefect, capture_output=True, text=True).stderr
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_HOME", prefect["PREFECT_HOME"])
+        with pytest.raises(ParacapError, match="Run `paracap upgrade`"):
+            start_server(workspace, 0, "secret")
 
     upgrade()
     assert capsys.readouterr().out.count("Migrated") == 2
@@ -96,25 +98,6 @@ def test_a_new_database_is_a_copy_of_one_that_is_migrated_once(tmp_path, monkeyp
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()  # No cache folder can be made, so the workspace keeps the template.
     assert [migrations_after_making("e.db"), migrations_after_making("f.db")] == [3, 3]
-
-
-def test_the_temporary_server_obeys_only_its_own_run(tmp_path):
-    script = f"""{START_PREFECT[-1]}
-import httpx, os
-from prefect import get_client
-api = os.environ["PREFECT_API_URL"]
-for headers in ({{}}, {{"Origin": "http://shop.example"}}, {{"Host": "shop.example"}}):
-    print(httpx.post(api + "/flows/", json={{"name": "theirs"}}, headers=headers).status_code)
-print(get_client(sync_client=True).read_flows())
-"""
-    with socket.socket() as proxy:  # Nothing listens behind it.
-        proxy.bind(("127.0.0.1", 0))
-        variables = {"PREFECT_HOME": str(tmp_path / ".paracap" / "prefect"), "no_proxy": "", "NO_PROXY": ""}
-        variables["HTTP_PROXY"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        done = subprocess.run(
-            [sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True
-        )
-    assert done.stdout.split() == ["401", "403", "400", "[]"], done.stderr
 
 
 def test_a_migration_that_fails_changes_nothing(workspace):

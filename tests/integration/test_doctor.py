@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.core.addresses import announcing
+from paracap.core.addresses import publishing
 from paracap.core.workspace import Workspace
 from paracap.inference import cuda
 from paracap.registry import databases
@@ -67,7 +67,7 @@ def doctor(tmp_path, monkeypatch, server):
         rows = re.findall(r"(?m)^(ok|absent|BROKEN) +(.+?)  +(.*(?:\n {26}.*)*)", done.stdout)
         broken = {subject: said for state, subject, said in rows if state == "BROKEN"}
         assert done.exit_code == bool(broken)
-        assert all("\n" in said for said in broken.values()), "Each has its mend."
+        assert all("\n" in said for said in broken.values()), "Each has its hint."
         return SimpleNamespace(states={it: state for state, it, _ in rows}, broken=broken, text=done.stdout)
 
     return doctor
@@ -93,7 +93,7 @@ def test_a_broken_machine(doctor, tmp_path, monkeypatch):
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2e8))
     monkeypatch.setattr(cuda, "find_card", lambda: cuda.Card(11, (8, 0)))
-    monkeypatch.setattr("paracap.pipeline.doctor.machine.ASK_PYTORCH", "import no_torch")
+    monkeypatch.setattr("paracap.pipeline.doctor.COUNT_GPUS", "import no_torch")
     broken = doctor().broken
     assert list(broken) == ["GPU", "ONNX Runtime", "Java", "Disk"]
     assert "Upgrade the NVIDIA driver" in broken["ONNX Runtime"]
@@ -137,7 +137,7 @@ def test_servers_and_their_logins(doctor, server, monkeypatch):
 
 
 def test_servers_that_are_silent(doctor, workspace, server, monkeypatch):
-    with announcing(workspace, {"mlflow": f"http://{server.host}"}, "key"):
+    with publishing(workspace, {"mlflow": f"http://{server.host}"}, "key"):
         assert doctor().states["paracap up"] == "ok"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -145,7 +145,7 @@ def test_servers_that_are_silent(doctor, workspace, server, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{LOGIN}@{host}")
         monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"postgresql+psycopg://{LOGIN}@{host}/registry")
         monkeypatch.setenv("PREFECT_API_URL", f"http://{LOGIN}@{host}/api")
-        with announcing(workspace, {"mlflow": f"http://{host}"}, "key"):
+        with publishing(workspace, {"mlflow": f"http://{host}"}, "key"):
             found = doctor()
     assert list(found.broken) == ["MLflow server", "MLflow registry", "Prefect server", "paracap up"]
     assert "secret" not in found.text

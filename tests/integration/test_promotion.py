@@ -14,9 +14,9 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.data.dataset import save_items
 from paracap.evaluation.gate import Verdict
 from paracap.inference import manifest
+from paracap.pipeline import retraining
 from paracap.pipeline.runner import watch_inputs
 from paracap.pipeline.scaffold import create_workspace
-from paracap.pipeline.schedule import retraining
 from paracap.pipeline.warm_start import fetch_start, find_start
 from paracap.registry import gate, promotion
 from paracap.registry.client import connect
@@ -226,9 +226,9 @@ def test_a_clone_whose_stages_lack_a_rewards_file_has_no_news_for_that(shop):
     write_text(workspace.root / "house.py", "")
     shop.set("train.reward.house:score=1")
     watch_inputs(workspace, workspace.settings())
-    retraining.remember_inputs(workspace, retraining.inputs_digest(workspace))
+    retraining.record_inputs(workspace, retraining.inputs_digest(workspace))
     write_text(workspace.dvc_file, committed)
-    assert not retraining.has_news(workspace)
+    assert not retraining.has_new_inputs(workspace)
 
 
 def test_no_warm_start_from_weights_that_have_seen_a_val_photo_or_another_encoder(shop, capsys):

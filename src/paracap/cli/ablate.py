@@ -37,7 +37,7 @@ def ablate(
     from paracap.cli.tables import columns
     from paracap.core.settings.sweep import find_grid
     from paracap.core.workspace import Workspace
-    from paracap.pipeline.schedule.prefect_server import using_prefect
+    from paracap.flows.connection import using_prefect
     from paracap.pipeline.sweeps.sweep import Ablation
     from paracap.pipeline.sweeps.trials import is_done
 

@@ -1,6 +1,5 @@
-"""The commands that retrain: once, on a schedule here, and on a team's workers."""
+"""The commands that retrain: once, on a schedule here, and on a shared server's workers."""
 
-from importlib import import_module
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -10,14 +9,16 @@ from paracap.core.errors import ParacapError
 
 
 def retrain() -> None:
-    """Do now what the schedule does: train and judge a model if there is new data."""
+    """Do now what the schedule does: if there is new data, train a model and put it through the gate."""
     from paracap.core.workspace import Workspace
-    from paracap.pipeline.schedule.prefect_server import using_prefect
+    from paracap.flows.connection import using_prefect
 
     workspace = Workspace.find()
     name = f"{workspace.settings().names.deployment}-retrain"
     with using_prefect(workspace):
-        import_module("paracap.flows.retrain").retrain.with_options(name=name)()
+        from paracap.flows.retrain import retrain
+
+        retrain.with_options(name=name)()
 
 
 def up(
@@ -26,8 +27,9 @@ def up(
 ) -> None:
     """Run MLflow's UI, Prefect and the retraining schedule, until Ctrl-C."""
     from paracap.core.workspace import Workspace
+    from paracap.flows.up import up
 
-    import_module("paracap.flows.up").up(Workspace.find(), mlflow_port, prefect_port)
+    up(Workspace.find(), mlflow_port, prefect_port)
 
 
 def deploy(
@@ -37,22 +39,21 @@ def deploy(
     ] = None,
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="The branch to clone.")] = None,
 ) -> None:
-    """Register the retraining schedule with a team's Prefect server."""
+    """Register the retraining schedule with a shared Prefect server."""
     from paracap.core.workspace import Workspace
-    from paracap.pipeline.schedule.prefect_server import named_server, using_prefect
+    from paracap.flows.connection import using_prefect
+    from paracap.pipeline.prefect_profile import configured_server
 
     workspace = Workspace.find()
-    if not named_server():
-        raise ParacapError(
-            "Neither PREFECT_API_URL nor your Prefect profile names a server.",
-            "Set one of them, or use `paracap up`, which starts its own.",
-        )
+    if not configured_server():
+        hint = "Set one of them, or use `paracap up`, which starts its own."
+        raise ParacapError("Neither PREFECT_API_URL nor your Prefect profile names a server.", hint)
     if branch and not git:
         raise ParacapError("--branch has no use without --git.", "Give the repository's URL too.")
     if git and (parts := urlsplit(git)).scheme in ("http", "https") and "@" in parts.netloc:
-        raise ParacapError(
-            "The URL holds credentials, which everyone who can read the deployment would see.",
-            "Leave them out, and give the workers an SSH key or a git credential helper.",
-        )
-    with using_prefect(workspace, quietly=True):
-        print(import_module("paracap.flows.deploy").deploy(workspace, pool, git, branch))
+        hint = "Leave them out, and give the workers an SSH key or a git credential helper."
+        raise ParacapError("The URL holds credentials, which every reader of the deployment would see.", hint)
+    with using_prefect(workspace):
+        from paracap.flows.deploy import deploy
+
+        print(deploy(workspace, pool, git, branch))

@@ -1,7 +1,4 @@
-"""MERGED: Tell whether another process lives or why it stopped, and end with it.
-
-Take a port, or say plainly why not.
-"""
+"""Other processes on this machine: whether one is alive, why it stopped, and which ports they leave free."""
 
 import errno
 import os
@@ -14,9 +11,11 @@ import psutil
 
 from paracap.core.errors import ParacapError
 
+LOOPBACK = "127.0.0.1"
+
 
 def is_alive(pid: int, since: float = float("inf")) -> bool:
-    """`since` is a time when the process is known to have run. A younger one has only inherited its number."""
+    """`since` is a time when the process is known to have run. A younger one has only reused its id."""
     try:
         process = psutil.Process(pid)
         # Linux knows its own boot time only to the second.
@@ -43,18 +42,23 @@ def last_error(output: str) -> str:
     return (re.findall(r"(?m)^[\w.]+(?:Error|Exception): .*", output) or output.strip().splitlines() or ["-"])[-1]
 
 
-LOOPBACK = "127.0.0.1"
-
-
 def listen(host: str, port: int, what: str, flag: str = "--port") -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise ParacapError(
-                f"Port {port} is taken, so {what} cannot start.", f"Stop what uses it, or choose another with {flag}."
-            ) from None
+            hint = f"Stop what uses it, or choose another with {flag}."
+            raise ParacapError(f"Port {port} is taken, so {what} cannot start.", hint) from None
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise ParacapError(
-            f"{host}, port {port}, cannot be used for {what}: {reason}.", f"Check the address and {flag}."
-        ) from None
+        hint = f"Check the address and {flag}."
+        raise ParacapError(f"{host}, port {port}, cannot be used for {what}: {reason}.", hint) from None
+
+
+def is_healthy(url: str) -> bool:
+    """Whether a server on loopback answers."""
+    import httpx  # Too slow an import for every command.
+
+    try:
+        return httpx.get(url, timeout=10, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False

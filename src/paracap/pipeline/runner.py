@@ -21,7 +21,6 @@ from paracap.pipeline.inputs import (
     watch_training_inputs,
 )
 from paracap.pipeline.old_outputs import has_old_output
-from paracap.pipeline.schedule.prefect_server import using_prefect
 from paracap.pipeline.stages import STAGES, require_team_access, run_component
 from paracap.registry.databases import MLFLOW, Database
 
@@ -92,6 +91,6 @@ def watch_inputs(workspace: Workspace, settings: Settings) -> None:
 
 
 def _run_flow(workspace: Workspace, settings: Settings) -> None:
-    with using_prefect(workspace):
+    with import_module("paracap.flows.connection").using_prefect(workspace):
         flow = import_module("paracap.flows.train").train
         flow.with_options(name=f"{settings.names.deployment}-train")(str(workspace.root))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from paracap.core.errors import ParacapError
 from paracap.serving.answers import RefusedError
@@ -59,3 +60,12 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_cross_origin(scope: Scope) -> bool:
+    """Whether another origin's page made the request, other than by a link. Another local port may be another user."""
+    headers = Headers(scope=scope)
+    if site := headers.get("sec-fetch-site"):
+        is_link = scope.get("method") == "GET" and headers.get("sec-fetch-dest") == "document"
+        return site not in ("none", "same-origin") and not is_link
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")

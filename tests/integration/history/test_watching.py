@@ -8,8 +8,8 @@ from paracap.core.settings.params import edit_params
 from paracap.data.dataset import load_items
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.lock_file import inputs, read_stages
+from paracap.pipeline.retraining import inputs_digest
 from paracap.pipeline.runner import preflight, watch_inputs
-from paracap.pipeline.schedule.retraining import inputs_digest
 from paracap.pipeline.settle import outside_inputs, snapshot
 
 

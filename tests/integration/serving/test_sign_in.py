@@ -11,7 +11,7 @@ from paracap.flows.mlflow_app import behind_secret
 from starlette.datastructures import Headers
 from starlette.responses import HTMLResponse
 
-from paracap.core.addresses import announcing, sign_in_file
+from paracap.core.addresses import publishing
 from paracap.core.workspace import Workspace
 
 
@@ -57,9 +57,9 @@ def test_only_the_secret_gets_in(site):
 def test_one_step_signs_in_and_another_ports_page_can_neither_use_nor_learn_the_login(site, browser, tmp_path):
     (ours, heard), (theirs, overheard) = site("key"), site()
     workspace = Workspace(tmp_path, tmp_path)
-    with browser.new_context() as context, announcing(workspace, {"mlflow": ours}, "key"):
+    with browser.new_context() as context, publishing(workspace, {"mlflow": ours}, "key"):
         page = context.new_page()
-        page.goto(sign_in_file(workspace, "mlflow").as_uri(), wait_until="commit")
+        page.goto((workspace.state / "open-mlflow.html").as_uri(), wait_until="commit")
         page.wait_for_url(f"{ours}/")
         assert page.evaluate("fetch('/api/promote', {method: 'POST'}).then(it => it.status)") == 200
 

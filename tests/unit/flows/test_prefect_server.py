@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from paracap.core.addresses import announcing, log_in_to_up
+from paracap.core.addresses import log_in_to_up, publishing
 from paracap.core.workspace import Workspace
-from paracap.pipeline.schedule.prefect_server import named_server
+from paracap.pipeline.prefect_profile import configured_server
 
 UP = {"mlflow": "http://127.0.0.1:5001", "prefect": "http://127.0.0.1:4201"}
 
@@ -24,21 +24,21 @@ def clean_environment(tmp_path, monkeypatch):
 
 
 def test_the_active_profile_names_the_server_unless_the_variable_does(tmp_path):
-    assert named_server() is None
+    assert configured_server() is None
     (tmp_path / "profiles.toml").write_text(
         'active = "team"\n[profiles.other]\nPREFECT_API_URL = "http://other.test/api"\n'
         '[profiles.team]\nPREFECT_API_URL = "http://team.test/api"\nPREFECT_API_AUTH_STRING = "me:hush"\n'
     )
-    assert (named_server(), os.environ["PREFECT_API_AUTH_STRING"]) == ("http://team.test/api", "me:hush")
+    assert (configured_server(), os.environ["PREFECT_API_AUTH_STRING"]) == ("http://team.test/api", "me:hush")
     os.environ["PREFECT_API_URL"] = ""
-    assert named_server() is None
+    assert configured_server() is None
 
 
 def test_the_secret_is_the_owners_alone_and_goes_when_up_does(tmp_path):
     workspace = Workspace(tmp_path, tmp_path)
     workspace.state.mkdir()
     (workspace.state / "up.secret").write_text("One that a kill left, and that others may read.")
-    with announcing(workspace, UP, "hush"):
+    with publishing(workspace, UP, "hush"):
         modes = [file.stat().st_mode & 0o777 for file in workspace.state.iterdir() if "hush" in file.read_text()]
     assert (modes, list(workspace.state.iterdir())) == ([0o600] * 3, [])
 
@@ -55,6 +55,6 @@ def test_the_secret_is_the_owners_alone_and_goes_when_up_does(tmp_path):
 )
 def test_the_secret_goes_to_ups_servers_and_to_no_other(tmp_path, named, given):
     os.environ.update(named)
-    with announcing(workspace := Workspace(tmp_path, tmp_path), UP, "hush"):
+    with publishing(workspace := Workspace(tmp_path, tmp_path), UP, "hush"):
         log_in_to_up(workspace)
     assert [name for name, value in os.environ.items() if value == "hush"] == given

@@ -1,4 +1,4 @@
-# Gives the worker the machine's NVIDIA cards. It needs NVIDIA's container toolkit.
+# Gives the worker the machine's NVIDIA GPUs. It needs NVIDIA's container toolkit.
 #
 #   docker compose --file compose.yaml --file compose.gpu.yaml up --detach --build
 

@@ -17,21 +17,21 @@ from paracap.registry.versions import CHAMPION, Registry
 
 # On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
 INPUTS_TAG = "paracap.retrained_on"
-SECONDS_OF_SILENCE = 20 * 3600  # Under a day, so that a nightly run always tells.
+REPEAT_ALERT_SECONDS = 20 * 3600  # Under a day, so that a nightly run always alerts.
 
 
 def inputs_digest(workspace: Workspace) -> str:
-    """Names the data, the other files and the settings that a retraining's outcome depends on."""
+    """A digest of the data, the other files and the settings that a retraining's outcome depends on."""
     sections = {"gate", *(name for names in STAGES.values() for name in names)}
-    # As the stages will leave them, or their pins would be news the next night.
+    # As the stages will leave them, or their pins would count as a change the next night.
     settings = pinned(workspace, workspace.settings(), sections)
     # Otherwise each promotion would be a reason to train again.
-    chosen_by_us = {"train": {"start_from"}} if settings.schedule.warm_start else None
-    return value_digest([settings.model_dump(include=sections, exclude=chosen_by_us), dvc_repo.input_hashes(workspace)])
+    ignored = {"train": {"start_from"}} if settings.schedule.warm_start else None
+    return value_digest([settings.model_dump(include=sections, exclude=ignored), dvc_repo.input_hashes(workspace)])
 
 
-def has_news(workspace: Workspace) -> bool:
-    # A fresh clone's dvc.yaml may lack inputs that the remembered digest took in.
+def has_new_inputs(workspace: Workspace) -> bool:
+    # A fresh clone's dvc.yaml may lack inputs that the recorded digest includes.
     watch_inputs(workspace, workspace.settings())
     with connect(workspace) as client:
         registry = Registry(client, workspace)
@@ -39,7 +39,7 @@ def has_news(workspace: Workspace) -> bool:
         return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)
 
 
-def remember_inputs(workspace: Workspace, digest: str) -> None:
+def record_inputs(workspace: Workspace, digest: str) -> None:
     with connect(workspace) as client:
         Registry(client, workspace).set_model_tag(INPUTS_TAG, digest)
 
@@ -52,21 +52,21 @@ def start_from_champion(workspace: Workspace) -> None:
         write_text(workspace.params_file, edit_params(workspace.params_file, [f"train.start_from={champion.version}"]))
 
 
-def work_mark(workspace: Workspace) -> Path:
-    """It stands from when a retraining finds work until that is done, or has met a mistake that the user must mend."""
+def unfinished_marker(workspace: Workspace) -> Path:
+    """It exists from when a retraining finds work until that is done, or fails in a way that the user must fix."""
     return workspace.state / "retraining"
 
 
 def finish(workspace: Workspace) -> None:
-    for file in (work_mark(workspace), _last_failure(workspace)):
+    for file in (unfinished_marker(workspace), _last_failure(workspace)):
         file.unlink(missing_ok=True)
 
 
 def is_new_failure(workspace: Workspace, message: str) -> bool:
-    """One that lasts would otherwise be told every few minutes. It is told again after a day."""
+    """A lasting failure is reported once a day, and not at every run."""
     file = _last_failure(workspace)
     with suppress(OSError, ValueError):
-        if read_json(file) == message and time.time() - file.stat().st_mtime < SECONDS_OF_SILENCE:
+        if read_json(file) == message and time.time() - file.stat().st_mtime < REPEAT_ALERT_SECONDS:
             return False
     with suppress(OSError, ValueError):
         write_json(file, message)

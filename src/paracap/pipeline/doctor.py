@@ -1,0 +1,269 @@
+"""`paracap doctor`: change nothing, and contact only what the environment or params.yaml names.
+
+A check returns what it found, or raises. Each imports its own libraries, since one of them may be what is broken.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import distributions
+from pathlib import Path
+
+from paracap.core.addresses import address_of, log_in_to_up
+from paracap.core.errors import ParacapError, causes, from_os_error
+from paracap.core.escape import without_logins
+from paracap.core.processes import is_healthy, last_error
+from paracap.core.settings.schema import FeatureSettings
+from paracap.core.workspace import NoWorkspaceError, Workspace
+from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
+from paracap.pipeline.prefect_profile import configured_server
+from paracap.registry.databases import MLFLOW, PREFECT, Database
+from paracap.registry.remote_errors import MLFLOW_LOGIN
+
+MIN_FREE_BYTES = 2 * 10**9  # The default encoder's download alone is 1.5 GB.
+TIMEOUT_SECONDS = 10
+COUNT_GPUS = "from paracap.training.hardware import card_count; print(card_count())"
+
+
+class AbsentError(ParacapError):
+    """paracap can do without it, or creates it when it is needed."""
+
+
+def examine() -> Iterator[tuple[str, str, str]]:
+    """Each subject, with `ok`, `absent` or `BROKEN` and the details. No check stops another."""
+    for subject, check in _checks():
+        try:
+            yield subject, "ok", check()
+        except (AbsentError, NoWorkspaceError) as error:
+            yield subject, "absent", str(error)
+        except (ParacapError, OSError) as error:
+            yield subject, "BROKEN", str(from_os_error(error) if isinstance(error, OSError) else error)
+        except ImportError as error:
+            yield subject, "BROKEN", f"A library does not load: {error}\nInstall paracap again."
+
+
+def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
+    try:
+        workspace = Workspace.find()
+    except ParacapError:
+        workspace = None
+    yield "GPU", _gpu
+    yield "ONNX Runtime", _onnx_runtime
+    yield "Java", _java
+    yield "Disk", partial(_disk, workspace)
+    yield "Workspace", _workspace
+    yield "Encoder", partial(_encoder, workspace)
+    try:
+        has_prefect_server = bool(configured_server())
+    except ParacapError:
+        has_prefect_server = True  # Its check raises the same error.
+    if workspace:
+        log_in_to_up(workspace)
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        yield "MLflow server", partial(_mlflow, "MLFLOW_TRACKING_URI", "experiments")
+    elif workspace:
+        yield "MLflow database", partial(_database, Database(MLFLOW, workspace.mlflow_database))
+    if os.environ.get("MLFLOW_REGISTRY_URI"):
+        yield "MLflow registry", partial(_mlflow, "MLFLOW_REGISTRY_URI", "registered-models")
+    if has_prefect_server:
+        yield "Prefect server", _prefect
+    elif workspace:
+        yield "Prefect database", partial(_database, Database(PREFECT, workspace.prefect_database))
+    if workspace:
+        yield "paracap up", partial(_up, workspace)
+
+
+def _gpu() -> str:
+    from paracap.inference.cuda import find_card
+
+    if (gpu := find_card()) is None:
+        hidden = "CUDA_VISIBLE_DEVICES" in os.environ
+        hint = "CUDA_VISIBLE_DEVICES may be hiding one." if hidden else "If there is one, see what `nvidia-smi` says."
+        raise AbsentError("No NVIDIA GPU was found, so the CPU does the work.", hint)
+    done = subprocess.run([sys.executable, "-P", "-c", COUNT_GPUS], capture_output=True, text=True)
+    if done.returncode:
+        raise ParacapError(f"PyTorch does not load: {last_error(done.stderr)}", "Install paracap again.")
+    if done.stdout.strip() == "0":
+        cause, _, hint = done.stderr.strip().rpartition("\n")
+        raise ParacapError(cause or "PyTorch cannot use the GPU.", hint)
+    about = f"compute capability {gpu.capability[0]}.{gpu.capability[1]}, a driver for CUDA {gpu.driver_cuda}"
+    return f"GPUs that PyTorch can use: {done.stdout.strip()} ({about}). `paracap gpu-check` tests one."
+
+
+def _onnx_runtime() -> str:
+    """A graph is run, because the list of providers names CUDA on any machine."""
+    import numpy as np
+    import onnxruntime
+    from onnxruntime.datasets import get_example
+
+    from paracap.inference.cuda import pip_command, prepare_cuda
+    from paracap.inference.sessions import Session
+
+    if all(any(distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):
+        fix = pip_command(["uninstall", "--yes", "onnxruntime", "onnxruntime-gpu"], ["install", "onnxruntime-gpu"])
+        raise ParacapError("onnxruntime and onnxruntime-gpu are both installed, and conflict.", f"Run: {fix}")
+    session = Session(Path(get_example("sigmoid.onnx")), "cuda" if prepare_cuda() else "cpu")
+    session.run({"x": np.zeros((3, 4, 5), np.float32)}, fetch=session.outputs)
+    return f"{onnxruntime.__version__}, running on {session.provider}."
+
+
+def _java() -> str:
+    try:
+        java = find_java()
+    except ParacapError as error:
+        raise AbsentError("Without it, METEOR is left out of the scores.", error.hint) from None
+    try:
+        done = subprocess.run([java, "-version"], env=java_environment(java), capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ParacapError(f"{java} does not run: {error}.", INSTALL_JAVA) from None
+    lines = done.stderr.decode(errors="replace").splitlines()
+    version = next((line for line in lines if line and "JAVA_TOOL_OPTIONS" not in line), "It gives no version")
+    if done.returncode:
+        raise ParacapError(f"{java} does not run: {version}", INSTALL_JAVA)
+    return version
+
+
+def _disk(workspace: Workspace | None) -> str:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folders = {
+        "the workspace" if workspace else "this folder": workspace.home if workspace else Path.cwd(),
+        "downloads (HF_HOME)": Path(HF_HUB_CACHE).absolute(),
+        "temporary files (TMPDIR)": Path(tempfile.gettempdir()),
+    }
+    free = {use: shutil.disk_usage(next(filter(Path.exists, (it, *it.parents)))).free for use, it in folders.items()}
+    if short := [f"{size / 10**9:.1f} GB for {use}" for use, size in free.items() if size < MIN_FREE_BYTES]:
+        raise ParacapError(f"There is only {', '.join(short)}.", "Free some space, or move them to a larger disk.")
+    return f"At least {min(free.values()) / 10**9:,.0f} GB is free wherever paracap writes."
+
+
+def _workspace() -> str:
+    from paracap.data.readers import require_data
+
+    workspace = Workspace.find()
+    data = workspace.settings().data
+    require_data(workspace.root / data.path, workspace.root / data.images if data.images else None)
+    if not os.access(workspace.root, os.W_OK):
+        raise ParacapError(f"{workspace.root} cannot be written to.", "Check its permissions.")
+    return f"{workspace.root}, for the model {workspace.names().model}."
+
+
+def _encoder(workspace: Workspace | None) -> str:
+    import huggingface_hub as hub
+
+    from paracap.encoders.sources import encoder_source
+
+    try:
+        settings = workspace.settings().features if workspace else FeatureSettings()
+    except ParacapError:
+        raise AbsentError("It cannot be checked until params.yaml can be read.", "") from None
+    source = encoder_source(settings, workspace.root if workspace else Path())
+    if not (model := source.hub_model):
+        return source.check()
+    name, _, revision = model.partition("@")
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision or None)
+        if isinstance(config, str) and any(Path(config).parent.glob("model*.safetensors")):
+            return f"{model} is downloaded."
+        if workspace:
+            url = hub.hf_hub_url(name, "config.json", revision=revision or None)
+            hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+    except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
+        cause = f"{model} cannot be downloaded: {str(error).strip().partition(chr(10))[0]}"
+        raise ParacapError(cause, "Check features.encoder and the network, or name a local folder.") from None
+    raise AbsentError(f"{model} is not downloaded yet.", "The first `paracap run` with it does that.")
+
+
+def _database(database: Database) -> str:
+    if not database.require_intact():
+        raise AbsentError("It does not exist yet.", "`paracap run` creates it.")
+    return f"{database.file.name} is intact and up to date."
+
+
+def _mlflow(variable: str, entities: str) -> str:
+    """A search, because /health answers without a login. By MLflow's own client, for its logins and certificates."""
+    scheme = os.environ[variable].partition(":")[0].partition("+")[0]
+    if scheme in ("sqlite", "postgresql", "mysql", "mssql"):
+        return _sql(variable)
+    if scheme not in ("http", "https"):
+        raise AbsentError(f"{variable} is not a web address or a database, so it was not checked.", "")
+    # Internal calls, since MlflowClient takes its retries and time-out from the environment, and hides the status.
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request
+
+    route = f"/api/2.0/mlflow/{entities}/search?max_results=1"
+    try:
+        login = get_default_host_creds(os.environ[variable])
+        answer = http_request(login, route, "GET", max_retries=0, timeout=TIMEOUT_SECONDS, raise_on_status=False)
+    except Exception as error:  # MLflow wraps some of its HTTP library's errors, and not others.
+        raise _unreachable(variable, error) from None
+    return _check_answer(variable, answer.status_code, answer.headers.get("content-type", ""), MLFLOW_LOGIN)
+
+
+def _sql(variable: str) -> str:
+    """Not through MLflow, which would create its tables."""
+    from sqlalchemy import NullPool, create_engine, make_url
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        url = make_url(os.environ[variable])
+        if (backend := url.get_backend_name()) == "sqlite" and not Path(url.database or "").is_file():
+            raise AbsentError(f"{url.database} does not exist yet.", "`paracap run` creates it.")
+        timeout = {"connect_timeout": TIMEOUT_SECONDS} if backend in ("postgresql", "mysql") else {}
+        create_engine(url, poolclass=NullPool, connect_args=timeout).connect().close()
+    except ImportError as error:
+        raise ParacapError(f"{variable} needs the package {error.name}.", "Install it.") from None
+    except (SQLAlchemyError, ValueError) as error:
+        raise _unreachable(variable, error) from None
+    return f"The database that {variable} names accepts connections."
+
+
+def _prefect() -> str:
+    """Not through Prefect's client, whose import creates ~/.prefect."""
+    import httpx
+
+    url, headers = configured_server() or "", {}
+    if login := os.environ.get("PREFECT_API_AUTH_STRING"):
+        headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    elif key := os.environ.get("PREFECT_API_KEY"):
+        headers["Authorization"] = f"Bearer {key}"
+    try:
+        answer = httpx.get(f"{url.rstrip('/')}/hello", headers=headers, timeout=TIMEOUT_SECONDS)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise _unreachable("PREFECT_API_URL", error) from None
+    logins = "PREFECT_API_AUTH_STRING, or PREFECT_API_KEY"
+    return _check_answer("PREFECT_API_URL", answer.status_code, answer.headers.get("content-type", ""), logins)
+
+
+def _up(workspace: Workspace) -> str:
+    routes = {"mlflow": "/health", "prefect": "/api/health"}
+    addresses = {name: address for name in routes if (address := address_of(workspace, name))}
+    if not addresses:
+        raise AbsentError("It is not running a server here.", "It gives MLflow's UI, Prefect's, and the schedule.")
+    for name, address in addresses.items():
+        if not is_healthy(address + routes[name]):
+            hint = f"Read {workspace.state / 'logs' / name}.log, and start it again."
+            raise ParacapError(f"It is running, but {address} does not answer.", hint)
+    return f"Answering at {' and '.join(addresses.values())}."
+
+
+def _check_answer(variable: str, status: int, content_type: str, logins: str) -> str:
+    address = without_logins(os.environ[variable], "")
+    if status in (401, 403):
+        raise ParacapError(f"{address} refuses with {status}.", f"Check {logins}.")
+    if status != 200 or "json" not in content_type:
+        ending = ", which should end in /api," if variable == "PREFECT_API_URL" else ""
+        raise ParacapError(f"{address} answers {status}, unexpectedly.", f"Check {variable}{ending} and its log.")
+    return f"{address} answers."
+
+
+def _unreachable(variable: str, error: Exception) -> ParacapError:
+    """Not in the error's own words, which may hold a password."""
+    reason = next((it.strerror for it in causes(error) if isinstance(it, OSError) and it.strerror), None)
+    hint = "Start it, or correct the variable. With it unset, paracap needs no server."
+    return ParacapError(f"The server in {variable} is unreachable: {reason or type(error).__name__}.", hint)

@@ -1,1 +1,0 @@
-"""What retraining on a schedule needs, apart from Prefect itself."""
