@@ -8,7 +8,7 @@ import numpy as np
 from harness import data_folder
 
 from paracap.core.files import read_json
-from paracap.evaluation.control import run_control
+from paracap.evaluation.significance import run_control
 
 TRIALS = 100
 

@@ -11,20 +11,21 @@ from harness import data_folder
 from numpy.typing import NDArray
 
 from paracap.core.files import read_json
-from paracap.evaluation.significance import METRIC, error_rate, is_better, lead
-from paracap.metrics.scores import Scores, Tally
+from paracap.evaluation.gate import FIRST_ERROR_RATE
+from paracap.evaluation.significance import lead
+from paracap.metrics.base import Stats
 
 SERIES, NIGHTS = 2000, 30
 DRAW = np.random.default_rng(0)
 
 
-def model(ciders: NDArray[np.float64], bias: float = 0.5) -> Scores:
+def model(ciders: NDArray[np.float64], bias: float = 0.5) -> Stats:
     chosen = np.where(DRAW.random(len(ciders)) < bias, ciders[:, 1], ciders[:, 0])
-    return Scores.from_tallies({METRIC: Tally.mean_of(chosen)}, "", [])
+    return Stats.mean_of(chosen)
 
 
-def passes(challenger: Scores, champion: Scores, night: int) -> bool:
-    return is_better(lead(challenger, champion, error_rate=error_rate(night)))
+def passes(challenger: Stats, champion: Stats, night: int) -> bool:
+    return lead(challenger, champion, error_rate=FIRST_ERROR_RATE / night).interval[0] > 0
 
 
 def main() -> None:

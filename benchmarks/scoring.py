@@ -12,14 +12,14 @@ import numpy as np
 from harness import data_folder, race, record
 
 from paracap.data.readers import read_source
-from paracap.metrics.reward import NgramReward
-from paracap.metrics.scorer import NGRAM_METRICS, Scorer
+from paracap.metrics.names import BLEU_ORDERS, NGRAM_METRICS
+from paracap.metrics.scorer import Scorer
 from paracap.text import ptb
 
 REWARD_BATCH = 80
 
 
-def race_scorers(predictions: list[str], references: list[list[str]]) -> dict[str, float]:
+def time_scorers(predictions: list[str], references: list[list[str]]) -> dict[str, float]:
     """From raw text to scores, with nothing remembered from an earlier round."""
 
     def ours() -> dict[str, float | None]:
@@ -33,8 +33,8 @@ def race_scorers(predictions: list[str], references: list[list[str]]) -> dict[st
     return race("Scoring", ours, peer)
 
 
-def race_commands(predictions: Path, references: Path) -> dict[str, float]:
-    """From starting Python to the printed result. Ours also computes the intervals and the style figures."""
+def time_commands(predictions: Path, references: Path) -> dict[str, float]:
+    """From starting Python to the printed result. Ours also computes the intervals and the style statistics."""
     ours = ["-m", "paracap", "score", "--json", "--metrics", ",".join(NGRAM_METRICS)]
     peer = [coco_peer.__file__]
 
@@ -46,17 +46,18 @@ def race_commands(predictions: Path, references: Path) -> dict[str, float]:
     return race("Whole command", lambda: run(ours), lambda: run(peer))
 
 
-def race_rewards(texts: list[str], references: list[list[str]], training: list[list[str]]) -> dict[str, float]:
+def time_rewards(texts: list[str], references: list[list[str]], training: list[list[str]]) -> dict[str, float]:
     """With a training set's worth of document frequencies. Ours tokenizes on the clock; the peer is spared that."""
     corpus = references + training
-    reward = NgramReward(corpus)
+    names = [*BLEU_ORDERS, "cider"]
+    reward = Scorer(corpus, names, as_reward=True)
     peer_reward = coco_peer.Reward([[_with_end(text) for text in photo] for photo in corpus])
     tokenized = [_with_end(text) for text in texts]
-    photos = list(range(len(texts)))
+    photos, items = list(range(len(texts))), reward.items[: len(texts)]
     batches = [slice(start, start + REWARD_BATCH) for start in range(0, len(texts), REWARD_BATCH)]
 
     def ours() -> list[dict[str, np.ndarray]]:
-        return [reward.scores(photos[batch], texts[batch], [True] * len(texts[batch])) for batch in batches]
+        return [{name: reward.stats(name, items[at], texts[at]).per_item for name in names} for at in batches]
 
     def peer() -> list[dict[str, np.ndarray]]:
         return [peer_reward.scores(photos[batch], tokenized[batch]) for batch in batches]
@@ -82,9 +83,9 @@ def main() -> None:
     training = [[row.text] for row in read_source(data / "stanford").records if row.split == "train"]
     figures = {
         "paragraphs": len(predictions),
-        "scorer": race_scorers(predictions, references),
-        "command": race_commands(*files),
-        "reward": race_rewards(predictions, references, training),
+        "scorer": time_scorers(predictions, references),
+        "command": time_commands(*files),
+        "reward": time_rewards(predictions, references, training),
     }
     record("scoring", figures)
 

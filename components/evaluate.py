@@ -1,6 +1,4 @@
-"""Score the bundle on val and test, beside the wrong-image control."""
-
-import os
+"""Score the bundle on val and test, beside the wrong-photo control."""
 
 from paracap.core.files import read_json
 from paracap.core.progress import note
@@ -9,39 +7,37 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.data.demo.recipe import load_truth
 from paracap.encoders.cache import FeatureCache
+from paracap.encoders.sources import EncoderSource, local_folder
 from paracap.evaluation.reports import METRICS, write_reports
-from paracap.evaluation.retrieval import Judge
+from paracap.evaluation.retrieval import RetrievalModel
 from paracap.inference.captioner import Captioner
-from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH
+from paracap.metrics import meteor
+from paracap.metrics.names import ALL_METRICS
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
-    bundle, photos = Captioner(workspace.bundle), load_items(workspace.photos_file)
-    cache = FeatureCache(workspace.feature_cache, workspace.photo_folder())
-    cache.restore_imported(bundle.encoder, photos, workspace.features)
-    judges = [settings.evaluate.judge] if settings.evaluate.judge else []
-    if judges and bundle.encoder.info.kind == "onnx":
-        judges.append(settings.features.encoder)  # It can stand in, if it reads text too.
+    # The encoder can stand in for the retrieval model, if it reads text too.
+    models = (settings.evaluate.judge, EncoderSource(settings.features, workspace.root).model)
     warnings = write_reports(
         workspace.reports,
-        bundle,
-        photos,
-        cache,
+        Captioner(workspace.bundle),
+        load_items(workspace.photos_file),
+        FeatureCache.of(workspace),
         load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
-        [_judge(workspace, model) for model in dict.fromkeys(judges)],
+        [_retrieval_model(workspace, name) for name in dict.fromkeys(models) if name and settings.evaluate.judge],
+        [*ALL_METRICS, *settings.evaluate.metrics],
     )
     for warning in warnings:
         note(warning)
-    if read_json(workspace.reports / METRICS)["val"]["meteor"] is None and METEOR_NEEDS_ENGLISH not in warnings:
+    if read_json(workspace.reports / METRICS)["val"]["meteor"] is None and meteor.NEEDS_ENGLISH not in warnings:
         note("Once METEOR can run, add it with `dvc repro --force --downstream evaluate`.")
 
 
-def _judge(workspace: Workspace, model: str) -> Judge:
+def _retrieval_model(workspace: Workspace, name: str) -> RetrievalModel:
     # These load PyTorch, which the rest of this stage does without.
-    from paracap.encoders import image_text as judge
+    from paracap.encoders.image_text import ImageTextModel
     from paracap.training.hardware import find_hardware
 
-    folder = workspace.root / os.path.expanduser(model)  # noqa: PTH111 (Path's raises on ~nobody)
     hardware = find_hardware(ComputeSettings())  # Not the workspace's, on which no stage depends.
-    model = str(folder) if folder.is_dir() else model
-    return judge.Judge(model, workspace.state / "judge", workspace.photo_folder(), hardware.device, hardware.dtype)
+    model = str(local_folder(name, workspace.root) or name)
+    return ImageTextModel(model, workspace.state / "judge", workspace.photo_folder(), hardware.device, hardware.dtype)

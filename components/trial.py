@@ -11,7 +11,7 @@ from paracap.core.progress import note
 from paracap.core.settings.schema import TrainSettings
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
-from paracap.evaluation.trial import score_trial
+from paracap.evaluation.bundle import score_trial
 from paracap.inference.captioner import Captioner
 from paracap.pipeline.sweeps.trials import Trial, is_busy, is_done, once
 from paracap.policies.storage import save_policy
@@ -67,7 +67,9 @@ def _score(trial: Trial) -> None:
     export.run(trial, trial.settings())
     photos = in_split(load_items(trial.photos_file), trial.scored_split)
     cache = FeatureCache.of(trial)
-    scores = score_trial(Captioner(trial.bundle), photos, cache, trial.writes_at_length)
+    scores = score_trial(
+        Captioner(trial.bundle), photos, cache, trial.writes_at_length, trial.settings().evaluate.metrics
+    )
     write_json(trial.result_file, read_json(trial.model / COURSE) | scores)
     # Each bundle holds a copy of the encoder, and only a warm-up's checkpoint is of use again.
     shutil.rmtree(trial.bundle)

@@ -11,12 +11,13 @@ from paracap.core.errors import ParacapError
 
 if TYPE_CHECKING:
     from paracap.evaluation.score_files import score
+    from paracap.metrics.base import Metric
     from paracap.registry.load import load
 
-__all__ = ["ParacapError", "load", "score"]
+__all__ = ["Metric", "ParacapError", "load", "score"]
 
 # Lazy, because the command line imports this package before it can print its help.
-_LAZY = {"load": "paracap.registry.load", "score": "paracap.evaluation.score_files"}
+_LAZY = {"Metric": "paracap.metrics.base", "load": "paracap.registry.load", "score": "paracap.evaluation.score_files"}
 
 turn_off_telemetry()
 keep_loopback_off_proxies()

@@ -8,22 +8,21 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from paracap.cli.tables import columns, figure
+from paracap.cli.tables import columns
 from paracap.core.escape import for_terminal
 from paracap.core.files import read_json, read_json_lines
-from paracap.metrics.names import DEMO_LABELS, LABELS
+from paracap.metrics.names import DEMO_LABELS, HEADLINE, format_score, label, shown
 
 if TYPE_CHECKING:
     from paracap.core.workspace import Workspace
 
-SHOWN = {key: LABELS[key] for key in ("cider", "bleu_4", "meteor", "rouge_l")} | DEMO_LABELS
 # By rank, and not picked for looking good.
 EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 
 
 def print_summary(workspace: "Workspace", here: Path) -> None:
     from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
-    from paracap.inference.manifest import ENCODER_INFO
+    from paracap.inference.manifest import read_encoder_info
     from paracap.registry.client import connect
     from paracap.registry.versions import CHAMPION, Registry
 
@@ -33,7 +32,7 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     assert version is not None
     metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
     ranked = sorted(read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl"), key=lambda row: row["cider"])
-    examples = {label: ranked[int(rank * len(ranked))] for label, rank in EXAMPLES.items()}
+    examples = {level: ranked[int(rank * len(ranked))] for level, rank in EXAMPLES.items()}
 
     role = f"the {' and '.join(version.aliases)}" if version.aliases else "registered, with no alias"
     print(f"\nVersion {version.version} of {registry.name} is {role}.\n")
@@ -44,20 +43,18 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     print(_score_table(metrics, details))
     for line in truth_lines(details):
         print(_wrapped("", line))
-    for label, row in examples.items():
-        print(f"\n{for_terminal(row['image'])}, from val, with a {label} CIDEr")
+    for level, row in examples.items():
+        print(f"\n{for_terminal(row['image'])}, from val, with a {level} CIDEr")
         print(_wrapped("Model:     ", row["paragraph"]))
         print(_wrapped("Reference: ", row["references"][0]))
 
     paracap, photo = program("paracap", here), _short(workspace.photo_folder() / examples["median"]["image"], here)
     what = "a photo"
-    if read_json(workspace.encoder / ENCODER_INFO)["kind"] == "absent":
+    if not read_encoder_info(workspace.encoder).takes_photos:
         what, photo = "features", "FILE.npz"
+    which = "" if CHAMPION in version.aliases else f" --model {version.version}"
     steps = [
-        (
-            f"Caption {what}",
-            f"{paracap} caption {photo}" + ("" if CHAMPION in version.aliases else f" --model {version.version}"),
-        ),
+        (f"Caption {what}", f"{paracap} caption {photo}{which}"),
         ("See the report", f"{paracap} report"),
         ("List the versions", f"{paracap} models"),
     ]
@@ -83,25 +80,24 @@ def _short(path: Path, here: Path) -> str:
 def _score_table(metrics: dict[str, Any], details: dict[str, Any]) -> str:
     last = list(metrics)[-1]
     rows = [["", *(f"{split}, {details[split]['photos']:,} photos" for split in metrics), f"{last}, wrong photo"]]
-    for key, label in SHOWN.items():
-        if key in metrics[last]:
-            cells = [_with_interval(metrics[split][key], details[split]["intervals"].get(key)) for split in metrics]
-            rows.append([label, *cells, figure(metrics[last]["wrong_image"][key])])
+    for key in shown(metrics[last], [*HEADLINE, *DEMO_LABELS]):
+        cells = [format_score(key, metrics[split][key], details[split]["intervals"].get(key)) for split in metrics]
+        rows.append([label(key), *cells, format_score(key, metrics[last]["wrong_image"][key])])
     return f"{columns(rows, indent='  ')}\n  In brackets: 95% intervals. Every score is in reports/metrics.json."
 
 
 def truth_lines(details: dict[str, Any]) -> list[str]:
-    """How true to their photos the last split's paragraphs are. An older report has none of these figures."""
+    """How true to their photos the last split's paragraphs are. An older report has none of this."""
     split, last = list(details.items())[-1]
     lines, retrieval = [], last.get("retrieval", {})
     if "not_measured" in retrieval:
         lines.append(f"Whether paragraphs pick out their photos was not measured. {retrieval['not_measured']}")
     elif retrieval:
-        own, references, chance = (retrieval[key] for key in ("paragraphs", "references", "chance"))
+        own, references, chance = (retrieval[key]["recall_at_1"] for key in ("paragraphs", "references", "chance"))
+        low, high = retrieval["paragraphs"]["intervals"]["recall_at_1"]
         lines.append(
-            f"Of {retrieval['photos']:,} {split} photos, a paragraph picks out its own"
-            f" {_with_interval(own['recall_at_1'], own['intervals']['recall_at_1'])} times in 100, a reference"
-            f" {figure(references['recall_at_1'])}, and chance {figure(chance['recall_at_1'])}. The judge is"
+            f"Of {retrieval['photos']:,} {split} photos, a paragraph picks out its own {own:.1f} ({low:.1f} to"
+            f" {high:.1f}) times in 100, a reference {references:.1f}, and chance {chance:.1f}. The retrieval model is"
             f" {retrieval['judge'].partition('@')[0]}"
             + ("." if retrieval["independent"] else ", the model's own encoder, so it is not independent.")
         )
@@ -110,14 +106,14 @@ def truth_lines(details: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _with_interval(value: float | None, interval: list[float] | None) -> str:
-    return figure(value) + (f" ({figure(interval[0])} to {figure(interval[1])})" if interval else "")
-
-
-def _wrapped(label: str, text: str) -> str:
+def _wrapped(prefix: str, text: str) -> str:
     width = max(min(shutil.get_terminal_size((100, 24)).columns, 120), 40)
     # A data set's control characters are not for the terminal to obey.
     printable = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return textwrap.fill(
-        printable, width, break_on_hyphens=False, initial_indent=f"  {label}", subsequent_indent=" " * (len(label) + 2)
+        printable,
+        width,
+        break_on_hyphens=False,
+        initial_indent=f"  {prefix}",
+        subsequent_indent=" " * (len(prefix) + 2),
     )

@@ -95,14 +95,3 @@ def _imports(file: Path) -> Iterator[str]:
                 yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield node.module.partition(".")[0]
-
-
-class OwnReward:
-    def __init__(self, name: str) -> None:
-        self.name, self.function = name, load(name, "train.reward")
-
-    def __call__(self, *given: Any) -> Any:
-        import numpy as np
-
-        with user_code(self.name, "train.reward"):
-            return np.asarray(self.function(*given), dtype=np.float64)

@@ -1,1 +1,1 @@
-"""Score a bundle on a split, with its controls."""
+"""Score a bundle, tune its decoding, and compare two."""

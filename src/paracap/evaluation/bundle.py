@@ -1,48 +1,60 @@
-"""Score a bundle on a set of photos. Whatever judges a model comes through here, so what is scored is what ships."""
+"""Score a bundle on some items. Every decision about a model comes through here, so what is scored is what ships."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from paracap.core.items import Item
-from paracap.core.progress import progress
+from paracap.core.progress import note, progress
 from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
+from paracap.evaluation.significance import misplace
 from paracap.inference.captioner import Captioner
-from paracap.metrics.scorer import ALL_METRICS, Scorer, Scores
+from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.scorer import Scorer
+from paracap.metrics.scores import Scores
+from paracap.metrics.style import describe
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Evaluation:
+class EvalResult(NamedTuple):
     paragraphs: list[str]
     scores: Scores
-    # The same paragraphs, each scored against another photo's references: what fluent text earns without looking.
+    # The same paragraphs, each scored as another item's: what fluent text earns without looking.
     wrong_image: Scores
 
+    @classmethod
+    def of(cls, paragraphs: list[str], scorer: Scorer) -> "EvalResult":
+        return cls(paragraphs, scorer.score(paragraphs), scorer.score(misplace(paragraphs)))
 
-def evaluate_bundle(
-    bundle: Captioner,
-    photos: Sequence[Item],
-    cache: FeatureCache,
-    decode: DecodeSettings | None = None,
-    metrics: Sequence[str] = ALL_METRICS,
-) -> Evaluation:
+
+def caption_items(
+    bundle: Captioner, items: Sequence[Item], cache: FeatureCache, decode: DecodeSettings | None = None
+) -> list[str]:
     paragraphs: list[str] = []
-    with progress("Captioning", len(photos)) as advance:
-        for regions in cache.batches(bundle.encoder, photos):
+    with progress("Captioning", len(items)) as advance:
+        for regions in cache.batches(bundle.encoder, items):
             paragraphs += bundle.describe(regions, decode)
             advance(len(regions.mask))
-    scorer = Scorer([item.references for item in photos], metrics)
-    return Evaluation(paragraphs, scorer.score(paragraphs), scorer.score(misplace(paragraphs)))
+    return paragraphs
 
 
-def misplace(items: Sequence[T]) -> list[T]:
-    """Move every item to another's place, the same way each time. Shuffled, since neighbours are often alike."""
-    ring = np.random.default_rng(0).permutation(len(items))
-    source = np.empty_like(ring)
-    source[ring] = np.roll(ring, 1)
-    return [items[index] for index in source]
+def score_trial(
+    bundle: Captioner, items: Sequence[Item], cache: FeatureCache, at_length: bool, metrics: Sequence[str] = ()
+) -> dict[str, Any]:
+    """What a sweep keeps of a trial. With `at_length`, also the longest paragraphs that the bundle allows."""
+    scorer, decode = Scorer(items, [*ALL_METRICS, *metrics], cache.photo_folder), bundle.manifest.decode
+    paragraphs, scores, wrong = EvalResult.of(caption_items(bundle, items, cache), scorer)
+    for warning in scores.warnings:
+        note(warning)
+    compared = [name for name in ("cider", *metrics) if name in scores.per_image]
+    kept = {
+        "signature": scores.signature,
+        "min_tokens": decode.min_tokens,
+        "scores": scores.overall | {f"wrong_image_{name}": wrong.overall[name] for name in compared},
+        "per_image": {name: scores.per_image[name].tolist() for name in compared},
+        "style": describe(paragraphs),
+        "paragraphs": paragraphs,
+    }
+    if at_length:
+        longest = decode.model_copy(update={"min_tokens": decode.max_tokens - 1, "length": 0})
+        kept["at_length"] = caption_items(bundle, items, cache, longest)
+    return kept

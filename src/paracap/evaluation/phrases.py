@@ -32,13 +32,13 @@ MOST_TEXTS = 20_000
 
 
 def count_phrases(
-    vocabulary: Vocabulary, photos: Sequence[Item], unpaired: Sequence[str], store: Store | Regions
+    vocabulary: Vocabulary, items: Sequence[Item], unpaired: Sequence[str], store: Store | Regions
 ) -> PhraseTable | None:
-    """`store` has a row for each of `photos`. None if too few unrelated texts share a phrase."""
-    rows = [row for row, item in enumerate(photos) if item.split == "train" and item.references]
+    """`store` has a row for each of `items`. None if too few unrelated texts share a phrase."""
+    rows = [row for row, item in enumerate(items) if item.split == "train" and item.references]
     every = 1 + (len(rows) + len(unpaired)) // MOST_TEXTS
     rows = rows[::every]
-    texts = [vocabulary.encode(text) for text in (*(photos[row].references[0] for row in rows), *unpaired[::every])]
+    texts = [vocabulary.encode(text) for text in (*(items[row].references[0] for row in rows), *unpaired[::every])]
     unrelated = _unrelated(texts)
     phrases, uses = _ngrams([texts[number] for number in unrelated], range(1, LONGEST + 1))
     common = np.flatnonzero(((uses > 0).sum(axis=0) >= LEAST_SHARING) & (phrases != UNKNOWN).all(axis=1))

@@ -1,1 +1,1 @@
-"""Caption scores, their intervals, and the training reward."""
+"""The `Metric` interface, the built-in caption scores, and their intervals."""

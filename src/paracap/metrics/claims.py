@@ -12,6 +12,8 @@ from paracap.text.words import split_words
 
 KINDS = ("numbers", "names")
 COMMONEST = 10
+# For each kind: what a paragraph states, each once, and whether all the references lack it.
+Claims = dict[str, dict[str, bool]]
 
 _IN_WORDS = """two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
     eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety dozen hundred thousand"""
@@ -31,8 +33,7 @@ def find_names(texts: Iterable[str]) -> dict[str, bool]:
     return {word: False for (_, word, _), _ in habits.inside} | dict.fromkeys(names, True)
 
 
-def unsupported(paragraph: str, references: Sequence[str], names: Mapping[str, bool]) -> dict[str, dict[str, bool]]:
-    """For each kind: what the paragraph states, each once, and whether all the references lack it."""
+def unsupported(paragraph: str, references: Sequence[str], names: Mapping[str, bool]) -> Claims:
     told = [_POSSESSIVE.sub("", token) for text in references for token in split_words(text)]
     values = {value for token in told for _, value in _numbers(token)}
     words = {*told, *(part for token in told for part in token.split("-"))}
@@ -44,7 +45,7 @@ def unsupported(paragraph: str, references: Sequence[str], names: Mapping[str, b
     }
 
 
-def count_unsupported(found: Sequence[dict[str, dict[str, bool]]]) -> dict[str, Any]:
+def count_unsupported(found: Sequence[Claims]) -> dict[str, Any]:
     """Sum up `unsupported` over paragraphs. `paragraphs` is the share that hold any."""
     summary: dict[str, Any] = {"paragraphs": sum(map(bool, map(listed, found))) / len(found)}
     for kind in KINDS:
@@ -57,7 +58,7 @@ def count_unsupported(found: Sequence[dict[str, dict[str, bool]]]) -> dict[str, 
     return summary
 
 
-def listed(found: dict[str, dict[str, bool]]) -> list[str]:
+def listed(found: Claims) -> list[str]:
     return [claim for kind in KINDS for claim, lacks in found[kind].items() if lacks]
 
 

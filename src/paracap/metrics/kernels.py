@@ -56,13 +56,13 @@ def match_ngrams(corpus: Corpus, images: np.ndarray, texts: Texts) -> tuple[np.n
     for row in range(len(images)):
         words = _text(texts, row)
         table, slots, idf, norm = _weigh(words, corpus.table, corpus.idf)
-        occurrence = _occurrences(slots, len(table))
         matched = np.zeros(slots.shape, np.bool_)
         first, last = corpus.first_text[images[row]], corpus.first_text[images[row] + 1]
         closest = len(_text(corpus.texts, first))
         for reference in range(first, last):
             reference_words = _text(corpus.texts, reference)
             counts = _counts(_slots(table, reference_words, False), len(table))
+            unmatched = counts.copy()
             length = len(reference_words)
             if (abs(length - len(words)), length) < (abs(closest - len(words)), closest):
                 closest = length
@@ -70,10 +70,11 @@ def match_ngrams(corpus: Corpus, images: np.ndarray, texts: Texts) -> tuple[np.n
             for order in range(ORDERS):
                 product = 0.0
                 for start in range(len(words) - order):
-                    count = counts[slots[start, order]]
+                    slot = slots[start, order]
                     # Both scores clip: an n-gram earns only as often as the reference has it.
-                    if occurrence[start, order] <= count:
-                        product += count * idf[start, order] ** 2
+                    if unmatched[slot]:
+                        unmatched[slot] -= 1
+                        product += counts[slot] * idf[start, order] ** 2
                         if not matched[start, order]:
                             matched[start, order] = True
                             matches[row, order] += 1
@@ -88,19 +89,18 @@ def match_ngrams(corpus: Corpus, images: np.ndarray, texts: Texts) -> tuple[np.n
 
 
 @compiled
-def match_subsequences(corpus: Corpus, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
-    """ROUGE-L's precision and recall for text `i`, each the best over the references of image `i`."""
-    images = len(corpus.first_text) - 1
-    precision, recall = np.zeros(images), np.zeros(images)
-    for image in range(images):
-        words = _text(texts, image)
+def match_subsequences(corpus: Corpus, images: np.ndarray, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
+    """ROUGE-L's precision and recall for text `i`, each the best over the references of `images[i]`."""
+    precision, recall = np.zeros(len(images)), np.zeros(len(images))
+    for row, image in enumerate(images):
+        words = _text(texts, row)
         for reference in range(corpus.first_text[image], corpus.first_text[image + 1]):
             reference_words = _text(corpus.texts, reference)
             # The COCO tools read a text with no words as one blank word, which matches another such text.
             both_blank = len(words) + len(reference_words) == 0
             common = 1 if both_blank else _longest_common_subsequence(words, reference_words)
-            precision[image] = max(precision[image], common / max(len(words), 1))
-            recall[image] = max(recall[image], common / max(len(reference_words), 1))
+            precision[row] = max(precision[row], common / max(len(words), 1))
+            recall[row] = max(recall[row], common / max(len(reference_words), 1))
     return precision, recall
 
 
@@ -170,7 +170,7 @@ def _slots(table: np.ndarray, words: np.ndarray, insert: bool) -> np.ndarray:
     """The slot of the n-gram of each order that starts at each word [words, ORDERS], or _ABSENT."""
     slots = np.full((len(words), ORDERS), _ABSENT, np.int64)
     mask = len(table) - 1
-    # Order by order, so that no look-up waits for the one before it and the processor overlaps their cache misses.
+    # Order by order, so that no look-up waits for the one before it and the CPU overlaps their cache misses.
     for order in range(ORDERS):
         for start in range(len(words) - order):
             prefix = slots[start, order - 1] + 1 if order else 0
@@ -194,18 +194,6 @@ def _counts(slots: np.ndarray, table_size: int) -> np.ndarray:
     for slot in slots.flat:
         counts[slot] += 1
     return counts
-
-
-@compiled
-def _occurrences(slots: np.ndarray, table_size: int) -> np.ndarray:
-    """1 where an n-gram is met for the first time, 2 for the second, and so on [words, ORDERS]."""
-    counts = np.zeros(table_size + 1, np.int32)
-    occurrence = np.zeros(slots.shape, np.int32)
-    for start in range(len(slots)):
-        for order in range(ORDERS):
-            counts[slots[start, order]] += 1
-            occurrence[start, order] = counts[slots[start, order]]
-    return occurrence
 
 
 @compiled

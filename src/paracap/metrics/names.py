@@ -1,8 +1,9 @@
-"""The metrics' names, apart from the code that computes them so that naming one loads nothing."""
+"""The metrics' names and how they print, apart from the code that computes them, which is slow to import."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from paracap.core.errors import ParacapError, first_few
+from paracap.core.plugins import is_plugin
 
 LABELS = {
     "bleu_1": "BLEU-1",
@@ -17,7 +18,8 @@ ALL_METRICS = tuple(LABELS)
 NGRAM_METRICS = tuple(name for name in ALL_METRICS if name != "meteor")
 BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 DEMO_LABELS = {"facts_true": "Facts true, %"}
-# Each style figure's label and format.
+HEADLINE = ("cider", "bleu_4", "meteor", "rouge_l")
+# Each style statistic's label and format.
 STYLE_ROWS = {
     "mean_words": ("Words a paragraph", ".1f"),
     "distinct_words": ("Distinct words", ","),
@@ -28,6 +30,27 @@ STYLE_ROWS = {
     "copies_training": ("Copy a training text", ".1%"),
     "overlap_between_photos": ("Overlap between photos", ".1%"),
 }
+
+
+def label(name: str) -> str:
+    """The user's own metric goes by its `module:name`, here as in every file and in MLflow."""
+    return (LABELS | DEMO_LABELS).get(name, name)
+
+
+def shown(scores: Collection[str], built_in: Iterable[str] = (*LABELS, *DEMO_LABELS)) -> list[str]:
+    """Which of these keys of metrics.json a table lists: those of `built_in`, and then the user's own."""
+    return [name for name in built_in if name in scores] + list(filter(is_plugin, scores))
+
+
+def number_format(name: str) -> str:
+    return ".3f" if is_plugin(name) else ".1f"  # The user's own metric is not times 100.
+
+
+def format_score(name: str, value: float | None, interval: Sequence[float] | None = None, sign: str = "") -> str:
+    """Such as "31.2 (29.0 to 33.1)"."""
+    spec = sign + number_format(name)
+    ends = f" ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else ""
+    return "-" if value is None else f"{value:{spec}}{ends}"
 
 
 def checked_metrics(names: str | Sequence[str]) -> tuple[str, ...]:

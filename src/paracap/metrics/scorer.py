@@ -1,55 +1,80 @@
-"""Score paragraphs as the COCO caption tools do."""
+"""Run metrics by their names: built in, or the user's own `module:name`."""
 
-from collections.abc import Sequence
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
 
-from paracap.core.errors import ParacapError
-from paracap.metrics.caveats import METEOR_NEEDS_ENGLISH, cider_warnings, references_signature
-from paracap.metrics.meteor import meteor, meteor_counts
-from paracap.metrics.names import ALL_METRICS, BLEU_ORDERS, NGRAM_METRICS, checked_metrics
-from paracap.metrics.ngrams import NgramReferences, bleu
-from paracap.metrics.scores import Scores, Tally
+from paracap.core import plugins
+from paracap.core.items import Item, Text
+from paracap.metrics.base import Metric, MetricUnavailableError, Stats
+from paracap.metrics.coco import CocoMetric, References
+from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.scores import Scores, cider_warnings, references_signature
 from paracap.text import ptb, scored_words
-from paracap.text.english import is_english
-
-__all__ = ["ALL_METRICS", "NGRAM_METRICS", "Scorer", "Scores"]
 
 # Change a name here whenever a change to the code moves that score.
 _VERSIONS = "bleu:coco-1|meteor:1.5|rouge_l:coco-1|cider:d-1"
+_CONTRACT = (
+    "It is a paracap.Metric with score(items, texts), or a function(paragraphs, references, images),"
+    " and returns a finite number for each paragraph."
+)
 
 
 class Scorer:
-    """References, one list of texts for each image, prepared once for any number of systems."""
+    """Metrics, prepared once on some items for any number of systems. An item may be just its reference texts.
 
-    def __init__(self, references: Sequence[Sequence[str]], metrics: Sequence[str] = ALL_METRICS) -> None:
-        self._metrics = checked_metrics(metrics)
-        # The references alone decide, so that every system is cut alike and the signature can say how.
-        by_character = scored_words.needs_characters(chain(*references))
-        self._tokenize = scored_words.tokenize if by_character else ptb.tokenize
-        self._words = [[self._tokenize(text) for text in texts] for texts in references]
-        self._ngrams = NgramReferences(self._words)
-        tokenizer = f"ptb-{ptb.VERSION}" + (f"+{scored_words.CHARACTERS}" if by_character else "")
-        self._signature = f"paracap|tok:{tokenizer}|{_VERSIONS}|{references_signature(references)}"
+    `setting` is where the user named the metrics, for messages.
+    """
 
-    def score(self, predictions: Sequence[str]) -> Scores:
-        """Score one prediction for each image, in the references' order."""
-        words = [self._tokenize(text) for text in predictions]
-        matches = self._ngrams.match(range(len(self._words)), words)
-        warnings = cider_warnings(self._metrics, len(words))
-        tallies: dict[str, Tally | None] = dict.fromkeys(self._metrics)
+    def __init__(
+        self,
+        items: Iterable[Item | Sequence[str]],
+        metrics: Iterable[str] = ALL_METRICS,
+        photo_folder: Path = Path(),
+        setting: str = "evaluate.metrics",
+        as_reward: bool = False,
+    ) -> None:
+        self.items = [it if isinstance(it, Item) else Item("", (), texts=tuple(map(Text, it))) for it in items]
+        self._references = References(self.items, as_reward)
+        self._user_code = partial(plugins.user_code, setting=setting, hint=_CONTRACT)
+        self._metrics: dict[str, Metric] = {}
+        for name in dict.fromkeys(metrics):
+            if not plugins.is_plugin(name):
+                self._metrics[name] = CocoMetric(name, self._references)
+                continue
+            found = plugins.load(name, setting)
+            with self._user_code(name):
+                is_class = isinstance(found, type) and issubclass(found, Metric)
+                self._metrics[name] = found(list(self.items), photo_folder) if is_class else _Function(found)
+
+    def stats(self, name: str, items: Sequence[Item], texts: Sequence[str]) -> Stats:
+        """One metric, on any of the scorer's items."""
+        if not plugins.is_plugin(name):
+            return self._metrics[name].stats(items, texts)
+        with self._user_code(name):
+            return self._metrics[name].stats(list(items), list(texts))  # Copies, since other metrics read them too.
+
+    def score(self, texts: Sequence[str]) -> Scores:
+        """Every metric, on one text for each item."""
+        stats: dict[str, Stats | None] = dict.fromkeys(self._metrics)
+        warnings = cider_warnings(self._metrics, len(texts))
         for name in self._metrics:
-            if name in BLEU_ORDERS:
-                tallies[name] = Tally(matches.bleu_counts, partial(bleu, order=BLEU_ORDERS[name]))
-            elif name == "cider":
-                tallies[name] = Tally.mean_of(matches.cider)
-            elif name == "rouge_l":
-                tallies[name] = Tally.mean_of(self._ngrams.rouge_l(words))
-            elif not is_english(chain.from_iterable(chain(*self._words))):
-                warnings.append(METEOR_NEEDS_ENGLISH)
-            else:
-                try:
-                    tallies[name] = Tally(meteor_counts(self._words, words), meteor)
-                except ParacapError as error:
-                    warnings.append(f"METEOR is missing. {error.cause} {error.hint}")
-        return Scores.from_tallies(tallies, self._signature, warnings)
+            try:
+                stats[name] = self.stats(name, self.items, texts)
+            except MetricUnavailableError as error:
+                warnings.append(f"{error.cause} {error.hint}".strip())
+        return Scores.from_stats(stats, self._signature, warnings)
+
+    @cached_property
+    def _signature(self) -> str:
+        tokenizer = f"ptb-{ptb.VERSION}" + (f"+{scored_words.CHARACTERS}" if self._references.by_character else "")
+        return f"paracap|tok:{tokenizer}|{_VERSIONS}|{references_signature([it.references for it in self.items])}"
+
+
+class _Function(Metric):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def score(self, items: Sequence[Item], texts: Sequence[str]) -> Any:
+        return self.function(list(texts), [item.references for item in items], [item.photo.image for item in items])

@@ -1,32 +1,20 @@
-"""Scores with their noise: bootstrap intervals, and paired differences between two systems."""
+"""Scores, with what a reader needs to trust them: bootstrap intervals, the references' signature, and warnings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from paracap.core.errors import ParacapError
 from paracap.core.files import value_digest
+from paracap.metrics.base import Stats
 
 RESAMPLES = 1000
-SEED = 0
+FEWEST_IMAGES_FOR_CIDER = 100
 
 Interval = tuple[float, float]
-
-
-class Tally(NamedTuple):
-    """A metric's counts for each image, kept apart from their sum so that resampling scores nothing again."""
-
-    counts: np.ndarray  # [images, columns]
-    formula: Callable[[np.ndarray], np.ndarray]  # from a row or a sum of rows [..., columns] to the score [...]
-
-    @classmethod
-    def mean_of(cls, values: np.ndarray) -> Self:
-        return cls(np.column_stack([values, np.ones_like(values)]), lambda sums: sums[..., 0] / sums[..., 1])
-
-    def score(self, counts: np.ndarray) -> np.ndarray:
-        return 100 * self.formula(counts)
 
 
 class Difference(NamedTuple):
@@ -36,25 +24,25 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One system's scores, times 100. A metric that could not be computed is None, and `warnings` says why."""
+    """One system's scores. A metric that could not be computed is None, and `warnings` says why."""
 
     overall: dict[str, float | None]
     per_image: dict[str, np.ndarray]
     signature: str
     warnings: list[str]
-    tallies: Mapping[str, Tally] = field(default_factory=dict, repr=False)
+    stats: Mapping[str, Stats] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def from_tallies(cls, tallies: Mapping[str, Tally | None], signature: str, warnings: list[str]) -> Self:
-        present = {name: tally for name, tally in tallies.items() if tally is not None}
-        totals = {name: float(tally.score(tally.counts.sum(axis=0))) for name, tally in present.items()}
-        per_image = {name: tally.score(tally.counts) for name, tally in present.items()}
-        return cls({name: totals.get(name) for name in tallies}, per_image, signature, warnings, present)
+    def from_stats(cls, stats: Mapping[str, Stats | None], signature: str, warnings: list[str]) -> Self:
+        present = {name: it for name, it in stats.items() if it is not None}
+        overall = dict.fromkeys(stats) | {name: it.overall for name, it in present.items()}
+        return cls(overall, {name: it.per_item for name, it in present.items()}, signature, warnings, present)
 
-    def of_images(self, rows: Sequence[int]) -> Self:
-        """The scores of some images alone. CIDEr keeps the whole set's document frequencies."""
-        tallies = {name: tally._replace(counts=tally.counts[list(rows)]) for name, tally in self.tallies.items()}
-        return self.from_tallies(tallies, f"{self.signature}|rows:{value_digest(list(rows))[:8]}", self.warnings)
+    def __getitem__(self, name: str) -> Stats:
+        """For a metric that a decision rests on, and so must not be missing."""
+        if name not in self.stats:
+            raise ParacapError(f"{name} is needed here. {self.warnings[-1]}", "Or name another metric in params.yaml.")
+        return self.stats[name]
 
     def intervals(self) -> dict[str, Interval]:
         """Where each score would fall 95 times in 100 on another draw of as many images."""
@@ -65,26 +53,38 @@ class Scores:
         if other.signature != self.signature:
             raise ValueError(f"Scores on different references cannot be paired: {self.signature}, {other.signature}")
         return {
-            name: Difference(ours - theirs, _central_95(self._resampled[name] - other._resampled[name]))
-            for name, ours in self.overall.items()
-            if ours is not None and (theirs := other.overall.get(name)) is not None
+            name: Difference(ours.overall - other[name].overall, _central_95(self._resampled[name] - theirs))
+            for name, ours in self.stats.items()
+            if (theirs := other._resampled.get(name)) is not None
         }
 
     @cached_property
     def _resampled(self) -> dict[str, np.ndarray]:
         """Each metric on each draw [RESAMPLES]. The draws depend on the number of images alone."""
-        if not self.tallies:
+        if not self.stats:
             return {}
-        counts = np.hstack([tally.counts for tally in self.tallies.values()])
+        counts, random = np.hstack([it.counts for it in self.stats.values()]), np.random.default_rng(0)
         images = len(counts)
-        random = np.random.default_rng(SEED)
         draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(RESAMPLES))
         sums = np.array([times_drawn @ counts for times_drawn in draws])
-        edges = np.cumsum([tally.counts.shape[1] for tally in self.tallies.values()])[:-1]
-        return {
-            name: tally.score(columns)
-            for (name, tally), columns in zip(self.tallies.items(), np.hsplit(sums, edges), strict=True)
-        }
+        parts = np.hsplit(sums, np.cumsum([it.counts.shape[1] for it in self.stats.values()])[:-1])
+        return {name: it.score(part) for (name, it), part in zip(self.stats.items(), parts, strict=True)}
+
+
+def references_signature(references: Sequence[Sequence[str]]) -> str:
+    """Count the references and name their content, whatever their order and spacing."""
+    content = sorted(sorted(" ".join(text.split()) for text in texts) for texts in references)
+    return f"images:{len(references)}|refs:{sum(map(len, references))}|sha:{value_digest(content)[:12]}"
+
+
+def cider_warnings(metrics: Collection[str], images: int) -> list[str]:
+    if "cider" not in metrics or images >= FEWEST_IMAGES_FOR_CIDER:
+        return []
+    verdict = "is always 0 on one image" if images == 1 else f"means little on {images} images"
+    return [
+        f"CIDEr {verdict}: it weighs each phrase by how rare it is among the scored references. "
+        f"Score at least {FEWEST_IMAGES_FOR_CIDER} images."
+    ]
 
 
 def _central_95(values: np.ndarray) -> Interval:

@@ -21,7 +21,7 @@ import regex
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, write_text
 from paracap.core.images import is_hidden
-from paracap.core.plugins import OwnReward
+from paracap.core.plugins import load
 from paracap.core.settings.params import read_sections
 from paracap.core.settings.schema import DataSettings, FeatureSettings, Settings, TrainSettings
 from paracap.core.workspace import Workspace
@@ -192,7 +192,7 @@ def provide_rewards(workspace: Workspace, settings: TrainSettings) -> None:
     if settings.own_rewards and str(workspace.root) not in sys.path:
         sys.path.append(str(workspace.root))
     for name in settings.own_rewards:
-        OwnReward(name)
+        load(name, "train.reward")
 
 
 def input_digests(workspace: Workspace, settings: Settings) -> list[str]:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from paracap.core.files import read_json, read_json_lines
 from paracap.core.progress import note
-from paracap.evaluation.control import SHUFFLES, run_control
 from paracap.evaluation.reports import METRICS, PREDICTIONS
+from paracap.evaluation.significance import SHUFFLES, run_control
 from paracap.registry import promotion, webhook
 from paracap.registry.versions import REASON_TAG, VERDICT_TAG, Registry
 
@@ -49,8 +49,8 @@ def objection(reports: Path, refusals: int = 0) -> str | None:
     control = run_control([row["paragraph"] for row in rows], [row["references"] for row in rows], refusals)
     if not control.is_passed:
         return (
-            f"{blind}: on {control.photos:,} held-out photos its CIDEr is {control.cider:.1f}, against a mean of"
-            f" {control.wrong_cider:.1f} in {SHUFFLES} shuffles onto the wrong ones. It beats {control.beaten}"
+            f"{blind}: on {control.photos:,} held-out photos its CIDEr is {control.score:.1f}, against a mean of"
+            f" {control.wrong_score:.1f} in {SHUFFLES} shuffles onto the wrong ones. It beats {control.beaten}"
             f" of those, and must beat {control.needed}."
         )
     return None

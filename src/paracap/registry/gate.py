@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from paracap.core import plugins
 from paracap.core.errors import ParacapError, TransientError
 from paracap.core.files import file_digest, value_digest
 from paracap.core.progress import note
@@ -9,7 +10,7 @@ from paracap.core.settings.schema import GateSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
-from paracap.evaluation.gate import Verdict, judge, too_few
+from paracap.evaluation.gate import Verdict, compare, too_few
 from paracap.inference.captioner import Captioner
 from paracap.pipeline import journal
 from paracap.registry import promotion, webhook
@@ -35,7 +36,7 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
         if (challenger.experiment and not asked) or not promotion.has_had_champion(registry):
             return False
         # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
-        case = value_digest([file_digest(workspace.photos_file), settings.model_dump()])
+        case = value_digest([file_digest(workspace.photos_file), _settings_key(workspace, settings)])
         tags = registry.tags(challenger)
         if tags.get(SETTLED_TAG) == case or promotion.REIGNED_TAG in tags:
             return False
@@ -52,6 +53,14 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
         else:
             return False
         return True
+
+
+def _settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, object]:
+    """With the metric's code. The default metric is left out, so that a verdict from before it was a setting holds."""
+    key = settings.model_dump(exclude={"metric"} if settings.metric == "cider" else None)
+    for source in plugins.source_files(workspace.root, [settings.metric]):
+        key[source.name] = [file_digest(file) for file in (source, *sorted(source.rglob("*.py"))) if file.is_file()]
+    return key
 
 
 def _judge(registry: Registry, champion: Version, challenger: Version, settings: GateSettings) -> Verdict:
@@ -78,7 +87,8 @@ def _judge(registry: Registry, champion: Version, challenger: Version, settings:
         return Verdict("not-comparable", f"The champion cannot be run on these photos. {error.cause}")
     cache = FeatureCache.of(workspace)
     added = set(old.held_out.unseen(photos))
-    return judge(theirs, ours, photos, added, cache, settings, _count_attempt(registry, champion, challenger))
+    plugins.add_search_path(workspace.root, [settings.metric])
+    return compare(theirs, ours, photos, added, cache, settings, _count_attempt(registry, champion, challenger))
 
 
 def _count_attempt(registry: Registry, champion: Version, challenger: Version) -> int:
@@ -101,7 +111,7 @@ def load_rival(registry: Registry, champion: Version, challenger: Captioner) -> 
 def _record(registry: Registry, challenger: Version, champion: Version | None, verdict: Verdict) -> None:
     tags = {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason}
     tags |= {AGAINST_TAG: str(champion.version)} if champion else {}
-    tags |= {f"gate.{key}": f"{value:.6g}" for key, value in verdict.figures.items()}
+    tags |= {f"gate.{key}": f"{value:.6g}" for key, value in verdict.metrics.items()}
     for stale in registry.tags(challenger).keys() - tags.keys():
         if stale.startswith("gate."):
             registry.client.delete_model_version_tag(registry.name, str(challenger.version), stale)
@@ -122,4 +132,4 @@ def _act(
     else:
         event = "waiting"
         said += f" It waits for a person: `paracap promote {challenger.version}`."
-    webhook.tell(event, registry.name, said, version=challenger.version, verdict=verdict.result, **verdict.figures)
+    webhook.tell(event, registry.name, said, version=challenger.version, verdict=verdict.result, **verdict.metrics)

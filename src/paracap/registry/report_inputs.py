@@ -54,7 +54,7 @@ def gather(registry: Registry, version: Version, rival: Version | None, key: str
         key=key,
         bundle=bundle,
         card=model_card(workspace, settings, score_facts(metrics, details)),
-        photos=photos,
+        items=photos,
         photo_folder=workspace.photo_folder(),
         store=store,
         predictions={item.photo.digest: row for item, row in zip(val, rows, strict=True)},

@@ -17,6 +17,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.files import read_json, remove, replacing, scratch_folder
+from paracap.core.plugins import is_plugin
 from paracap.core.progress import note, working
 from paracap.core.settings.params import flatten
 from paracap.core.workspace import Workspace
@@ -239,7 +240,7 @@ class Registry:
         """One bundle can be scored again: on more test photos, or with Java now there for METEOR."""
         number, tags = str(version.version), self._score_tags()
         for key in version.scores.keys() - tags.keys():
-            if key.rpartition(".")[2] in ALL_METRICS:
+            if key.rpartition(".")[2] in ALL_METRICS or is_plugin(key):
                 self.client.delete_model_version_tag(self.name, number, key)
         self.set_tags(version, tags)
 

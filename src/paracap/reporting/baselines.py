@@ -1,90 +1,54 @@
-"""What a score is worth: the model beside its rival and beside three ways of writing with no model at all."""
+"""What a score is worth: three ways of writing with no model at all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from paracap.core.items import Item
 from paracap.encoders.store import Store
-from paracap.evaluation.bundle import misplace
-from paracap.evaluation.significance import METRIC, lead
-from paracap.inference.backend import Floats
+from paracap.evaluation.significance import misplace
 from paracap.inference.streams import batched
-from paracap.metrics.ngrams import NgramReferences
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Difference, Interval
-from paracap.text.scored_words import tokenize
 
-METRICS = (METRIC, "bleu_4", "rouge_l")
-CANDIDATES, JUDGING_PHOTOS = 64, 128
+FIXED_PARAGRAPH_ITEMS = 192
 MOST_BYTES_SEARCHED = 10**9
 
 
-class Writer(NamedTuple):
+class System(NamedTuple):
     name: str
     about: str
     paragraphs: Sequence[str]
 
 
-class Standing(NamedTuple):
-    writer: Writer
-    scores: Mapping[str, float | None]
-    intervals: Mapping[str, Interval]
-    lead: Difference | None  # The model's over this writer, in CIDEr. None for the model itself.
-
-
-def compare(photos: Sequence[Item], writers: Sequence[Writer]) -> list[Standing]:
-    """The first writer is the model."""
-    scorer = Scorer([item.references for item in photos], METRICS)
-    scored = [scorer.score(writer.paragraphs) for writer in writers]
+def baselines(items: Sequence[Item], rows: Sequence[int], paragraphs: Sequence[str], store: Store) -> list[System]:
+    """For the `rows` of `items`, which are the store's rows too. `paragraphs` are the model's for those."""
+    training = by_content(items, "train")
+    searched = training[: max(MOST_BYTES_SEARCHED // store.take([0]).vectors.nbytes, 1)]
+    nearest = [items[searched[it]].references[0] for it in _nearest(store, rows, searched)]
+    fixed = fixed_paragraph([items[row] for row in training[:FIXED_PARAGRAPH_ITEMS]])
     return [
-        Standing(writer, own.overall, own.intervals(), None if own is scored[0] else lead(scored[0], own))
-        for writer, own in zip(writers, scored, strict=True)
+        System("Nearest photo", f"the text of the most alike of {len(searched):,} training photos", nearest),
+        System("Fixed paragraph", "one typical training text for every photo", [fixed] * len(rows)),
+        System("Wrong photo", "the model's paragraphs, each moved to another photo", misplace(paragraphs)),
     ]
 
 
-def yardsticks(photos: Sequence[Item], rows: Sequence[int], paragraphs: Sequence[str], store: Store) -> list[Writer]:
-    """For the `rows` of `photos`, which are the store's rows too. `paragraphs` are the model's for those."""
-    training = by_content(photos, "train")
-    searched = training[: max(MOST_BYTES_SEARCHED * len(store.vectors) // store.vectors.nbytes, 1)]
-    nearest = [photos[searched[it]].references[0] for it in _nearest(_pooled(store, rows), _pooled(store, searched))]
-    fixed = fixed_paragraph([photos[row] for row in training[: CANDIDATES + JUDGING_PHOTOS]])
-    return [
-        Writer("Nearest photo", f"the text of the most alike of {len(searched):,} training photos", nearest),
-        Writer("Fixed paragraph", "one typical training text for every photo", [fixed] * len(rows)),
-        Writer("Wrong photo", "the model's paragraphs, each moved to another photo", misplace(paragraphs)),
-    ]
-
-
-def by_content(photos: Sequence[Item], split: str) -> list[int]:
+def by_content(items: Sequence[Item], split: str) -> list[int]:
     """A split's rows, in an order whose start is as good as a random draw and is the same for every model."""
-    rows = (row for row, item in enumerate(photos) if item.split == split)
-    return sorted(rows, key=lambda row: photos[row].photo.digest)
+    return sorted((row for row, it in enumerate(items) if it.split == split), key=lambda row: items[row].photo.digest)
 
 
 def fixed_paragraph(training: Sequence[Item]) -> str:
-    """Of the first third's texts, the one that scores the best CIDEr on the other photos."""
+    """Of the first third's texts, the one that scores the best CIDEr on the other items."""
     count = max(len(training) // 3, 1)
-    candidates, judging = [item.references[0] for item in training[:count]], training[count:] or training
-    references = NgramReferences([[tokenize(text) for text in item.references] for item in judging])
-    every = range(len(judging))
-    return max(candidates, key=lambda text: references.match(every, [tokenize(text)] * len(every)).cider.sum())
+    candidates, scorer = [it.references[0] for it in training[:count]], Scorer(training[count:] or training, ["cider"])
+    return max(candidates, key=lambda text: scorer.score([text] * len(scorer.items))["cider"].overall)
 
 
-def _pooled(store: Store, rows: Sequence[int]) -> Floats:
-    """[photos, width]: the mean of each photo's regions."""
-    return np.stack(
-        [
-            vectors[mask].mean(0, dtype=np.float32)
-            for batch in batched(rows, 64)
-            for vectors, mask in zip(store.vectors.take(batch), store.mask.take(batch), strict=True)
-        ]
-    )
-
-
-def _nearest(sought: Floats, known: Floats) -> list[int]:
-    """By the cosine, once what all photos share is taken away."""
+def _nearest(store: Store, rows: Sequence[int], searched: Sequence[int]) -> list[int]:
+    """For each of `rows`, its nearest's place in `searched`: by the cosine, once what all photos share is removed."""
+    sought, known = (np.vstack([store.take(batch).pooled() for batch in batched(it, 64)]) for it in (rows, searched))
     centre = known.mean(0)
     known = known - centre
     return ((sought - centre) @ known.T / np.linalg.norm(known, axis=1).clip(1e-9)).argmax(1).tolist()

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+
+from paracap.core.plugins import is_plugin
 
 PANELS = {
     "val_cider": "CIDEr on val",
@@ -15,8 +17,8 @@ PANELS = {
     # Eq. 8's reward is this error. What training adds is standardised, so its own mean is always 0.
     "loss_sp": "Curiosity reward, unscaled (the SP-Net's loss)",
     "eta": "η, the weight of imitation",
-    "loss": "Whole loss",
-    "loss_xe": "Imitation loss",
+    "loss": "Total loss",
+    "loss_xe": "Cross-entropy loss",
     "loss_rl": "Reinforcement loss",
     "loss_ap": "The AP-Net's loss",
     "loss_teb": "TEB's loss",
@@ -26,23 +28,14 @@ MOST_POINTS = 200
 LEFT, RIGHT, TOP, BOTTOM = 44, 252, 8, 112
 
 
-class Curve(NamedTuple):
-    title: str
-    points: list[tuple[float, float]]
-    kept: tuple[float, float] | None  # The point of the epoch that was kept, if this figure has one there.
-    kept_value: float | None
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    summary: str
-
-
-def draw_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> list[Curve]:
-    series = {title: {int(it["epoch"]): it[key] for it in history if key in it} for key, title in PANELS.items()}
+def draw_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> list[dict[str, Any]]:
+    panels = {key: f"{key.removeprefix('val_')} on val" for key in history[0] if is_plugin(key)} | PANELS
+    series = {title: {int(it["epoch"]): it[key] for it in history if key in it} for key, title in panels.items()}
     return [_curve(title, values, len(history), kept_epoch) for title, values in series.items() if values]
 
 
-def _curve(title: str, values: Mapping[int, float], last: int, kept_epoch: int) -> Curve:
-    ticks = round_ticks(min(values.values()), max(values.values()))
+def _curve(title: str, values: Mapping[int, float], last: int, kept_epoch: int) -> dict[str, Any]:
+    epochs, ticks = list(values), round_ticks(min(values.values()), max(values.values()))
 
     def x(epoch: int) -> float:
         return round(float(np.interp(epoch, [1, max(last, 2)], [LEFT, RIGHT])), 1)
@@ -50,18 +43,15 @@ def _curve(title: str, values: Mapping[int, float], last: int, kept_epoch: int) 
     def y(value: float) -> float:
         return round(float(np.interp(value, [ticks[0], ticks[-1]], [BOTTOM, TOP])), 1)
 
-    epochs = list(values)
     shown = sorted({*epochs[:: math.ceil(len(epochs) / MOST_POINTS)], epochs[-1], *({kept_epoch} & values.keys())})
-    kept = values.get(kept_epoch)
-    return Curve(
-        title,
-        [(x(epoch), y(values[epoch])) for epoch in shown],
-        None if kept is None else (x(kept_epoch), y(kept)),
-        kept,
-        [(x(epoch), str(epoch)) for epoch in sorted({1, (1 + last) // 2, last})],
-        [(y(tick), f"{tick:g}") for tick in ticks],
-        f"From {values[epochs[0]]:.3g} at epoch {epochs[0]} to {values[epochs[-1]]:.3g} at epoch {epochs[-1]}.",
-    )
+    return {
+        "title": title,
+        "points": {epoch: (x(epoch), y(values[epoch])) for epoch in shown},
+        "kept_value": values.get(kept_epoch),
+        "x_ticks": [(x(epoch), str(epoch)) for epoch in sorted({1, (1 + last) // 2, last})],
+        "y_ticks": [(y(tick), f"{tick:g}") for tick in ticks],
+        "ends": " to ".join(f"{values[epoch]:.3g} at epoch {epoch}" for epoch in (epochs[0], epochs[-1])),
+    }
 
 
 def round_ticks(low: float, high: float) -> list[float]:

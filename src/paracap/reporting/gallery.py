@@ -2,38 +2,25 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from paracap.core.images import UnreadablePhotoError, open_photo
-from paracap.inference.attention import Attended, attend
+from paracap.inference.attention import attend
 from paracap.inference.captioner import Captioner
 from paracap.inference.encoder import Regions
 
-EACH = 4
-PHOTO_SIDE = 560
-MOST_CHARACTERS, MOST_REFERENCES = 1200, 3
+EACH, PHOTO_SIDE, MOST_CHARACTERS, MOST_REFERENCES = 4, 560, 1200, 3
 # A weight is one of these, from nothing to the word's greatest. report.js reads them in base 36.
 DIGITS = np.array(list("0123456789abcdefghijklmnopqrstuvwxyz"))
 
 
-class Exhibit(NamedTuple):
-    name: str
-    cider: float
-    photo: str | None  # A data URL. None if the file cannot be read now.
-    references: list[str]
-    unsupported: list[str]
-    boxes: list[list[float]]
-    words: list[tuple[str, str]]  # Each with a digit for each box, or with none.
-    why_no_attention: str | None
-
-
-def choose(ciders: Sequence[float]) -> dict[str, list[int]]:
+def choose(scores: Sequence[float]) -> dict[str, list[int]]:
     """By rank alone. No photo comes twice."""
-    ranked = sorted(range(len(ciders)), key=lambda row: -ciders[row])
+    ranked = sorted(range(len(scores)), key=lambda row: -scores[row])
     each = min(EACH, max(len(ranked) // 3, 1))
     middle = (len(ranked) - each) // 2
     typical = ranked[middle : middle + each] if len(ranked) > 2 else []
@@ -41,38 +28,30 @@ def choose(ciders: Sequence[float]) -> dict[str, list[int]]:
     return {title: rows for title, rows in groups.items() if rows}
 
 
-def exhibit(
+def examples(
     bundle: Captioner, predictions: Sequence[Mapping[str, Any]], regions: Regions, folder: Path
-) -> list[Exhibit]:
-    """`predictions` are rows of a file in reports/predictions, and `regions` are their photos'."""
+) -> Iterator[dict[str, Any]]:
+    """Rows of a file in reports/predictions, with what the template draws of each. `regions` are their photos'."""
     attended = attend(bundle, regions, [_clipped(row["paragraph"]) for row in predictions])
-    return [
-        Exhibit(
-            name=row["image"],
-            cider=row["cider"],
-            photo=_thumbnail(folder / row["image"]),
-            references=[_clipped(text) for text in row["references"][:MOST_REFERENCES]],
-            unsupported=row.get("unsupported", []),
-            boxes=found.boxes.astype(float).round(3).tolist(),
-            words=list(zip(found.words, _digits(found), strict=True)),
-            why_no_attention=found.why_none,
-        )
-        for row, found in zip(predictions, attended, strict=True)
-    ]
-
-
-def _digits(found: Attended) -> list[str]:
-    if found.weights is None:
-        return [""] * len(found.words)
-    levels = (found.weights / found.weights.max(1, keepdims=True) * (len(DIGITS) - 1)).round().astype(int)
-    return ["".join(row) for row in DIGITS[levels]]
+    for row, found in zip(predictions, attended, strict=True):
+        digits = [""] * len(found.words)
+        if found.weights is not None:
+            levels = found.weights / found.weights.max(1, keepdims=True) * (len(DIGITS) - 1)
+            digits = ["".join(word) for word in DIGITS[levels.round().astype(int)]]
+        yield dict(row) | {
+            "photo": _data_url(folder / row["image"]),
+            "references": list(map(_clipped, row["references"][:MOST_REFERENCES])),
+            "boxes": found.boxes.astype(float).round(3).tolist(),
+            "words": list(zip(found.words, digits, strict=True)),
+            "why_no_attention": found.why_none,
+        }
 
 
 def _clipped(text: str) -> str:
     return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"
 
 
-def _thumbnail(path: Path) -> str | None:
+def _data_url(path: Path) -> str | None:
     try:
         photo = open_photo(path)
     except UnreadablePhotoError:

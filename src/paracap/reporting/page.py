@@ -3,26 +3,27 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from paracap.core.items import Item
 from paracap.encoders.store import Store
+from paracap.evaluation.significance import lead
 from paracap.inference.captioner import Captioner
-from paracap.metrics.caveats import cider_warnings
-from paracap.metrics.names import DEMO_LABELS, LABELS, STYLE_ROWS
+from paracap.metrics import names
+from paracap.metrics.scorer import Scorer
+from paracap.metrics.scores import cider_warnings
 from paracap.reporting import gallery
-from paracap.reporting.baselines import METRICS, Standing, Writer, by_content, compare, yardsticks
+from paracap.reporting.baselines import System, baselines, by_content
 from paracap.reporting.curves import draw_curves
 from paracap.reporting.model_card import Card
 from paracap.reporting.word_graph import draw_graphs
 
 MOST_PHOTOS = 500
+COMPARED = ("cider", "bleu_4", "rouge_l")
 
 
 class Rival(NamedTuple):
@@ -32,14 +33,13 @@ class Rival(NamedTuple):
     trouble: str | None = None  # Why it has fewer than it might.
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     model: str
     version: int
     key: str  # Names all that the report was made from.
     bundle: Captioner
     card: Card
-    photos: Sequence[Item]
+    items: Sequence[Item]
     photo_folder: Path
     store: Store
     predictions: Mapping[str, Mapping[str, Any]]  # The rows of val.jsonl, by their photos' digests.
@@ -50,67 +50,60 @@ class Run:
     rival: Rival | None
 
 
-def sample(photos: Sequence[Item]) -> list[int]:
-    """The rows of the photos that writers are compared on. They are from val, since people choose by this page."""
-    return by_content(photos, "val")[:MOST_PHOTOS]
+def sample(items: Sequence[Item]) -> list[int]:
+    """The rows of the items that systems are compared on. They are from val, since people choose by this page."""
+    return by_content(items, "val")[:MOST_PHOTOS]
 
 
 def render(run: Run) -> str:
-    drawn = [run.photos[row] for row in sample(run.photos)]
-    rows = sorted(sample(run.photos))  # As evaluate orders them, so that the same photos get the same intervals.
-    photos = [run.photos[row] for row in rows]
-    paragraphs = [run.predictions[item.photo.digest]["paragraph"] for item in photos]
-    model = Writer(f"Version {run.version}", "this model", paragraphs)
-    assets = {
-        kind: files(__package__).joinpath(f"templates/report.{kind}").read_text("utf-8") for kind in ("css", "js")
-    }
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html").render(
+    predictions = {row: run.predictions[run.items[row].photo.digest] for row in by_content(run.items, "val")}
+    val, drawn = list(predictions), [predictions[row] for row in sample(run.items)]
+    examples = {}
+    for title, chosen in gallery.choose([it["cider"] for it in predictions.values()]).items():
+        rows = [val[at] for at in chosen]
+        shown = gallery.examples(run.bundle, [predictions[row] for row in rows], run.store.take(rows), run.photo_folder)
+        examples[title] = list(shown)
+    assets = {kind: (files(__package__) / f"templates/report.{kind}").read_text("utf-8") for kind in ("css", "js")}
+    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    template = Environment(loader=PackageLoader(__package__), autoescape=True, **options).get_template("report.html")
+    return template.render(
         run=run,
-        labels=LABELS | DEMO_LABELS,
-        style_rows=STYLE_ROWS,
-        compared=METRICS,
-        comparisons=_comparisons(photos, model, run.rival, yardsticks(run.photos, rows, paragraphs, run.store)),
-        warnings=cider_warnings(METRICS, len(photos)),
+        names=names,
+        compared=COMPARED,
+        comparisons=_comparisons(run),
+        warnings=cider_warnings(COMPARED, len(drawn)),
         curves=draw_curves(run.history, run.kept_epoch),
-        gallery=_gallery(run),
-        graphs=draw_graphs(
-            [run.predictions[it.photo.digest]["paragraph"] for it in drawn], [it.references[0] for it in drawn]
-        ),
-        assets={kind: Markup(text) for kind, text in assets.items()},
-        hashes={
-            kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for kind, text in assets.items()
-        },
+        gallery=examples,
+        graphs=draw_graphs([it["paragraph"] for it in drawn], [it["references"][0] for it in drawn]),
+        assets=assets,
+        hashes={kind: base64.b64encode(hashlib.sha256(it.encode()).digest()).decode() for kind, it in assets.items()},
     )
 
 
-def _comparisons(photos: list[Item], model: Writer, rival: Rival | None, others: list[Writer]) -> list[list[Standing]]:
-    """One table, or two if the rival cannot be judged on every photo."""
-    shared = [row for row, item in enumerate(photos) if rival and item.photo.digest in rival.paragraphs]
-    if rival is None or len(shared) < 2:
-        return [compare(photos, [model, *others])]
-    theirs = Writer(rival.name, rival.about, [rival.paragraphs[photos[row].photo.digest] for row in shared])
-    if len(shared) == len(photos):
-        return [compare(photos, [model, theirs, *others])]
-    ours = model._replace(paragraphs=[model.paragraphs[row] for row in shared])
-    return [compare([photos[row] for row in shared], [ours, theirs]), compare(photos, [model, *others])]
+def _comparisons(run: Run) -> list[list[dict[str, Any]]]:
+    """One table, or two if the rival has not written about every photo."""
+    rows = sorted(sample(run.items))  # As evaluate orders them, so that the same photos get the same intervals.
+    items, rival = [run.items[row] for row in rows], run.rival
+
+    def model(about: Sequence[Item]) -> System:
+        paragraphs = [run.predictions[item.photo.digest]["paragraph"] for item in about]
+        return System(f"Version {run.version}", "this model", paragraphs)
+
+    others = baselines(run.items, rows, model(items).paragraphs, run.store)
+    if rival is None or len(shared := [item for item in items if item.photo.digest in rival.paragraphs]) < 2:
+        return [_table(items, model(items), *others)]
+    theirs = System(rival.name, rival.about, [rival.paragraphs[item.photo.digest] for item in shared])
+    if len(shared) == len(items):
+        return [_table(items, model(items), theirs, *others)]
+    return [_table(shared, model(shared), theirs), _table(items, model(items), *others)]
 
 
-def _gallery(run: Run) -> dict[str, list[gallery.Exhibit]]:
-    rows = by_content(run.photos, "val")
-    predictions = [run.predictions[run.photos[row].photo.digest] for row in rows]
-    return {
-        title: gallery.exhibit(
-            run.bundle,
-            [predictions[it] for it in chosen],
-            run.store.take([rows[it] for it in chosen]),
-            run.photo_folder,
-        )
-        for title, chosen in gallery.choose([row["cider"] for row in predictions]).items()
-    }
+def _table(items: Sequence[Item], *systems: System) -> list[dict[str, Any]]:
+    """Each system's scores, and the first one's lead over each of the others."""
+    scorer = Scorer(items, COMPARED)
+    scores = [scorer.score(system.paragraphs) for system in systems]
+    leads = [None, *(lead(scores[0]["cider"], theirs["cider"]) for theirs in scores[1:])]
+    return [
+        {"system": system, "scores": own.overall, "intervals": own.intervals(), "lead": ahead}
+        for system, own, ahead in zip(systems, scores, leads, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""A grid's training curves: the CRL paper's Figure 4, and beside it length and time, which that figure hides."""
+"""A sweep's training curves: the CRL paper's Figure 4, and beside it length and time, which that figure hides."""
 
 from itertools import accumulate
 from pathlib import Path

@@ -1,16 +1,12 @@
-"""MERGED: Parts of speech, for English only.
-
-The CRL paper's Figure 6: words as nodes, and an edge between two that stand side by side.
-"""
+"""The CRL paper's Figure 6: words as nodes, and an edge between two that stand side by side."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain, groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from paracap.text.english import parts_of_speech
 from paracap.text.words import split_words
@@ -20,9 +16,45 @@ OTHER = "other"
 CLASSES = {"NN": "noun", "VB": "verb", "JJ": "adjective", "DT": "determiner", "IN": "preposition", "TO": "preposition"}
 # The lexicon has "la", "die" and many names, so knowing most of a text's words is not enough.
 ENGLISH_SHARE, ONLY_ENGLISH = 0.85, frozenset({"the", "and", "with"})
+MOST_WORDS = 490  # From 500, NetworkX lays a graph out by a slower method.
+MOST_EDGES, FEWEST_LABELS, WORDS_A_TEXT, LONGEST_WORD = 2000, 24, 200, 40
+RADIUS, LETTER_WIDTH, LINE_HEIGHT = 240, 7.5, 17
+
+Phrases = list[list[str]]
 
 
-def classify(sentences: Sequence[Sequence[str]]) -> dict[str, str] | None:
+class Node(NamedTuple):
+    word: str
+    uses: int
+    kind: str
+    x: float
+    y: float
+    radius: float
+
+
+def draw_graphs(paragraphs: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+    """Every word of both, for as many of the first photos as can be drawn. A word takes the same area in each."""
+    texts: tuple[Phrases, Phrases] = [], []
+    words: tuple[set[str], set[str]] = set(), set()
+    photos = 0
+    for pair in zip(paragraphs, references, strict=True):
+        added = [_phrases(text) for text in pair]
+        for known, phrases in zip(words, added, strict=True):
+            known.update(*phrases)
+        if max(map(len, words)) > MOST_WORDS:
+            break
+        for text, phrases in zip(texts, added, strict=True):
+            text += phrases
+        photos += 1
+    classes = _classify([*texts[0], *texts[1]])
+    most_words = max(len(set(chain(*text))) for text in texts)
+    most_uses = max(max(Counter(chain(*text)).values(), default=1) for text in texts)
+    spacing = RADIUS / math.sqrt(most_words + 1)
+    model, people = (_draw(text, classes or {}, spacing, most_uses) for text in texts)
+    return {"photos": photos, "is_english": classes is not None, "model": model, "references": people}
+
+
+def _classify(sentences: Sequence[Sequence[str]]) -> dict[str, str] | None:
     """Each lower-case word's commonest class. None if the sentences are not English."""
     counts = Counter(word for sentence in sentences for word in sentence if not word[0].isdigit())
     tags = parts_of_speech(counts)
@@ -39,69 +71,18 @@ def classify(sentences: Sequence[Sequence[str]]) -> dict[str, str] | None:
     return classes | {word: "noun" for word, tag in tags.items() if tag == "VB" and 2 * described[word] > counts[word]}
 
 
-MOST_WORDS = 490  # From 500, NetworkX lays a graph out by a slower method.
-MOST_EDGES, FEWEST_LABELS, WORDS_A_TEXT, LONGEST_WORD = 2000, 24, 200, 40
-RADIUS, LETTER_WIDTH, LINE_HEIGHT = 240, 7.5, 17
-
-Phrases = list[list[str]]
-
-
-class Node(NamedTuple):
-    word: str
-    uses: int
-    kind: str
-    x: float
-    y: float
-    radius: float
-    labelled: bool = False
-
-
-class Graph(NamedTuple):
-    nodes: list[Node]
-    edges: str  # An SVG path.
-    pairs: int
-
-
-class Graphs(NamedTuple):
-    photos: int
-    is_english: bool
-    model: Graph
-    references: Graph
-
-
-def draw_graphs(paragraphs: Sequence[str], references: Sequence[str]) -> Graphs:
-    """Every word of both, for as many of the first photos as can be drawn. A word takes the same area in each."""
-    texts: tuple[Phrases, Phrases] = [], []
-    words: tuple[set[str], set[str]] = set(), set()
-    photos = 0
-    for pair in zip(paragraphs, references, strict=True):
-        added = [_phrases(text) for text in pair]
-        for known, phrases in zip(words, added, strict=True):
-            known.update(*phrases)
-        if max(map(len, words)) > MOST_WORDS:
-            break
-        for text, phrases in zip(texts, added, strict=True):
-            text += phrases
-        photos += 1
-    classes = classify([*texts[0], *texts[1]])
-    most_words = max(len(set(chain(*text))) for text in texts)
-    most_uses = max(max(Counter(chain(*text)).values(), default=1) for text in texts)
-    spacing = RADIUS / math.sqrt(most_words + 1)
-    return Graphs(photos, classes is not None, *(_draw(text, classes or {}, spacing, most_uses) for text in texts))
-
-
 def _phrases(text: str) -> Phrases:
-    """The runs of words between marks."""
+    """The runs of words between punctuation."""
     runs = groupby(split_words(text)[:WORDS_A_TEXT], key=lambda token: token[0].isalnum())
     return [[word[:LONGEST_WORD] for word in run] for is_word, run in runs if is_word]
 
 
-def _draw(phrases: Phrases, classes: Mapping[str, str], spacing: float, most_uses: int) -> Graph:
+def _draw(phrases: Phrases, classes: Mapping[str, str], spacing: float, most_uses: int) -> dict[str, Any]:
     import networkx  # This and SciPy's optimisers are slow to import, and most runs draw nothing.
 
     counts = Counter(chain(*phrases))
     if not counts:
-        return Graph([], "", 0)
+        return {"nodes": [], "labelled": [], "edges": "", "pairs": 0}
     pairs = Counter((min(pair), max(pair)) for phrase in phrases for pair in pairwise(phrase) if pair[0] != pair[1])
     graph = networkx.Graph()
     graph.add_nodes_from(counts)
@@ -113,10 +94,10 @@ def _draw(phrases: Phrases, classes: Mapping[str, str], spacing: float, most_use
         (x, y), radius = places[word].tolist(), min(spacing, 16) * (0.3 + 0.7 * (uses / most_uses) ** 0.4)
         nodes.append(Node(word, uses, classes.get(word, OTHER), x, y, radius))
     edges = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*places[one], *places[other]) for one, other in graph.edges)
-    return Graph(_label(nodes), edges, len(pairs))
+    return {"nodes": nodes, "labelled": _labelled(nodes), "edges": edges, "pairs": len(pairs)}
 
 
-def _spread(points: NDArray[np.float64]) -> NDArray[np.float64]:
+def _spread(points: np.ndarray) -> np.ndarray:
     """Move each point to a seed of a sunflower's head. Springs alone would crush the common words into a knot."""
     from scipy.optimize import linear_sum_assignment
 
@@ -128,7 +109,7 @@ def _spread(points: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.column_stack([taken.real, taken.imag])
 
 
-def _label(nodes: list[Node]) -> list[Node]:
+def _labelled(nodes: list[Node]) -> list[Node]:
     """The commonest words, less those whose label would cover another's. Small words wait for the others."""
     chosen: list[Node] = []
     for node in sorted(nodes, key=lambda it: it.kind not in ("noun", "adjective", "verb")):
@@ -138,4 +119,4 @@ def _label(nodes: list[Node]) -> list[Node]:
         )
         if is_clear and len(chosen) < max(len(nodes) // 10, FEWEST_LABELS):
             chosen.append(node)
-    return [node._replace(labelled=node in chosen) for node in nodes]
+    return chosen

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from paracap.core.files import write_json, write_json_lines
-from paracap.evaluation.control import run_control
+from paracap.evaluation.significance import misplace, run_control
 from paracap.registry.first_champion import objection
 
 WORDS = [f"{first}{second}" for first in ("ba", "ko", "mi", "tu", "ze") for second in ("l", "m", "n", "r", "s", "t")]
@@ -18,6 +18,13 @@ def texts(count, seed):
 
 def half_right(references):
     return [" ".join([*text.split()[:6], "thing."]) for text in references]
+
+
+@pytest.mark.parametrize("count", [2, 3, 244])
+def test_the_control_moves_every_paragraph_and_loses_none(count):
+    moved = misplace(range(count))
+    assert sorted(moved) == list(range(count))
+    assert all(item != place for place, item in enumerate(moved))
 
 
 @pytest.mark.parametrize("photos", [2, 3, 6, 60])
@@ -38,7 +45,7 @@ def test_each_refusal_raises_the_bar_and_a_sound_model_still_clears_it():
 def test_blind_models_seldom_pass_though_half_of_them_lead_their_control():
     references = [[text] for text in texts(50, 0)]
     controls = [run_control(texts(50, seed), references) for seed in range(1, 21)]
-    assert sum(it.cider > it.wrong_cider for it in controls) >= 6
+    assert sum(it.score > it.wrong_score for it in controls) >= 6
     assert sum(it.is_passed for it in controls) <= 3
 
 

@@ -1,27 +1,26 @@
 """The gate's decision, on paragraphs and scores that are made up to differ in one way each."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from paracap.core.items import Item
 from paracap.core.settings.schema import GateSettings
-from paracap.evaluation.bundle import Evaluation, misplace
-from paracap.evaluation.gate import Showing, decide, too_few
-from paracap.evaluation.significance import error_rate, is_better, lead
+from paracap.evaluation.bundle import EvalResult
+from paracap.evaluation.gate import FIRST_ERROR_RATE, decide, too_few
+from paracap.evaluation.significance import lead
+from paracap.metrics.base import Stats
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Scores, Tally
 
 WORDS = [f"thing{number}" for number in range(300)]
 DRAW = random.Random(0)
 REFERENCES = [" ".join(DRAW.sample(WORDS, 12)) + "." for _ in range(60)]
-SCORER = Scorer([[text] for text in REFERENCES], ["cider"])
+SCORER = Scorer([[text] for text in REFERENCES], ["cider", "bleu_4"])
 DEFAULTS = GateSettings()
 
 
-def photos(texts=REFERENCES, size=1):
+def items(texts=REFERENCES, size=1):
     return [
         Item.of_photo(f"{row}.jpg", str(row), "test", (text,), group=str(row // size)) for row, text in enumerate(texts)
     ]
@@ -33,30 +32,52 @@ def paragraphs(right, seed=0):
     return [" ".join(text[:-1].split()[:right] + draw.sample(WORDS, 12 - right)) + "." for text in REFERENCES]
 
 
-def showing(written, seconds=0.2):
-    return Showing(Evaluation(written, SCORER.score(written), SCORER.score(misplace(written))), seconds)
+def scored(written):
+    return EvalResult.of(written, SCORER)
 
 
-CHAMPION = showing(paragraphs(6))
+CHAMPION = scored(paragraphs(6))
 
 
-def verdict(challenger, **settings):
-    return decide(CHAMPION, challenger, photos(), GateSettings(**settings), 1)
+def verdict(challenger, champion=CHAMPION, seconds=(0.2, 0.2), references=REFERENCES, attempt=1, **settings):
+    return decide(champion, challenger, seconds, items(references), GateSettings(**settings), attempt)
 
 
 def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
-    better, worse, same = (verdict(showing(paragraphs(right))) for right in (9, 5, 6))
+    better, worse, same = (verdict(scored(paragraphs(right))) for right in (9, 5, 6))
     assert [it.result for it in (better, worse, same)] == ["passed", "refused", "refused"]
     assert "is better" in better.reason
     assert "is worse" in worse.reason
     assert "not shown to be better" in same.reason
-    gain = better.figures["challenger.cider"] - better.figures["champion.cider"]
-    assert better.figures["gain_low"] < better.figures["gain"] == pytest.approx(gain)
+    gain = better.metrics["challenger.cider"] - better.metrics["champion.cider"]
+    assert better.metrics["gain_low"] < better.metrics["gain"] == pytest.approx(gain)
+
+
+def test_a_corpus_score_gates_as_a_corpus_score():
+    better = scored(paragraphs(9)[:30] + paragraphs(6)[30:])
+    found = verdict(better, metric="bleu_4")
+    assert (found.result, "BLEU-4 +" in found.reason) == ("passed", True)
+    assert found.metrics["gain"] == better.scores.overall["bleu_4"] - CHAMPION.scores.overall["bleu_4"]
+
+
+def capitals(paragraphs, references, images):
+    return [text[0].isupper() for text in paragraphs]
+
+
+def test_a_metric_that_ignores_the_photo_can_gate_and_a_blind_model_is_still_refused():
+    name = f"{__name__}:capitals"
+    scorer = Scorer(items(), ["cider", name])
+    old, new, blind = (
+        EvalResult.of(texts, scorer)
+        for texts in (paragraphs(6), list(map(str.title, paragraphs(6))), [REFERENCES[0].title()] * 60)
+    )
+    assert [verdict(new, old, metric=metric).result for metric in ("cider", name)] == ["refused", "passed"]
+    assert "not shown to look" in verdict(blind, old, metric=name).reason
 
 
 def test_a_margin_lets_through_what_is_no_worse_by_more_than_it():
-    worse = showing(paragraphs(5))
-    lowest = verdict(worse).figures["gain_low"]
+    worse = scored(paragraphs(5))
+    lowest = verdict(worse).metrics["gain_low"]
     assert verdict(worse, margin=-lowest + 1).result == "passed"
     assert verdict(worse, margin=-lowest - 1).result == "refused"
 
@@ -66,7 +87,7 @@ def test_a_margin_lets_through_what_is_no_worse_by_more_than_it():
 )
 def test_a_better_score_does_not_excuse_flawed_paragraphs(spoil, objection):
     def with_flaws(count):
-        return showing([spoil(text) if row < count else text for row, text in enumerate(paragraphs(10))])
+        return scored([spoil(text) if row < count else text for row, text in enumerate(paragraphs(10))])
 
     assert verdict(with_flaws(3)).result == "passed"
     found = verdict(with_flaws(4))
@@ -74,35 +95,33 @@ def test_a_better_score_does_not_excuse_flawed_paragraphs(spoil, objection):
 
 
 def test_flaws_that_the_references_or_the_champion_have_are_allowed():
-    unended = showing([text[:-1] for text in paragraphs(9)])
-    assert decide(CHAMPION, unended, photos([text[:-1] for text in REFERENCES]), DEFAULTS, 1).result == "passed"
-    assert decide(showing([text[:-1] for text in paragraphs(6)]), unended, photos(), DEFAULTS, 1).result == "passed"
+    unended = scored([text[:-1] for text in paragraphs(9)])
+    assert verdict(unended, references=[text[:-1] for text in REFERENCES]).result == "passed"
+    assert verdict(unended, scored([text[:-1] for text in paragraphs(6)])).result == "passed"
 
 
 def test_a_model_that_ignores_the_photo_is_refused_whatever_the_margin():
-    assert "not shown to look" in verdict(showing([REFERENCES[0]] * 60), margin=1e4).reason
-    half_blind = showing(paragraphs(2))
+    assert "not shown to look" in verdict(scored([REFERENCES[0]] * 60), margin=1e4).reason
+    half_blind = scored(paragraphs(2))
     assert "where the champion leads" in verdict(half_blind, margin=1e4).reason
     assert verdict(half_blind, margin=1e4, min_gap_share=0).result == "passed"
 
 
 def test_a_slow_model_is_refused_unless_both_are_too_quick_to_tell():
-    better = showing(paragraphs(9))
-    assert verdict(replace(better, seconds=0.39)).result == "passed"
-    assert "the limit is 0.40 s" in verdict(replace(better, seconds=0.41)).reason
-    assert (
-        decide(replace(CHAMPION, seconds=0.01), replace(better, seconds=0.1), photos(), DEFAULTS, 1).result == "passed"
-    )
+    better = scored(paragraphs(9))
+    assert verdict(better, seconds=(0.2, 0.39)).result == "passed"
+    assert "the limit is 0.40 s" in verdict(better, seconds=(0.2, 0.41)).reason
+    assert verdict(better, seconds=(0.01, 0.1)).result == "passed"
 
 
 def test_too_few_photos_is_a_verdict_of_its_own():
-    assert too_few(photos()[:29], DEFAULTS).result == "too-few-photos"
-    assert too_few(photos(size=60), DEFAULTS).result == "too-few-photos"
-    assert too_few(photos()[:30], DEFAULTS) is None
+    assert too_few(items()[:29], DEFAULTS).result == "too-few-photos"
+    assert too_few(items(size=60), DEFAULTS).result == "too-few-photos"
+    assert too_few(items()[:30], DEFAULTS) is None
 
 
 def scores(values):
-    return Scores.from_tallies({"cider": Tally.mean_of(np.asarray(values, float))}, "same", [])
+    return Stats.mean_of(np.asarray(values, float), 100)
 
 
 def test_the_interval_is_students():
@@ -118,8 +137,8 @@ def test_copies_of_a_photo_are_no_more_evidence_than_the_photo():
 
 
 def test_a_narrow_lead_that_passes_at_first_does_not_after_many_attempts():
-    narrow = showing(paragraphs(7)[:8] + paragraphs(6)[8:])
-    results = [decide(CHAMPION, narrow, photos(), DEFAULTS, attempt).result for attempt in (1, 30)]
+    narrow = scored(paragraphs(7)[:8] + paragraphs(6)[8:])
+    results = [verdict(narrow, attempt=attempt).result for attempt in (1, 30)]
     assert results == ["passed", "refused"]
 
 
@@ -128,8 +147,10 @@ def test_thirty_nights_of_equal_challengers_promote_one_in_at_most_one_series_in
     for _ in range(series):
         # As CIDEr is on real paragraphs: near 0 for most photos and high for a few, and alike for two models.
         champion, *equals, last = draw.gamma(1.0, 0.3, 200) * draw.gamma(1.0, 1.0, (32, 200))
-        gains = (lead(scores(it), scores(champion), None, error_rate(night)) for night, it in enumerate(equals, 1))
-        lucky += any(map(is_better, gains))
-        better += is_better(lead(scores(2.5 * last), scores(champion), None, error_rate(31)))
+        gains = (
+            lead(scores(it), scores(champion), None, FIRST_ERROR_RATE / night) for night, it in enumerate(equals, 1)
+        )
+        lucky += any(gain.interval[0] > 0 for gain in gains)
+        better += lead(scores(2.5 * last), scores(champion), None, FIRST_ERROR_RATE / 31).interval[0] > 0
     assert 0 < lucky <= 0.05 * series
     assert better >= 0.9 * series

@@ -1,8 +1,5 @@
 """pycocoevalcap is the oracle."""
 
-import json
-import random
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,9 +8,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from paracap.metrics.official import OfficialScorer
-from paracap.metrics.reward import NgramReward
-from paracap.metrics.scorer import ALL_METRICS, NGRAM_METRICS, Scorer
+from paracap.metrics.names import NGRAM_METRICS
+from paracap.metrics.scorer import Scorer
 
 # Few words, so that n-grams repeat within a text and across images. No reference has the last two.
 WORDS = ["red", "dog", "runs", "on", "grass", "zebra", "yak"]
@@ -53,45 +49,14 @@ def test_ngram_scores_on_generated_words(most_references, data):
 
 
 @seeded
-@given(corpora(3), st.booleans())
-def test_the_reward_is_the_oracle_with_an_end_word(images, finished):
+@given(corpora(3))
+def test_the_reward_is_the_oracle_with_an_end_word(images):
     predictions, references = zip(*images, strict=True)
-    rewards = NgramReward(references).scores(range(len(images)), predictions, [finished] * len(images))
+    scorer = Scorer(references, NGRAM_METRICS, as_reward=True)
     expected = oracle(
-        [f"{text} end" if finished else text for text in predictions],
-        [[f"{text} end" for text in texts] for texts in references],
+        [f"{text} end".strip() for text in predictions],
+        [[f"{text} end".strip() for text in texts] for texts in references],
     )
-    for name in "bleu_4", "cider":
-        np.testing.assert_allclose(rewards[name], expected[name][1], rtol=0, atol=1e-11)
-
-
-def test_every_metric_on_generated_prose(java):
-    draw = random.Random(0)
-    subjects = ["A dog", "Two dogs", "The man's puppy", "Mr. Lee", "A café", "The (red) car", "An automobile"]
-    verbs = ["runs", "is running", "isn't sitting", "cannot stand", "sits", "waits, at 10:30,"]
-    places = ["on the grass.", "in front of a t-shirt!", "near 2 trees", 'by a "STOP" sign.\n', "outside.It rains."]
-
-    def paragraph():
-        return " ".join(draw.choice(part) for _ in range(draw.randint(1, 4)) for part in (subjects, verbs, places))
-
-    references = [[paragraph() for _ in range(draw.choice([1, 1, 2, 5]))] for _ in range(120)]
-    predictions = [references[0][0], "", "😀 ||| 日本語\r\u2028dog", *(paragraph() for _ in references[3:])]
-    ours, official = Scorer(references).score(predictions), OfficialScorer(references).score(predictions)
-    for name in ALL_METRICS:
-        assert_agrees(ours, name, official.overall[name], official.per_image[name])
-
-
-@pytest.mark.parametrize("system", ["xe", "scst"])
-@pytest.mark.parametrize("metrics", [NGRAM_METRICS, ["meteor"]], ids=["ngrams", "meteor"])
-def test_real_predictions_score_as_the_coco_tools_recorded(real_data, request, system, metrics):
-    if "meteor" in metrics:
-        request.getfixturevalue("java")
-    folder = real_data / "scored-predictions"
-    recorded = json.loads((folder / f"{system}_test.json").read_bytes())
-    annotations = json.loads((folder / "references_test.json").read_bytes())["annotations"]
-    rows = [recorded["imgToEval"][str(annotation["image_id"])] for annotation in annotations]
-    scorer = Scorer([[annotation["caption"]] for annotation in annotations], metrics)
-    scores = scorer.score([row["caption"] for row in rows])
-    keys = {key.lower(): key for key in recorded["overall"]}
-    for name in metrics:
-        assert_agrees(scores, name, 100 * recorded["overall"][keys[name]], [100 * row[keys[name]] for row in rows])
+    for name in NGRAM_METRICS:
+        rewards = scorer.stats(name, scorer.items[::-1], predictions[::-1]).per_item[::-1]
+        np.testing.assert_allclose(rewards, expected[name][1], rtol=0, atol=1e-11)

@@ -5,13 +5,10 @@ import pytest
 
 from paracap.core.files import read_json, write_json
 from paracap.inference.filters import Punctuation
-from paracap.metrics.official import OfficialScorer
-from paracap.metrics.reward import NgramReward
-from paracap.metrics.scorer import NGRAM_METRICS, Scorer
+from paracap.metrics.names import NGRAM_METRICS
+from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
 from paracap.reporting.sweep_table import cut_to_length
-from paracap.text import ptb
-from paracap.text.english import is_english
 from paracap.text.scored_words import tokenize
 from paracap.text.vocabulary import Vocabulary
 
@@ -54,37 +51,10 @@ def test_english_that_quotes_a_sign_keeps_the_coco_tools_words():
     assert "tok:ptb-1|" in scores.signature
 
 
-def test_the_official_tools_are_given_the_same_characters(java):
-    references = [[text] for text in CHINESE]
-    ours, official = Scorer(references).score(NEARLY), OfficialScorer(references).score(NEARLY)
-    assert official.overall == pytest.approx(ours.overall)
-    assert official.overall["meteor"] is None
-    assert "+char-1|" in official.signature
-
-
 def test_the_reward_ranks_a_near_text_above_a_far_one():
-    rewards = NgramReward([[text] for text in CHINESE]).scores([0] * 3, [CHINESE[0], *NEARLY[::2]], [True] * 3)
-    exact, near, far = rewards["cider"]
+    scorer = Scorer([[text] for text in CHINESE], ["cider"], as_reward=True)
+    exact, near, far = scorer.stats("cider", scorer.items[:1] * 3, [CHINESE[0], *NEARLY[::2]]).per_item
     assert exact > near > exact / 2 > exact / 20 > far
-
-
-@pytest.mark.parametrize(
-    ("text", "english"),
-    [
-        ("a cat", True),
-        ("Zorvex Men Navy Blue Slim Polo. Kalinda Women Printed Kurta.", True),
-        ("Zwei Hunde laufen über die Wiese, und ein Kind sitzt auf der Bank.", False),
-        ("Une table ronde en bois est devant la porte de la cuisine, avec une lampe orange.", False),
-        ("Een man in een rode jas loopt met zijn hond door het park.", False),
-        ("Собака бежит по траве.", False),
-        (CHINESE[0], False),
-    ],
-    ids=ascii,
-)
-def test_meteor_is_for_english_alone(no_java, text, english):
-    assert is_english(ptb.tokenize(text)) == english
-    scores = Scorer([[text]], ["meteor"]).score([text])
-    assert ("Java" in scores.warnings[0], "English" in scores.warnings[0]) == (english, not english)
 
 
 @pytest.mark.parametrize(

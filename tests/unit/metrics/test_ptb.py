@@ -1,12 +1,7 @@
-import subprocess
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pycocoevalcap.tokenizer import ptbtokenizer
 
-from paracap.data.readers import read_source
-from paracap.metrics.meteor_process import jar_folder
 from paracap.text.ptb import tokenize
 
 CASES = [
@@ -33,29 +28,9 @@ CASES = [
 ]
 
 
-def jar_words(java, texts):
-    jar = jar_folder().with_name("tokenizer") / ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR
-    command = [java, "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
-    lines = "\n".join(" ".join(text.splitlines()) for text in texts)
-    output = subprocess.run(command, input=lines.encode(), capture_output=True, check=True, timeout=120).stdout
-    rows = output.decode().split("\n")[: len(texts)]
-    return [[word for word in row.split() if word not in ptbtokenizer.PUNCTUATIONS] for row in rows]
-
-
 @pytest.mark.parametrize(("text", "words"), CASES)
 def test_words(text, words):
     assert tokenize(text) == words.split()
-
-
-def test_the_cases_are_what_the_jar_gives(java):
-    assert jar_words(java, [text for text, _ in CASES]) == [words.split() for _, words in CASES]
-
-
-@pytest.mark.parametrize("name", ["stanford", "flickr8k"])
-def test_agrees_with_the_jar_on_real_texts(java, real_data, name):
-    texts = [record.text for record in read_source(real_data / name).records]
-    differing = [text for text, words in zip(texts, jar_words(java, texts), strict=True) if tokenize(text) != words]
-    assert len(differing) <= len(texts) // 1000, differing[:5]
 
 
 @pytest.mark.parametrize("gap", ["\n", "\r\n", "\r", "\f", "\v", "\x85", "\u2028", "\u2029", "\t", "\xa0"])

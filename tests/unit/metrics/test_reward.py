@@ -5,50 +5,47 @@ import tracemalloc
 import pytest
 
 from paracap.core.jit import compiled
-from paracap.metrics.reward import NgramReward
+from paracap.metrics.scorer import Scorer
 from paracap.text import ptb
 
 REFERENCES = [["A red car is parked."], ["Two dogs run on grass."], ["One bird flies very high."]]
 
 
-def test_a_perfect_text_earns_the_most():
-    rewards = NgramReward(REFERENCES).scores([1], ["two dogs run on grass"], [True])
-    assert rewards["bleu_4"] == pytest.approx([1])
-    assert rewards["cider"] == pytest.approx([10])
+def rewards(name, rows, texts):
+    scorer = Scorer(REFERENCES, [name], as_reward=True)
+    return scorer.stats(name, [scorer.items[row] for row in rows], texts).per_item.tolist()
 
 
-def test_an_unfinished_text_loses_the_end_word():
-    rewards = NgramReward(REFERENCES).scores([0], ["A red car is parked."], [False])
-    # Five words of six, all right. Every photo has the end word, so it weighs nothing as a unigram.
-    cosines = 1 + math.sqrt(4 / 5) + math.sqrt(3 / 4) + math.sqrt(2 / 3)
-    assert rewards["bleu_4"] == pytest.approx([math.exp(1 - 6 / 5)])
-    assert rewards["cider"] == pytest.approx([10 * cosines / 4 * math.exp(-1 / 72)])
+@pytest.mark.parametrize(("name", "most"), [("bleu_4", 1), ("rouge_l", 1), ("cider", 10)])
+def test_a_perfect_text_earns_the_most(name, most):
+    assert rewards(name, [1], ["two dogs run on grass"]) == pytest.approx([most])
+
+
+def test_a_text_that_breaks_off_misses_the_bigram_with_the_end_word():
+    # All five unigrams are right, and three bigrams of four.
+    assert rewards("bleu_2", [0], ["A red car is"]) == pytest.approx([math.sqrt(3 / 4) * math.exp(1 - 6 / 5)])
 
 
 def test_no_text_can_spell_the_end_word():
-    spelled, other = NgramReward(REFERENCES).scores([0, 0], ["is parked END", "is parked yak"], [False] * 2)["cider"]
+    spelled, other = rewards("cider", [0, 0], ["is parked END here", "is parked yak here"])
     assert spelled == other
 
 
 def test_a_reward_does_not_depend_on_the_batch():
-    reward = NgramReward(REFERENCES)
-    alone = reward.scores([0], ["A red yak."], [True])
-    together = reward.scores([2, 0, 0], ["Zebra yak.", "A red yak.", ""], [True, True, False])
-    assert [values[1] for values in together.values()] == [values[0] for values in alone.values()]
+    assert rewards("cider", [2, 0, 0], ["Zebra yak.", "A red yak.", ""])[1] == rewards("cider", [0], ["A red yak."])[0]
 
 
-@pytest.mark.parametrize("photos", [[3], [-1], [0, 1]])
-def test_a_bad_index_is_refused_before_compiled_code_sees_it(photos):
-    with pytest.raises(ValueError, match="image index"):
-        NgramReward(REFERENCES).scores(photos, ["a car"], [True])
+def test_too_few_texts_are_refused_before_compiled_code_sees_them():
+    with pytest.raises(ValueError, match="1 texts for 2 items"):
+        rewards("cider", [0, 1], ["a car"])
 
 
 def test_memory_does_not_grow_with_new_words():
-    reward = NgramReward(REFERENCES)
+    scorer = Scorer(REFERENCES, ["cider"], as_reward=True)
 
     def memory_after(batches):
         for batch in batches:
-            reward.scores([0] * 50, [f"a red word{batch}x{row}" for row in range(50)], [True] * 50)
+            scorer.stats("cider", scorer.items[:1] * 50, [f"a red word{batch}x{row}" for row in range(50)])
         # The tokenizer's cache is the one store that fills, and it has a limit.
         assert ptb._remembered_words.cache_info().maxsize is not None
         ptb._remembered_words.cache_clear()

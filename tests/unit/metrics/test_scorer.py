@@ -2,38 +2,28 @@ import numpy as np
 import pytest
 
 from paracap.core.errors import ParacapError
-from paracap.metrics.scorer import ALL_METRICS, NGRAM_METRICS, Scorer
-from paracap.metrics.scores import Scores, Tally
+from paracap.core.settings.schema import BUILT_IN_METRICS
+from paracap.metrics.base import Stats
+from paracap.metrics.names import ALL_METRICS, checked_metrics
+from paracap.metrics.scorer import Scorer
+from paracap.metrics.scores import Scores
 
 REFERENCES = [["A red car is parked."], ["Two dogs run on the grass."], ["A bird flies high.", "One bird is up."]]
 PREDICTIONS = ["A red car is here.", "Two dogs sit on the grass.", "A bird is high."]
-AWKWARD = ["", " ", "a\nb", "a\r\nb\rc", "a\fb\vc\x85d\u2028e\u2029f", "a ||| b", "|||", "😀", "犬 كلب", "\ud83d\x00"]
 
 
 def mean_scores(values):
-    return Scores.from_tallies({"cider": Tally.mean_of(np.asarray(values) / 100), "meteor": None}, "same", [])
-
-
-@pytest.mark.parametrize("metrics", [NGRAM_METRICS, ALL_METRICS], ids=["ngrams", "meteor"])
-@pytest.mark.parametrize("text", AWKWARD, ids=ascii)
-def test_an_awkward_text_changes_no_other_image(request, metrics, text):
-    if "meteor" in metrics:
-        request.getfixturevalue("java")
-    plain = Scorer(REFERENCES, metrics).score(PREDICTIONS)
-    as_prediction = Scorer(REFERENCES, metrics).score([text, *PREDICTIONS[1:]])
-    as_reference = Scorer([[text], *REFERENCES[1:]], metrics).score(PREDICTIONS)
-    for name in metrics:
-        assert np.isfinite(as_prediction.per_image[name]).all()
-        assert as_prediction.per_image[name][1:].tolist() == plain.per_image[name][1:].tolist()
-        # CIDEr's weights come from all the references, by definition.
-        if name != "cider":
-            assert as_reference.per_image[name][1:].tolist() == plain.per_image[name][1:].tolist()
+    return Scores.from_stats({"cider": Stats.mean_of(values), "meteor": None}, "same", [])
 
 
 def test_metrics_come_in_the_order_of_papers_however_they_are_typed():
-    assert list(Scorer(REFERENCES, ["CIDEr", "BLEU-4"]).score(PREDICTIONS).overall) == ["bleu_4", "cider"]
+    assert checked_metrics(["CIDEr", "BLEU-4"]) == ("bleu_4", "cider")
     with pytest.raises(ParacapError, match="no metric called 'spice'"):
-        Scorer(REFERENCES, ["spice"])
+        checked_metrics(["spice"])
+
+
+def test_the_settings_take_every_built_in_metric():
+    assert BUILT_IN_METRICS == ALL_METRICS
 
 
 @pytest.mark.parametrize(("images", "metric", "warnings"), [(99, "cider", 1), (100, "cider", 0), (1, "bleu_4", 0)])

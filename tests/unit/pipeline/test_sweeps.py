@@ -1,14 +1,9 @@
-import csv
-
-import numpy as np
 import pytest
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import SECTIONS, validate
 from paracap.core.settings.presets import preset
 from paracap.core.settings.sweep import SHIPPED, VARIED, find_grid, read_grid
-from paracap.metrics.scorer import Scorer
-from paracap.reporting.sweep_table import as_csv, as_markdown, compare, cut_to_length, paired_over_seeds, summarise
 from paracap.training.recipes import phase_of
 
 BARE = {"names": dict.fromkeys(("model", "experiment", "deployment"), "x"), "data": {"path": "x"}}
@@ -94,51 +89,3 @@ def test_the_crl_preset_follows_the_papers_schedule_and_decoding():
     assert [it.learning_rate for it in phases] == pytest.approx([6e-4, 6e-4, 4.8e-4, 3.84e-4])
     assert [it.eta for it in phases] == pytest.approx([1, 0.9**2, 0.9**3, 0.9**6])
     assert (settings.decode.repeat_penalty, settings.decode.min_tokens, settings.decode.length_penalty) == (0, 0, 0)
-
-
-@pytest.mark.parametrize(
-    ("model", "expected"), [("a", "It is 2.5 m."), ("a b c d e f", "It is 2.5 m. A dog runs!"), ("a " * 50, None)]
-)
-def test_a_paragraph_is_cut_at_the_nearest_sentence_end(model, expected):
-    whole = "It is 2.5 m. A dog runs! The sky is blue."
-    assert cut_to_length(f"{whole} And then", model) == (expected or whole)
-
-
-def test_the_interval_widens_when_the_seeds_disagree():
-    photos = np.random.default_rng(0).normal(0, 1, 400)
-    agreed, split = (paired_over_seeds(photos - photos.mean() + np.c_[by]) for by in ([1, 1, 1], [-2, 1, 4]))
-    assert agreed.value == split.value == pytest.approx(1)
-    assert agreed.interval == pytest.approx((0.9, 1.1), abs=0.02)
-    assert split.interval == pytest.approx((1 - 4.303 * 3**0.5, 1 + 4.303 * 3**0.5), abs=0.01)
-
-
-def test_the_table_pairs_seeds_and_takes_length_out():
-    references = [("a red car. it is fast.",), ("a blue tent. it is wet.",), ("one old cat. she sleeps here.",)]
-    whole = [texts[0] for texts in references]
-    short = [text.partition(".")[0] + "." for text in whole]
-    scorer = Scorer(references, ["cider"])
-    high, low = (scorer.score(it).overall["cider"] for it in (whole, short))
-
-    def result(paragraphs, cider, **more):
-        style = dict.fromkeys(("mean_words", "distinct_words", "repeats_sentence"), 3)
-        epochs = [{"seconds": 2, "cpu_seconds": 1}] * 2
-        scores = {"cider": cider, "meteor": None}
-        return {"paragraphs": paragraphs, "scores": scores, "style": style, "epochs": epochs, "best_epoch": 1} | more
-
-    results = {
-        "xe": {
-            0: result(whole, 10, at_length=short),
-            1: result(short, 14, at_length=[f"{text} and more. and more." for text in whole]),
-        },
-        "longer": {1: result(whole, high)},
-    }
-    rows = summarise(results, "xe", references)
-    assert (rows[0]["cider"], rows[0]["cider_sd"], rows[0]["seconds"]) == (12, pytest.approx(8**0.5), 4)
-    assert rows[1]["cider_difference"] == pytest.approx(high - low)
-    assert (rows[1]["same_length_cider"], rows[1]["same_length_difference"]) == (pytest.approx(high), 0)
-    (pair,) = compare(results, [["xe", "longer"], ["xe", "not run"]], references)
-    assert (pair["variant"], pair["cider_difference"]) == ("xe over longer", pytest.approx(low - high))
-    markdown = as_markdown(rows, "xe")
-    assert "12.0 ± 2.8" in markdown
-    assert "METEOR" not in markdown
-    assert [row["cider_sd"] for row in csv.DictReader(as_csv(rows).splitlines())] == ["2.828427", ""]

@@ -5,13 +5,15 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from paracap.core.files import write_json, write_text
 from paracap.core.items import Item
 from paracap.core.settings.schema import DecodeSettings
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import save_items
 from paracap.inference.attention import NO_BOXES, _by_word, split_for_pointing
 from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
 from paracap.reporting import gallery
 from paracap.reporting import word_graph as graph
 from paracap.reporting.baselines import fixed_paragraph
 from paracap.reporting.curves import MOST_POINTS, draw_curves, round_ticks
-from paracap.reporting.model_card import NOT_STATED, Pretrained, licence_of, make_card
+from paracap.reporting.model_card import NOT_STATED, licence_of, model_card
 from paracap.text.subwords import SubwordTokenizer
 
 
@@ -49,21 +51,21 @@ def test_the_fixed_paragraph_is_the_one_that_suits_the_other_photos():
 
 def test_words_have_their_parts_of_speech_in_english_and_none_otherwise():
     english = graph.draw_graphs(["A brown bear is near the sink. Trees."], [""])
-    kinds = {node.word: node.kind for node in english.model.nodes}
+    kinds = {node.word: node.kind for node in english["model"]["nodes"]}
     assert [kinds[word] for word in ("brown", "bear", "is", "the")] == ["adjective", "noun", "verb", "determiner"]
-    assert (english.model.pairs, english.references.nodes) == (6, [])
+    assert (english["model"]["pairs"], english["references"]["nodes"]) == (6, [])
     for text in ("Un chat noir est sur la table de la cuisine.", "Die Frau hat den Hut in der Hand.", "一只狗。"):
         other = graph.draw_graphs([text], [text])
-        assert (other.is_english, {node.kind for node in other.model.nodes}) == (False, {"other"})
+        assert (other["is_english"], {node.kind for node in other["model"]["nodes"]}) == (False, {"other"})
 
 
 def test_graphs_and_curves_are_bounded(monkeypatch):
     monkeypatch.setattr(graph, "MOST_WORDS", 50)
     drawn = graph.draw_graphs(["a b"] * 100, [f"w{n} x{n}" for n in range(100)])
-    assert (drawn.photos, len({(node.x, node.y) for node in drawn.references.nodes})) == (25, 50)
+    assert (drawn["photos"], len({(node.x, node.y) for node in drawn["references"]["nodes"]})) == (25, 50)
     (curve,) = draw_curves([{"epoch": n, "loss": 1 / n} for n in range(1, 5001)], kept_epoch=7)
-    assert len(curve.points) <= MOST_POINTS + 2
-    assert curve.kept in curve.points
+    assert len(curve["points"]) <= MOST_POINTS + 2
+    assert 7 in curve["points"]
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (1, 1), (-0.02, 0.07), (6.2, 18.8), (1e-9, 3e-9), (-5, -5)])
@@ -89,12 +91,20 @@ def test_a_licence_is_what_the_models_files_state(tmp_path, card, config, licenc
     assert licence_of("model", tmp_path) == licence
 
 
-def test_the_card_says_what_the_bundle_holds_and_names_no_path():
+def test_the_card_says_what_the_bundle_holds_and_names_no_path(tmp_path, monkeypatch):
     encoder = ImportedInfo(name="[x](y)", revision=None, regions=1, width=1, has_boxes=False, features_digest="")
     manifest = Manifest(policy="pretrained", encoder=encoder, decode=DecodeSettings(), files={})
-    given = [], {"model.base": "/home/me/llama"}, NOT_STATED, Pretrained("/home/me/llama", "llama3")
-    text = make_card(manifest, *given).markdown()
+    workspace = Workspace(tmp_path, tmp_path)
+    save_items(workspace.photos_file, [])
+    write_text(tmp_path / "llama" / "README.md", "---\nlicense: llama3\n---")
+    write_json(workspace.bundle / "vocabulary.json", {"base": str(tmp_path / "llama")})
+
+    def card(manifest):
+        monkeypatch.setattr("paracap.reporting.model_card.read_manifest", lambda folder: manifest)
+        return model_card(workspace, {"model.base": str(tmp_path / "llama")}).markdown()
+
+    text = card(manifest)
     for part in ("No texts", "**Language model:** llama\n", "licence:** llama3", r"imported from \[x\](y)"):
         assert part in text
-    assert "/home" not in text
-    assert "can be read back" in make_card(manifest.model_copy(update={"files": {NEIGHBOURS: ""}}), *given).markdown()
+    assert "pytest-" not in text
+    assert "can be read back" in card(manifest.model_copy(update={"files": {NEIGHBOURS: ""}}))

@@ -17,7 +17,7 @@ from paracap.pipeline.inputs import input_digests, provide_rewards
 from paracap.pipeline.pins import pinned
 from paracap.pipeline.sweeps.trials import Trial, is_done, split_for_trials
 from paracap.reporting.sweep_curves import curve_rows, draw_curves
-from paracap.reporting.sweep_table import Result, as_csv, as_markdown, compare, pairs_as_markdown, summarise
+from paracap.reporting.sweep_table import Result, as_csv, tabulate
 
 TABLE = "table.md"
 
@@ -78,17 +78,16 @@ class Ablation:
         for trial in done:
             by_variant[trial.cell.variant][trial.cell.seed] = read_json(trial.result_file)
         results = {variant: by_seed for variant, by_seed in by_variant.items() if by_seed}
-        rows, curves = summarise(results, self.grid.baseline_variant, self.references), curve_rows(results)
-        pairs = compare(results, self.grid.pairs, self.references)
+        table, rows = tabulate(results, self.grid.baseline_variant, self.grid.pairs, self.references)
+        curves = curve_rows(results)
         hardware = " and ".join(sorted({it["hardware"] for by_seed in results.values() for it in by_seed.values()}))
         markdown = (
-            f"{as_markdown(rows, self.grid.baseline_variant)}\n{pairs_as_markdown(pairs)}"
-            f"{len(done)} of {len(self.trials)} trials, trained on {hardware}, and scored as bundles on "
+            f"{table}{len(done)} of {len(self.trials)} trials, trained on {hardware}, and scored as bundles on "
             f"{len(self.references):,} {self.grid.split} photos.\nA score is the mean ± standard deviation over seeds. "
             "Brackets hold a paired 95% interval, over photos and seeds.\n"
         ) + "".join(f"\n    --set {assignment}" for assignment in self.assignments)
         write_text(self.folder / TABLE, f"{markdown.rstrip()}\n")
-        write_text(self.folder / "table.csv", as_csv(rows + pairs), CSV_ENCODING)
+        write_text(self.folder / "table.csv", as_csv(rows), CSV_ENCODING)
         write_text(self.folder / "curves.csv", as_csv(curves), CSV_ENCODING)
         draw_curves(curves, self.folder / "curves.png")
         return True

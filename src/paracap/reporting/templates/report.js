@@ -20,13 +20,13 @@ function light(canvas, boxes, digits) {
   canvas.getContext("2d").putImageData(shade, 0, 0);
 }
 
-for (const exhibit of document.querySelectorAll(".exhibit:has([data-weights])")) {
-  const words = [...exhibit.querySelectorAll("[data-weights]")];
-  const paragraph = exhibit.querySelector(".written");
-  const boxes = JSON.parse(exhibit.dataset.boxes);
+for (const example of document.querySelectorAll(".example:has([data-weights])")) {
+  const words = [...example.querySelectorAll("[data-weights]")];
+  const paragraph = example.querySelector(".written");
+  const boxes = JSON.parse(example.dataset.boxes);
   const show = (word) => {
     for (const other of words) other.classList.toggle("lit", other === word);
-    if (word) light(exhibit.querySelector("canvas"), boxes, word.dataset.weights);
+    if (word) light(example.querySelector("canvas"), boxes, word.dataset.weights);
   };
   // A paragraph is one stop for the Tab key, and the arrows move inside it.
   const makeStop = (word) => words.forEach((other) => (other.tabIndex = other === word ? 0 : -1));

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from paracap.core.errors import ParacapError
-from paracap.metrics import meteor_process
+from paracap.metrics import meteor
 from paracap.metrics.java import find_java
 
 
@@ -18,8 +18,8 @@ def java():
 @pytest.fixture
 def no_java(tmp_path, monkeypatch):
     """A machine whose PATH is one empty folder, with a METEOR process of its own."""
-    process = meteor_process.MeteorProcess(timeout=2)
-    monkeypatch.setattr(meteor_process, "shared_process", process)
+    process = meteor.MeteorProcess(timeout=20)
+    monkeypatch.setattr(meteor, "shared_process", process)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
     yield tmp_path

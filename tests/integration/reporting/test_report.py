@@ -25,7 +25,7 @@ from paracap.encoders.store import write_store
 from paracap.evaluation import reports
 from paracap.inference.captioner import Captioner
 from paracap.inference.manifest import ENCODER_INFO, OnnxInfo, Preprocessing, write_manifest
-from paracap.metrics.scorer import NGRAM_METRICS
+from paracap.metrics.names import NGRAM_METRICS
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry import promotion, report, report_inputs
 from paracap.registry.client import connect
@@ -110,7 +110,8 @@ class Studio:
         history = [{"epoch": 1, "val_cider": 3.0, "loss_xe": 2.0}, {"epoch": 2, "val_cider": 5.0, "reward": 0.0}]
         write_json(workspace.model / "history.json", history)
         write_json(workspace.model / "training.json", {"best_epoch": 2})
-        reports.write_reports(workspace.reports, bundle, photos, cache, None)
+        metrics = [*NGRAM_METRICS, *workspace.settings().evaluate.metrics]  # METEOR would start Java.
+        reports.write_reports(workspace.reports, bundle, photos, cache, None, metrics=metrics)
         self.register()
 
     def register(self):
@@ -128,7 +129,6 @@ def first(tmp_path_factory):
         patch.setattr(
             "paracap.registry.versions._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
         )
-        patch.setattr(reports.evaluate_bundle, "__defaults__", (None, NGRAM_METRICS))  # METEOR would start Java.
         Studio(Registry(client, workspace)).train("hat")
         yield workspace
 
@@ -178,14 +178,14 @@ def lit_quarters(photo):
     ]
 
 
-def standings(page):
+def comparison(page):
     """Each table's rows, as the writer's name and its CIDEr."""
     return [
         {
             cells[0].split("\n")[0]: cells[2].split()[0]
             for cells in (it.locator("th, td").all_inner_texts() for it in rows)
         }
-        for rows in (table.locator("tbody tr").all() for table in page.locator(".standings").all())
+        for rows in (table.locator("tbody tr").all() for table in page.locator(".comparison").all())
     ]
 
 
@@ -220,7 +220,7 @@ def test_it_works_in_the_sandbox_of_mlflows_artifact_view(first, show, tmp_path)
 def test_hostile_texts_stay_text_and_a_phone_without_scripts_reads_it_all(studio, show):
     studio.train("<script>")
     page = show(studio.file, viewport={"width": 360, "height": 700}, java_script_enabled=False)
-    assert page.locator(".exhibit bdi").first.inner_text().endswith(f"{HOSTILE}.png")
+    assert page.locator(".example bdi").first.inner_text().endswith(f"{HOSTILE}.png")
     assert page.locator(".reference").nth(1).inner_text().rpartition(" ")[0] == f"{HOSTILE} {BREAKS_OUT}"
     assert page.locator(".written").first.inner_text().endswith(" <script>.")
     assert HOSTILE in page.locator("#card").inner_text()
@@ -228,7 +228,7 @@ def test_hostile_texts_stay_text_and_a_phone_without_scripts_reads_it_all(studio
     assert page.locator(".curves figcaption").all_text_contents() == [
         "CIDEr on val 5",
         "Text reward 0",
-        "Imitation loss",
+        "Cross-entropy loss",
     ]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert "<img" not in studio.description(2).replace("\\<", "")
@@ -240,7 +240,7 @@ def test_the_champion_is_shown_on_the_photos_that_are_new_to_both(studio, show, 
         patch.setattr(report_inputs, "load_rival", None)  # It has logged what it says of these photos.
         studio.train("cup")
     own = read_json(studio.workspace.reports / "metrics.json")["val"]
-    ((ours, theirs, nearest, fixed, wrong),) = (map(float, table.values()) for table in standings(show(studio.file)))
+    ((ours, theirs, nearest, fixed, wrong),) = (map(float, table.values()) for table in comparison(show(studio.file)))
     assert [ours, theirs, wrong] == [round(it, 1) for it in (own["cider"], champion, own["wrong_image"]["cider"])]
     assert nearest == ours > theirs
     assert fixed < ours / 2
@@ -248,10 +248,10 @@ def test_the_champion_is_shown_on_the_photos_that_are_new_to_both(studio, show, 
     # The champion was trained on three of these, has written about twelve, and has to be run on six.
     studio.train("mug", train=range(6), val=range(6, 27))
     page = show(studio.file)
-    assert page.locator(".standings caption").all_inner_texts() == [
+    assert page.locator(".comparison caption").all_inner_texts() == [
         f"On the same {n} validation photos" for n in (18, 21)
     ]
-    assert list(standings(page)[0]) == ["Version 3", "Version 1"]
+    assert list(comparison(page)[0]) == ["Version 3", "Version 1"]
 
 
 def test_nothing_is_drawn_again_until_something_changes(studio, monkeypatch, capsys):
