@@ -71,7 +71,7 @@ teb:
 
 # The train stage: the network that writes.
 model:
-  # fc, att, updown, transformer or pretrained.
+  # fc, att, updown, transformer, hierarchical, pretrained, or your own as module:name.
   policy: updown
   # Predict the paragraph's Doc2Vec vector from the photo, and read it.
   teb: true
@@ -89,6 +89,8 @@ model:
   base: HuggingFaceTB/SmolLM2-135M
   # pretrained: the rank of its LoRA adapters.
   rank: 16
+  # The policy's own. hierarchical: sentences, stop_weight.
+  options: {}
 
 # The train stage: the objective and the optimiser. The symbols are those of the CRL paper.
 train:

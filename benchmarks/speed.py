@@ -1,4 +1,4 @@
-"""Race paracap against plain PyTorch, and against the peer if PEER names a checkout of it."""
+"""Benchmark paracap against plain PyTorch, and against ImageCaptioning.pytorch if PEER names a checkout of it."""
 
 import argparse
 import os
@@ -16,8 +16,8 @@ from contestants.workload import REGIONS, VECTOR_WIDTH, WIDTH, Job, Workload
 from harness import peak_memory_mb, record
 
 from paracap.core.settings.schema import ComputeSettings
-from paracap.training.fast.products import ready
-from paracap.training.hardware import PRECISION_NAMES, Hardware, find_hardware, processor_has_bf16
+from paracap.training.fast.linear import prepare
+from paracap.training.hardware import PRECISION_NAMES, Hardware, cpu_has_bf16, find_hardware
 
 # How many times over each case needs a forward pass's products: for each word, and for each photo.
 CASES = {"imitation": (3, 3), "self_critical": (4, 3), "greedy": (1, 1), "beam": (2, 1)}
@@ -27,10 +27,12 @@ _job: Job
 _pass: Iterator[object]
 
 
-def race(case: str, names: list[str], options: argparse.Namespace, hardware: Hardware) -> dict[str, dict[str, float]]:
+def compare(
+    case: str, names: list[str], options: argparse.Namespace, hardware: Hardware
+) -> dict[str, dict[str, float]]:
     """Each contestant has a process. They take turns, so that the machine's other work slows all alike."""
-    # A card works behind the host, and stopping it after each batch would hide that.
-    turns = [options.batches] if hardware.on_card else [1] * options.batches
+    # A GPU works behind the host, and stopping it after each batch would hide that.
+    turns = [options.batches] if hardware.on_gpu else [1] * options.batches
     with ExitStack() as stack:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in names}
         for name, pool in pools.items():
@@ -74,16 +76,16 @@ def _run(batches: int) -> float:
 
 
 def _peak_memory() -> dict[str, float]:
-    # PyTorch does not see what ONNX Runtime holds, so a bundle has no figure for the card.
+    # PyTorch does not see what ONNX Runtime holds, so a bundle has no number for the GPU.
     reserved = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else 0
     return {"peak_mb": peak_memory_mb()} | ({"peak_card_mb": reserved / 1e6} if reserved else {})
 
 
 def product_rate(hardware: Hardware) -> float:
     """Operations a second in a large matrix product, at best."""
-    size = 8192 if hardware.on_card else 2048
+    size = 8192 if hardware.on_gpu else 2048
     matrix = torch.randn(size, size, device=hardware.device)
-    weights, times = ready(matrix, None, hardware.dtype), []
+    weights, times = prepare(matrix, None, hardware.dtype), []
     for _ in range(10):
         started = time.perf_counter()
         weights.forward(weights.weight)[0, 0].item()
@@ -127,18 +129,18 @@ def main() -> None:
     cases: dict[str, Any] = {}
     times: dict[str, dict[str, float]] = {name: {} for name in others}
     for case in options.cases:
-        cases[case] = figures = race(case, ["ours", *others], options, hardware)
-        speed = figures["ours"]["paragraphs_a_second"]
-        figures["ours"]["share_of_product_rate"] = speed * operations_a_paragraph(case, work) / rates[dtypes[case]]
-        print(f"{case}: {figures['ours']['share_of_product_rate']:.1%} of the matrix-product rate")
-        for name, its in figures.items():
+        cases[case] = results = compare(case, ["ours", *others], options, hardware)
+        speed = results["ours"]["paragraphs_a_second"]
+        results["ours"]["share_of_product_rate"] = speed * operations_a_paragraph(case, work) / rates[dtypes[case]]
+        print(f"{case}: {results['ours']['share_of_product_rate']:.1%} of the matrix-product rate")
+        for name, its in results.items():
             line = f"  {name:5} {its['paragraphs_a_second']:8.1f} paragraphs a second {its['peak_mb']:6.0f} MB"
-            line += f" {its['peak_card_mb']:6.0f} MB on the card" if "peak_card_mb" in its else ""
+            line += f" {its['peak_card_mb']:6.0f} MB on the GPU" if "peak_card_mb" in its else ""
             if name in times:
                 times[name][case] = speed / its["paragraphs_a_second"]
                 line += f"   ours is {times[name][case]:.1f} times as fast"
             print(line, flush=True)
-    record("bf16", processor_has_bf16())
+    record("bf16", cpu_has_bf16())
     record("times_plain", times["plain"])
     record("times_peer", times.get("peer"))
     record("speed", setting | {"cases": cases})

@@ -9,30 +9,28 @@ import numpy as np
 from paracap.core.environment import collect_seldom
 from paracap.core.files import replacing_folder, write_json
 from paracap.core.progress import duration, note
-from paracap.core.settings.schema import Settings
+from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired
 from paracap.encoders.store import open_store
-from paracap.inference.manifest import VOCABULARY
+from paracap.metrics.names import label, number_format
 from paracap.pipeline.checkpoints import checkpoint_file, spend_checkpoint
 from paracap.pipeline.inputs import provide_rewards, require_watched_training_inputs
 from paracap.pipeline.journal import attach_run
 from paracap.pipeline.warm_start import fetch_start, find_start
-from paracap.policies.storage import load_policy, save_policy
+from paracap.policies.storage import save_policy
 from paracap.registry.client import connect
 from paracap.registry.tracking import HISTORY, TRAINING, Tracker, fingerprint
 from paracap.registry.training_log import TrainingLog
 from paracap.registry.training_record import INHERITED
 from paracap.registry.versions import Registry
-from paracap.text.tokenizer import load_tokenizer
 from paracap.text.vocabulary import Vocabulary
-from paracap.training.checkpoint import Checkpoint, Figures
 from paracap.training.corpus import Corpus
 from paracap.training.hardware import find_hardware
-from paracap.training.launch import launch, machines, work
+from paracap.training.launch import launch, machines, run_worker
 from paracap.training.loop import train
-from paracap.training.process_group import join_team, local_rank
-from paracap.training.warm_start import Ancestor
+from paracap.training.process_group import join_group, local_rank
+from paracap.training.trainer import Metrics
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -60,17 +58,14 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     provide_rewards(workspace, settings.train)
     corpus = load_corpus(workspace)
     hardware, job = find_hardware(settings.compute, local_rank()), fingerprint(workspace, settings)
-    checkpoint = Checkpoint(checkpoint_file(workspace, job))
     start = find_start(workspace, job)
-    ancestor = Ancestor(load_policy(start.folder), load_tokenizer(start.folder / VOCABULARY)) if start else None
-    with join_team(hardware, job) as team:
-        fit = partial(
-            train, corpus, settings.model, settings.train, hardware, team, checkpoint=checkpoint, ancestor=ancestor
-        )
-        if not team.leads:
+    files = {"checkpoint": checkpoint_file(workspace, job), "start_from": start.folder if start else None}
+    with join_group(hardware, job) as group:
+        fit = partial(train, corpus, settings.model, settings.train, hardware, group, **files)
+        if not group.is_main:
             fit()
             return
-        where = f"{hardware}, with {team.size} processes" if team.joined else str(hardware)
+        where = f"{hardware}, with {group.size} processes" if group.distributed else str(hardware)
         note(f"Training {settings.model.policy} under {settings.train.objective} on {where}.")
         if corpus.unpaired and not 0 < settings.train.unpaired_epochs < settings.train.epochs:
             note("Texts without a photo help only if train.unpaired_epochs is above 0 and below train.epochs.")
@@ -78,14 +73,14 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
             note(f"Starting from the weights of version {settings.train.start_from}.")
         log = TrainingLog(workspace, run_id)
         log.hardware(where)
-        trained = fit(reporter(log.epoch, settings.train.epochs))
+        policy, state = fit(reporter(log.epoch, settings.train))
     with replacing_folder(workspace.model) as draft:
-        save_policy(trained.policy, draft)
+        save_policy(policy, draft)
         if start:
             write_json(draft / INHERITED, start.exposure)
-        write_json(draft / HISTORY, trained.history)
-        write_json(draft / TRAINING, {"fingerprint": job, "best_epoch": trained.best_epoch})
-    note(f"Kept epoch {trained.best_epoch}.")
+        write_json(draft / HISTORY, state.history)
+        write_json(draft / TRAINING, {"fingerprint": job, "best_epoch": state.best_epoch})
+    note(f"Kept epoch {state.best_epoch}.")
     log.finish()
 
 
@@ -96,19 +91,21 @@ def load_corpus(workspace: Workspace) -> Corpus:
         np.load(workspace.bank_file),
         Vocabulary.load(workspace.vocabulary_file),
         load_unpaired(workspace.photos_file),
+        workspace.photo_folder(),
     )
 
 
-def reporter(log: Callable[[Figures], None], epochs: int) -> Callable[[Figures], None]:
-    def report(figures: Figures) -> None:
-        log(figures)
-        label, key = ("imitation loss", "loss_xe") if "loss_xe" in figures else ("reward", "reward")
-        scores = f"{label} {figures[key]:.2f}, val CIDEr {figures['val_cider']:.1f}"
-        note(f"Epoch {figures['epoch']} of {epochs}, {duration(figures['seconds'])}: {scores}")
+def reporter(log: Callable[[Metrics], None], settings: TrainSettings) -> Callable[[Metrics], None]:
+    def report(metrics: Metrics) -> None:
+        log(metrics)
+        name, key = ("cross-entropy", "loss_xe") if "loss_xe" in metrics else ("reward", "reward")
+        monitored = format(metrics[f"val_{settings.monitor}"], number_format(settings.monitor))
+        scores = f"{name} {metrics[key]:.2f}, val {label(settings.monitor)} {monitored}"
+        note(f"Epoch {metrics['epoch']} of {settings.epochs}, {duration(metrics['seconds'])}: {scores}")
 
     return report
 
 
 if __name__ == "__main__":
     collect_seldom()
-    work(lambda: _fit(found := Workspace.find(), found.settings(), sys.argv[1]))
+    run_worker(lambda: _fit(found := Workspace.find(), found.settings(), sys.argv[1]))

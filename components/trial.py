@@ -15,7 +15,6 @@ from paracap.evaluation.bundle import score_trial
 from paracap.inference.captioner import Captioner
 from paracap.pipeline.sweeps.trials import Trial, is_busy, is_done, once
 from paracap.policies.storage import save_policy
-from paracap.training.checkpoint import Checkpoint
 from paracap.training.hardware import find_hardware
 from paracap.training.loop import train
 from paracap.training.recipes import warm_up_of
@@ -52,15 +51,15 @@ def _steps(trial: Trial) -> list[tuple[Path, Callable[[], None]]]:
 
 def _fit(trial: Trial, job: TrainSettings, start: Path | None) -> None:
     folder, settings = trial.training_folder(job), trial.settings()
-    checkpoint, hardware = Checkpoint(folder / CHECKPOINT), find_hardware(settings.compute)
-    if start and not checkpoint.file.exists():
-        shutil.copyfile(start, checkpoint.file)
+    checkpoint, hardware = folder / CHECKPOINT, find_hardware(settings.compute)
+    if start and not checkpoint.exists():
+        shutil.copyfile(start, checkpoint)
     note(f"Training {settings.model.policy} under {job.objective} on {hardware}.")
-    report = reporter(lambda figures: None, job.epochs)
-    trained = train(load_corpus(trial), settings.model, job, hardware, on_epoch=report, checkpoint=checkpoint)
-    save_policy(trained.policy, folder)
-    epochs = [figures | times for figures, times in zip(trained.history, trained.times, strict=True)]
-    write_json(folder / COURSE, {"hardware": str(hardware), "best_epoch": trained.best_epoch, "epochs": epochs})
+    report = reporter(lambda metrics: None, job)
+    policy, state = train(load_corpus(trial), settings.model, job, hardware, on_epoch=report, checkpoint=checkpoint)
+    save_policy(policy, folder)
+    epochs = [metrics | times for metrics, times in zip(state.history, state.times, strict=True)]
+    write_json(folder / COURSE, {"hardware": str(hardware), "best_epoch": state.best_epoch, "epochs": epochs})
 
 
 def _score(trial: Trial) -> None:

@@ -114,17 +114,18 @@ def bundle(build_once, exported_encoder, tiny_photos):
         from paracap.core.settings.schema import DecodeSettings, ModelSettings
         from paracap.export.bundle import export_bundle
         from paracap.inference.encoder import open_encoder
-        from paracap.policies.base import Shape
+        from paracap.policies.base import PolicyConfig
         from paracap.policies.storage import new_policy, save_policy
         from paracap.text.vocabulary import Vocabulary
 
         torch.manual_seed(0)
         vocabulary = Vocabulary([f"word{number}" for number in range(30)])
-        policy = new_policy(ModelSettings(width=16), Shape(len(vocabulary), 24, 4)).eval()
+        policy = new_policy(PolicyConfig(ModelSettings(width=16), vocabulary, 24, 4)).eval()
         (folder / "model").mkdir()
         save_policy(policy, folder / "model")
-        decode = DecodeSettings(beam=3, max_tokens=20)
-        export_bundle(folder / "bundle", policy, vocabulary, open_encoder(exported_encoder), decode, tiny_photos)
+        encoder = open_encoder(exported_encoder)
+        regions = encoder.encode([encoder.read(photo) for photo in tiny_photos])
+        export_bundle(folder / "bundle", policy, encoder, DecodeSettings(beam=3, max_tokens=20), regions)
 
     return build_once("shared-bundle", build) / "bundle"
 
@@ -149,6 +150,49 @@ def tiny_judge(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def corpus():
+    """Four kinds of photo, each with its own vector and its own paragraph: 64 to train on, and 8 for validation."""
+    import numpy as np
+
+    from paracap.core.items import Item
+    from paracap.inference.regions import Regions
+    from paracap.text.vocabulary import Vocabulary
+    from paracap.training.corpus import Corpus
+
+    texts = [
+        "A red car stands here.",
+        "Some blue tent is over there.",
+        "One yellow ball lies still.",
+        "That house is old.",
+    ]
+    items = [Item.of_photo(f"{n}.jpg", str(n), "train" if n < 64 else "val", (texts[n % 4],)) for n in range(72)]
+    kinds, rng = np.eye(4)[np.arange(72) % 4], np.random.default_rng(0)
+    vectors = kinds[:, None] + rng.normal(0, 0.05, (72, 3, 4))
+    regions = Regions(vectors.astype(np.float16), np.zeros((72, 3, 4), np.float32), np.ones((72, 3), bool))
+    bank = rng.normal(2 * kinds[:64] - 0.5, 0.1).astype(np.float32)
+    return Corpus(items, regions, bank, Vocabulary.build(texts * 16, 1))
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory, corpus):
+    """A local folder holding a seeded two-layer Llama, with too few subwords for each word of `corpus` to be one."""
+    import tokenizers
+    import torch
+    import transformers
+
+    folder, tokenizer = tmp_path_factory.mktemp("tiny-llama"), tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([f" {text}" for (text,) in corpus.references("train")], 305, 1, False, ["<|end|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 48, "intermediate_size": 64, "num_attention_heads": 6, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=305, num_hidden_layers=2, bos_token_id=0, eos_token_id=0, initializer_range=0.15, **sizes
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def ready_to_train(tmp_path_factory):
     """A workspace that holds just what the train stage reads, for 32 made-up photos. Tests train in copies of it."""
     from dataclasses import replace
@@ -161,21 +205,21 @@ def ready_to_train(tmp_path_factory):
     from paracap.core.workspace import Workspace
     from paracap.data.dataset import save_items
     from paracap.encoders.store import write_store
-    from paracap.training.parity import made_up_corpus
+    from paracap.training.parity import synthetic_corpus
 
     settings = {
         "names": {"model": "tiny", "experiment": "tiny", "deployment": "tiny"},
         "data": {"path": "unused"},
         "model": {"width": 16, "dropout": 0.0},
-        # Batches of 7 and 6, so that a team's shares are uneven.
+        # Batches of 7 and 6, so that two processes' shards are uneven.
         "train": {"epochs": 2, "batch_size": 7, "max_tokens": 20},
         "compute": {"precision": "fp32"},
     }
-    root, corpus = tmp_path_factory.mktemp("ready"), made_up_corpus(photos=32)
+    root, corpus = tmp_path_factory.mktemp("ready"), synthetic_corpus(photos=32)
     workspace = Workspace(root, root)
     workspace.dvc_file.write_text("vars:\n  - paracap_workspace: 1\n")
     write_params(workspace.params_file, Settings.model_validate(settings))
-    photos = [replace(photo, split="train" if row < 27 else "val") for row, photo in enumerate(corpus.photos)]
+    photos = [replace(photo, split="train" if row < 27 else "val") for row, photo in enumerate(corpus.items)]
     save_items(workspace.photos_file, photos)
     corpus.vocabulary.save(workspace.vocabulary_file)
     write_store(workspace.features, [corpus.regions], len(photos))

@@ -9,14 +9,10 @@ from paracap.core.settings.schema import DecodeSettings, TrainSettings
 from paracap.export.decoder import export_decoder
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
-from paracap.training.batches import Batches
-from paracap.training.engines import fastest_engine
-from paracap.training.feed import Feed
-from paracap.training.learner import Learner
+from paracap.training.fast.engines import fastest_engine
 from paracap.training.loop import make_repeatable
-from paracap.training.objective import Objective
 from paracap.training.recipes import phase_of
-from paracap.training.rewards import TextReward
+from paracap.training.trainer import Trainer
 
 
 def imitation(work: Workload) -> Job:
@@ -38,16 +34,13 @@ def beam(work: Workload) -> Job:
 
 def _training(work: Workload, settings: TrainSettings) -> Job:
     settings = settings.model_copy(update={"batch_size": work.batch_size, "max_tokens": MAX_TOKENS})
-    corpus, phase = work.corpus, phase_of(0, settings)
     make_repeatable(0, work.hardware)
-    reward = TextReward(corpus.photos_of("train"), corpus.vocabulary, settings.reward)
-    learner = Learner(Objective(fastest_engine(work.policy(), work.hardware), settings, reward))
-    batches = Batches(corpus, settings, Feed(corpus, work.hardware.device))
+    trainer, phase = Trainer(fastest_engine(work.policy(), work.hardware), work.corpus, settings), phase_of(0, settings)
 
     def job() -> Iterator[None]:
         written = []
-        for batch in batches.shuffled(0):
-            written.append(learner.step(batch, phase).get("sample_tokens"))
+        for batch in trainer.batches.shuffled(0):
+            written.append(trainer.step(batch, phase).get("sample_tokens"))
             yield None
         if phase.reinforces:
             mean = sum(float(it) for it in written if it is not None) / len(written)

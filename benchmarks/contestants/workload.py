@@ -18,7 +18,7 @@ from paracap.core.items import Item
 from paracap.core.settings.schema import ModelSettings
 from paracap.data.readers import read_source
 from paracap.inference.encoder import Regions
-from paracap.policies.base import Tensors
+from paracap.policies.base import PolicyConfig, Tensors, widen_floats
 from paracap.policies.updown import UpDown
 from paracap.text.vocabulary import END, START, Vocabulary
 from paracap.training.corpus import Corpus
@@ -67,9 +67,14 @@ class Workload:
     def tokens(self, batch: slice, start: int = START, end: int = END) -> Tensor:
         return pad_sequence([torch.tensor([start, *words, end]) for words in self.references[batch]], batch_first=True)
 
+    def inputs(self, batch: slice, device: torch.device) -> Tensors:
+        arrays = self.corpus.regions.take(batch).named()
+        return widen_floats({name: torch.tensor(it, device=device) for name, it in arrays.items()})
+
     def policy(self) -> "Paced":
         torch.manual_seed(0)
-        return Paced(ModelSettings(width=WIDTH, attention_width=WIDTH, dropout=DROPOUT), self.corpus.shape)
+        settings = ModelSettings(width=WIDTH, attention_width=WIDTH, dropout=DROPOUT)
+        return Paced(PolicyConfig(settings, self.corpus.vocabulary, VECTOR_WIDTH, WIDTH))
 
     def check_lengths(self, batch: slice, written: list[int]) -> None:
         if written != self.lengths[batch].tolist():
@@ -79,12 +84,12 @@ class Workload:
 class Paced(UpDown):
     """Ends a paragraph at the length that its photo's first box holds, in PyTorch and once exported alike."""
 
-    def start(self, vectors: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensors, Tensors]:
-        memory, state = super().start(vectors, boxes, mask)
-        return memory, state | {"left": (boxes[:, :1, 0] * MAX_TOKENS).round()}
+    def start(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        memory, state = super().start(inputs)
+        return memory, state | {"left": (inputs["boxes"][:, :1, 0] * MAX_TOKENS).round()}
 
-    def step(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
-        logits, following, attention = super().step(token, memory, state)
+    def next_logits(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
+        logits, following, attention = super().next_logits(token, memory, state)
         return paced(logits, state["left"] <= 0, END), following | {"left": state["left"] - 1}, attention
 
 

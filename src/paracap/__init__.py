@@ -12,12 +12,24 @@ from paracap.core.errors import ParacapError
 if TYPE_CHECKING:
     from paracap.evaluation.score_files import score
     from paracap.metrics.base import Metric
+    from paracap.policies.base import Loss, Policy
+    from paracap.policies.recurrent import Attention, RecurrentPolicy
+    from paracap.policies.region import RegionPolicy
     from paracap.registry.load import load
 
-__all__ = ["Metric", "ParacapError", "load", "score"]
+__all__ = ["Attention", "Loss", "Metric", "ParacapError", "Policy", "RecurrentPolicy", "RegionPolicy", "load", "score"]
 
 # Lazy, because the command line imports this package before it can print its help.
-_LAZY = {"Metric": "paracap.metrics.base", "load": "paracap.registry.load", "score": "paracap.evaluation.score_files"}
+_LAZY = {
+    "Metric": "paracap.metrics.base",
+    "load": "paracap.registry.load",
+    "score": "paracap.evaluation.score_files",
+    "Policy": "paracap.policies.base",
+    "Loss": "paracap.policies.base",
+    "RegionPolicy": "paracap.policies.region",
+    "RecurrentPolicy": "paracap.policies.recurrent",
+    "Attention": "paracap.policies.recurrent",
+}
 
 turn_off_telemetry()
 keep_loopback_off_proxies()

@@ -10,8 +10,9 @@ from typing import get_args
 from ruamel.yaml import YAML
 
 from paracap.core.settings.params import FIELDS, SECTIONS, read_params
-from paracap.core.settings.schema import policy_names
+from paracap.core.settings.schema import POLICY_NAMES
 from paracap.pipeline.stages import STAGES
+from paracap.policies.storage import POLICIES
 from paracap.training.recipes import RECIPES
 
 ROOT = Path(__file__).parents[2]
@@ -41,7 +42,7 @@ def test_the_repositorys_params_are_valid_and_list_every_setting():
 
 def test_the_settings_offer_each_policy_and_objective():
     assert set(get_args(FIELDS["train.objective"].annotation)) == set(RECIPES)
-    assert set(re.findall(r"\w+", FIELDS["model.policy"].description)) - {"or"} <= set(policy_names())
+    assert tuple(POLICIES) == POLICY_NAMES
 
 
 def test_the_wheel_lists_every_package():

@@ -8,14 +8,14 @@ Offers = list[tuple[str, str]]  # Each with the words that zsh and fish show bes
 def settings(incomplete: str) -> Offers:
     """Keys, and after the = the values of a setting that has few."""
     from paracap.core.settings.params import FIELDS
-    from paracap.core.settings.schema import policy_names
+    from paracap.core.settings.schema import POLICY_NAMES
 
     key, is_whole, _ = incomplete.partition("=")
     if not is_whole:
         return [(f"{name}=", field.description or "") for name, field in FIELDS.items()]
     kind = FIELDS[key].annotation if key in FIELDS else None
     values = get_args(kind) if get_origin(kind) is Literal else ("true", "false") if kind is bool else ()
-    return [(f"{key}={value}", "") for value in (policy_names() if key == "model.policy" else values)]
+    return [(f"{key}={value}", "") for value in (POLICY_NAMES if key == "model.policy" else values)]
 
 
 def data_settings(incomplete: str) -> Offers:

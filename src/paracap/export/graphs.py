@@ -2,11 +2,13 @@
 
 import logging
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+
+Function = Callable[..., tuple[Tensor, ...]]
 
 
 def write_graph(
@@ -16,11 +18,12 @@ def write_graph(
     path: Path,
     axes: Collection[int] = (),
     weights_apart: bool = False,
+    function: Function | None = None,
 ) -> None:
     """The first axis of each input is left free, and so is each of `axes` that the module's weights do not fix.
 
-    `module.forward` takes the inputs as positional arguments. `weights_apart` puts the weights in a second file, which
-    is written and loaded without a copy of them in memory.
+    `module.forward`, or a `function` that uses its weights, takes the inputs as positional arguments. `weights_apart`
+    puts the weights in a second file, which is written and loaded without a copy of them in memory.
     """
     for name, example in inputs.items():
         # The exporter silently fixes an axis whose example has size 0 or 1.
@@ -34,7 +37,7 @@ def write_graph(
         logging.getLogger(logger).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            _Positional(module).eval(),
+            _Positional(module, function).eval(),
             examples,
             input_names=list(inputs),
             output_names=list(outputs),
@@ -54,9 +57,10 @@ def write_graph(
 class _Positional(nn.Module):
     """Gives every module one signature, which the exporter's description of free axes has to mirror."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, function: Function | None) -> None:
         super().__init__()
         self.module = module
+        self.function = function
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return self.module(*tensors)
+        return (self.function or self.module)(*tensors)

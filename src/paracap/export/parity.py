@@ -1,43 +1,51 @@
 """Check that an exported graph computes what PyTorch does."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.backend import Backend, Floats, Ids
-from paracap.inference.captioner import Captioner
 from paracap.inference.encoder import Regions
+from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
-from paracap.policies.backend import TorchBackend
-from paracap.policies.base import Policy
+from paracap.policies.base import Policy, take_rows, widen_floats
 
 # As a share of the largest value. Vectors are rounded to half precision, which alone costs up to 0.0005.
 TOLERANCE = 0.002
 
 
-def check_decoder(policy: Policy, bundle: Captioner, regions: Regions) -> float:
-    """As `check_backends`, under the bundle's beam and penalties."""
+def check_decoder(policy: Policy, decoder: Decoder, regions: Regions, settings: DecodeSettings) -> float:
+    """The largest difference in logits, over every step of a search. Raises if it is over the tolerance."""
+    worst = 0.0
     # One photo alone too, in case the graph has fixed its batch size.
-    return max(
-        check_backends(
-            TorchBackend(policy, batch), bundle.decoder.begin(batch), len(batch.mask), bundle.manifest.decode
-        )
-        for batch in (regions, regions.take(slice(1)))
-    )
+    for batch in (regions, regions.take(slice(1))):
+        pair = _Lockstep(TorchBackend(policy, batch), decoder.begin(batch))
+        search(pair, len(batch.mask), settings)
+        worst = max(worst, pair.worst)
+    return worst
 
 
-def check_backends(expected: Backend, exported: Backend, photos: int, settings: DecodeSettings) -> float:
-    """The largest difference in logits, over every step of a search. Raises as `check_encoder` does.
+class TorchBackend:
+    """The searches' back end for a PyTorch policy on the CPU."""
 
-    Both follow one search, so a near tie between two words cannot fail a correct export.
-    """
-    pair = _Lockstep(expected, exported)
-    search(pair, photos, settings)
-    return pair.worst
+    @torch.no_grad()
+    def __init__(self, policy: Policy, regions: Regions) -> None:
+        self.policy = policy
+        inputs = {name: torch.tensor(array) for name, array in regions.named().items()}
+        self.memory, self.state = policy.start(widen_floats(inputs))
+
+    @torch.no_grad()
+    def step(self, tokens: Ids, parent_rows: Ids) -> Floats:
+        self.memory, state = (take_rows(it, torch.tensor(parent_rows)) for it in (self.memory, self.state))
+        logits, self.state, _ = self.policy.next_logits(torch.tensor(tokens), self.memory, state)
+        return logits.numpy()
 
 
 class _Lockstep:
+    """Two back ends follow one search, so a near tie between two words cannot fail a correct export."""
+
     def __init__(self, expected: Backend, exported: Backend) -> None:
         self.expected = expected
         self.exported = exported

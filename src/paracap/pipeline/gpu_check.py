@@ -1,4 +1,4 @@
-"""Do the same small jobs on the GPU and on the processor, and compare. It needs no data and no workspace."""
+"""Do the same small jobs on the GPU and on the CPU, and compare. It needs no data and no workspace."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -13,16 +13,16 @@ from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import ComputeSettings, DecodeSettings, ModelSettings
 from paracap.encoders.pretrained import GridEncoder
 from paracap.export.decoder import export_decoder
+from paracap.export.encoder import check_encoder
 from paracap.export.graphs import write_graph
-from paracap.export.parity import check_backends, check_encoder
+from paracap.export.parity import check_decoder
 from paracap.inference.encoder import OnnxEncoder, Regions
 from paracap.inference.manifest import ENCODER_GRAPH, OnnxInfo, Preprocessing
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.sessions import Device
-from paracap.policies.backend import TorchBackend
-from paracap.policies.storage import POLICIES, new_policy
-from paracap.training.hardware import PRECISION_NAMES, Hardware, advising_on_memory, find_hardware
-from paracap.training.parity import LIMITS, made_up_corpus, measure_disagreement
+from paracap.policies.storage import FROM_SCRATCH
+from paracap.training.hardware import PRECISION_NAMES, Hardware, explaining_out_of_memory, find_hardware
+from paracap.training.parity import LIMITS, measure_disagreement, synthetic_corpus
 
 # Between them, these take every path that the others do.
 OBJECTIVES = ("diversity", "crl")
@@ -34,9 +34,9 @@ class Finding(NamedTuple):
     detail: str
 
 
-def require_card() -> Hardware:
+def require_gpu() -> Hardware:
     hardware = find_hardware(ComputeSettings())
-    if not hardware.on_card:
+    if not hardware.on_gpu:
         raise ParacapError(
             "There is no GPU that PyTorch can use.",
             "Follow any advice above, or check `nvidia-smi` and CUDA_VISIBLE_DEVICES.",
@@ -46,8 +46,8 @@ def require_card() -> Hardware:
 
 def check_training(hardware: Hardware) -> Iterator[Finding]:
     """fp32 shows a fault, and 16 bits what their rounding costs."""
-    for dtype, policy, objective in product(dict.fromkeys([torch.float32, hardware.dtype]), POLICIES, OBJECTIVES):
-        with advising_on_memory():
+    for dtype, policy, objective in product(dict.fromkeys([torch.float32, hardware.dtype]), FROM_SCRATCH, OBJECTIVES):
+        with explaining_out_of_memory():
             found = measure_disagreement(policy, objective, Hardware(hardware.device, dtype))
         detail = ", ".join(f"{name} {share:.0e}" for name, share in found._asdict().items())
         yield Finding(f"{policy}, {objective}, {PRECISION_NAMES[dtype]}", found.within(LIMITS[dtype]), detail)
@@ -56,7 +56,7 @@ def check_training(hardware: Hardware) -> Iterator[Finding]:
 def check_captioning(device: Device) -> Iterator[Finding]:
     """Stops at the first failure, since the rest would only repeat it."""
     torch.manual_seed(0)
-    for job in ("encoder", *POLICIES):
+    for job in ("encoder", *FROM_SCRATCH):
         try:
             with TemporaryDirectory() as scratch:
                 folder = Path(scratch)
@@ -78,12 +78,11 @@ def _encode(folder: Path, device: Device) -> tuple[float, str]:
 
 
 def _decode(policy_name: str, folder: Path, device: Device) -> tuple[float, str]:
-    corpus = made_up_corpus()
-    policy = new_policy(ModelSettings.model_validate({"policy": policy_name, "width": 40}), corpus.shape)
+    corpus = synthetic_corpus()
+    policy = corpus.new_policy(ModelSettings(policy=policy_name, width=40))
     export_decoder(policy, folder)
     decoder, regions = Decoder(folder, device), corpus.regions.take(slice(8))
-    backends = TorchBackend(policy, regions), decoder.begin(regions)
-    return check_backends(*backends, len(regions.mask), DecodeSettings(max_tokens=40)), decoder.provider
+    return check_decoder(policy, decoder, regions, DecodeSettings(max_tokens=40)), decoder.provider
 
 
 class _Convolution(nn.Conv2d):

@@ -3,25 +3,23 @@
 import torch
 from torch import Tensor, nn
 
-from paracap.core.settings.schema import ModelSettings
-from paracap.policies.base import Shape, Tensors, View
-from paracap.policies.layers import Attention
-from paracap.policies.recurrent import Recurrent
+from paracap.policies.base import PolicyConfig, Tensors
+from paracap.policies.recurrent import Attention, RecurrentPolicy
 
 
-class Attend(Recurrent):
-    def __init__(self, settings: ModelSettings, shape: Shape) -> None:
-        super().__init__(settings, shape)
-        width = self.state_width = settings.width
+class Attend(RecurrentPolicy):
+    def __init__(self, config: PolicyConfig) -> None:
+        super().__init__(config)
+        width = self.settings.width
         self.state_gates = nn.Linear(2 * width, 4 * width, bias=False)
-        self.attention = Attention(width, settings.attention_width)
+        self.attention = Attention(width, self.settings.attention_width)
 
-    def remember(self, view: View) -> tuple[Tensors, Tensors]:
-        memory = self.attention.remember(view) | {"gates": self.photo_gates(view.photo)}
-        return memory, {name: torch.zeros_like(view.mean) for name in ("hidden", "cell")}
+    def init_state(self, encoded: Tensors) -> tuple[Tensors, Tensors]:
+        memory = self.attention.init_memory(encoded) | {"gates": self.photo_gates(encoded["photo"])}
+        return memory, {name: torch.zeros_like(encoded["pooled"]) for name in ("hidden", "cell")}
 
-    def recur(self, word_gates: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
+    def recur(self, word: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
         attended, attention = self.attention(state["hidden"], memory)
         recurrent = self.state_gates(torch.cat([attended, state["hidden"]], dim=1))
-        hidden, cell = self.lstm(recurrent + memory["gates"] + word_gates, state["cell"])
+        hidden, cell = self.lstm(recurrent + memory["gates"] + word, state["cell"])
         return hidden, {"hidden": hidden, "cell": cell}, attention

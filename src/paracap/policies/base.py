@@ -1,15 +1,13 @@
-"""What every policy shares, and the three things that each must say for itself.
+"""The abstract policy: all that training, the exporter and the searches know of a model that writes.
 
-A policy reads a photo's regions through one trainable projection. The TEB head predicts the paragraph's Doc2Vec
-vector from that same projection, and the decoder is given the prediction, never the true vector.
+A policy turns named input tensors into memory and state. Memory is what the inputs fix; state is what each token
+changes, and may grow. All three are flat dictionaries of batch-first tensors, so that a search can reorder their rows
+and the exporter can name them without knowing the policy.
 
-Memory is what a photo fixes; state is what each word changes, and may grow. Both are flat dictionaries of
-batch-first tensors, so that searches can reorder them and the exporter can name them without knowing the policy.
+A policy is plain PyTorch, and `paracap.training.fast` speeds up its layers unasked. It must not read a tensor's values
+in Python, or it could be neither exported nor captured in a CUDA graph.
 
-A policy is plain PyTorch. Built from `nn.Linear` and `policies.layers`, it gets `paracap.training.fast` unasked.
-It must not read a tensor's values in Python, or it could be neither exported nor replayed on a GPU.
-
-Shapes: B rows, R regions, D the encoder's width, H the policy's width, T steps, V the vocabulary, S the state's width.
+Shapes: B rows, R regions, T steps, N tokens of a batch, V the tokenizer's size, S the hidden state's width.
 """
 
 from abc import ABC, abstractmethod
@@ -17,106 +15,103 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paracap.core.settings.schema import ModelSettings
-from paracap.inference.encoder import Regions
-from paracap.text.vocabulary import Vocabulary
+from paracap.core.settings.schema import ModelSettings, Section
+from paracap.text.tokenizer import Tokenizer
 
 Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The sizes that the data decides."""
+class PolicyConfig:
+    """What a policy is built from: its settings, and what the data decides."""
 
-    vocabulary: int
-    vector_width: int
-    teb_width: int
-    pieces: Sequence[int] = ()  # A pretrained policy's tokens, by its base's ids.
+    settings: ModelSettings
+    tokenizer: Tokenizer
+    vector_width: int  # Of the encoder's vectors.
+    teb_width: int  # Of the Doc2Vec paragraph vectors.
 
 
-class View(NamedTuple):
-    """A batch of photos as a policy sees them."""
+class Loss(NamedTuple):
+    """One term of the training loss."""
 
-    regions: Tensor  # [B, R, H]
-    mask: Tensor  # [B, R]
-    mean: Tensor  # [B, H]
-    teb: Tensor | None  # [B, teb_width]: TEB', the predicted paragraph vector
-    # A pretrained policy's, as `Hints` gives them.
-    hints: Tensor | None = None
-    places: Tensor | None = None
-
-    @property
-    def photo(self) -> Tensor:
-        """[B, photo_width]: all that a decoder is told about the photo as a whole."""
-        return self.mean if self.teb is None else torch.cat([self.mean, self.teb], dim=1)
+    value: Tensor
+    weight: float = 1.0  # With 0 it is only logged.
 
 
 class Policy(nn.Module, ABC):
     state_width: int
-    vocabulary: Vocabulary | None = None  # Its own, if it does not write the split's words.
-    replayable = True  # Whether a card should record its time loops.
+    use_cuda_graphs = True  # False for a network so deep that a graph for each length would fill the GPU.
+    # For a warm start: the prefixes of the weights that have a row for each token, and the settings that change what
+    # the weights mean without changing their shapes.
+    token_weights: tuple[str, ...] = ()
+    defining_settings: tuple[str, ...] = ()
 
-    def __init__(self, settings: ModelSettings, shape: Shape) -> None:
+    class Options(Section):
+        """What `model.options` may hold. A policy that has options derives a class of the same name from this."""
+
+    def __init__(self, config: PolicyConfig) -> None:
         super().__init__()
-        self.settings = settings
-        self.shape = shape
-        width = settings.width
-        self.project_vectors = nn.Sequential(nn.LayerNorm(shape.vector_width), nn.Linear(shape.vector_width, width))
-        # A convolutional encoder's vectors do not say where they were, and "on the left" needs to know.
-        self.project_boxes = nn.Linear(4, width, bias=False)
-        self.photo_width, self.teb_head = width, None
-        if settings.teb:
-            self.photo_width += shape.teb_width
-            self.teb_head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, shape.teb_width))
-        self.embed = nn.Embedding(shape.vocabulary, width)
-        self.dropout = nn.Dropout(settings.dropout)
-        # Normalising first is worth several epochs.
-        self.output = nn.Sequential(nn.LayerNorm(width), self.dropout, nn.Linear(width, shape.vocabulary))
+        self.config, self.settings, self.tokenizer = config, config.settings, config.tokenizer
+        self.options = self.Options.model_validate(config.settings.options)
 
-    def study(self, regions: Iterable[tuple[Tensor, Tensor]], texts: Sequence[Sequence[str]]) -> None:
-        """Fit what has a closed form, before training. `regions` gives the texts' photos' vectors and masks."""
+    @classmethod
+    def make_tokenizer(cls, settings: ModelSettings, vocabulary: Tokenizer, texts: Sequence[str]) -> Tokenizer:
+        """The tokenizer to train with, given the split's word vocabulary and the training texts."""
+        return vocabulary
 
-    def for_export(self) -> Self:
-        """A policy that computes the same, and need not be trainable."""
-        return self
+    def fit_stats(self, batches: Iterable[Tensors], texts: Sequence[Sequence[str]]) -> None:
+        """Fit what has a closed form, before training, from the training items' inputs and each one's texts."""
 
-    def look(self, vectors: Tensor, boxes: Tensor, mask: Tensor) -> View:
-        """vectors [B, R, D], boxes [B, R, 4], mask [B, R]."""
-        regions = self.dropout(torch.relu(self.project_vectors(vectors) + self.project_boxes(4 * boxes - 2)))
-        weights = mask.unsqueeze(2).to(regions.dtype)
-        mean = (regions * weights).sum(1) / weights.sum(1)
-        return View(regions, mask, mean, self.teb_head(mean) if self.teb_head else None)
+    @abstractmethod
+    def example_inputs(self, rows: int) -> Tensors:
+        """The inputs that it reads, which are its exported graph's too. An axis of free length needs two or more."""
 
-    def start(self, vectors: Tensor, boxes: Tensor, mask: Tensor) -> tuple[Tensors, Tensors]:
-        """The memory of these photos, and the state before any word."""
-        return self.remember(self.look(vectors, boxes, mask))
+    @abstractmethod
+    def encode(self, inputs: Tensors) -> Tensors:
+        """What `init_state` and `input_losses` need of the inputs."""
 
+    @abstractmethod
+    def init_state(self, encoded: Tensors) -> tuple[Tensors, Tensors]:
+        """Memory, which holds all that can be computed once for an item, and the state before any token."""
+
+    @abstractmethod
     def step(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
-        """token [B] -> logits [B, V], the next state, attention [B, R]."""
-        hidden, state, attention = self.advance(token, memory, state)
-        return self.logits(hidden), state, attention
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        """[..., S] -> [..., V] (Eq. 3). The last H numbers of a hidden state choose the word."""
-        return self.output(hidden[..., -self.settings.width :])
-
-    @abstractmethod
-    def remember(self, view: View) -> tuple[Tensors, Tensors]:
-        """Memory, holding all that can be computed once a photo, and the first state."""
-
-    @abstractmethod
-    def advance(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
         """token [B] -> the hidden state s_t [B, S], the next state, attention [B, R]."""
 
     @abstractmethod
     def forward(self, tokens: Tensor, memory: Tensors, state: Tensors) -> Tensor:
-        """Teacher forcing: tokens [B, T] -> the hidden states [B, T, S] that `advance` would give one by one.
+        """Teacher forcing: tokens [B, T] -> the hidden states [B, T, S] that `step` would give one by one.
 
         Rows are padded on the right. What is returned for padding is unspecified.
         """
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[..., S] -> [..., V]."""
+
+    def input_losses(self, encoded: Tensors, teb_target: Tensor) -> dict[str, Loss]:
+        """Losses for every training step, each a mean over the batch's rows. teb_target [B, teb_width]."""
+        return {}
+
+    def text_losses(self, hidden: Tensor, targets: Tensor) -> dict[str, Loss]:
+        """Losses on the reference texts, each a mean over their tokens. hidden [N, S] predicts targets [N]."""
+        # Eq. 14 of the CRL paper. In fp32, because autocast would round the log-probabilities to 16 bits.
+        return {"xe": Loss(F.cross_entropy(self.logits(hidden).float(), targets))}
+
+    def for_export(self) -> Self:
+        """A policy whose `start` and `next_logits` compute the same, and that need not be trainable."""
+        return self
+
+    def start(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        return self.init_state(self.encode(inputs))
+
+    def next_logits(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
+        """As `step`, with logits [B, V] in place of the hidden state."""
+        hidden, state, attention = self.step(token, memory, state)
+        return self.logits(hidden), state, attention
 
 
 def take_rows(tensors: Tensors, rows: Tensor | slice) -> Tensors:
@@ -124,6 +119,6 @@ def take_rows(tensors: Tensors, rows: Tensor | slice) -> Tensors:
     return {name: it[rows] if isinstance(rows, slice) else it.index_select(0, rows) for name, it in tensors.items()}
 
 
-def as_tensors(regions: Regions, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    vectors, boxes, mask = (torch.tensor(array, device=device) for array in regions)
-    return vectors.float(), boxes, mask
+def widen_floats(inputs: Tensors) -> Tensors:
+    """Features are stored and moved in fp16, and a policy takes them in fp32."""
+    return {name: it.float() if it.is_floating_point() else it for name, it in inputs.items()}

@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
+from paracap.policies.base import Tensors
 from paracap.text.words import split_words
 
 HINTS, CANDIDATES = 16, 1024
 # The rarer words of one photo would have the same weights, and so show that they came from one text.
-LEAST_PHOTOS = 5
+MIN_PHOTOS = 5
 RIDGE = 3.0  # For photos' vectors that are centred, and of length 1 on average.
 # Words that always come together have one score.
 TIE_BREAK = 1e-7
@@ -46,14 +47,9 @@ class Hints(nn.Module):
         return self.embedding[chosen], lead.masked_fill(~mask.unsqueeze(1), -torch.inf).softmax(2)
 
     @torch.no_grad()
-    def fit(
-        self,
-        regions: Iterable[tuple[Tensor, Tensor]],
-        texts: Sequence[Sequence[str]],
-        embed: Callable[[str], Tensor],
-    ) -> None:
-        """`regions` gives vectors and masks a batch at a time, of the photos that have these texts."""
-        photos = torch.cat([(_shares(mask) @ _standardised(vectors))[:, 0] for vectors, mask in regions])
+    def fit(self, batches: Iterable[Tensors], texts: Sequence[Sequence[str]], embed: Callable[[str], Tensor]) -> None:
+        """`batches` gives the vectors and masks of the photos that have these texts."""
+        photos = torch.cat([(_shares(it["mask"]) @ _standardised(it["vectors"]))[:, 0] for it in batches])
         words, said = _commonest_words(texts)
         centre, usual = photos.mean(0), said.mean(0)
         photos -= centre
@@ -72,7 +68,7 @@ def _commonest_words(texts: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]
     """The candidates, and the share of each photo's texts that use each, [photos, words]."""
     used = [[{word for word in split_words(text) if word[0].isalnum()} for text in own] for own in texts]
     counts = Counter(word for own in used for word in set().union(*own))
-    common = (word for word, count in counts.items() if count >= LEAST_PHOTOS)
+    common = (word for word, count in counts.items() if count >= MIN_PHOTOS)
     words = sorted(common, key=lambda word: (-counts[word], word))[:CANDIDATES]
     columns = {word: column for column, word in enumerate(words)}
     said = torch.zeros(len(texts), len(words), dtype=torch.float64)

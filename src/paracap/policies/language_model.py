@@ -4,7 +4,6 @@ The layers are transformers' own. The pass through them is written out, because 
 and because transformers copies the cache for each group of heads at every step. A test holds the two passes equal.
 """
 
-import copy
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,20 +12,23 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from paracap.core.errors import ParacapError
+from paracap.core.files import read_json
 from paracap.encoders.hub import download
-from paracap.encoders.processor import quieten_transformers
+from paracap.encoders.processor import quiet_transformers
 from paracap.encoders.sources import local_folder
 from paracap.policies.base import Tensors
 
 TOKENIZER = "tokenizer.json"
 # No pickled weights and no code: a model is data.
 FILES = ["config.json", TOKENIZER, "model*.safetensors", "model.safetensors.index.json"]
-# Not the two layers with wide outputs, where an adapter costs a processor most.
+# Not the two layers with wide outputs, where an adapter costs a CPU most.
 ADAPTED = ["q_proj", "k_proj", "v_proj", "o_proj", "down_proj"]
 HINT = "Set model.base to a Llama-type model saved as safetensors, such as HuggingFaceTB/SmolLM2-135M."
 
 
-class Base(NamedTuple):
+class BaseFiles(NamedTuple):
+    """The model that `model.base` names."""
+
     name: str  # A folder, or NAME@COMMIT, which always finds the same files again.
     folder: Path
 
@@ -48,22 +50,18 @@ class Base(NamedTuple):
             raise ParacapError(f"The {TOKENIZER} of {self.name} cannot be read: {error}", HINT) from error
 
     def load(self) -> Any:
-        import transformers  # It takes seconds to import, and the other policies do without.
-
-        quieten_transformers()
         try:
-            kind = transformers.LlamaConfig.get_config_dict(self.folder)[0].get("model_type")
-            if kind != "llama":
+            if (kind := read_json(self.folder / "config.json").get("model_type")) != "llama":
                 raise ValueError(f"its type is {kind}")
-            model, report = transformers.LlamaForCausalLM.from_pretrained(
+            model, report = quiet_transformers().LlamaForCausalLM.from_pretrained(
                 self.folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
             )
             # transformers would fill the gaps with random numbers.
             if report["missing_keys"]:
                 raise ValueError(f"it has no {min(report['missing_keys'])}")
+            return model.requires_grad_(False)
         except Exception as error:  # Each kind of damage fails in another library.
             raise ParacapError(f"The language model {self.name} cannot be used: {error}", HINT) from error
-        return model.requires_grad_(False)
 
 
 class LanguageModel(nn.Module):
@@ -77,12 +75,6 @@ class LanguageModel(nn.Module):
         self.depth = len(llama.layers)
         del llama.embed_tokens
         self.llama: Any = peft.LoraModel(llama, peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=ADAPTED), "own")
-
-    def merged(self) -> Self:
-        """A copy with the adapters added into the weights, which then cost nothing."""
-        merged = copy.deepcopy(self)
-        merged.llama = merged.llama.merge_and_unload()
-        return merged
 
     def empty_cache(self, like: Tensor) -> Tensors:
         empty = like.new_zeros(like.shape[0], self.groups, 0, self.head_width)

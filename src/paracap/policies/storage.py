@@ -1,36 +1,119 @@
-"""Make a policy by name, and keep one in a folder."""
+"""Make a policy by name, keep one in a folder, and warm-start from one."""
 
-from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 
+import torch
+from pydantic import ValidationError
 from safetensors.torch import load_file, save
 
+from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
-from paracap.core.settings.schema import ModelSettings, policy_names
-from paracap.policies.base import Policy, Shape
+from paracap.core.plugins import is_plugin, load_class, user_code
+from paracap.core.settings.schema import ModelSettings
+from paracap.policies.att import Attend
+from paracap.policies.base import Policy, PolicyConfig, Tensors
+from paracap.policies.fc import Flat
+from paracap.policies.hierarchical import Hierarchical
+from paracap.policies.language_model import BaseFiles
+from paracap.policies.pretrained import Pretrained
+from paracap.policies.transformer import Transformer
+from paracap.policies.updown import UpDown
+from paracap.text.subwords import SubwordTokenizer
+from paracap.text.tokenizer import Tokenizer, load_tokenizer
 
-# Those that any sizes suit, and that need no download.
-POLICIES = [name for name in policy_names() if name != "pretrained"]
+# A class for each of the settings' `POLICY_NAMES`.
+POLICIES: dict[str, type[Policy]] = {
+    "fc": Flat,
+    "att": Attend,
+    "updown": UpDown,
+    "transformer": Transformer,
+    "hierarchical": Hierarchical,
+    "pretrained": Pretrained,
+}
+# Those that need no download.
+FROM_SCRATCH = [name for name in POLICIES if not ModelSettings(policy=name).base_model]
 
-WEIGHTS = "weights.safetensors"
-CONFIG = "policy.json"
+CONFIG, TOKENIZER, WEIGHTS = "policy.json", "tokenizer.json", "weights.safetensors"
 
 
-def new_policy(settings: ModelSettings, shape: Shape) -> Policy:
-    module = import_module(f"paracap.policies.{settings.policy}")
-    classes = [it for it in vars(module).values() if isinstance(it, type) and it.__module__ == module.__name__]
-    (policy,) = (it for it in classes if issubclass(it, Policy))
-    return policy(settings, shape)
+def policy_class(settings: ModelSettings) -> type[Policy]:
+    """The class that `model.policy` names, if it takes these `model.options`."""
+    found = POLICIES.get(settings.policy) or load_class(settings.policy, "model.policy", Policy)
+    try:
+        found.Options.model_validate(settings.options)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, ('model.options', *it['loc'])))}: {it['msg']}." for it in error.errors())
+        known = ", ".join(found.Options.model_fields) or "none"
+        raise ParacapError("\n".join(problems), f"Correct it. The options of {settings.policy} are: {known}.") from None
+    return found
+
+
+def new_policy(config: PolicyConfig) -> Policy:
+    name = config.settings.policy
+    if not is_plugin(name):
+        return policy_class(config.settings)(config)
+    with user_code(name, "model.policy"):
+        policy = policy_class(config.settings)(config)
+        _check_step_matches_forward(policy.eval())
+    return policy.train()
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
-    write_json(folder / CONFIG, {"settings": policy.settings.model_dump(), "shape": asdict(policy.shape)})
+    shape = {"vector_width": policy.config.vector_width, "teb_width": policy.config.teb_width}
+    write_json(folder / CONFIG, {"settings": policy.settings.model_dump(), "shape": shape})
+    policy.tokenizer.save(folder / TOKENIZER)
     (folder / WEIGHTS).write_bytes(save({name: tensor.cpu() for name, tensor in policy.state_dict().items()}))
 
 
-def load_policy(folder: Path) -> Policy:
-    config = read_json(folder / CONFIG)
-    policy = new_policy(ModelSettings(**config["settings"]), Shape(**config["shape"]))
+def load_policy(folder: Path, vocabulary_file: Path | None = None) -> Policy:
+    """A policy that paracap 0.1.0 saved has no tokenizer, and needs the `vocabulary_file` of its split."""
+    policy = new_policy(_read_config(folder, vocabulary_file))
     policy.load_state_dict(load_file(folder / WEIGHTS))
     return policy.eval()
+
+
+@torch.no_grad()
+def warm_start(policy: Policy, folder: Path) -> bool:
+    """Copy a saved policy's weights, each token's under its new id. False, with no change, if the networks differ."""
+    saved, old, new = _read_config(folder), load_file(folder / WEIGHTS), policy.state_dict()
+
+    def shapes(weights: Tensors) -> dict[str, torch.Size]:
+        return {
+            name: it.shape[1:] if name.startswith(policy.token_weights) else it.shape for name, it in weights.items()
+        }
+
+    changed = any(getattr(saved.settings, key) != getattr(policy.settings, key) for key in policy.defining_settings)
+    if changed or shapes(old) != shapes(new):
+        return False
+    old_ids = {token: index for index, token in enumerate(saved.tokenizer.tokens)}
+    rows = torch.tensor([old_ids.get(token, -1) for token in policy.tokenizer.tokens])
+    for name, weights in new.items():
+        if name.startswith(policy.token_weights):
+            weights[rows >= 0] = old[name][rows[rows >= 0]]
+        else:
+            weights.copy_(old[name])
+    return True
+
+
+def _read_config(folder: Path, vocabulary_file: Path | None = None) -> PolicyConfig:
+    stored = read_json(folder / CONFIG)
+    settings, shape = ModelSettings(**stored["settings"]), stored["shape"]
+    tokenizer: Tokenizer
+    if (folder / TOKENIZER).exists():
+        tokenizer = load_tokenizer(folder / TOKENIZER)
+    elif shape.get("pieces"):  # 0.1.0 kept subwords as their base model's ids.
+        tokenizer = SubwordTokenizer(settings.base, BaseFiles.find(settings.base).tokenizer(), shape["pieces"])
+    else:
+        tokenizer = load_tokenizer(vocabulary_file or folder / "vocabulary.json")
+    return PolicyConfig(settings, tokenizer, shape["vector_width"], shape["teb_width"])
+
+
+@torch.no_grad()
+def _check_step_matches_forward(policy: Policy) -> None:
+    """Training uses one and captioning the other, so a mismatch would otherwise show only as poor paragraphs."""
+    special = policy.tokenizer.special
+    tokens = torch.tensor([[special.start, len(policy.tokenizer) - 1, special.end]] * 2)
+    memory, state = policy.start(policy.example_inputs(len(tokens)))
+    for token, expected in zip(tokens.T, policy.logits(policy(tokens, memory, state)).unbind(1), strict=True):
+        logits, state, _ = policy.next_logits(token, memory, state)
+        torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3, msg="Its step and forward disagree.")

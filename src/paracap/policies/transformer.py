@@ -12,26 +12,28 @@ import torch
 from torch import Tensor, nn
 
 from paracap.core.settings.schema import ModelSettings
-from paracap.policies.base import Policy, Shape, Tensors, View
+from paracap.policies.base import PolicyConfig, Tensors
+from paracap.policies.region import RegionPolicy
 
 KeysValues = tuple[Tensor, Tensor]  # Each [B, heads, positions, H / heads]
 
 
-class Transformer(Policy):
+class Transformer(RegionPolicy):
+    defining_settings = ("heads",)
     frequencies: Tensor
 
-    def __init__(self, settings: ModelSettings, shape: Shape) -> None:
-        super().__init__(settings, shape)
-        width = self.state_width = settings.width
+    def __init__(self, config: PolicyConfig) -> None:
+        super().__init__(config)
+        width = self.settings.width
         self.photo_input = nn.Linear(self.photo_width, width)
         self.region_norm = nn.LayerNorm(width)
-        self.layers = nn.ModuleList(_Layer(settings) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(_Layer(self.settings) for _ in range(self.settings.layers))
         self.register_buffer("frequencies", 1e-4 ** (torch.arange(0, width, 2) / width), persistent=False)
 
-    def remember(self, view: View) -> tuple[Tensors, Tensors]:
-        memory = {"mask": view.mask, "photo": self.photo_input(view.photo)}
+    def init_state(self, encoded: Tensors) -> tuple[Tensors, Tensors]:
+        memory = {"mask": encoded["mask"], "photo": self.photo_input(encoded["photo"])}
         state: Tensors = {}
-        regions = self.region_norm(view.regions)
+        regions = self.region_norm(encoded["regions"])
         for index, layer in enumerate(self.layers):
             assert isinstance(layer, _Layer)
             keys, values = layer.to_photo.keys_values(regions)
@@ -39,7 +41,7 @@ class Transformer(Policy):
             state[f"keys_{index}"], state[f"values_{index}"] = keys[:, :, :0], values[:, :, :0]
         return memory, state
 
-    def advance(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
+    def step(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
         hidden, state, attention = self._extend(token.unsqueeze(1), memory, state)
         return hidden[:, 0], state, attention[:, :, 0].mean(1)
 

@@ -1,7 +1,4 @@
-"""MERGED: Whether the installed PyTorch can use this machine's NVIDIA cards, and which build could if not.
-
-The device that trains, the precision that suits it, and what to tell a user when it cannot.
-"""
+"""The device that trains, the precision that suits it, and what to tell a user when PyTorch cannot use their GPU."""
 
 import re
 import shlex
@@ -36,10 +33,10 @@ BUILDS = (Build("cu130", 13, 580, range(75, 130)), Build("cu126", 12, 525, range
 
 
 @cache
-def card_count() -> int:
-    """The cards that training can use. One that it cannot is explained, and left out."""
+def gpu_count() -> int:
+    """The GPUs that training can use. One that it cannot is explained, and left out."""
     with warnings.catch_warnings(action="ignore"):  # PyTorch's own words for the same trouble.
-        if torch.cuda.is_available() and _has_code_for_the_card():
+        if torch.cuda.is_available() and _has_kernels_for_the_gpu():
             return torch.cuda.device_count()
     try:
         if card := find_card():
@@ -53,7 +50,7 @@ def hint_for(card: Card) -> str:
     major, minor = card.capability
     suited = [build for build in BUILDS if 10 * major + minor in build.capabilities]
     if not suited:
-        return f"No build of PyTorch that paracap knows runs on a card of compute capability {major}.{minor}."
+        return f"No build of PyTorch that paracap knows runs on a GPU of compute capability {major}.{minor}."
     runnable = [build for build in suited if build.cuda <= card.driver_cuda]
     build = runnable[0] if runnable else suited[0]
     # uv knows where each build is published.
@@ -64,8 +61,8 @@ def hint_for(card: Card) -> str:
     return f"{first}: {pip_command(['install', 'uv'])} && {shlex.join(install)}"
 
 
-def _has_code_for_the_card() -> bool:
-    """A build lists a card as available even without. Code runs on its own generation's later cards, PTX on any."""
+def _has_kernels_for_the_gpu() -> bool:
+    """A build lists a GPU as available even without. Code runs on its own generation's later GPUs, PTX on any."""
     if torch.version.hip:
         return True
     major, minor = torch.cuda.get_device_capability(0)
@@ -82,42 +79,45 @@ class Hardware:
     dtype: torch.dtype  # Of matrix products. Weights, Adam and the losses are always fp32.
 
     def __str__(self) -> str:
-        name = torch.cuda.get_device_name(self.device) if self.on_card else "the processor"
+        name = torch.cuda.get_device_name(self.device) if self.on_gpu else "the CPU"
         return f"{name} in {PRECISION_NAMES[self.dtype]}"
 
     @property
-    def on_card(self) -> bool:
+    def on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
 
-def find_hardware(settings: ComputeSettings, card: int = 0) -> Hardware:
-    if card_count():
-        device = torch.device("cuda", card)
+CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+def find_hardware(settings: ComputeSettings, index: int = 0) -> Hardware:
+    if gpu_count():
+        device = torch.device("cuda", index)
         torch.cuda.set_device(device)
         fastest = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     else:
-        device, fastest = torch.device("cpu"), torch.bfloat16 if processor_has_bf16() else torch.float32
+        device, fastest = torch.device("cpu"), torch.bfloat16 if cpu_has_bf16() else torch.float32
     return Hardware(device, fastest if settings.precision == "auto" else torch.float32)
 
 
-def processor_has_bf16() -> bool:
-    """PyTorch runs bf16 without the instructions too, several times slower than fp32."""
+def cpu_has_bf16() -> bool:
+    """PyTorch runs bf16 without the instructions too, several times slower than fp32. No public call tells which."""
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def send(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
-    """From the host, without waiting for a card to finish what it is doing."""
+def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+    """From the host, without waiting for a GPU to finish what it is doing."""
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 @contextmanager
-def advising_on_memory() -> Iterator[None]:
+def explaining_out_of_memory() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise ParacapError(
             f"The GPU ran out of memory. {'. '.join(str(error).split('. ')[1:3])}.",
             "Lower train.batch_size, train.samples or train.max_tokens, share each batch among more GPUs with "
-            "compute.processes, or stop what else `nvidia-smi` shows on the card.",
+            "compute.processes, or stop what else `nvidia-smi` shows on the GPU.",
         ) from None

@@ -1,4 +1,4 @@
-"""Start a team of processes with torchrun, and bring back the reason if one of them stops."""
+"""Start a process group with torchrun, and bring back the reason if one of them stops."""
 
 import logging
 import os
@@ -16,8 +16,8 @@ import torch
 
 from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.files import read_json, write_json
-from paracap.training.hardware import card_count
-from paracap.training.process_group import MEETING_FILE
+from paracap.training.hardware import gpu_count
+from paracap.training.process_group import RENDEZVOUS_FILE
 
 ERROR_FILE = "PARACAP_ERROR_FILE"
 
@@ -34,15 +34,15 @@ def machines() -> tuple[int, int]:
 
 
 def launch(module: str, arguments: Sequence[str], processes: int) -> None:
-    """Run `module` in each of this machine's processes. Its main calls `work`."""
+    """Run `module` in each of this machine's processes. Its main calls `run_worker`."""
     from torch.distributed import DistError
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    if 0 < card_count() < processes:
+    if 0 < gpu_count() < processes:
         raise ParacapError(
-            f"compute.processes is {processes}, but the number of GPUs here is {card_count()}.",
+            f"compute.processes is {processes}, but the number of GPUs here is {gpu_count()}.",
             "Lower it: each process needs a GPU of its own.",
         )
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
@@ -55,17 +55,17 @@ def launch(module: str, arguments: Sequence[str], processes: int) -> None:
         if machines()[1] == 1:
             # By default torchrun, Gloo and NCCL would each listen on the network.
             options += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={scratch}/agent"]
-            environment |= {MEETING_FILE: f"{scratch}/team", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+            environment |= {RENDEZVOUS_FILE: f"{scratch}/group", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
             loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
             environment |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
         try:
-            with _lent(environment):
+            with _temporary_environment(environment):
                 torchrun.run(torchrun.parse_args([*options, "--module", module, *arguments]))
         except SignalException:
             raise KeyboardInterrupt from None
         except DistError as error:
             raise ParacapError(
-                f"The machines did not meet: {str(error).splitlines()[0]}",
+                f"The machines could not reach each other: {str(error).splitlines()[0]}",
                 "Start the stage on each, with the same PET_NNODES, PET_MASTER_ADDR and PET_MASTER_PORT.",
             ) from None
         except ChildFailedError as error:
@@ -73,12 +73,12 @@ def launch(module: str, arguments: Sequence[str], processes: int) -> None:
                 raise ParacapError(**read_json(error_file)) from None
             rank, failure = error.get_first_failure()
             raise ParacapError(
-                f"Training process {rank} ended with status {failure.exitcode}.",
-                "If no traceback stands above, it may have run out of memory: lower compute.processes.",
+                f"Training process {rank} exited with status {failure.exitcode}.",
+                "If no traceback is shown above, it may have run out of memory: lower compute.processes.",
             ) from None
 
 
-def work(job: Callable[[], None]) -> None:
+def run_worker(job: Callable[[], None]) -> None:
     """The life of one launched process. Its error is left for `launch`, so that the user reads it once."""
     threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     try:
@@ -87,25 +87,25 @@ def work(job: Callable[[], None]) -> None:
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
         write_json(Path(os.environ[ERROR_FILE]), {"cause": error.cause, "hint": error.hint})
         sys.stderr.flush()
-        os._exit(error.exit_code)  # A clean exit would wait for the rest of the team.
+        os._exit(error.exit_code)  # A clean exit would wait for the other ranks.
     except KeyboardInterrupt:
         os._exit(128 + signal.SIGINT)
     except RuntimeError:
-        # A process that has lost a team-mate has nothing to add to that one's reason.
+        # A process that has lost another rank has nothing to add to that one's reason.
         if Path(os.environ[ERROR_FILE]).exists():
             os._exit(1)
         raise
 
 
 def _end_with_parent(parent: int) -> None:
-    """A killed stage has let go of the workspace's lock, so its team must not go on to write there."""
+    """A killed stage has let go of the workspace's lock, so its processes must not go on to write there."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
 
 
 @contextmanager
-def _lent(environment: Mapping[str, str]) -> Iterator[None]:
+def _temporary_environment(environment: Mapping[str, str]) -> Iterator[None]:
     """torchrun hands on this process's environment, and takes over its signals for good."""
     before = os.environ.copy()
     taken = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]

@@ -3,9 +3,9 @@
 import copy
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,111 +13,95 @@ import torch
 from paracap.core.errors import ParacapError
 from paracap.core.progress import Advance, note, progress
 from paracap.core.settings.schema import ModelSettings, TrainSettings
+from paracap.inference.streams import batched
 from paracap.policies.base import Policy
-from paracap.policies.storage import new_policy
-from paracap.training.batches import Batch, Batches
-from paracap.training.checkpoint import Checkpoint, Course, Figures
-from paracap.training.corpus import Corpus
-from paracap.training.engines import fastest_engine
-from paracap.training.feed import Feed
-from paracap.training.hardware import Hardware, advising_on_memory
-from paracap.training.learner import Learner
-from paracap.training.objective import Objective
-from paracap.training.process_group import ALONE, Team
+from paracap.policies.storage import warm_start
+from paracap.training.corpus import Corpus, InputLoader
+from paracap.training.fast.engines import fastest_engine
+from paracap.training.hardware import CPU, Hardware, explaining_out_of_memory
+from paracap.training.process_group import SINGLE_PROCESS, ProcessGroup
 from paracap.training.recipes import Phase, phase_of
-from paracap.training.rewards import TextReward
+from paracap.training.trainer import Metrics, Trainer, TrainState
 from paracap.training.validation import Validator
-from paracap.training.warm_start import Ancestor
 
-# To look at the loss is to wait for a card, so it is done only this often.
+# To look at the loss is to wait for a GPU, so it is done only this often.
 STEPS_BETWEEN_CHECKS = 100
+FIT_STATS_ROWS = 64
 
 
-@dataclass(frozen=True)
-class Trained:
-    policy: Policy  # As it was after its best epoch.
-    best_epoch: int  # Counted from 1.
-    history: list[Figures]
-    times: list[Figures]  # Of each epoch, with its validation.
-
-
-@advising_on_memory()
+@explaining_out_of_memory()
 def train(
     corpus: Corpus,
     model: ModelSettings,
     settings: TrainSettings,
     hardware: Hardware,
-    team: Team = ALONE,
-    on_epoch: Callable[[Figures], None] = lambda figures: None,
-    checkpoint: Checkpoint | None = None,
-    ancestor: Ancestor | None = None,
-) -> Trained:
-    """Train from scratch or from the checkpoint, and keep the epoch on true pairs with the best validation CIDEr."""
-    corpus = corpus.in_tokens_of(model)
-    make_repeatable(settings.seed, hardware)
-    policy = new_policy(model, corpus.shape)
-    if ancestor and not ancestor.pass_on(policy, corpus.vocabulary) and team.leads:
-        note("The network of train.start_from has other sizes than this one, so training starts from scratch.")
-    engine, feed = fastest_engine(policy, hardware), Feed(corpus, hardware.device)
-    reward = TextReward(corpus.photos_of("train"), corpus.vocabulary, settings.reward)
-    policy.study(corpus.training_regions(), corpus.references("train"))
-    learner = Learner(Objective(engine, settings, reward, team))
-    batches = Batches(corpus, settings, feed, team)
-    validate = Validator(corpus, settings, engine, feed, team)
-    course = checkpoint.restore(learner) if checkpoint else Course()
-    done = len(course.history)
-    if team.leads and batches.cut:
-        note(f"{batches.cut:,} training texts are longer than train.max_tokens, so their ends are not learned.")
-    if team.leads and done:
-        note(f"Carrying on after epoch {done}.")
+    group: ProcessGroup = SINGLE_PROCESS,
+    on_epoch: Callable[[Metrics], None] = lambda metrics: None,
+    checkpoint: Path | None = None,
+    start_from: Path | None = None,
+) -> tuple[Policy, TrainState]:
+    """Train, and return the policy as it was after its best epoch on validation.
 
-    steps = sum(map(batches.steps, range(done, settings.epochs)))
-    with progress("Training steps", steps) if team.leads else nullcontext(lambda count: None) as advance:
+    The caller names `checkpoint` after the settings and the data, so that no other job's is ever resumed.
+    """
+    tell = note if group.is_main else lambda line: None
+    make_repeatable(settings.seed, hardware)
+    policy = corpus.new_policy(model)
+    if start_from and not warm_start(policy, start_from):
+        tell("The network of train.start_from has other sizes than this one, so training starts from scratch.")
+    inputs = InputLoader(corpus, CPU.device)(batched(corpus.rows("train"), FIT_STATS_ROWS))
+    policy.fit_stats(inputs, corpus.references("train"))
+    engine = fastest_engine(policy, hardware)
+    trainer = Trainer(engine, corpus, settings, group)
+    validate = Validator(corpus, settings, engine, trainer.batches)
+    state = trainer.restore(checkpoint) if checkpoint else TrainState()
+    if truncated := trainer.batches.truncated:
+        tell(f"{truncated:,} training texts are longer than train.max_tokens, so their ends are not learned.")
+    if done := len(state.history):
+        tell(f"Resuming after epoch {done}.")
+
+    monitored, steps = f"val_{settings.monitor}", [trainer.batches.steps(epoch) for epoch in range(settings.epochs)]
+    with progress("Training steps", sum(steps[done:])) if group.is_main else nullcontext(lambda count: None) as advance:
         for epoch in range(done, settings.epochs):
             wall, cpu = time.perf_counter(), time.process_time()
             # The processes start from the same weights, but must not drop the same units.
-            torch.manual_seed(int(np.random.SeedSequence([settings.seed, epoch, team.rank]).generate_state(1)[0]))
+            torch.manual_seed(int(np.random.SeedSequence([settings.seed, epoch, group.rank]).generate_state(1)[0]))
             phase = phase_of(epoch, settings)
-            figures: Figures = {"epoch": epoch + 1, "step": sum(map(batches.steps, range(epoch + 1)))}
-            figures |= {"eta": phase.eta, "learning_rate": phase.learning_rate}
-            figures |= _run_epoch(learner, batches.shuffled(epoch), phase, epoch, advance) | validate()
-            # An epoch of borrowed photos can win by its paragraphs' length alone, so any later one replaces it.
-            rivals = course.history[settings.unpaired_epochs if corpus.unpaired else 0 :]
-            if all(figures["val_cider"] >= earlier["val_cider"] for earlier in rivals):
-                course.best_epoch, course.best_weights = epoch + 1, copy.deepcopy(policy.state_dict())
-            course.history.append(figures)
-            course.times.append({"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu})
+            metrics: Metrics = {"epoch": epoch + 1, "step": sum(steps[: epoch + 1])}
+            metrics |= {"eta": phase.eta, "learning_rate": phase.learning_rate}
+            metrics |= _run_epoch(trainer, phase, epoch, advance) | validate()
+            # An epoch on pseudo-pairs can win by its paragraphs' length alone, so any later one replaces it.
+            rivals = state.history[settings.unpaired_epochs if corpus.unpaired else 0 :]
+            if all(metrics[monitored] >= earlier[monitored] for earlier in rivals):
+                state.best_epoch, state.best_weights = epoch + 1, copy.deepcopy(policy.state_dict())
+            state.history.append(metrics)
+            state.times.append({"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu})
             # In this order a stop between the two repeats a report, and never loses one.
-            on_epoch(figures | course.times[-1])
-            if checkpoint:
-                checkpoint.save(learner, course)
-    policy.load_state_dict(course.best_weights)
-    return Trained(policy.eval(), course.best_epoch, course.history, course.times)
+            on_epoch(metrics | state.times[-1])
+            if checkpoint and group.is_main:
+                trainer.save(checkpoint, state)
+    policy.load_state_dict(state.best_weights)
+    return policy.eval(), state
 
 
-def _run_epoch(learner: Learner, batches: Iterable[Batch], phase: Phase, epoch: int, advance: Advance) -> Figures:
-    """The mean of each of the objective's figures."""
+def _run_epoch(trainer: Trainer, phase: Phase, epoch: int, advance: Advance) -> Metrics:
+    """The mean of the loss, and of each of its terms."""
     totals = torch.zeros(())
-
-    def means() -> Figures:
-        figures = learner.objective.team.average(totals / steps)
-        if not figures.isfinite().all():
-            rate = "learning_rate" if phase.imitates else "fine_tune_rate"
-            raise ParacapError(f"The loss stopped being finite in epoch {epoch + 1}.", f"Lower train.{rate}.")
-        return dict(zip(terms, figures.tolist(), strict=True))
-
-    for steps, batch in enumerate(batches, 1):
-        terms = learner.step(batch, phase)
+    for step, batch in enumerate(trainer.batches.shuffled(epoch), 1):
+        terms = trainer.step(batch, phase)
         totals = torch.stack(list(terms.values())) + totals
-        if steps % STEPS_BETWEEN_CHECKS == 0:
-            means()
+        if step % STEPS_BETWEEN_CHECKS == 0 or step == trainer.batches.steps(epoch):
+            means = trainer.group.average(totals / step)
+            if not means.isfinite().all():
+                rate = "learning_rate" if phase.imitates else "fine_tune_rate"
+                raise ParacapError(f"The loss stopped being finite in epoch {epoch + 1}.", f"Lower train.{rate}.")
         advance(1)
-    return means()
+    return dict(zip(terms, means.tolist(), strict=True))
 
 
 def make_repeatable(seed: int, hardware: Hardware) -> None:
     torch.manual_seed(seed)
-    if hardware.on_card:
+    if hardware.on_gpu:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     # Without this, the gradient of an indexed tensor is summed in whatever order the threads finish.
     torch.use_deterministic_algorithms(True, warn_only=True)

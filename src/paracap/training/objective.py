@@ -1,79 +1,180 @@
-"""One loss for every objective: the CRL paper's Eq. 15, plus TEB. `recipes` says which terms each one has.
+"""One weighted sum of loss terms for every objective. Equations are the CRL paper's, and this is Eq. 15:
 
-L = w L_RL + alpha L_AP + beta L_SP + eta L_XE + L_TEB
+L = w L_RL + alpha L_AP + beta L_SP + eta L_XE, and the policy's own terms, such as L_TEB
+
+`recipes` says which terms an epoch has. Each is a mean over the batch's words, where the paper sums, so that one set
+of weights suits texts of any length. Logits are made fp32 first, as autocast would round the log-probabilities.
 """
 
+from typing import NamedTuple
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from paracap.core.settings.schema import TrainSettings
-from paracap.policies.base import Tensors, take_rows
-from paracap.text.vocabulary import PAD
-from paracap.training import losses
+from paracap.policies.base import Loss, Tensors, take_rows
 from paracap.training.batches import Batch
-from paracap.training.curiosity import Curiosity
-from paracap.training.engines import Engine
-from paracap.training.hardware import send
-from paracap.training.process_group import ALONE, Team
+from paracap.training.engine import Engine, SamplingNoise
+from paracap.training.hardware import to_device
+from paracap.training.process_group import ProcessGroup
 from paracap.training.recipes import Phase, recipe_of
-from paracap.training.reinforcement import Reinforcement
-from paracap.training.rewards import TextReward
-from paracap.training.transitions import transitions
+from paracap.training.rewards import TextReward, against_the_others, curiosity_reward, td_share
+
+Terms = dict[str, Loss]
+
+
+class Transitions(NamedTuple):
+    """A batch of paragraphs as one list of N words, each with the states on either side of it."""
+
+    paragraph: Tensor  # [N]: the row that it belongs to
+    before: Tensor  # [N, S]: s_t, the state that chose it
+    word: Tensor  # [N]: y_t
+    after: Tensor  # [N, S]: s_t+1, the state once it has been read
+    remaining: Tensor  # [N]: T - t, the words after it
+
+
+def transitions(tokens: Tensor, hidden: Tensor, pad: int) -> Transitions:
+    """tokens [B, T] on the host, and the states [B, T or more, S] that teacher forcing gave."""
+    is_word = tokens[:, 1:] != pad
+    row, step = torch.nonzero(is_word, as_tuple=True)
+    columns = [row, row * hidden.shape[1] + step, tokens[row, step + 1], is_word.sum(1)[row] - 1 - step]
+    row, cell, word, remaining = to_device(torch.stack(columns), hidden.device)
+    states = hidden.flatten(0, 1)
+    return Transitions(row, states.index_select(0, cell), word, states.detach().index_select(0, cell + 1), remaining)
+
+
+class Curiosity(nn.Module):
+    """The state and action prediction networks. They exist only in training, and never enter a bundle."""
+
+    def __init__(self, state_width: int, width: int, vocabulary: int) -> None:
+        super().__init__()
+        self.phi = nn.Sequential(nn.Linear(state_width, width), nn.LeakyReLU())
+        self.embed = nn.Embedding(vocabulary, width)
+        # Section 4.3.2 swaps these two. The head as wide as the vocabulary can only be the AP-Net's.
+        self.sp_net = nn.Sequential(nn.Linear(2 * width, width), nn.LeakyReLU(), nn.Linear(width, width))
+        self.ap_net = nn.Sequential(nn.Linear(2 * width, width), nn.LeakyReLU(), nn.Linear(width, vocabulary))
+
+    def forward(self, taken: Transitions) -> tuple[Tensor, Tensor]:
+        """The SP-Net's error for the next state [N] (Eq. 7), and the AP-Net's logits for the word [N, V] (Eq. 9)."""
+        # The paper lets these losses train the policy too. It then learns states that are easy to predict because
+        # they hold nothing, so here curiosity reaches the policy only as a reward.
+        before, after = self.phi(taken.before.detach()), self.phi(taken.after.detach())
+        predicted = self.sp_net(torch.cat([before, self.embed(taken.word)], dim=1))
+        # With a gradient through the target, phi would collapse to a constant.
+        return 0.5 * (predicted - after.detach()).square().sum(1), self.ap_net(torch.cat([before, after], dim=1))
 
 
 class Objective(nn.Module):
-    def __init__(self, engine: Engine, settings: TrainSettings, reward: TextReward, team: Team = ALONE) -> None:
+    def __init__(self, engine: Engine, settings: TrainSettings, reward: TextReward, group: ProcessGroup) -> None:
         super().__init__()
         self.policy = policy = engine.policy
-        self.engine = engine
-        self.settings = settings
-        self.team = team
-        self.reinforcement = Reinforcement(engine, settings, reward, team)
-        self.curiosity = None
-        if recipe_of(settings).curiosity:
-            self.curiosity = Curiosity(policy.state_width, policy.settings.width, policy.shape.vocabulary)
+        self.engine, self.settings, self.reward, self.group = engine, settings, reward, group
+        self.recipe = recipe_of(settings)
+        self.repeat_penalty = settings.repeat_penalty if self.recipe.repeat_penalty else 0.0
+        sizes = policy.state_width, policy.settings.width, len(policy.tokenizer)
+        self.curiosity = Curiosity(*sizes) if self.recipe.curiosity else None
 
-    def forward(self, batch: Batch, phase: Phase, written: Tensor | None = None) -> Tensors:
-        """The loss to minimise, under "loss", beside its terms and the other figures worth a curve.
-
-        `written` takes the place of what `Reinforcement.explore` would give.
-        """
+    def forward(self, batch: Batch, phase: Phase, rollouts: Tensor | None = None) -> Tensors:
+        """The loss to minimise, under "loss", beside its terms. `rollouts` takes the place of `roll_out`'s."""
         with self.engine.running(self):
             if not phase.reinforces:
-                written = batch.tokens[:0]
-            terms = self._terms(batch, phase, self.reinforcement.explore(batch) if written is None else written)
-        settings = self.settings
-        weights = {
-            "loss_rl": settings.rl_weight,
-            "loss_ap": settings.action_weight,
-            "loss_sp": settings.state_weight,
-            "loss_xe": phase.eta,
-            "loss_teb": 1.0,
-        }
-        loss = torch.stack([weight * terms[name] for name, weight in weights.items() if name in terms]).sum()
-        return {"loss": loss, **terms}
+                rollouts = batch.tokens[:0]
+            terms = self._terms(batch, phase, self.roll_out(batch) if rollouts is None else rollouts)
+        loss = torch.stack([term.weight * term.value for term in terms.values()]).sum()
+        return {"loss": loss} | {name: term.value for name, term in terms.items()}
 
-    def _terms(self, batch: Batch, phase: Phase, written: Tensor) -> Tensors:
-        policy = self.policy
+    @torch.no_grad()
+    def roll_out(self, batch: Batch) -> Tensor:
+        """Each item's samples, and after them each item's greedy paragraph if that is the baseline.
+
+        Dropout is off, so that the paragraphs being rewarded are ones that the shipped model would write.
+        """
+        settings, items = self.settings, torch.arange(len(batch.items))
+        rows = items.repeat_interleave(settings.samples)
+        noise = SamplingNoise(batch.draws.flatten(0, 1), torch.full((len(rows), 1), settings.temperature))
+        if self.recipe.baseline == "greedy":
+            rows, greedy = torch.cat([rows, items]), SamplingNoise.greedy(len(items), settings.max_tokens)
+            noise = SamplingNoise(*map(torch.cat, zip(noise, greedy, strict=True)))
+        was_training, rows = self.policy.training, to_device(rows, self.engine.hardware.device)
+        memory, state = (take_rows(tensors, rows) for tensors in self.policy.eval().start(batch.inputs))
+        rollouts = self.engine.generate(memory, state, noise, self.repeat_penalty)
+        self.policy.train(was_training)
+        return rollouts
+
+    def _terms(self, batch: Batch, phase: Phase, rollouts: Tensor) -> Terms:
+        policy, engine, pad = self.policy, self.engine, self.engine.special.pad
         references = batch.tokens if phase.imitates else batch.tokens[:0]
-        samples = written[: len(batch.photos) * self.settings.samples]
+        samples = rollouts[: len(batch.items) * self.settings.samples]
 
         # Samples are drawn without gradients, then read by teacher forcing in one pass with the references.
-        view = policy.look(*batch.regions)
+        encoded = policy.encode(batch.inputs)
         rows = torch.cat([torch.arange(len(references)), torch.arange(len(samples)) // self.settings.samples])
-        memory, state = (take_rows(it, send(rows, view.mask.device)) for it in policy.remember(view))
-        tokens = pad_sequence([*references, *samples], batch_first=True, padding_value=PAD)
-        of_references, of_samples = self.engine.read(tokens, memory, state).split([len(references), len(samples)])
+        memory, state = (take_rows(it, to_device(rows, engine.hardware.device)) for it in policy.init_state(encoded))
+        tokens = pad_sequence([*references, *samples], batch_first=True, padding_value=pad)
+        of_references, of_samples = engine.teacher_force(tokens, memory, state).split([len(references), len(samples)])
 
-        terms: Tensors = {}
-        if view.teb is not None:
-            terms["loss_teb"] = losses.teb_loss(view.teb, batch.teb) * self.team.weight(batch.teb)
+        own = _scaled(policy.input_losses(encoded, batch.teb), self.group.weight(batch.teb))
         if phase.imitates:
-            given = transitions(references, of_references)
-            terms["loss_xe"] = losses.imitation_loss(policy.logits(given.before), given.word) * batch.word_weight
+            given = transitions(references, of_references, pad)
+            losses = _scaled(policy.text_losses(given.before, given.word), batch.word_weight)
+            own |= {name: Loss(it.value, it.weight * phase.eta) for name, it in losses.items()}
+        terms = {f"loss_{name}": term for name, term in own.items()}
         if phase.reinforces:
-            taken = transitions(samples, of_samples)
-            surprise = self.curiosity(taken.before, taken.word, taken.after) if self.curiosity else None
-            terms |= self.reinforcement.terms(batch.photos, written, taken, surprise)
+            terms |= self._reinforcement_terms(batch.items, rollouts, transitions(samples, of_samples, pad))
         return terms
+
+    def _reinforcement_terms(self, items: list[int], rollouts: Tensor, taken: Transitions) -> Terms:
+        """`taken` holds the samples among `rollouts`."""
+        settings, group, logits = self.settings, self.group, self.policy.logits(taken.before).float()
+        if self.recipe.baseline == "greedy":
+            # Samples mostly lose to the greedy paragraph, so the filters and temperature must be the sampler's.
+            # Otherwise the cheapest way down is to move probability to words that are never drawn.
+            samples = rollouts[: len(items) * settings.samples]
+            logits = self.engine.filter_every_step(logits.clone(), samples, self.repeat_penalty) / settings.temperature
+        predictions = self.curiosity(taken) if self.curiosity else None
+        # A GPU is still busy with the step's forward pass while the host works out the rewards.
+        rewards, advantages = (to_device(it.flatten(), logits.device) for it in self._advantages(items, rollouts))
+        advantages = advantages[taken.paragraph] * td_share(taken.remaining, self.recipe.discount, settings.td_lambda)
+        by_word: Terms = {}
+        if predictions:
+            # A word's curiosity is the error at the state that it led to. Eq. 13 prints the state before it, which
+            # the word did not cause.
+            errors, action_logits = predictions
+            # Eq. 8 sums over phi's units. That is hundreds of times the text's reward, and nothing is learned.
+            raw = errors.detach() / self.policy.settings.width
+            intrinsic = raw if self.recipe.raw_curiosity else curiosity_reward(errors, group)
+            advantages = advantages + settings.curiosity_weight * intrinsic
+            by_word["loss_ap"] = Loss(F.cross_entropy(action_logits.float(), taken.word), settings.action_weight)
+            by_word["loss_sp"] = Loss(errors.mean(), settings.state_weight)
+            by_word["action_accuracy"] = Loss((action_logits.max(1).indices == taken.word).float().mean(), 0)
+        by_word["loss_rl"] = Loss(policy_gradient_loss(logits, taken.word, advantages), settings.rl_weight)
+        length = rewards.new_full((), len(taken.word) / len(rewards))
+        by_sample = {"reward": Loss(rewards.mean(), 0), "sample_tokens": Loss(length, 0)}
+        return _scaled(by_word, group.weight(taken.word)) | _scaled(by_sample, group.weight(rewards))
+
+    def _advantages(self, items: list[int], rollouts: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sample's reward, and how far that is above its baseline: both [items, samples]."""
+        sampled = [item for item in items for _ in range(self.settings.samples)]
+        scores = self.reward((sampled + items)[: len(rollouts)], rollouts)
+        rewards = scores[: len(sampled)].view(len(items), -1)
+        match self.recipe.baseline:
+            case "greedy":
+                return rewards, rewards - scores[len(sampled) :].unsqueeze(1)
+            case "other samples":
+                return rewards, against_the_others(rewards)
+            case "zero":
+                return rewards, rewards
+            case None:
+                return rewards, torch.zeros_like(rewards)
+
+
+def policy_gradient_loss(logits: Tensor, words: Tensor, advantages: Tensor) -> Tensor:
+    """Eq. 13. logits [N, V] at each sampled word [N], and what choosing it earned [N]."""
+    return (advantages.detach() * F.cross_entropy(logits, words, reduction="none")).mean()
+
+
+def _scaled(terms: Terms, share: Tensor | float) -> Terms:
+    """`share` makes a mean over this process's shard count as it would in the whole batch."""
+    return {name: Loss(term.value * share, term.weight) for name, term in terms.items()}

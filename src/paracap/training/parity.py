@@ -1,4 +1,4 @@
-"""Hold the fast way of training on some hardware against plain fp32 PyTorch on the processor."""
+"""Compare the fast way of training on some hardware with plain fp32 PyTorch on the CPU."""
 
 import copy
 from typing import NamedTuple
@@ -9,20 +9,15 @@ import torch
 from paracap.core.items import Item
 from paracap.core.settings.schema import ModelSettings, TrainSettings
 from paracap.inference.encoder import Regions
-from paracap.policies.storage import new_policy
 from paracap.text.vocabulary import END, PAD, Vocabulary
-from paracap.training.batches import Batches
 from paracap.training.corpus import Corpus
-from paracap.training.engines import Engine, fastest_engine
-from paracap.training.feed import Feed
-from paracap.training.hardware import Hardware
-from paracap.training.learner import Learner
+from paracap.training.engine import Engine
+from paracap.training.fast.engines import fastest_engine
+from paracap.training.hardware import CPU, Hardware
 from paracap.training.loop import make_repeatable
 from paracap.training.objective import Objective
 from paracap.training.recipes import phase_of
-from paracap.training.rewards import TextReward
-
-PLAIN = Hardware(torch.device("cpu"), torch.float32)
+from paracap.training.trainer import Trainer
 
 
 class Disagreement(NamedTuple):
@@ -46,39 +41,37 @@ LIMITS = {
 
 def measure_disagreement(policy: str, objective: str, hardware: Hardware) -> Disagreement:
     """The weights change between steps, so a form that holds on to old ones is caught."""
-    corpus = made_up_corpus()
+    corpus = synthetic_corpus()
     settings = TrainSettings.model_validate(
         {"objective": objective, "warm_up_epochs": 0, "fine_tune_rate": 0.002, "batch_size": 8, "max_tokens": 40}
     )
     make_repeatable(0, hardware)
-    reward, phase = TextReward(corpus.photos_of("train"), corpus.vocabulary, settings.reward), phase_of(0, settings)
-    network = new_policy(ModelSettings.model_validate({"policy": policy, "width": 40, "dropout": 0.0}), corpus.shape)
+    network = corpus.new_policy(ModelSettings(policy=policy, width=40, dropout=0.0))
     with torch.no_grad():
         network.get_parameter("output.2.bias")[END] += 1  # So that samples end at many lengths.
-    plain = Objective(Engine(copy.deepcopy(network), PLAIN), settings, reward)
-    learner = Learner(Objective(fastest_engine(network, hardware), settings, reward))
-    fast, worst = learner.objective, np.zeros(3)
-    both = (Batches(corpus, settings, Feed(corpus, it.device)).shuffled(0) for it in (PLAIN, hardware))
-    for plain_batch, batch in zip(*both, strict=True):
+    reference = Trainer(Engine(copy.deepcopy(network), CPU), corpus, settings)
+    trainer = Trainer(fastest_engine(network, hardware), corpus, settings)
+    plain, fast, phase, worst = reference.objective, trainer.objective, phase_of(0, settings), np.zeros(3)
+    for plain_batch, batch in zip(reference.batches.shuffled(0), trainer.batches.shuffled(0), strict=True):
         plain.load_state_dict(fast.state_dict())
         plain.zero_grad()
         with fast.engine.running(fast):
-            written = fast.reinforcement.explore(batch)
+            rollouts = fast.roll_out(batch)
         # Both then learn from the same samples, since one near tie would change all the rest of a paragraph.
-        expected = plain(plain_batch, phase, written)["loss"]
+        expected = plain(plain_batch, phase, rollouts)["loss"]
         expected.backward()
-        loss = learner.find_gradients(batch, phase)["loss"].item()
+        loss = trainer.backward(batch, phase)["loss"].item()
         errors = (
             abs(loss / expected.item() - 1),
             _gradient_error(plain, fast),
-            _word_error(plain.reinforcement.explore(plain_batch), written),
+            _word_error(plain.roll_out(plain_batch), rollouts),
         )
         worst = np.maximum(worst, errors)  # This keeps NaN, which `max` might not.
-        learner.descend(phase)
+        trainer.update(phase)
     return Disagreement(*worst.tolist())
 
 
-def made_up_corpus(photos: int = 32) -> Corpus:
+def synthetic_corpus(photos: int = 32) -> Corpus:
     rng, words = np.random.default_rng(0), [f"w{number}" for number in range(20)]
     texts = [" ".join(rng.choice(words, rng.integers(3, 36))) for _ in range(photos)]
     mask = np.arange(7) < rng.integers(2, 8, (photos, 1))

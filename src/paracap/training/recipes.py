@@ -23,17 +23,9 @@ RECIPES: dict[ObjectiveName, Recipe] = {
     "crl": Recipe("fading", "other samples", curiosity=True, repeat_penalty=True),
 }
 
-# The settings that bear on an epoch of imitation alone, or on its score.
-IMITATION = {
-    "seed",
-    "unpaired_epochs",
-    "batch_size",
-    "learning_rate",
-    "learning_rate_decay",
-    "decay_every",
-    "max_tokens",
-    "repeat_penalty",
-}
+# The settings that bear on an epoch of cross-entropy alone: its batches, its learning rate and its score.
+_BATCHING = {"seed", "unpaired_epochs", "batch_size", "max_tokens"}
+WARM_UP_SETTINGS = _BATCHING | {"learning_rate", "learning_rate_decay", "decay_every", "repeat_penalty", "monitor"}
 
 
 class Phase(NamedTuple):
@@ -70,4 +62,8 @@ def warm_up_of(settings: TrainSettings) -> TrainSettings | None:
         epochs = settings.warm_up_epochs
     else:
         epochs = settings.epochs if recipe.imitation == "always" and not recipe.curiosity else 0
-    return TrainSettings(objective="xe", epochs=epochs, **settings.model_dump(include=IMITATION)) if epochs else None
+    return (
+        TrainSettings(objective="xe", epochs=epochs, **settings.model_dump(include=WARM_UP_SETTINGS))
+        if epochs
+        else None
+    )

@@ -1,11 +1,10 @@
 import shutil
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import torch
 
 from paracap.core.settings.schema import ComputeSettings, ModelSettings, TrainSettings
-from paracap.training.checkpoint import Checkpoint
 from paracap.training.hardware import find_hardware
 from paracap.training.loop import train
 from paracap.training.recipes import warm_up_of
@@ -14,27 +13,25 @@ MODEL = ModelSettings(width=16)
 
 
 def settings_of(objective, **more):
-    small = {"epochs": 4, "warm_up_epochs": 2, "max_tokens": 10, "learning_rate": 0.01, "fine_tune_rate": 0.005}
+    small = {"epochs": 4, "warm_up_epochs": 2, "batch_size": 32, "max_tokens": 10, "fine_tune_rate": 0.005}
     return TrainSettings(objective=objective, **small | more)
 
 
 def run(corpus, settings, file=None, stop_in=None):
     reported = []
 
-    def on_epoch(figures):
-        if figures["epoch"] == stop_in:
+    def on_epoch(metrics):
+        if metrics["epoch"] == stop_in:
             raise KeyboardInterrupt
-        reported.append(figures["epoch"])
+        reported.append(metrics["epoch"])
 
-    checkpoint = file and Checkpoint(Path(file))
-    return train(
-        corpus, MODEL, settings, find_hardware(ComputeSettings()), on_epoch=on_epoch, checkpoint=checkpoint
-    ), reported
+    policy, state = train(corpus, MODEL, settings, find_hardware(ComputeSettings()), on_epoch=on_epoch, checkpoint=file)
+    return replace(state, best_weights=policy.state_dict()), reported
 
 
 def assert_same(one, other):
     assert (one.history, one.best_epoch) == (other.history, other.best_epoch)
-    torch.testing.assert_close(one.policy.state_dict(), other.policy.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(dict(one.best_weights), dict(other.best_weights), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("objective", ["scst", "crl"])

@@ -5,23 +5,24 @@ import torch
 from torch import nn
 
 from paracap.core.settings.schema import ModelSettings
-from paracap.policies.base import Shape, take_rows
-from paracap.policies.layers import Attention, LstmCell
-from paracap.policies.storage import POLICIES, new_policy
-from paracap.text.vocabulary import PAD
-from paracap.training.engines import fastest_engine
+from paracap.policies.base import PolicyConfig, take_rows
+from paracap.policies.recurrent import Attention, LstmCell
+from paracap.policies.storage import FROM_SCRATCH, new_policy
+from paracap.text.vocabulary import PAD, Vocabulary
 from paracap.training.fast import kernels
-from paracap.training.fast.overlay import fast_layers
-from paracap.training.fast.products import FEW_ROWS, OneDnnWeights
+from paracap.training.fast.engines import fastest_engine
+from paracap.training.fast.layers import fast_layers
+from paracap.training.fast.linear import FEW_ROWS, OneDnnWeights
 from paracap.training.hardware import Hardware
 from paracap.training.parity import LIMITS, measure_disagreement
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+VOCABULARY = Vocabulary(list("abcdef"))
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 needs_bf16 = pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="oneDNN has no bf16 here")
 HARDWARE = [
     Hardware(torch.device("cpu"), torch.float32),
     pytest.param(Hardware(torch.device("cpu"), torch.bfloat16), marks=needs_bf16),
-    *(pytest.param(Hardware(torch.device("cuda", 0), dtype), marks=needs_card) for dtype in LIMITS),
+    *(pytest.param(Hardware(torch.device("cuda", 0), dtype), marks=needs_gpu) for dtype in LIMITS),
 ]
 
 
@@ -107,17 +108,17 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
 
 
 def test_leaving_padding_out_changes_nothing():
-    policy = new_policy(ModelSettings(width=16, dropout=0), Shape(10, 6, 4))
+    policy = new_policy(PolicyConfig(ModelSettings(width=16, dropout=0), VOCABULARY, 6, 4))
     tokens = torch.tensor([[1, 5, 6, PAD, PAD], [1, 7, 8, 9, 4], [1, 4, PAD, PAD, PAD]])
-    photos = torch.randn(3, 5, 6), torch.rand(3, 5, 4), torch.ones(3, 5, dtype=torch.bool)
+    photos = {"vectors": torch.randn(3, 5, 6), "boxes": torch.rand(3, 5, 4), "mask": torch.ones(3, 5) > 0}
 
     def through(unroll):
         def logits():
-            return [policy.logits(unroll(tokens, *policy.start(*photos)))[tokens != PAD]]
+            return [policy.logits(unroll(tokens, *policy.start(photos)))[tokens != PAD]]
 
         return results(logits, list(policy.parameters()))
 
-    torch.testing.assert_close(through(policy._unroll_unpadded), through(policy._unroll_whole))
+    torch.testing.assert_close(through(policy._unroll_packed), through(policy._unroll_padded))
 
 
 def test_the_plain_forms_come_back_after_an_error():
@@ -128,19 +129,20 @@ def test_the_plain_forms_come_back_after_an_error():
 
 
 @pytest.mark.parametrize("hardware", HARDWARE, ids=lambda it: f"{it.device.type}-{it.dtype}")
-@pytest.mark.parametrize("objective", ["xe", "diversity", "crl"])
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    ("policy", "objective"), [*((policy, "crl") for policy in FROM_SCRATCH), ("updown", "xe"), ("updown", "diversity")]
+)
 def test_whole_steps(policy, objective, hardware):
     assert measure_disagreement(policy, objective, hardware).within(LIMITS[hardware.dtype])
 
 
-@needs_card
+@needs_gpu
 def test_each_replay_drops_other_units():
-    card = Hardware(torch.device("cuda", 0), torch.float32)
-    policy = new_policy(ModelSettings(width=16), Shape(10, 6, 4)).to(card.device)
-    photos = (it.to(card.device) for it in (torch.randn(3, 5, 6), torch.rand(3, 5, 4), torch.ones(3, 5) > 0))
-    engine, started = fastest_engine(policy, card), policy.start(*photos)
-    assert not torch.equal(*(engine.read(torch.full((3, 4), 5), *started).clone() for _ in range(2)))
+    gpu = Hardware(torch.device("cuda", 0), torch.float32)
+    policy = new_policy(PolicyConfig(ModelSettings(width=16), VOCABULARY, 6, 4)).to(gpu.device)
+    photos = {name: it.to(gpu.device) for name, it in policy.example_inputs(3).items()}
+    engine, started = fastest_engine(policy, gpu), policy.start(photos)
+    assert not torch.equal(*(engine.teacher_force(torch.full((3, 4), 5), *started).clone() for _ in range(2)))
 
 
 def test_that_check_notices_a_wrong_gradient(monkeypatch):

@@ -5,7 +5,7 @@ A default here is what a params.yaml without the key means, so a change to it re
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from paracap.core.plugins import is_plugin
 
@@ -15,6 +15,8 @@ Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Weight = Annotated[float, Field(ge=0)]
 ObjectiveName = Literal["xe", "scst", "diversity", "crl-paper", "crl"]
+# Settings load without PyTorch, so the classes behind these names are in policies/storage.py.
+POLICY_NAMES = ("fc", "att", "updown", "transformer", "hierarchical", "pretrained")
 BUILT_IN_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider")
 
 
@@ -25,11 +27,6 @@ def _name_a_metric(name: str) -> str:
 
 
 MetricName = Annotated[str, AfterValidator(_name_a_metric)]
-
-
-def policy_names() -> list[str]:
-    """The files in models/policies. They are listed and not imported, since settings must load without PyTorch."""
-    return ["att", "fc", "pretrained", "transformer", "updown"]
 
 
 class Section(BaseModel):
@@ -106,7 +103,7 @@ class TebSettings(Section):
 class ModelSettings(Section):
     """The train stage: the network that writes."""
 
-    policy: str = Field("updown", description="fc, att, updown, transformer or pretrained.")
+    policy: str = Field("updown", description=f"{', '.join(POLICY_NAMES)}, or your own as module:name.")
     teb: bool = Field(True, description="Predict the paragraph's Doc2Vec vector from the photo, and read it.")
     width: int = Field(192, ge=8, description="The size of embeddings and hidden states.")
     attention_width: int | None = Field(None, ge=1, description="att, updown: attention's size. null: half the width.")
@@ -117,12 +114,18 @@ class ModelSettings(Section):
         "HuggingFaceTB/SmolLM2-135M", min_length=1, description="pretrained: a Llama (NAME, NAME@REVISION, folder)."
     )
     rank: int = Field(16, ge=1, description="pretrained: the rank of its LoRA adapters.")
+    options: dict[str, JsonValue] = Field({}, description="The policy's own. hierarchical: sentences, stop_weight.")
+
+    @property
+    def base_model(self) -> str | None:
+        """`base`, if the policy reads it."""
+        return self.base if self.policy == "pretrained" else None
 
     @field_validator("policy")
     @classmethod
     def name_a_policy(cls, name: str) -> str:
-        if name not in policy_names():
-            raise ValueError(f"{name!r} should be one of {', '.join(policy_names())}")
+        if name not in POLICY_NAMES and not is_plugin(name):
+            raise ValueError(f"{name!r} should be one of {', '.join(POLICY_NAMES)}, or a module:name")
         return name
 
     @model_validator(mode="after")

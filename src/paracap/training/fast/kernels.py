@@ -1,4 +1,4 @@
-"""Compiled loops for the processor: an LSTM cell and additive attention, each forwards and backwards.
+"""Compiled loops for the CPU: an LSTM cell and additive attention, each forwards and backwards.
 
 PyTorch would pass over the data once an operation, and its tanh alone can cost more than a step's matrix products.
 All arrays are contiguous float32. A name that starts with `d_` is the loss's gradient with respect to the rest of it.

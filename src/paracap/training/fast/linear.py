@@ -1,15 +1,130 @@
-"""`nn.Linear` for a time loop: its weights are made ready once, and their gradient is one product after the loop."""
+"""`nn.Linear` for a time loop: its weights are prepared once, and their gradient is one product after the loop.
 
+Autograd would build a whole gradient for a weight at each step, and then add them up.
+"""
+
+import platform
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paracap.training.fast.deferral import defer
-from paracap.training.fast.products import Weights, ready
-
 Calls = list[tuple[Tensor, Tensor]]  # Each call's inputs, and the gradient of its outputs.
+
+# Up to here, rearranging the weights is a large part of a product's cost. It is also what row counts are rounded up to.
+FEW_ROWS = 128
+
+
+class Weights:
+    """W [out, in] and its bias. Factors are rounded to `dtype`, and so are results, as under autocast."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.weight = weight.detach().to(dtype)
+        self.bias = None if bias is None else bias.detach().to(dtype)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[N, in] -> [N, out]."""
+        return F.linear(inputs, self.weight, self.bias)
+
+    def backward(self, d_outputs: Tensor) -> Tensor:
+        """[N, out] -> [N, in]."""
+        return d_outputs @ self.weight
+
+    def gradient(self, calls: Calls) -> tuple[Tensor, Tensor | None]:
+        """Of the weight and the bias, over all these calls, which it uses up."""
+        inputs, d_outputs = map(list, zip(*calls, strict=True))
+        calls.clear()
+        joined = self.join(d_outputs)
+        d_bias = None if self.bias is None else joined.sum(0)
+        return self.product(joined.T, self.join(inputs)), d_bias
+
+    def factor(self, rows: Tensor) -> Tensor:
+        """What the other methods take in place of `rows`. It may have rows of zeros added."""
+        return rows.to(self.dtype)
+
+    def result(self, product: Tensor, rows: int) -> Tensor:
+        return product
+
+    def join(self, factors: list[Tensor]) -> Tensor:
+        return factors[0] if len(factors) == 1 else torch.cat(factors)
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right
+
+
+class OneDnnWeights(Weights):
+    """For x86 CPUs, through the oneDNN operators that PyTorch's own compiler calls.
+
+    PyTorch's `linear` rearranges the weights at every call, and in fp32 uses MKL, which is half as fast on AMD.
+    oneDNN compiles and keeps a kernel for each shape, so large row counts are rounded up to keep the shapes few.
+    """
+
+    available = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _linear(inputs, self._packed if len(inputs) <= FEW_ROWS else self.weight, self.bias)
+
+    def backward(self, d_outputs: Tensor) -> Tensor:
+        if len(d_outputs) <= FEW_ROWS:
+            return _linear(d_outputs, self._packed_transpose)
+        return self.product(d_outputs, self.weight)
+
+    def factor(self, rows: Tensor) -> Tensor:
+        return rows.to(self.dtype).contiguous() if len(rows) <= FEW_ROWS else self._rounded_up([rows])
+
+    def result(self, product: Tensor, rows: int) -> Tensor:
+        """In fp32, since the CPU does everything but products in that anyway."""
+        return (product if len(product) == rows else product[:rows]).float()
+
+    def join(self, factors: list[Tensor]) -> Tensor:
+        return factors[0] if len(factors) == 1 else self._rounded_up(factors)
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        return _linear(left.contiguous(), right.T) if self.dtype == torch.float32 else left @ right
+
+    def _rounded_up(self, parts: list[Tensor]) -> Tensor:
+        rows = sum(map(len, parts))
+        whole = parts[0].new_empty(rows + -rows % FEW_ROWS, parts[0].shape[1], dtype=self.dtype)
+        whole[rows:] = 0
+        if len(parts) == 1:
+            whole[:rows] = parts[0]
+        else:
+            torch.cat(parts, out=whole[:rows])
+        return whole
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, 16)
+
+    @cached_property
+    def _packed_transpose(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous(), 16)
+
+
+def prepare(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weights:
+    return (OneDnnWeights if weight.is_cpu and OneDnnWeights.available else Weights)(weight, bias, dtype)
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
+class Deferred(torch.autograd.Function):
+    """A placeholder for `tensors`. Once every step that took it has run backwards, `gradients` is asked for theirs."""
+
+    @staticmethod
+    def forward(ctx: Any, gradients: Callable[[], Sequence[Tensor | None]], *tensors: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        ctx.set_materialize_grads(False)
+        return tensors[0].new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, _: None) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients()
 
 
 class FastLinear:
@@ -24,27 +139,21 @@ class FastLinear:
         if inputs.ndim != 2:
             return self(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
         if torch.is_grad_enabled():
-            return _Call.apply(inputs, self.stand_in, self.weights, self.calls)
+            return _Call.apply(inputs, self.placeholder, self.weights, self.calls)
         return self.weights.result(self.weights.forward(self.weights.factor(inputs)), len(inputs))
 
     @cached_property
     def weights(self) -> Weights:
-        return ready(self.layer.weight, self.layer.bias, self.dtype)
+        return prepare(self.layer.weight, self.layer.bias, self.dtype)
 
     @cached_property
-    def stand_in(self) -> Tensor:
-        return defer(partial(_gradient, self.weights, self.calls), self.layer.weight, self.layer.bias)
-
-
-def _gradient(weights: Weights, calls: Calls) -> tuple[Tensor, Tensor | None]:
-    inputs, d_outputs = map(list, zip(*calls, strict=True))
-    calls.clear()
-    return weights.gradient(inputs, d_outputs)
+    def placeholder(self) -> Tensor:
+        return Deferred.apply(partial(self.weights.gradient, self.calls), self.layer.weight, self.layer.bias)
 
 
 class _Call(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, stand_in: Tensor, weights: Weights, calls: Calls) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, placeholder: Tensor, weights: Weights, calls: Calls) -> Tensor:
         factor = weights.factor(inputs)
         ctx.save_for_backward(factor)
         ctx.weights, ctx.calls = weights, calls

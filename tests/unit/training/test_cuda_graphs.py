@@ -1,7 +1,7 @@
-"""The card's engine, on a stand-in for CUDA graphs, so that a machine with no GPU still tests what is recorded.
+"""The GPU's engine, on a stand-in for CUDA graphs, so that a machine with no GPU still tests what is recorded.
 
 Like the real thing, the stand-in replays operations on the tensors that it first saw, and runs none of the Python.
-test_fast.py runs the real thing where there is a card.
+test_fast.py runs the real thing where there is a GPU.
 """
 
 from contextlib import contextmanager, nullcontext
@@ -14,17 +14,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from paracap.core.settings.schema import ModelSettings
-from paracap.policies.base import as_tensors
-from paracap.policies.recurrent import Recurrent
-from paracap.policies.storage import POLICIES, new_policy
-from paracap.training import parity as agreement
-from paracap.training.engines import CardEngine
-from paracap.training.fast import overlay
-from paracap.training.fast.linear import FastLinear
-from paracap.training.fast.products import OneDnnWeights
-from paracap.training.parity import LIMITS, PLAIN, measure_disagreement
+from paracap.policies.recurrent import RecurrentPolicy
+from paracap.policies.storage import FROM_SCRATCH
+from paracap.training import parity
+from paracap.training.fast import layers
+from paracap.training.fast.engines import CudaGraphEngine
+from paracap.training.fast.linear import FastLinear, OneDnnWeights
+from paracap.training.hardware import CPU
+from paracap.training.parity import LIMITS, measure_disagreement
 
-WAITS_FOR_THE_CARD = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+WAITS_FOR_THE_GPU = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class Graph(TorchDispatchMode):
@@ -35,7 +34,7 @@ class Graph(TorchDispatchMode):
         self.operations = []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        assert WAITS_FOR_THE_CARD.isdisjoint(operation.tags), operation
+        assert WAITS_FOR_THE_GPU.isdisjoint(operation.tags), operation
         outputs = operation(*args, **kwargs or {})
         self.operations.append((operation, args, kwargs or {}, outputs))
         return outputs
@@ -65,26 +64,28 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", recording)
     monkeypatch.setattr(Graph, "replays", 0)
-    # The forms that a card would get, but for its LSTM kernel, which the processor lacks.
-    monkeypatch.setattr(Recurrent, "_unroll_unpadded", Recurrent._unroll_whole)
+    # The forms that a GPU would get, but for its LSTM kernel, which the CPU lacks.
+    monkeypatch.setattr(RecurrentPolicy, "_unroll_packed", RecurrentPolicy._unroll_padded)
     monkeypatch.setattr(OneDnnWeights, "available", False)
-    monkeypatch.setattr(overlay, "_fast_form", lambda it, dtype, _: type(it) is nn.Linear and FastLinear(it, dtype))
-    monkeypatch.setattr(agreement, "fastest_engine", CardEngine)
+    monkeypatch.setattr(layers, "_fast_form", lambda it, dtype, _: type(it) is nn.Linear and FastLinear(it, dtype))
+    monkeypatch.setattr(parity, "fastest_engine", CudaGraphEngine)
 
 
-@pytest.mark.parametrize(("policy", "objective"), [*((policy, "crl") for policy in POLICIES), ("updown", "diversity")])
+@pytest.mark.parametrize(
+    ("policy", "objective"), [*((policy, "crl") for policy in FROM_SCRATCH), ("updown", "diversity")]
+)
 def test_replayed_steps_equal_plain_ones(policy, objective):
-    assert measure_disagreement(policy, objective, PLAIN).within(LIMITS[torch.float32])
+    assert measure_disagreement(policy, objective, CPU).within(LIMITS[torch.float32])
     assert Graph.replays > 8
 
 
 def test_the_step_that_records_drops_the_same_units_as_one_that_only_replays(corpus):
-    policy = new_policy(ModelSettings(width=16, dropout=0.5), corpus.shape)
-    engine, photos = CardEngine(policy, PLAIN), as_tensors(corpus.regions.take([0, 1]), PLAIN.device)
+    policy = corpus.new_policy(ModelSettings(width=16, dropout=0.5))
+    engine, photos = CudaGraphEngine(policy, CPU), policy.example_inputs(2)
 
     def read(seed):
         torch.manual_seed(seed)
-        return engine.read(torch.arange(4, 14).view(2, 5), *policy.start(*photos)).clone()
+        return engine.teacher_force(torch.arange(4, 14).view(2, 5), *policy.start(photos)).clone()
 
     assert torch.equal(read(0), read(0))
     assert not torch.equal(read(0), read(1))

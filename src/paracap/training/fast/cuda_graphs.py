@@ -1,4 +1,4 @@
-"""Record work on a card as a CUDA graph, and replay it inside autograd.
+"""Capture work on a GPU as a CUDA graph, and replay it inside autograd.
 
 `torch.cuda.make_graphed_callables` does the second, but leaves its graphs in reference cycles, and a graph that is
 collected while another is being recorded breaks that one.
@@ -17,7 +17,7 @@ class Recorder:
     """Its graphs share their memory, so only one of them, or one series, can be in use at a time."""
 
     def __init__(self, device: torch.device) -> None:
-        self.cards = [device] if device.type == "cuda" else []
+        self.devices = [device] if device.type == "cuda" else []
         self.pool = torch.cuda.graph_pool_handle()
         self.stream = torch.cuda.Stream()
 
@@ -26,20 +26,20 @@ class Recorder:
         """Libraries set themselves up at their first call on a stream, which a recording must not hold."""
         torch.cuda.synchronize()
         # A resumed run records at other steps than one that was left alone, so this must use up no random numbers.
-        with torch.cuda.stream(self.stream), torch.random.fork_rng(self.cards):
+        with torch.cuda.stream(self.stream), torch.random.fork_rng(self.devices):
             yield
         torch.cuda.synchronize()
 
     @contextmanager
     def recording(self) -> Iterator[torch.cuda.CUDAGraph]:
-        graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        graph, gc_was_on = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()
         try:
             # Other threads, such as NCCL's watchdog, may go on calling CUDA.
             with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
                 yield graph
         finally:
-            if was_collecting:
+            if gc_was_on:
                 gc.enable()
 
 
@@ -75,3 +75,16 @@ class _Replay(torch.autograd.Function):
         ctx.recorded.d_output.copy_(d_output)
         ctx.recorded.backwards.replay()
         return None, *(None if it is None else it.detach() for it in ctx.recorded.d_inputs)
+
+
+class HostCopy:
+    """A tensor on its way to the host."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.copy = tensor.to("cpu", non_blocking=True, copy=True)
+        self.done = torch.cuda.Event()
+        self.done.record()
+
+    def wait(self) -> Tensor:
+        self.done.synchronize()
+        return self.copy

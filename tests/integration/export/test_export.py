@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from paracap.policies.backend import TorchBackend
 from PIL import Image
 
 import paracap
@@ -35,7 +36,6 @@ from paracap.inference.encoder import Regions, open_encoder
 from paracap.inference.manifest import write_manifest
 from paracap.inference.search import search
 from paracap.inference.streams import LOOK_AHEAD
-from paracap.policies.backend import TorchBackend
 from paracap.policies.base import Shape
 from paracap.policies.recurrent import Recurrent
 from paracap.policies.storage import POLICIES, new_policy

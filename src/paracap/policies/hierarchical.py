@@ -1,0 +1,108 @@
+"""Region-Hierarchical (Krause et al., 2017): a sentence LSTM plans the paragraph, and a word LSTM writes each sentence.
+
+The regions are pooled by their maximum. The sentence LSTM reads that vector once a sentence, and gives a topic and the
+probability that the sentence is the last. The two-layer word LSTM starts afresh for each sentence, from its topic.
+
+What departs from the paper:
+- The regions are the encoder's, not DenseCap's, and the word LSTM is not pretrained. Every layer is `model.width` wide.
+- The paragraph is one sequence of tokens, so that every objective and search applies. A sentence ends at a full stop
+  or its like, where the stop probability becomes the end token's: the search weighs it, and there is no threshold.
+- The word LSTM may itself end a paragraph in mid-sentence, since some texts have no final stop.
+- There is no limit of six sentences. Those after `options.sentences` share the last topic.
+- The stop loss is averaged over all tokens, like the words', which keeps the paper's ratio between their two sums.
+
+K is the number of sentences planned.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from paracap.policies.base import Loss, PolicyConfig, Tensors
+from paracap.policies.recurrent import RecurrentPolicy
+from paracap.policies.region import uniform_attention
+
+
+class Hierarchical(RecurrentPolicy):
+    """A hidden state is the stop logit, a flag for the gap between two sentences, and the word LSTM's output."""
+
+    class Options(RecurrentPolicy.Options):
+        sentences: int = Field(default=12, ge=2)
+        stop_weight: float = Field(default=5.0, ge=0)
+
+    options: Options
+    is_stop: Tensor
+    is_end: Tensor
+
+    def __init__(self, config: PolicyConfig) -> None:
+        super().__init__(config)
+        width = self.settings.width
+        self.state_width = 2 + width
+        self.sentence_gates = nn.Linear(width, 4 * width, bias=False)
+        self.stop = nn.Linear(width, 1)
+        self.topic = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+        self.lower_gates = nn.Linear(width, 4 * width)
+        self.upper_gates = nn.Linear(2 * width, 4 * width)
+        self.register_buffer("is_stop", torch.tensor([it.is_stop for it in self.tokenizer.roles()]), persistent=False)
+        self.register_buffer(
+            "is_end", torch.arange(len(self.tokenizer)) == self.tokenizer.special.end, persistent=False
+        )
+
+    def pool(self, regions: Tensor, mask: Tensor) -> Tensor:
+        return regions.masked_fill(~mask.unsqueeze(2), -torch.inf).amax(1)
+
+    def init_state(self, encoded: Tensors) -> tuple[Tensors, Tensors]:
+        """The sentence LSTM reads no words, so it runs to its end here, and the word LSTM reads every topic."""
+        gates, plan = self.photo_gates(encoded["photo"]), []
+        hidden = cell = torch.zeros_like(encoded["pooled"])
+        for _ in range(self.options.sentences):
+            hidden, cell = self.lstm(gates + self.sentence_gates(hidden), cell)
+            plan.append(hidden)
+        sentences = torch.stack(plan, dim=1)
+        topics = self.word_gates(self.topic(sentences)).flatten(0, 1)
+        _, openings = self._word_lstm(topics, torch.zeros_like(topics))
+        memory = {
+            "mask": encoded["mask"],
+            "stops": self.stop(sentences).squeeze(2),  # [B, K]
+            "openings": openings.unflatten(0, sentences.shape[:2]),  # [B, K, 4H]
+        }
+        return memory, {
+            "sentence": torch.zeros_like(hidden[:, :1], dtype=torch.long),
+            "words": memory["openings"][:, 0],
+        }
+
+    def read_tokens(self, tokens: Tensor) -> Tensor:
+        """[..., 1 + 4H]: whether the token closes a sentence, and its gates, which are then the start token's."""
+        closes = self.is_stop[tokens]
+        gates = super().read_tokens(tokens.masked_fill(closes, self.tokenizer.special.start))
+        return torch.cat([closes.unsqueeze(-1).to(gates.dtype), gates], dim=-1)
+
+    def recur(self, word: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
+        closes, numbers = word[:, :1] > 0, torch.arange(self.options.sentences, device=word.device)
+        stop = (memory["stops"] * (numbers == state["sentence"])).sum(1, keepdim=True)
+        sentence = (state["sentence"] + closes.long()).clamp(max=self.options.sentences - 1)
+        opening = (memory["openings"] * (numbers == sentence).unsqueeze(2)).sum(1)
+        output, words = self._word_lstm(word[:, 1:], torch.where(closes, opening, state["words"]))
+        hidden = torch.cat([stop, word[:, :1], output], dim=1)
+        return hidden, {"sentence": sentence, "words": words}, uniform_attention(memory["mask"])
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Between sentences, the end token's probability is sigmoid(stop), and the words share the rest."""
+        logits = super().logits(hidden).float()
+        end = hidden[..., :1] + logits.masked_fill(self.is_end, -torch.inf).logsumexp(-1, keepdim=True)
+        return torch.where((hidden[..., 1:2] > 0) & self.is_end, end, logits)
+
+    def text_losses(self, hidden: Tensor, targets: Tensor) -> dict[str, Loss]:
+        stop_logits, between, stops = hidden[:, 0].float(), hidden[:, 1].detach().float(), self.is_end[targets].float()
+        stop = F.binary_cross_entropy_with_logits(stop_logits, stops, weight=between)
+        # By `logits`, the cross-entropy of the whole paragraph is the words' plus the stop's.
+        words = super().text_losses(hidden, targets)["xe"].value - stop
+        return {"xe": Loss(words), "stop": Loss(stop, self.options.stop_weight)}
+
+    def _word_lstm(self, gates: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """gates [B, 4H], both layers' hidden states and cells [B, 4H] -> the output [B, H], and the next state."""
+        lower, lower_cell, upper, upper_cell = state.chunk(4, dim=1)
+        lower, lower_cell = self.lstm(gates + self.lower_gates(lower), lower_cell)
+        upper, upper_cell = self.lstm(self.upper_gates(torch.cat([lower, upper], dim=1)), upper_cell)
+        return upper, torch.cat([lower, lower_cell, upper, upper_cell], dim=1)
