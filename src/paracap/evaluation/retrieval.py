@@ -18,8 +18,7 @@ RECALL_AT = (1, 5)
 class RetrievalModel(Protocol):
     """An `ImageTextModel`, which this package may not import, since it needs PyTorch."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
 
     @property
     def revision(self) -> str | None: ...

@@ -2,21 +2,24 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
 from paracap.encoders.store import Store
 from paracap.evaluation.significance import lead
+from paracap.inference.attention import attend
 from paracap.inference.captioner import Captioner
 from paracap.metrics import names
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.scores import cider_warnings
-from paracap.reporting import gallery
 from paracap.reporting.baselines import System, baselines, by_content
 from paracap.reporting.curves import draw_curves
 from paracap.reporting.model_card import Card
@@ -24,6 +27,9 @@ from paracap.reporting.word_graph import draw_graphs
 
 MOST_PHOTOS = 500
 COMPARED = ("cider", "bleu_4", "rouge_l")
+EXAMPLES_EACH, PHOTO_SIDE, MOST_CHARACTERS, MOST_REFERENCES = 4, 560, 1200, 3
+# An attention weight is one of these, from nothing to the word's greatest. report.js reads them in base 36.
+DIGITS = np.array(list("0123456789abcdefghijklmnopqrstuvwxyz"))
 
 
 class Rival(NamedTuple):
@@ -49,6 +55,9 @@ class Run(NamedTuple):
     kept_epoch: int
     rival: Rival | None
 
+    def prediction(self, row: int) -> Mapping[str, Any]:
+        return self.predictions[self.items[row].photo.digest]
+
 
 def sample(items: Sequence[Item]) -> list[int]:
     """The rows of the items that systems are compared on. They are from val, since people choose by this page."""
@@ -56,13 +65,8 @@ def sample(items: Sequence[Item]) -> list[int]:
 
 
 def render(run: Run) -> str:
-    predictions = {row: run.predictions[run.items[row].photo.digest] for row in by_content(run.items, "val")}
-    val, drawn = list(predictions), [predictions[row] for row in sample(run.items)]
-    examples = {}
-    for title, chosen in gallery.choose([it["cider"] for it in predictions.values()]).items():
-        rows = [val[at] for at in chosen]
-        shown = gallery.examples(run.bundle, [predictions[row] for row in rows], run.store.take(rows), run.photo_folder)
-        examples[title] = list(shown)
+    drawn = list(map(run.prediction, sample(run.items)))
+    chosen = choose_examples({row: run.prediction(row)["cider"] for row in by_content(run.items, "val")})
     assets = {kind: (files(__package__) / f"templates/report.{kind}").read_text("utf-8") for kind in ("css", "js")}
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     template = Environment(loader=PackageLoader(__package__), autoescape=True, **options).get_template("report.html")
@@ -73,7 +77,7 @@ def render(run: Run) -> str:
         comparisons=_comparisons(run),
         warnings=cider_warnings(COMPARED, len(drawn)),
         curves=draw_curves(run.history, run.kept_epoch),
-        gallery=examples,
+        gallery={title: list(_examples(run, rows)) for title, rows in chosen.items()},
         graphs=draw_graphs([it["paragraph"] for it in drawn], [it["references"][0] for it in drawn]),
         assets=assets,
         hashes={kind: base64.b64encode(hashlib.sha256(it.encode()).digest()).decode() for kind, it in assets.items()},
@@ -107,3 +111,46 @@ def _table(items: Sequence[Item], *systems: System) -> list[dict[str, Any]]:
         {"system": system, "scores": own.overall, "intervals": own.intervals(), "lead": ahead}
         for system, own, ahead in zip(systems, scores, leads, strict=True)
     ]
+
+
+def choose_examples(scores: Mapping[int, float]) -> dict[str, list[int]]:
+    """Rows for the gallery (the CRL paper's Figure 5), by rank alone. No photo comes twice."""
+    ranked = sorted(scores, key=lambda row: -scores[row])
+    each = min(EXAMPLES_EACH, max(len(ranked) // 3, 1))
+    middle = (len(ranked) - each) // 2
+    typical = ranked[middle : middle + each] if len(ranked) > 2 else []
+    groups = {"Best": ranked[:each], "Typical": typical, "Worst": ranked[::-1][:each]}
+    return {title: rows for title, rows in groups.items() if rows}
+
+
+def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
+    """Each row's prediction, with its photo and where the model attended for each word."""
+    predictions = list(map(run.prediction, rows))
+    attended = attend(run.bundle, run.store.take(rows), [_clipped(row["paragraph"]) for row in predictions])
+    for row, found in zip(predictions, attended, strict=True):
+        digits = [""] * len(found.words)
+        if found.weights is not None:
+            levels = found.weights / found.weights.max(1, keepdims=True) * (len(DIGITS) - 1)
+            digits = ["".join(word) for word in DIGITS[levels.round().astype(int)]]
+        yield dict(row) | {
+            "photo": _data_url(run.photo_folder / row["image"]),
+            "references": list(map(_clipped, row["references"][:MOST_REFERENCES])),
+            "boxes": found.boxes.astype(float).round(3).tolist(),
+            "words": list(zip(found.words, digits, strict=True)),
+            "why_no_attention": found.why_none,
+        }
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"
+
+
+def _data_url(path: Path) -> str | None:
+    try:
+        photo = open_photo(path)
+    except UnreadablePhotoError:
+        return None
+    photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+    photo.info.clear()  # Pillow would copy a comment across.
+    photo.save(file := io.BytesIO(), "JPEG", quality=82)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -35,21 +35,18 @@ class Node(NamedTuple):
 def draw_graphs(paragraphs: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
     """Every word of both, for as many of the first photos as can be drawn. A word takes the same area in each."""
     texts: tuple[Phrases, Phrases] = [], []
-    words: tuple[set[str], set[str]] = set(), set()
-    photos = 0
+    counts, photos = [Counter[str](), Counter[str]()], 0
     for pair in zip(paragraphs, references, strict=True):
         added = [_phrases(text) for text in pair]
-        for known, phrases in zip(words, added, strict=True):
-            known.update(*phrases)
-        if max(map(len, words)) > MOST_WORDS:
+        grown = [known + Counter(chain(*phrases)) for known, phrases in zip(counts, added, strict=True)]
+        if max(map(len, grown)) > MOST_WORDS:
             break
         for text, phrases in zip(texts, added, strict=True):
             text += phrases
-        photos += 1
+        counts, photos = grown, photos + 1
     classes = _classify([*texts[0], *texts[1]])
-    most_words = max(len(set(chain(*text))) for text in texts)
-    most_uses = max(max(Counter(chain(*text)).values(), default=1) for text in texts)
-    spacing = RADIUS / math.sqrt(most_words + 1)
+    most_uses = max(max(uses.values(), default=1) for uses in counts)
+    spacing = RADIUS / math.sqrt(max(map(len, counts)) + 1)
     model, people = (_draw(text, classes or {}, spacing, most_uses) for text in texts)
     return {"photos": photos, "is_english": classes is not None, "model": model, "references": people}
 

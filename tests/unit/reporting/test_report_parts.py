@@ -9,11 +9,11 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import save_items
 from paracap.inference.attention import NO_BOXES, _by_word, split_for_pointing
 from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
-from paracap.reporting import gallery
 from paracap.reporting import word_graph as graph
 from paracap.reporting.baselines import fixed_paragraph
 from paracap.reporting.curves import MOST_POINTS, draw_curves, round_ticks
 from paracap.reporting.model_card import NOT_STATED, licence_of, model_card
+from paracap.reporting.page import choose_examples
 from paracap.text.subwords import SubwordTokenizer
 
 
@@ -38,9 +38,13 @@ def test_a_word_of_several_pieces_has_their_mean_attention():
 
 
 def test_the_gallery_goes_by_rank_and_shows_no_photo_twice():
-    assert gallery.choose(range(100)) == {"Best": [99, 98, 97, 96], "Typical": [51, 50, 49, 48], "Worst": [0, 1, 2, 3]}
+    assert choose_examples({row: row for row in range(100)}) == {
+        "Best": [99, 98, 97, 96],
+        "Typical": [51, 50, 49, 48],
+        "Worst": [0, 1, 2, 3],
+    }
     for count in range(2, 14):
-        chosen = [row for rows in gallery.choose([0] * count).values() for row in rows]
+        chosen = [row for rows in choose_examples(dict.fromkeys(range(count), 0)).values() for row in rows]
         assert len(chosen) == len(set(chosen)) >= 2
 
 
