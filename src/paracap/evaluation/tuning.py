@@ -33,12 +33,7 @@ LEAST_CONSENSUS_GAIN = 0.01
 
 
 def settle_decoding(
-    folder: Path,
-    items: Sequence[Item],
-    unpaired: Sequence[str],
-    store: Store,
-    cache: FeatureCache,
-    monitor: str = "cider",
+    folder: Path, items: Sequence[Item], unpaired: Sequence[str], store: Store, cache: FeatureCache, monitor: str
 ) -> None:
     bundle, texts = Captioner(folder), training_texts(items)
     scorer = Scorer([item for item in items if item.is_for_tuning], [monitor], cache.photo_folder, "train.monitor")
