@@ -1,4 +1,4 @@
-"""Read and check the data, divide it, and build the vocabulary from the training texts."""
+"""Read and check the data, split it, and build the vocabulary from the training texts."""
 
 import os
 import shutil
@@ -11,13 +11,13 @@ from paracap.core.items import SPLITS, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings, Settings
 from paracap.core.workspace import Workspace
-from paracap.data.checks import check, list_faults, require_enough
+from paracap.data.checks import check, list_issues, require_enough
 from paracap.data.dataset import SPLIT_FORMAT, save_items, training_texts
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Source
-from paracap.data.split import require_trainable, split_photos, unpaired_texts
+from paracap.data.split import require_trainable, split_items, unpaired_texts
 from paracap.pipeline.inputs import watches_photos
 from paracap.text.vocabulary import Vocabulary
 
@@ -27,16 +27,17 @@ def run(workspace: Workspace, settings: Settings) -> None:
     source = _read(workspace, settings.data)
     checked = check(source)
     require_enough(checked, source.images, settings.data.max_bad_share)
-    photos, clashes, leaks = split_photos(checked, settings.data)
-    unpaired = unpaired_texts(checked, photos) if settings.data.unpaired else []
-    vocabulary = Vocabulary.build(training_texts(photos) + unpaired, settings.data.min_word_count)
-    require_trainable(photos, vocabulary, settings.data)
+    items, clashes, leaks = split_items(checked, settings.data)
+    unpaired = unpaired_texts(checked, items) if settings.data.unpaired else []
+    vocabulary = Vocabulary.build(training_texts(items) + unpaired, settings.data.min_word_count)
+    require_trainable(items, vocabulary, settings.data)
 
-    counts, faults = {split: len(in_split(photos, split)) for split in SPLITS}, [*checked.faults, *clashes.values()]
-    save_items(workspace.photos_file, photos, unpaired)
+    counts = {split: len(in_split(items, split)) for split in SPLITS}
+    rejected = [*checked.rejected, *clashes.values()]
+    save_items(workspace.photos_file, items, unpaired)
     vocabulary.save(workspace.vocabulary_file)
-    set_aside = [{"origin": printable(fault.origin), "problem": printable(fault.problem)} for fault in faults]
-    summary = {"images": workspace.relative(source.images), "photos": counts, "set_aside": set_aside}
+    issues = [{"origin": printable(issue.origin), "problem": printable(issue.problem)} for issue in rejected]
+    summary = {"images": workspace.relative(source.images), "photos": counts, "set_aside": issues}
     write_json(workspace.split_summary, {"format": SPLIT_FORMAT} | summary)
 
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
@@ -49,11 +50,11 @@ def run(workspace: Workspace, settings: Settings) -> None:
         note(f"{len(checked.absent):,} more are listed but not in {source.images}, so scores here are a subset's.")
     if checked.without_text:
         note(f"Rows with no text yet: {len(checked.without_text):,}. `paracap check` lists them.")
-    if source.passed_over:
-        note(f"Files passed over: {len(source.passed_over):,}.\n{list_faults(source.passed_over)}")
-    if faults:
+    if source.skipped:
+        note(f"Files skipped: {len(source.skipped):,}.\n{list_issues(source.skipped)}")
+    if rejected:
         listing = workspace.relative(workspace.split_summary)
-        note(f"Rows set aside until they are mended: {len(faults):,} (all are in {listing}).\n{list_faults(faults)}")
+        note(f"Rows rejected: {len(rejected):,} (all are in {listing}).\n{list_issues(rejected)}")
 
 
 def _read(workspace: Workspace, data: DataSettings) -> Source:
@@ -64,7 +65,8 @@ def _read(workspace: Workspace, data: DataSettings) -> Source:
     source = read_source(path, workspace.root / data.images if data.images else None, data)
     if source.has_local_photos:
         _require_watched(workspace, source.images, path, data)
-    return fetch_photos(source, workspace.fetched_photos)
+    fetch_photos(source, workspace.fetched_photos, data.allow_hosts)
+    return source
 
 
 def _require_watched(workspace: Workspace, photos: Path, path: Path, data: DataSettings) -> None:

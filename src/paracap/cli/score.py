@@ -1,10 +1,9 @@
 """`paracap score`."""
 
-import gc
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,22 +15,8 @@ from paracap.core.files import write_json_lines
 from paracap.metrics.names import ALL_METRICS, LABELS, STYLE_ROWS
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Nearly all that this short command allocates lives to its end, so looking for cycles only costs time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@_without_garbage_collection()
 def score(
-    predictions: Annotated[
-        Path, typer.Argument(help="COCO results, a CSV, or the output of `paracap caption --json`.")
-    ],
+    predictions: Annotated[Path, typer.Argument(help="COCO results, a table, or what `paracap caption` wrote.")],
     references: Annotated[Path, typer.Argument(help="COCO annotations, or a data set that paracap can train on.")],
     against: Annotated[Path | None, typer.Option(help="Another system's predictions, for a paired difference.")] = None,
     metrics: Annotated[
@@ -50,8 +35,9 @@ def score(
     from paracap.core.progress import note
     from paracap.evaluation import score_files
 
-    if per_image is not None:
-        _check_output(per_image)
+    # Writing replaces whatever is there, which may only be what an earlier --per-image wrote.
+    if per_image and os.path.lexists(per_image) and not (per_image.is_file() and _holds_only_scores(per_image)):
+        raise ParacapError(f"--per-image would replace {per_image}.", "Name a file of its own, such as scores.jsonl.")
     result = score_files.score(
         predictions,
         references,
@@ -67,29 +53,15 @@ def score(
         write_json_lines(per_image, result.pop("per_image"))
     for warning in result["warnings"]:
         note(f"Warning: {warning}")
-    print(json.dumps(result, indent=2) if as_json else _summary(result))
-
-
-def _check_output(output: Path) -> None:
-    """Writing replaces whatever is there, which may only be what an earlier --per-image wrote."""
-    if os.path.lexists(output) and not (output.is_file() and _holds_only_scores(output)):
-        raise ParacapError(f"--per-image would replace {output}.", "Name a file of its own, such as scores.jsonl.")
+    tables = (columns(rows, align=str.rjust) for rows in (_score_rows(result), _style_rows(result["style"])))
+    print(json.dumps(result, indent=2) if as_json else "\n\n".join([*tables, result["signature"]]))
 
 
 def _holds_only_scores(file: Path) -> bool:
-    with file.open("rb") as lines:
-        try:
-            return all(
-                isinstance(row, dict) and {"image"} < row.keys() <= {"image", *ALL_METRICS}
-                for row in map(json.loads, lines)
-            )
-        except (ValueError, RecursionError):
-            return False
-
-
-def _summary(result: dict[str, Any]) -> str:
-    tables = [columns(rows, align=str.rjust) for rows in (_score_rows(result), _style_rows(result["style"]))]
-    return "\n\n".join([*tables, result["signature"]])
+    with file.open("rb") as lines, suppress(ValueError, RecursionError):
+        rows = map(json.loads, lines)
+        return all(isinstance(row, dict) and {"image"} < row.keys() <= {"image", *ALL_METRICS} for row in rows)
+    return False
 
 
 def _score_rows(result: dict[str, Any]) -> list[list[str]]:
@@ -108,7 +80,7 @@ def _score_rows(result: dict[str, Any]) -> list[list[str]]:
 
 def _style_rows(style: dict[str, dict[str, float]]) -> list[list[str]]:
     return [["", *style]] + [
-        [label, *(format(figures[key], spec) for figures in style.values())]
+        [label, *(format(values[key], spec) for values in style.values())]
         for key, (label, spec) in STYLE_ROWS.items()
         if key in style["predictions"]
     ]

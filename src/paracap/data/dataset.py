@@ -31,8 +31,9 @@ def load_unpaired(path: Path) -> list[str]:
 
 def _to_row(item: Item) -> dict[str, Any]:
     """`image`, `digest`, `split` and `texts` mean what they do in format 1, for the programs that read them."""
-    row = asdict(item) | {"image": item.photo.image, "digest": item.photo.digest}
-    return row | {"texts": [text.pop("body") for text in row["texts"]], "text_origins": row["texts"]}
+    row = asdict(item)
+    bodies = [text.pop("body") for text in row["texts"]]
+    return row | {"image": item.photo.image, "digest": item.photo.digest, "texts": bodies, "text_origins": row["texts"]}
 
 
 def _from_row(row: dict[str, Any]) -> Item:

@@ -16,12 +16,13 @@ import regex
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
 from paracap.data.markup import plain_text
+from paracap.data.records import NoTextsError
 
 CHECKSUM_COLUMN = "draft_checksum"
 LOG = "paracap-drafts.jsonl"
 # A checksum starts with its format's version, which also keeps a spreadsheet from taking it for a number.
 VERSION = "d1"
-UNSEEN_EDITS = (
+UNDETECTED_EDITS = (
     f"In a file with no {CHECKSUM_COLUMN}, an edit cannot be seen: "
     "clear each corrected row's model, or copy those rows to a table with the columns image and caption."
 )
@@ -43,10 +44,11 @@ def may_hold_drafts(columns: Iterable[str]) -> bool:
 
 
 def draft_keys(row: Mapping[str, object]) -> list[str]:
-    """The keys whose values are drafts. With no checksum an edit cannot be seen, so a model's paragraph is one."""
+    """The keys of a draft and its checksum. With no checksum an edit cannot be seen, so a model's paragraph is one."""
     cells = {_column(key): cell for key, cell in row.items()}
     if isinstance(written := cells.get(CHECKSUM_COLUMN), str) and (written := _known(written.strip())):
-        return [key for key, cell in row.items() if isinstance(cell, str) and checksum(cell) == written]
+        keys = [key for key, cell in row.items() if isinstance(cell, str) and checksum(cell) == written]
+        return keys and keys + [key for key in row if _column(key) == CHECKSUM_COLUMN]
     is_answer = _MODEL_NAME.fullmatch(str(cells.get("model")).strip())
     is_scored = "references" in cells and "cider" in cells  # reports/predictions
     return [key for key in row if _column(key) == "paragraph"] if is_answer or is_scored else []
@@ -61,15 +63,9 @@ def is_unmarked_output(name: str, content: str) -> bool:
     return all(map(_BARE_COCO_ROW.fullmatch, content.strip().splitlines()[1:-1]))
 
 
-class OnlyDraftsError(ParacapError):
-    """In a folder with people's texts too, the file is passed over."""
-
-
-def only_drafts(name: str) -> OnlyDraftsError:
-    return OnlyDraftsError(
-        f"{name} holds only drafts that paracap wrote, and a model's own texts are no references.",
-        f"Correct them, or add people's texts. {UNSEEN_EDITS}",
-    )
+def only_drafts(name: str) -> NoTextsError:
+    cause = f"{name} holds only drafts that paracap wrote, and a model's own texts are no references."
+    return NoTextsError(f"{cause} {UNDETECTED_EDITS}", "Correct them, or add people's texts.")
 
 
 def log_draft(file: Path, text: str, model: str) -> None:
@@ -86,12 +82,14 @@ class DraftLogs:
 
     def __init__(self, logs: Iterable[Path]) -> None:
         self._files: dict[str, list[Path]] = defaultdict(list)
+        self.models: dict[Path, str] = {}  # The model that last drafted each file.
         for log in logs:
             for number, line in enumerate(log.read_bytes().splitlines(), 1):
                 try:
                     if line.strip():
                         entry = json.loads(line)
-                        self._files[_known(entry[CHECKSUM_COLUMN])].append(log.parent / entry["file"])
+                        self._files[_known(entry[CHECKSUM_COLUMN])].append(file := log.parent / entry["file"])
+                        self.models[file] = str(entry["model"])
                 except (ValueError, LookupError, TypeError):
                     raise ParacapError(f"{log}, line {number}, is damaged.", "Delete that line.") from None
 

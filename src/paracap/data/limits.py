@@ -9,13 +9,11 @@ MAX_TEXT_CHARACTERS = 20_000
 # A shop's HTML may be far longer than the text in it.
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_NESTING = 50
-# Reading a workbook may take this much, and this much more for each of its unpacked bytes.
-WORKBOOK_MEMORY_BYTES, WORKBOOK_MEMORY_PER_BYTE = 10**9, 50
 
 
 def require_small(file: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise ParacapError(
             f"{file.name} holds {size / 1e9:.1f} GB, and the limit for a file of texts is {MAX_FILE_BYTES / 1e9:g} GB.",
-            "Divide it into several files in one folder, or move it out of the data if it holds no texts.",
+            "Split it into several files in one folder, or move it out of the data if it holds no texts.",
         )

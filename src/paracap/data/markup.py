@@ -10,10 +10,10 @@ BLOCKS = frozenset(
     | {"h1", "h2", "h3", "h4", "h5", "h6", "p", "pre", "section", "table", "td", "th", "tr", "ul"}
 )
 INLINE = frozenset({"a", "b", "cite", "em", "font", "i", "img", "meta", "small", "span", "strong", "sub", "sup", "u"})
-UNSEEN = frozenset({"script", "style", "title"})
+HIDDEN = frozenset({"script", "style", "title"})
 
 # A known tag, well formed. "a <b and c> d" and "<name>" are prose.
-_TAG = re.compile(rf"(?i)</?(?:{'|'.join(sorted(BLOCKS | INLINE | UNSEEN))})(?:\s+[\w:-]+\s*=[^<>]*+)?\s*+/?>")
+_TAG = re.compile(rf"(?i)</?(?:{'|'.join(sorted(BLOCKS | INLINE | HIDDEN))})(?:\s+[\w:-]+\s*=[^<>]*+)?\s*+/?>")
 # With its semicolon, which a browser does not ask for: "R&D&copy" is prose too.
 _ENTITY = re.compile(r"&(?:[A-Za-z][A-Za-z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});")
 _CDATA = re.compile(r"(?s)\A<!\[CDATA\[(.*)\]\]>\Z")
@@ -40,7 +40,7 @@ def _without_html(text: str) -> str:
     parser = _VisibleText()
     parser.feed(text)
     parser.close()
-    lines = (" ".join(line.split()) for line in "".join(parser.pieces).split("\n"))
+    lines = (" ".join(line.split()) for line in "".join(parser.parts).split("\n"))
     return "\n".join(filter(None, lines))
 
 
@@ -53,19 +53,19 @@ def _character(entity: re.Match[str]) -> str:
 class _VisibleText(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
-        self.pieces: list[str] = []
-        self._unseen = False
+        self.parts: list[str] = []
+        self._hidden = False
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._unseen = tag in UNSEEN
+        self._hidden = tag in HIDDEN
         if tag in BLOCKS:
-            self.pieces.append("\n")
+            self.parts.append("\n")
 
     def handle_endtag(self, tag: str) -> None:
-        self._unseen = False
+        self._hidden = False
         if tag in BLOCKS:
-            self.pieces.append("\n")
+            self.parts.append("\n")
 
     def handle_data(self, data: str) -> None:
-        if not self._unseen:
-            self.pieces.append(data)
+        if not self._hidden:
+            self.parts.append(data)

@@ -9,23 +9,14 @@ from paracap.core.items import Split
 
 PHOTO_SUFFIX = rf"\.(?i:{'|'.join(sorted(suffix[1:] for suffix in SUFFIXES))})"
 SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "restval": "train",  # What Karpathy's file calls the part of COCO's val set that is trained on.
-    "trainval": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "eval": "val",
-    "evaluation": "val",
-    "test": "test",
-    "testing": "test",
-    "holdout": "test",
+    # restval is what Karpathy's file calls the part of COCO's val set that is trained on.
+    **dict.fromkeys(["train", "training", "restval", "trainval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval", "evaluation"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout"], "test"),
 }
 
 _PHOTO_NAME = re.compile(rf"{PHOTO_SUFFIX}\Z")
-_URL = re.compile(r"(?i)https?://[^/?#]*([^?#]*)")
+_URL = re.compile(r"(?i)https?://(?:[^/?#]*@)?(?P<host>\[[^/?#\]]*|[^/?#:]*)[^/?#]*(?P<path>[^?#]*)")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 
 
@@ -41,7 +32,12 @@ def stem(name: str) -> str:
 def url_path(name: str) -> str | None:
     """The path of a URL, or None for any other name."""
     url = _URL.match(name)
-    return url and unquote(url[1] or "/")
+    return url and unquote(url["path"] or "/")
+
+
+def url_host(name: str) -> str:
+    """Blank for a name that is no URL."""
+    return url["host"].lstrip("[").lower() if (url := _URL.match(name)) else ""
 
 
 def fold(name: str) -> str:

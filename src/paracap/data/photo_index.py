@@ -1,19 +1,71 @@
-"""The photos under a folder, by the ends of their paths. Every path here is absolute, with forward slashes."""
+"""List a data set's files, and index its photos by the ends of their paths, which are absolute and use slashes."""
 
+import os
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from posixpath import dirname
+from pathlib import Path
+from posixpath import basename, dirname
 
+from paracap.core.errors import ParacapError
+from paracap.core.images import is_hidden
+from paracap.data.limits import MAX_NESTING
 from paracap.data.names import fold, is_photo_name, stem
 
+PHOTO_FOLDERS = ("images", "photos")
 # What follows a product's id in the name of one of its photos.
 _VIEW = re.compile(r"(?:[-_ ](?:\d{1,2}|[a-z]|(?:front|back|side|top|bottom|detail|main|alt)[-_]?\d?)| ?\(\d+\))\Z")
 
 
-class Endings:
+def files_under(folder: Path) -> list[str]:
+    """The files at any depth, in order. Paths are strings here, since a `Path` for each photo is slow."""
+    return sorted(_walk(os.fspath(folder), ()))
+
+
+def files_near(file: Path) -> list[str]:
+    """The files beside one, and those under an images or photos folder there, or else directly in any folder there.
+
+    The search goes no deeper, because a file that is named alone may lie in a home folder.
+    """
+    files, folders = _list_folder(os.fspath(file.parent))
+    usual = [folder for folder in folders if basename(folder).lower() in PHOTO_FOLDERS]
+    for folder in usual or folders:
+        with suppress(PermissionError):
+            files += _walk(folder, ()) if usual else _list_folder(folder)[0]
+    return sorted(files)
+
+
+def links_out(candidates: Iterable[str], files: Iterable[str]) -> set[str]:
+    """The candidates that are links to a file that is not one of `files`. A linked folder's own files are."""
+    links = {file: os.path.split(os.path.realpath(file)) for file in candidates if Path(file).is_symlink()}
+    folders = set(map(os.path.realpath, set(map(dirname, files)))) if links else set()
+    return {file for file, (folder, name) in links.items() if folder not in folders or is_hidden(name)}
+
+
+def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # A link that leads back up.
+        return
+    if len(above) > MAX_NESTING:
+        raise ParacapError(f"{folder} lies more than {MAX_NESTING} folders deep in the data.", "Move it higher up.")
+    files, folders = _list_folder(folder)
+    yield from files
+    for inner in folders:
+        yield from _walk(inner, (*above, real))
+
+
+def _list_folder(folder: str) -> tuple[list[str], list[str]]:
+    with os.scandir(folder) as scan:
+        shown = [entry for entry in scan if not is_hidden(entry.name)]
+    files = [entry.path.replace(os.sep, "/") for entry in shown if entry.is_file()]
+    return files, [entry.path.replace(os.sep, "/") for entry in shown if entry.is_dir()]
+
+
+class PathIndex:
     """Photos under every ending of a key: a/b/c, b/c and c. A look-up is quick however many are called 1.jpg."""
 
     def __init__(self, keyed_paths: Iterable[tuple[str, str]]) -> None:
@@ -36,25 +88,25 @@ class Endings:
         return []
 
 
+@dataclass
 class Scope:
     """The photos that one file of texts can mean."""
 
-    def __init__(self, folder: str, paths: list[str]) -> None:
-        self.folder = folder
-        self.paths = paths
+    folder: str
+    paths: list[str]
 
     @cached_property
-    def by_stem(self) -> Endings:
-        return Endings(self._keyed())
+    def by_stem(self) -> PathIndex:
+        return PathIndex(self._keyed())
 
     @cached_property
-    def by_product(self) -> Endings:
+    def by_product(self) -> PathIndex:
         views = ((_VIEW.search(key), key, path) for key, path in self._keyed())
-        return Endings((key_of(key[: view.start()]), path) for view, key, path in views if view)
+        return PathIndex((key_of(key[: view.start()]), path) for view, key, path in views if view)
 
     @cached_property
-    def by_folder(self) -> Endings:
-        return Endings((key_of(dirname(key)), path) for key, path in self._keyed() if "/" in key)
+    def by_folder(self) -> PathIndex:
+        return PathIndex((key_of(dirname(key)), path) for key, path in self._keyed() if "/" in key)
 
     def _keyed(self) -> Iterator[tuple[str, str]]:
         return ((key_of(relative(path, self.folder)), path) for path in self.paths)
@@ -67,7 +119,7 @@ class PhotoIndex:
         self._scopes: dict[str, Scope] = {}
 
     def scope(self, folder: str) -> Scope:
-        """The nearest folder with photos, from `folder` up: a drop keeps to its own, annotations/ looks around."""
+        """The nearest folder with photos, from `folder` up: a subfolder keeps to its own, annotations/ looks around."""
         if folder not in self._scopes:
             if not self.holds(folder):
                 return self.scope(self.root)
@@ -94,6 +146,11 @@ def is_within(path: str, folder: str) -> bool:
 def relative(path: str, folder: str) -> str:
     """A path that is not inside the folder stays as it is."""
     return path.removeprefix(folder.rstrip("/") + "/")
+
+
+def prefer(paths: list[str], is_better: Callable[[str], bool]) -> list[str]:
+    """The better ones, if there are any."""
+    return (len(paths) > 1 and list(filter(is_better, paths))) or paths
 
 
 def _endings(key: str) -> Iterator[str]:

@@ -1,10 +1,17 @@
 """What a reader finds in a data set, before any photo is opened."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from paracap.core.errors import ParacapError
 from paracap.core.escape import printable
-from paracap.core.items import Split
+from paracap.core.items import Split, Status
+
+
+class NoTextsError(ParacapError):
+    """A sound file that holds no person's texts about photos. In a folder with better ones, it is skipped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,22 +24,32 @@ class Embedded:
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Record:
-    """One text about one photo. The text is blank if the photo has no description yet."""
+    """One text about one photo. Locating, fetching and checking the photo each fill in what they learn."""
 
     image: str  # The photo's path inside `Source.images`, or the data's own name for one that is not there.
-    text: str
-    split: Split | None
-    group: str | None
+    text: str  # Blank if the photo has no description yet.
     origin: str  # The file and row, for messages.
+    split: Split | None = None
+    group: str | None = None
+    fields: Mapping[str, str] | None = None
+    author: str | None = None
+    model: str | None = None
+    status: Status = "written"
+    written_as: str = ""  # The data's own name for the photo.
+    file_split: Split | None = None  # The split in the name of its file or sheet.
     problem: str | None = None  # Why the photo must not be opened.
     fetch_from: str | Embedded | None = None  # Set until a photo behind a URL or in a cell has become a file.
-    may_be_absent: bool = False  # A published set's photos are fetched one by one, so a missing one is no fault.
+    may_be_absent: bool = False  # A published set's photos are fetched one by one, so a missing one is no error.
+    digest: str = ""  # The photo's SHA-256.
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.problem or self.fetch_from)
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Issue(NamedTuple):
     """What is wrong with a row or a file."""
 
     origin: str
@@ -42,18 +59,20 @@ class Fault:
         return printable(f"{self.origin}: {self.problem}")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Source:
-    records: list[Record]
-    images: Path  # The folder that `Record.image` is relative to.
-    faults: list[Fault] = field(default_factory=list)
-    read: list[str] = field(default_factory=list)  # Each file that was used, and how.
-    passed_over: list[Fault] = field(default_factory=list)  # Files that might have held texts, and why they do not.
-    unnamed: list[str] = field(default_factory=list)  # Photos in the folder that no row names.
+    """What a data set, or one of its files, holds."""
+
+    records: list[Record] = field(default_factory=list)
     unpaired: list[Record] = field(default_factory=list)  # Rows that name no photo, if data.unpaired keeps them.
+    rejected: list[Issue] = field(default_factory=list)  # Rows that could not be read.
+    read: list[str] = field(default_factory=list)  # Each file that was used, and how.
+    skipped: list[Issue] = field(default_factory=list)  # Files that might have held texts, and why they do not.
+    images: Path = Path()  # The folder that `Record.image` is relative to.
+    unnamed: list[str] = field(default_factory=list)  # Photos in that folder that no row names.
+    main_host: str | None = None  # The one that more than half of the URLs name.
 
     @property
     def has_local_photos(self) -> bool:
         """Whether any photo is a file in `images`."""
-        files = (Path(record.image) for record in self.records if not (record.problem or record.fetch_from))
-        return not all(file.is_absolute() for file in files)
+        return any(record.is_local and not Path(record.image).is_absolute() for record in self.records)

@@ -1,13 +1,12 @@
 """Recognise photos and texts that a model has seen, from hashes alone, so that a registry need not hold them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from paracap.core.files import value_digest
 from paracap.core.items import Item
-from paracap.data.duplicates.photos import cluster_photos
-from paracap.data.duplicates.texts import long_wording
+from paracap.data.duplicates import cluster_photos, long_text_words
 from paracap.text.words import split_words
 
 
@@ -17,10 +16,10 @@ class SeenData:
     fingerprints: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, photos: Sequence[Item], unpaired: Iterable[str] = ()) -> Self:
-        texts = [*unpaired, *(text for item in photos for text in item.references if long_wording(text))]
-        digests = [*map(_text_digest, texts), *(digest for item in photos for digest in _photo_digests(item))]
-        return cls(frozenset(digests), frozenset(item.photo.fingerprint for item in photos if item.photo.fingerprint))
+    def of(cls, items: Sequence[Item], unpaired: Iterable[str] = ()) -> Self:
+        texts = [*unpaired, *(text for item in items for text in item.references if long_text_words(text))]
+        digests = [*map(_text_digest, texts), *(digest for item in items for digest in _photo_digests(item))]
+        return cls(frozenset(digests), frozenset(_fingerprints(items)))
 
     @classmethod
     def from_json(cls, stored: dict[str, list[str]]) -> Self:
@@ -32,29 +31,28 @@ class SeenData:
     def __or__(self, other: "SeenData") -> "SeenData":
         return SeenData(self.digests | other.digests, self.fingerprints | other.fingerprints)
 
-    def unseen(self, photos: Sequence[Item]) -> list[Item]:
+    def unseen(self, items: Sequence[Item]) -> list[Item]:
         """Give it all of the data, since one photo or text that was seen rules out its whole group."""
-        fingerprints = [
-            *sorted(self.fingerprints),
-            *(item.photo.fingerprint for item in photos if item.photo.fingerprint),
-        ]
+        fingerprints = [*sorted(self.fingerprints), *_fingerprints(items)]
         labels = cluster_photos(fingerprints).tolist()
         seen_labels = set(labels[: len(self.fingerprints)])
         copies = {fingerprint for fingerprint, label in zip(fingerprints, labels, strict=True) if label in seen_labels}
         seen_groups = {
             item.group
-            for item in photos
+            for item in items
             if item.photo.fingerprint in copies
             or not self.digests.isdisjoint([*_photo_digests(item), *map(_text_digest, item.references)])
         }
-        return [item for item in photos if item.group not in seen_groups]
+        return [item for item in items if item.group not in seen_groups]
 
 
-def _photo_digests(item: Item) -> Iterator[str]:
+def _fingerprints(items: Sequence[Item]) -> list[str]:
+    return [item.photo.fingerprint for item in items if item.photo.fingerprint]
+
+
+def _photo_digests(item: Item) -> list[str]:
     """A file that keeps its name and its text is the same photo, even if it has been cropped or retouched."""
-    yield item.photo.digest
-    for text in item.references:
-        yield value_digest([item.photo.image, text])
+    return [item.photo.digest, *(value_digest([item.photo.image, text]) for text in item.references)]
 
 
 def _text_digest(text: str) -> str:

@@ -8,7 +8,9 @@ from pathlib import Path
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.files import file_digest, replacing
 from paracap.core.progress import note, working
-from paracap.data.download import HOST_DOWN, DeadLinkError, download, download_items, open_client
+from paracap.data.download import HOST_DOWN, download, download_photos, open_client
+from paracap.data.hosts import DownloadError
+from paracap.data.names import url_host
 from paracap.data.readers.stanford import PARAGRAPHS, SPLIT_LISTS, read_list
 
 PARAGRAPHS_URL = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset/paragraphs_v1.json.zip"
@@ -36,22 +38,20 @@ def download_stanford(folder: Path) -> None:
             _require(f"{SPLITS_URL}/{name}", folder / name, lambda file: _verify_split_list(file, ids))
 
     urls = {folder / "images" / f"{row['image_id']}.jpg": row["url"] for row in rows}
-    dead = [f"{urls[target]}: {reason}" for target, reason in sorted(download_items(urls).items())]
-    if dead:
+    hosts = set(map(url_host, urls.values()))  # The checksum vouches for them.
+    if dead := [f"{urls[file]}: {reason}" for file, reason in sorted(download_photos(urls, hosts, None).items())]:
         report = f"{len(dead):,} of {len(urls):,} photos could not be downloaded:\n  " + first_few(dead, 5, "\n  ")
         # An outage is no dead link, and once the workspace exists nothing would ask again.
         if len(dead) > MAX_DEAD_SHARE * len(urls) or any(reason.endswith(HOST_DOWN) for reason in dead):
-            raise ParacapError(
-                report, f"Run the same command again, or use the photos that have arrived with --data {folder}."
-            )
+            raise ParacapError(report, f"Run the same command again, or use the photos so far with --data {folder}.")
         note(f"{report}\nThey are left out, so scores will be a subset's.")
 
 
 def _require(url: str, target: Path, verify: Callable[[Path], None]) -> None:
     try:
-        with open_client() as client, working(f"Downloading {target.name}"):
+        with open_client([url_host(url)]) as client, working(f"Downloading {target.name}"):
             download(client, url, target, verify)
-    except DeadLinkError as error:
+    except DownloadError as error:
         raise ParacapError(
             f"{url} cannot be downloaded: {error}.",
             f"Run the same command again, or get {target.name} another way and put it in {target.parent} first.",
@@ -61,12 +61,12 @@ def _require(url: str, target: Path, verify: Callable[[Path], None]) -> None:
 def _unpack(file: Path) -> None:
     """Put the paragraphs in the place of their archive, if they are the known ones."""
     try:
-        with replacing(file) as draft, zipfile.ZipFile(file) as archive, draft.open("wb") as unpacked:
+        with replacing(file) as partial, zipfile.ZipFile(file) as archive, partial.open("wb") as unpacked:
             shutil.copyfileobj(archive.open(PARAGRAPHS), unpacked)
     except (zipfile.BadZipFile, KeyError):
-        raise DeadLinkError(f"it is not an archive that holds {PARAGRAPHS}") from None
+        raise DownloadError(f"it is not an archive that holds {PARAGRAPHS}") from None
     if (digest := file_digest(file)) != PARAGRAPHS_SHA256:
-        raise DeadLinkError(f"its checksum is {digest}, and should be {PARAGRAPHS_SHA256}")
+        raise DownloadError(f"its checksum is {digest}, and should be {PARAGRAPHS_SHA256}")
 
 
 def _verify_split_list(file: Path, ids: set[int]) -> None:
@@ -75,4 +75,4 @@ def _verify_split_list(file: Path, ids: set[int]) -> None:
     except ParacapError:
         listed = []
     if not listed or not all(isinstance(image_id, int) and image_id in ids for image_id in listed):
-        raise DeadLinkError("it is not a list of the set's ids")
+        raise DownloadError("it is not a list of the set's ids")

@@ -56,8 +56,7 @@ def score(
 
     scorer = OfficialScorer(aligned.references, names) if official else Scorer(aligned.references, names)
     ours, *others = map(scorer.score, aligned.systems)
-    warnings = [choice for texts in (*systems, reference_set) for choice in texts.choices]
-    warnings += aligned.warnings + _empty_texts(aligned) + [line for one in (ours, *others) for line in one.warnings]
+    warnings = aligned.warnings + _empty_texts(aligned) + [line for one in (ours, *others) for line in one.warnings]
     result: dict[str, Any] = {
         **ours.overall,
         "intervals": {name: list(interval) for name, interval in ours.intervals().items()},
@@ -87,10 +86,9 @@ def _require_other_than_references(system: TextSet, texts: list[str], references
 
 
 def _training_texts(training: TextsOrPath | None, references: TextSet) -> list[str] | None:
-    entries = (references if training is None else read_texts(training, "training texts")).entries
-    if train_split := [entry.text for entry in entries if entry.split == "train"]:
-        return train_split
-    return None if training is None else [entry.text for entry in entries]
+    records = (references if training is None else read_texts(training, "training texts")).records
+    train_split = [record.text for record in records if record.split == "train"]
+    return train_split or (None if training is None else [record.text for record in records])
 
 
 def _style(aligned: Aligned, training_texts: list[str] | None) -> dict[str, dict[str, float]]:

@@ -1,264 +1,193 @@
-"""Read predictions or references from any of the forms that they come in."""
+"""Read predictions or references with the readers of data sets, and tell the two apart in a table that holds both."""
 
-import json
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, NamedTuple
+from typing import Any
+
+import regex
 
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.demo.recipe import generate, is_recipe
-from paracap.data.readers import read_source, stanford
-from paracap.data.readers.delimited import read_text
-from paracap.data.readers.table import NoTextsError, Table, cell_at
-from paracap.data.records import Source
-from paracap.evaluation.score_columns import SAMPLE_ROWS, Columns, named_column, names_a_side, text_columns
+from paracap.data.names import SPLIT_NAMES, is_photo_name
+from paracap.data.readers import json_file, stanford
+from paracap.data.readers.columns import Rules, choose_columns
+from paracap.data.readers.formats import is_json, read_text
+from paracap.data.readers.rows import read_rows, without_drafts
+from paracap.data.readers.source import read_with
+from paracap.data.readers.table import BadCellError, Table, as_string
+from paracap.data.records import Issue, Record, Source
+from paracap.text.scored_words import tokenize
 
-HEADER_CHARACTERS = 2000
-ID_KEYS = ("image_id", "image", "file_name", "id")
-TEXT_KEYS = ("caption", "paragraph")
-FORMS = (
-    'Give a list like [{"image_id": 1, "caption": "..."}], COCO annotations, or what `paracap caption --json` prints.'
-)
-# The readers of data sets advise settings, which `paracap score` does not take.
-WITHOUT_SETTINGS = "Give a UTF-8 file that is no link, with one column called image and one called caption."
-
-Role = Literal["predictions", "other predictions", "references", "training texts"]
 TextsOrPath = str | PathLike[str] | Mapping[Any, str | Sequence[str]]
 
-_SPACE = re.compile(r"\s*")
+SAMPLE_ROWS = 50
+ID_KEYS = ("image_id", "image", "file_name", "id")
+FORMS = 'Give JSON like [{"image_id": 1, "caption": "..."}], or a UTF-8 table with the columns image and caption.'
+# The readers of data sets advise settings, which `paracap score` does not take.
 _SETTING_ADVICE = re.compile(r", which [a-z ]+--set [\w.]+=\w+")
 
-
-@dataclass(frozen=True)
-class Entry:
-    """One text about one image."""
-
-    image: str
-    text: str
-    file_name: str | None = None  # COCO annotations give an image this second name.
-    split: str | None = None
+_FLAGS = ("true", "false", "yes", "no")
+_TEXT = "(?:caption|description|paragraph|sentence|text)s?"
+_PREDICTED = "pred(?:s|ict|icted|ictions?)?|gen(?:erated|erations?)?|outputs?|hyp(?:s|othes[ie]s)?|candidates?"
+_TRUE = "gts?|(?:ground)?truths?|true|gold|refs?|references?"
+# Such as blip_output, generated_caption and caption_pred, but not generated_at or output_path.
+_PREDICTED_NAME = regex.compile(rf"(?:.* )?(?:{_PREDICTED}|(?:{_PREDICTED}|model|ai)(?: .*)? ?{_TEXT})")
+_TRUE_NAME = regex.compile(rf"(?:.* )?(?:{_TRUE}|(?:{_TRUE}|human|target)(?: .*)? ?{_TEXT})")
+# These have other meanings too: raw_output may be the caption before cleaning, and references a bibliography.
+_DOUBTFUL_NAME = regex.compile(rf"(?!model |{_TEXT} ).+ outputs?|(?:.* )?ref(?:erence)?s?")
 
 
 @dataclass
 class TextSet:
     name: str  # For messages.
-    predicted: bool  # Whether these are a model's texts, and not people's.
-    entries: list[Entry] = field(default_factory=list)
-    set_aside: list[str] = field(default_factory=list)  # Why each row that gave no entry did not.
-    unsure_between: list[str] = field(default_factory=list)  # Columns that might each have held the predictions.
-    choices: list[str] = field(default_factory=list)  # Which column was taken, wherever another held texts too.
+    records: list[Record]  # COCO gives an image a second name, which is its record's field file_name.
+    warnings: list[str]
+    unsure_between: list[str]  # Columns that might each have held the predictions.
 
-    def choose_column(self, columns: Columns) -> str | None:
-        """None leaves it to the usual names of a column of texts."""
-        chosen = named_column(self.name, columns, self.predicted)
-        others = [name for name in text_columns(columns) if name != chosen]
-        if chosen is not None and others:
-            side = "predictions" if self.predicted else "references"
-            self.choices.append(f"The {side} in {self.name} are {chosen!r}, and not {first_few(map(repr, others))}.")
-        elif self.predicted and len(others := [it for it in others if not names_a_side(it, predicted=False)]) > 1:
+
+@dataclass
+class _ScoringRules(Rules):
+    """With `keep_drafts` they read a model's texts, and without it people's."""
+
+    is_json: bool = False
+    verbatim: bool = False
+    warnings: list[str] = field(default_factory=list)
+    unsure_between: list[str] = field(default_factory=list)
+
+    def is_text_column(self, name: str) -> bool:
+        return super().is_text_column(name) or _is_named(name, _PREDICTED_NAME if self.keep_drafts else _TRUE_NAME)
+
+    def text_column(self, table: Table) -> str | None:
+        step = len(table.rows) // SAMPLE_ROWS + 1
+        columns = {name: list(table.column(at, step)) for at, name in enumerate(table.header)}
+        chosen = _named_column(table.name, columns, predicted=self.keep_drafts)
+        others = [name for name, cells in columns.items() if name != chosen and _has_words(cells, 2)]
+        if chosen and others:
+            side = "predictions" if self.keep_drafts else "references"
+            self.warnings.append(f"The {side} in {table.name} are {chosen!r}, and not {first_few(map(repr, others))}.")
+        elif self.keep_drafts and len(others := [name for name in others if not _is_named(name, _TRUE_NAME)]) > 1:
             self.unsure_between += others
+        if self.is_json:
+            chosen = chosen or next((name for name in ("caption", "paragraph") if name in columns), None)
+            self.verbatim = chosen is not None
         return chosen
 
-
-class _Row(NamedTuple):
-    image: str
-    value: object  # A text, several, or an object that holds either.
-    place: str  # For messages.
-    file_name: str | None = None
-
-
-def read_texts(source: TextsOrPath, role: Role) -> TextSet:
-    if isinstance(source, Mapping):
-        texts = TextSet(f"The mapping of {role}", role.endswith("predictions"))
-        _add_rows(texts, _by_image(texts, source.items()))
-    elif isinstance(source, str | PathLike):
-        try:
-            texts = _read_path(Path(source), role)
-        except ParacapError as error:
-            if "--set" not in error.cause + error.hint:
-                raise
-            raise ParacapError(_SETTING_ADVICE.sub("", error.cause), WITHOUT_SETTINGS) from None
-    else:
-        raise ParacapError(
-            f"The {role} are of type {type(source).__name__}.", "Give a path, or a mapping from image to text."
-        )
-    if not texts.entries:
-        reasons = f" Set aside: {first_few(texts.set_aside, 3, '; ')}." if texts.set_aside else ""
-        raise ParacapError(f"{texts.name} holds no texts.{reasons}", FORMS)
-    return texts
+    def read_texts(self, cells: list[Any]) -> list[str]:
+        """The COCO tools take a caption as it is, with any markup and even if it is blank."""
+        if not self.verbatim:
+            return super().read_texts(cells)
+        texts = cells[0] if isinstance(cells[0], list | tuple) and cells[0] else cells[:1]
+        texts = [text.get("caption", text) if isinstance(text, dict) else text for text in texts]
+        if not all(isinstance(text, str) for text in texts):
+            raise BadCellError("it has no text" if cells[0] is None else f"it has {cells[0]!r:.60} for a text")
+        return [unicodedata.normalize("NFC", text) for text in texts]
 
 
-def _read_path(path: Path, role: Role) -> TextSet:
+def read_texts(given: TextsOrPath, role: str) -> TextSet:
+    """`role` is what messages call them. Only "predictions" and "other predictions" may be a model's."""
+    if not isinstance(given, Mapping | str | PathLike):
+        raise ParacapError(f"The {role} are a {type(given).__name__}.", "Give a path, or a mapping from image to text.")
+    name = f"The mapping of {role}" if isinstance(given, Mapping) else str(given)
+    rules = _ScoringRules(DataSettings(path="."), keep_drafts=role.endswith("predictions"))
+    try:
+        if isinstance(given, Mapping):
+            by_image = {as_string(image): texts for image, texts in given.items()}
+            source = _read_json([json_file.by_photo(name, by_image)] if given else [], rules)
+        else:
+            source = _read_path(Path(given), rules)
+    except ParacapError as error:
+        if "--set" not in str(error):
+            raise
+        raise ParacapError(_SETTING_ADVICE.sub("", error.cause), FORMS) from None
+    if role == "references" and not rules.verbatim:  # As in training. A blank prediction counts, as a poor one.
+        source.rejected += [Issue(it.origin, "its text is empty") for it in source.records if not it.text.strip()]
+        source.records = [record for record in source.records if record.text.strip()]
+    if source.rejected:
+        listing = _SETTING_ADVICE.sub("", first_few(source.rejected, 3, "; "))
+        rules.warnings.append(f"Rows left out of {name} ({len(source.rejected):,}): {listing}.")
+    if not source.records:
+        raise ParacapError(" ".join([f"{name} holds no texts.", *rules.warnings]), FORMS)
+    return TextSet(name, source.records, rules.warnings, rules.unsure_between)
+
+
+def _read_path(path: Path, rules: _ScoringRules) -> Source:
     if not path.exists():
         raise ParacapError(f"{path} does not exist.", "Check the path.")
     if is_recipe(path):
         with TemporaryDirectory() as folder:
             generate(path, Path(folder))
-            return replace(_read_path(Path(folder), role), name=str(path))
-    texts = TextSet(str(path), role.endswith("predictions"))
-    content = ""
-    if not path.is_dir() and stanford.find(path) is None:
-        content = read_text(path)
-        if content.lstrip()[:1] in ("[", "{", ""):
-            if not texts.predicted and drafts.is_unmarked_output(path.name, content):
-                raise drafts.only_drafts(texts.name)
-            _add_rows(texts, _json_rows(texts, list(_json_values(content, path))))
-            return texts
-    source = _read_tables(path, texts, content)
-    texts.set_aside = [_SETTING_ADVICE.sub("", str(fault)) for fault in source.faults]
-    for record in source.records:
-        # As in the split stage, a blank cell is no reference. It is still a prediction, and a poor one.
-        if role == "references" and not record.text.strip():
-            texts.set_aside.append(f"{record.origin}: its text is empty")
-        else:
-            texts.entries.append(Entry(record.image, _composed(record.text), split=record.split))
-    return texts
-
-
-def _read_tables(path: Path, texts: TextSet, content: str) -> Source:
-    read = partial(
-        read_source, path, keep_drafts=texts.predicted, pick_text=lambda it: texts.choose_column(_sample(it))
-    )
-    try:
-        return read()
-    except NoTextsError:
-        # A header of image, ground_truth and prediction has none of the usual names by which a header is found.
-        cells = re.findall(r'[^,;|"\t\r\n]+', content[:HEADER_CHARACTERS])
-        if not (name := next((cell for cell in cells if names_a_side(cell, texts.predicted)), None)):
-            raise
-        return read(settings=DataSettings(path=str(path), text_column=name))
-
-
-def _composed(text: str) -> str:
-    """Some programs save an accent as a mark of its own, and the word is no other for that."""
-    return unicodedata.normalize("NFC", text)
-
-
-def _sample(table: Table) -> Columns:
-    rows = table.rows[:: len(table.rows) // SAMPLE_ROWS + 1]
-    return {name: [cell_at(cells, at) for _, cells in rows] for at, name in enumerate(table.header)}
-
-
-class _JsonObject(dict[str, Any]):
-    """Keeps every pair, since a plain dict would let a repeated id hide the one before it."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.pairs = pairs
-
-
-def _json_values(content: str, path: Path) -> Iterator[Any]:
-    """The one value of a JSON file, or each value of JSON Lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_JsonObject)
-    position = 0
-    try:
-        while (space := _SPACE.match(content, position)) and space.end() < len(content):
-            value, position = decoder.raw_decode(content, space.end())
-            yield value
-    except (ValueError, RecursionError) as error:
-        raise ParacapError(f"{path} is not valid JSON: {error}.", "Correct it there, or write it again.") from None
-
-
-def _json_rows(texts: TextSet, values: list[Any]) -> list[_Row]:
+            return read_with(rules, Path(folder))
+    if path.is_dir() or stanford.find(path) or not is_json(path):
+        return read_with(rules, path)
+    name, text = str(path), read_text(path)
+    if not rules.keep_drafts and drafts.is_unmarked_output(path.name, text):
+        raise drafts.only_drafts(name)
+    values = list(json_file.parse(name, text))
+    # These layouts hold a model's texts, so no data set is read from them.
     match values:
-        case [list(rows)]:
-            return _listed(texts, rows)
-        case [{"predictions": [dict(), *_] as rows} as coco] if texts.predicted:
-            return _listed(texts, rows, _file_names(texts, coco.get("images")))
-        case [{"annotations": list(rows)} as coco]:
-            return _listed(texts, rows, _file_names(texts, coco.get("images")))
-        case [{"imgToEval": _JsonObject(pairs=pairs)}]:
-            return _by_image(texts, pairs)
-        case [_JsonObject(pairs=pairs) as by_image] if not any(key in by_image for key in ID_KEYS):
-            return _by_image(texts, pairs)
-        case _:
-            return _listed(texts, values)
+        case [(line, {"predictions": [dict(), *_] as rows} as document)] if rules.keep_drafts:
+            values = [(line, {"images": document.get("images", []), "annotations": rows})]
+        case [(_, {"imgToEval": dict(by_image)})]:
+            return _read_json([json_file.by_photo(name, by_image)], rules)
+    tables = json_file.tables(name, values, rules)
+    match values:
+        case [(_, dict(by_image))] if set(ID_KEYS).isdisjoint([*by_image, *tables[0].header]):
+            tables = tables if rules.is_header(tables[0].header) else [json_file.by_photo(name, by_image)]
+    return _read_json(tables, rules)
 
 
-def _listed(texts: TextSet, objects: list[Any], file_names: Mapping[str, str] | None = None) -> list[_Row]:
-    rows = []
-    for number, row in enumerate(objects, 1):
-        place = f"{texts.name}, entry {number},"
-        image = _image_name(_field(row, ID_KEYS, place), place)
-        own_name = row["file_name"] if isinstance(row.get("file_name"), str) and "image_id" in row else None
-        rows.append(_Row(image, row, place, file_names.get(image) if file_names else own_name))
-    return rows
+def _read_json(tables: list[Table], rules: _ScoringRules) -> Source:
+    """An id in a file of results means what it does in the references, whatever photos lie beside that file."""
+    source, rules.is_json = Source(), True
+    for table in tables:
+        key = next((key for key in ID_KEYS if key in table.header), None)
+        rules.settings = DataSettings(path=".", image_column=key, fields=["file_name"] if key == "image_id" else [])
+        table = without_drafts(table, rules, source.rejected)
+        columns = choose_columns(table, rules, find=lambda names: set())
+        # Each row counts by itself, and a split such as testA is no reason to reject it.
+        split = columns.single.get("split")
+        has_splits = split is not None and set(map(as_string, table.column(split))) <= {*SPLIT_NAMES, ""}
+        single = {"split": columns.single["split"]} if has_splits else {}
+        rows = read_rows(table, replace(columns, single=single, of_one_photo=False), rules)
+        source.records += rows.records
+        source.rejected += rows.rejected
+    return source
 
 
-def _by_image(texts: TextSet, pairs: Iterable[tuple[object, object]]) -> list[_Row]:
-    placed = ((key, value, f"{texts.name}, under {key!r},") for key, value in pairs)
-    return [_Row(_image_name(key, place), value, place) for key, value, place in placed]
+def _named_column(table: str, columns: Mapping[str, Sequence[object]], predicted: bool) -> str | None:
+    """The column that holds the predictions, or else the references, where a name says so."""
+    named = {it: cells for it, cells in columns.items() if _is_named(it, _PREDICTED_NAME if predicted else _TRUE_NAME)}
+    # A model may write one word, or none. A shop's "reference" is a product's code.
+    fewest = 1 if predicted else 2
+    found = [it for it, cells in named.items() if _has_words(cells, fewest) or (predicted and not any(cells))]
+    # Only a table of results has a list of texts for each photo.
+    sure = [it for it in found if not _is_named(it, _DOUBTFUL_NAME) or list in map(type, columns[it])]
+    usual = [it for it, cells in columns.items() if _is_named(it, _TEXT) and _has_words(cells, 1)]
+    is_catalogue = not predicted and len(usual) == 1 and _is_named(usual[0], "description")
+    if len(found := sure or (found and (usual if is_catalogue else usual + found))) > 1:
+        role, name = ("predictions", "prediction") if predicted else ("references", "ground_truth")
+        raise ParacapError(
+            f"In {table}, the {role} could be {first_few(map(repr, found))}.",
+            f"Rename the right one to {name}, and remove any other of a like name.",
+        )
+    return found[0] if found else None
 
 
-def _add_rows(texts: TextSet, rows: list[_Row]) -> None:
-    # One key for the whole file, so that a row with no prediction never falls back on its true text.
-    columns: dict[str, list[object]] = defaultdict(list)
-    for fields in (item for row in rows for item in _items(row.value) if isinstance(item, Mapping)):
-        for key, cell in fields.items():
-            columns[str(key)].append(cell)
-    chosen = texts.choose_column({key: cells[:: len(cells) // SAMPLE_ROWS + 1] for key, cells in columns.items()})
-    keys = TEXT_KEYS if chosen is None else (chosen,)
-    skips_drafts, has_drafts = not texts.predicted and drafts.may_hold_drafts(columns), False
-    for image, value, place, file_name in rows:
-        for item in _items(value):
-            if isinstance(item, Mapping) and item.get("error") and not any(map(item.get, keys)):
-                texts.set_aside.append(f"{image} could not be captioned")
-            elif skips_drafts and isinstance(item, Mapping) and _is_draft(item, keys):
-                texts.set_aside.append(f"{image} has a draft that nobody has edited")
-                has_drafts = True
-            else:
-                text = _field(item, keys, place) if isinstance(item, Mapping) else item
-                texts.entries += [Entry(image, _composed(string), file_name) for string in _strings(text, place)]
-    if has_drafts and not texts.entries:
-        raise drafts.only_drafts(texts.name)
+def _is_named(name: str, pattern: str | regex.Pattern[str]) -> bool:
+    words = regex.findall(r"\p{Lu}?\p{Ll}+|\p{Lu}+(?!\p{Ll})", name)
+    return regex.fullmatch(pattern, " ".join(words).lower()) is not None
 
 
-def _is_draft(row: Mapping[Any, object], keys: Sequence[str]) -> bool:
-    return next(filter(row.__contains__, keys), None) in drafts.draft_keys({str(key): row[key] for key in row})
-
-
-def _file_names(texts: TextSet, images: object) -> dict[str, str]:
-    rows = [row for row in images if isinstance(row, dict)] if isinstance(images, list) else []
-    return {
-        _image_name(row["id"], f"{texts.name}, in its list of images,"): row["file_name"]
-        for row in rows
-        if "id" in row and isinstance(row.get("file_name"), str)
-    }
-
-
-def _field(row: object, keys: Sequence[str], place: str) -> object:
-    if isinstance(row, Mapping):
-        for key in keys:
-            if key in row:
-                return row[key]
-    raise ParacapError(f"{place} has no {' or '.join(keys)}.", FORMS)
-
-
-def _image_name(value: object, place: str) -> str:
-    # A table with a gap in it turns its whole numbers into floats.
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, str | Integral | PathLike) or not str(value).strip():
-        raise ParacapError(f"{place} has {value!r:.60} for an id.", "An id is a whole number, a string or a file name.")
-    return str(value).strip()
-
-
-def _items(value: object) -> Sequence[object]:
-    return value if isinstance(value, list | tuple) and value else [value]
-
-
-def _strings(value: object, place: str) -> list[str]:
-    strings = [_field(item, TEXT_KEYS, place) if isinstance(item, Mapping) else item for item in _items(value)]
-    if not all(isinstance(string, str) for string in strings):
-        raise ParacapError(f"{place} has {value!r:.60} for a text.", 'A text is a string; write "" for an empty one.')
-    return [str(string) for string in strings]
+def _has_words(cells: Sequence[object], fewest: int) -> bool:
+    """Whether most of the filled cells are texts of at least so many words."""
+    filled = [cell for cell in cells if cell]
+    texts = (str(cell) for cell in filled if isinstance(cell, str | list))
+    words = (tokenize(text[:200]) for text in texts if not is_photo_name(text) and text.lower() not in _FLAGS)
+    return 2 * sum(sum(word[0].isalpha() for word in text) >= fewest for text in words) > len(filled)

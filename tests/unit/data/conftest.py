@@ -50,7 +50,7 @@ class Folder:
     def records(self, *fields, **options):
         """The fields of each record, by default its photo and its text. Nothing may be wrong with any."""
         source = self.read(**options)
-        assert (source.faults, [record for record in source.records if record.problem]) == ([], [])
+        assert (source.rejected, [record for record in source.records if record.problem]) == ([], [])
         return [tuple(getattr(record, field) for field in fields or ("image", "text")) for record in source.records]
 
 

@@ -67,7 +67,7 @@ def test_records_are_in_input_order_even_from_data_too_small_to_train_on(folder)
     assert "too little to train on" in check(folder).stdout
 
 
-def test_a_copy_in_a_second_split_is_set_aside(folder):
+def test_a_copy_in_a_second_split_is_rejected(folder):
     folder.add({"t.csv": "image,caption,split\n0.png,A.,val\ncopy.png,B.,test\n", "copy.png": folder.photo("0.png")})
     result = check(folder, "--records")
     assert printed(result) == [{"image": "0.png", "text": "A.", "split": "val"}]
@@ -82,7 +82,7 @@ def test_many_bad_rows_stop_it_but_photos_without_a_text_do_not(folder):
     assert check(folder, "--set", "data.max_bad_share=0.1").exit_code == 0
 
 
-def test_a_part_of_the_stanford_set_is_no_fault(folder):
+def test_a_part_of_the_stanford_set_is_no_error(folder):
     rows = [{"image_id": id_, "paragraph": "A square."} for id_ in range(10)]
     result = check(folder.add({"paragraphs_v1.json": rows}, photos=["0.jpg"]))
     assert (result.exit_code, "9 more photos are listed but absent" in result.stdout) == (0, True)
@@ -92,7 +92,7 @@ def test_odd_characters_neither_reach_the_terminal_nor_the_model(folder):
     folder.add({"t.json": [{"image": "\x1b[2J.png", "text": "A."}, {"image": "0.png", "text": "Half \ud83d"}]})
     output = check(folder).stdout
     assert "the photo \\x1b[2J.png is missing" in output
-    assert "entry 2: its text or its photo's name has a character that is not valid Unicode" in output
+    assert "entry 2: its text has a character that is not valid Unicode" in output
 
 
 def test_photos_inside_a_parquet_file_are_unpacked(folder):

@@ -24,10 +24,10 @@ def folder(folder):
         *("backup/t", "old/t", "Backup 2024-05/t"),
     ],
 )
-def test_a_copy_is_passed_over(folder, name):
+def test_a_copy_is_skipped(folder, name):
     folder.add({"t.csv": CURRENT, f"{name}.csv": STALE + "a.jpg,Too,many,cells\n"})
     assert folder.records() == RECORDS
-    assert [fault.origin for fault in folder.read().passed_over] == [f"{name}.csv"]
+    assert [issue.origin for issue in folder.read().skipped] == [f"{name}.csv"]
 
 
 @pytest.mark.parametrize(

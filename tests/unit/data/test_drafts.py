@@ -5,7 +5,7 @@ import json
 import pytest
 
 from paracap.core.errors import ParacapError
-from paracap.data.drafts import LOG, UNSEEN_EDITS, checksum, log_draft
+from paracap.data.drafts import LOG, UNDETECTED_EDITS, checksum, log_draft
 
 DRAFT = "A man's café. It is open."
 HEADER = "image,paragraph,model,draft_checksum\n"
@@ -31,16 +31,16 @@ def folder(folder):
 )
 def test_every_form_is_left_out_and_can_still_be_scored(folder, name, content):
     assert folder.add({name: content}).records() == [("a.jpg", "Ours.")]
-    assert [fault.origin for fault in folder.read().passed_over] == [name]
+    assert [issue.origin for issue in folder.read().skipped] == [name]
     assert folder.records(data=name, keep_drafts=True)[0] == ("b.jpg", DRAFT)
     with pytest.raises(ParacapError, match="only drafts"):
         folder.read(name)
 
 
 @pytest.mark.parametrize("more", ["", "c.jpg,Ours too.,\n"])
-def test_drafts_whose_edits_cannot_be_seen_are_passed_over_with_the_way_to_count_them(folder, more):
-    (fault,) = folder.add({"out.csv": f"image,paragraph,model\nb.jpg,Corrected.,shop/1\n{more}"}).read().passed_over
-    assert UNSEEN_EDITS in fault.problem
+def test_drafts_whose_edits_cannot_be_seen_are_skipped_with_the_way_to_count_them(folder, more):
+    (issue,) = folder.add({"out.csv": f"image,paragraph,model\nb.jpg,Corrected.,shop/1\n{more}"}).read().skipped
+    assert UNDETECTED_EDITS in issue.problem
 
 
 def test_a_table_of_drafts_need_not_have_the_columns_that_the_settings_name(folder):

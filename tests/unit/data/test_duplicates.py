@@ -5,7 +5,6 @@ import io
 import json
 import random
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,9 +14,7 @@ from paracap.cli.check_report import report
 from paracap.core.images import open_photo
 from paracap.core.items import Item
 from paracap.core.settings.schema import DataSettings
-from paracap.data.duplicates.index import WINDOW, close_pairs
-from paracap.data.duplicates.photos import appearance_of, cluster_photos
-from paracap.data.duplicates.texts import cluster_texts
+from paracap.data.duplicates import WINDOW, close_pairs, cluster_photos, cluster_texts, hash_photo
 from paracap.data.seen import SeenData
 
 PARKA = "A red parka with a tall collar and two zipped pockets, which keeps the wind out on long walks in winter."
@@ -41,7 +38,7 @@ def saved(image, format="JPEG", **options):
 
 
 def fingerprint(image):
-    return appearance_of(open_photo(image)).fingerprint
+    return hash_photo(open_photo(image)).fingerprint
 
 
 def count_photos(images):
@@ -138,8 +135,8 @@ def test_what_a_model_saw_is_known_again_in_any_guise_and_rules_out_its_group():
 
     old = [photo("a", 0), photo("b", 1, PARKA), photo("c", 2)]
     seen = SeenData.from_json(SeenData.of(old, ["A late photo."]).to_json())
-    resized = replace(photo("d", 0, group="g"), fingerprint=fingerprint(saved(picture(0).resize((99, 99)))))
-    cropped = replace(photo("c", 3), digest="new bytes")
+    resized = Item.of_photo("d", "small", "test", ["A."], fingerprint(saved(picture(0).resize((99, 99)))), "g")
+    cropped = Item.of_photo("c", "new bytes", "test", ["A photo."], fingerprint(picture(3)))
     met = [resized, photo("e", 4, group="g"), photo("f", 5, PARKA), cropped, photo("h", 6, "a late  photo.")]
     assert seen.unseen([*met, photo("new", 7)]) == [photo("new", 7)]
     assert "parka" not in json.dumps(seen.to_json())

@@ -20,7 +20,7 @@ def test_a_text_beside_each_photo(folder):
     folder.add(texts | litter, photos=["a.jpg", "in/b.png", "train.jpg", "new.jpg", "._a.jpg", "__MACOSX/a.jpg"])
     assert folder.records() == [("a.jpg", "One.\nTwo."), ("in/b.png", "Three."), ("train.jpg", "A train.")]
     source = folder.read()
-    assert ([fault.origin for fault in source.passed_over], source.unnamed) == (
+    assert ([issue.origin for issue in source.skipped], source.unnamed) == (
         ["a.json", "README.txt", "gone.txt"],
         ["new.jpg"],
     )
@@ -35,7 +35,7 @@ def test_a_table_outranks_a_file_named_after_the_photo(folder):
     assert folder.records() == [("a.jpg", "Text 0.")]
 
 
-def test_several_drops_each_keep_to_their_own_photos(folder):
+def test_several_subfolders_each_keep_to_their_own_photos(folder):
     files = {"may/t.csv": table("1.jpg", "2.jpg"), "june/t.json": {"1.jpg": "June."}, "july/1.txt": "July."}
     others = {"kinds.csv": "id,description\nk7,Shoes\n", "prices.csv": "sku,price\n1,9\n"}
     source = folder.add(files | others, photos=["may/1.jpg", "june/images/1.jpg", "june/2.jpg", "july/1.jpg"]).read()
@@ -45,7 +45,7 @@ def test_several_drops_each_keep_to_their_own_photos(folder):
         ("may/2.jpg", "Text 1.", "is missing"),
         ("july/1.jpg", "July.", None),
     ]
-    assert [fault.origin for fault in source.passed_over] == ["kinds.csv", "prices.csv"]
+    assert [issue.origin for issue in source.skipped] == ["kinds.csv", "prices.csv"]
 
 
 @pytest.mark.parametrize(
@@ -61,12 +61,6 @@ def test_several_drops_each_keep_to_their_own_photos(folder):
 def test_split_folders(folder, files):
     folder.add(files, photos=["train/1.jpg", "validation/1.jpg"])
     assert folder.records("image", "split") == [("train/1.jpg", "train"), ("validation/1.jpg", "val")]
-
-
-def test_sheets_named_after_splits(folder):
-    sheets = {split: [("image", "text"), (f"{split}.jpg", "A.")] for split in ("Train", "Test")}
-    folder.add({"t.xlsx": folder.workbook(**sheets)}, photos=["Train.jpg", "Test.jpg"])
-    assert folder.records("split") == [("train",), ("test",)]
 
 
 def test_one_name_alone_is_no_split(folder):
@@ -154,7 +148,7 @@ def test_a_linked_text_leaves_the_data_only_if_allowed(folder, link, target):
     with pytest.raises(ParacapError, match="allow_outside"):
         folder.read("set")
     assert folder.add({"set/b.txt": "Ours."}).records(data="set") == [("b.jpg", "Ours.")]
-    assert link in [fault.origin for fault in folder.read("set").passed_over]
+    assert link in [issue.origin for issue in folder.read("set").skipped]
     assert ("a.jpg", "Secret.") in folder.records(data="set", allow_outside=True)
 
 
@@ -173,7 +167,7 @@ def test_folders_nested_past_the_limit_are_refused(folder):
 def test_an_id_matches_a_stem_and_a_products_views_share_its_text(folder):
     rows = [("Object Number", "Description"), (17, "Jug."), ("1970.12", "Cup."), ("A", "Hat."), ("A-1", "Cap.")]
     photos = ["00017.jpg", "1970.12.tif", "A-1.jpg", "A_2.jpg", "A_back.png", "AB.jpg"]
-    assert folder.add({"t.xlsx": folder.workbook(Objects=rows)}, photos).records("image", "text", "group") == [
+    assert folder.add({"t.json": {"columns": rows[0], "data": rows[1:]}}, photos).records("image", "text", "group") == [
         ("00017.jpg", "Jug.", None),
         ("1970.12.tif", "Cup.", None),
         ("A_2.jpg", "Hat.", "A"),
@@ -208,7 +202,7 @@ def test_a_shops_export(folder, content):
     assert folder.records("image", "text", "group") == [("a.jpg", "A hat.", "hat"), ("b.jpg", "A hat.", "hat")]
 
 
-def test_a_kind_of_product_lends_no_text(folder):
+def test_a_kind_of_product_shares_no_text(folder):
     folder.add(
         {"t.csv": "product,image,text\nhat,a.jpg,Red.\nhat,b.jpg,Blue.\nhat,c.jpg,\n"}, ["a.jpg", "b.jpg", "c.jpg"]
     )

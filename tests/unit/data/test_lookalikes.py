@@ -48,7 +48,7 @@ def test_a_column_of_splits_counts_under_any_heading(folder):
 def test_box_labels_are_not_texts(folder):
     folder.add({"captions/0.txt": "Zero.", "labels/0.txt": "0 0.5 0.5 0.2 0.3"})
     assert folder.records() == [("0.jpg", "Zero.")]
-    assert [fault.origin for fault in folder.read().passed_over] == ["labels/0.txt"]
+    assert [issue.origin for issue in folder.read().skipped] == ["labels/0.txt"]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_two_uploads_of_one_name_are_not_one_photo(folder):
 
 
 @pytest.mark.parametrize(
-    ("header", "ids", "is_lent"),
+    ("header", "ids", "is_shared"),
     [
         ("id", (1, 2, 1), False),
         ("id", (1, 1, 2), True),
@@ -120,11 +120,11 @@ def test_two_uploads_of_one_name_are_not_one_photo(folder):
         ("sku", (1, 2, 1), True),
     ],
 )
-def test_only_a_products_id_lends_its_text(folder, header, ids, is_lent):
+def test_only_a_products_id_shares_its_text(folder, header, ids, is_shared):
     texts = ["A hat.", *("" if it == ids[0] else "A bag." for it in ids[1:])]
     rows = "".join(f"{it},{at}.jpg,{text}\n" for at, (it, text) in enumerate(zip(ids, texts, strict=True)))
     folder.add({"a.csv": f"{header},image,description\n{rows}"}, ["2.jpg"])
-    assert folder.records("text").count(("A hat.",)) == 1 + is_lent
+    assert folder.records("text").count(("A hat.",)) == 1 + is_shared
 
 
 @pytest.mark.parametrize("first", [1, 501])
@@ -223,7 +223,7 @@ def test_a_taggers_lists_are_not_texts_beside_descriptions(folder, prose, tags):
     lists = {tags.format(0): "tree, blue sky, lake", tags.format(1): "no_humans", tags.format(2): "sky"}
     folder.add(descriptions | lists, ["2.jpg"])
     assert [text for (text,) in folder.records("text")] == list(descriptions.values())
-    assert [fault.origin for fault in folder.read().passed_over] == list(lists)
+    assert [issue.origin for issue in folder.read().skipped] == list(lists)
 
 
 def test_two_descriptions_both_count_and_so_do_tags_that_are_all_there_is(folder):

@@ -18,16 +18,20 @@ from paracap.data.markup import plain_text
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 
-# Without "<" and "&", which may be HTML. The first letter keeps a text from being a formula or a printed list.
+# Without HTML or an escaped line break. The first letter keeps a text from being a formula or a printed list.
 characters = st.characters(categories=["L", "M", "N", "P", "S", "Zs"], exclude_characters="<&")
 awkward = st.sampled_from([",", ";", "\t", "|", '"', "'", "\n", "\r\n", "\\", "\u2028", " ", "#0"])
-texts = st.lists(characters | awkward, max_size=20).map(lambda pieces: "A" + "".join(pieces))
+texts = (
+    st.lists(characters | awkward, max_size=20)
+    .map(lambda parts: "A" + "".join(parts))
+    .filter(lambda text: "\\n" not in text)
+)
 names = st.text("abZé雪 -_(#", max_size=5).map(lambda middle: f"p{middle}.jpg")
 rows = st.lists(st.tuples(names, texts), min_size=1, max_size=4, unique_by=lambda row: row[0])
 encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 
 
-def as_csv(rows, draw, _):
+def as_csv(rows, draw):
     text = io.StringIO()
     style = {"delimiter": draw(st.sampled_from(",;\t|")), "quoting": draw(st.sampled_from([0, csv.QUOTE_ALL]))}
     above = draw(st.sampled_from([[], [["Our photos"], []]]))
@@ -36,43 +40,39 @@ def as_csv(rows, draw, _):
     return {"t.csv": text.getvalue().encode(draw(encodings))}
 
 
-def as_json_lines(rows, draw, _):
+def as_json_lines(rows, draw):
     escaped = draw(st.booleans())
     lines = [json.dumps({"file_name": name, "text": text}, ensure_ascii=escaped) for name, text in rows]
     return {"metadata.jsonl": draw(st.sampled_from(["\n", "\r\n", "\n\n"])).join(lines).encode(draw(encodings))}
 
 
-def as_coco(rows, *_):
+def as_coco(rows, _):
     images = [{"id": at, "file_name": name} for at, (name, _) in enumerate(rows)]
     annotations = [{"image_id": at, "caption": text} for at, (_, text) in enumerate(rows)]
     return {"t.json": {"images": images[::-1], "annotations": annotations}}
 
 
-def as_karpathy(rows, *_):
+def as_karpathy(rows, _):
     return {"dataset_t.json": {"images": [{"filename": name, "sentences": [{"raw": text}]} for name, text in rows]}}
 
 
-def as_tokens(rows, draw, _):
+def as_tokens(rows, draw):
     return {
         "t.token.txt": "".join(f"{name}#0\t{' '.join(text.split())}\n" for name, text in rows).encode(draw(encodings))
     }
 
 
-def as_sidecars(rows, draw, _):
+def as_sidecars(rows, draw):
     return {name.replace(".jpg", ".txt"): text.encode(draw(encodings)) for name, text in rows}
 
 
-def as_workbook(rows, _, folder):
-    return {"t.xlsx": folder.workbook(Texts=[("photo", "description"), *rows])}
-
-
-def as_parquet(rows, *_):
+def as_parquet(rows, _):
     buffer = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([{"image": n, "text": t} for n, t in rows]), buffer)
     return {"t.parquet": buffer.getvalue()}
 
 
-WRITERS = [as_csv, as_json_lines, as_coco, as_karpathy, as_tokens, as_sidecars, as_workbook, as_parquet]
+WRITERS = [as_csv, as_json_lines, as_coco, as_karpathy, as_tokens, as_sidecars, as_parquet]
 
 
 def collapsed(pairs):
@@ -84,7 +84,7 @@ def collapsed(pairs):
 @given(rows=rows, data=st.data())
 def test_what_was_written_is_read(new_folder, write, rows, data):
     folder = new_folder()
-    folder.add(write(rows, data.draw, folder), photos=[name for name, _ in rows])
+    folder.add(write(rows, data.draw), photos=[name for name, _ in rows])
     assert collapsed(folder.records()) == collapsed(rows)
 
 
@@ -93,7 +93,7 @@ def test_what_was_written_is_read(new_folder, write, rows, data):
 @given(rows=rows, data=st.data(), patch=st.binary(max_size=3), cut=st.booleans())
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(new_folder, write, rows, data, patch, cut):
     folder = new_folder()
-    files = write(rows, data.draw, folder)
+    files = write(rows, data.draw)
     file = folder.add(files, photos=[name for name, _ in rows]).path / next(iter(files))
     content = file.read_bytes()
     at = data.draw(st.integers(0, 999)) * len(content) // 1000

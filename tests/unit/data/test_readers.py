@@ -4,7 +4,6 @@ import io
 import json
 import unicodedata
 
-import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -47,7 +46,8 @@ def folder(folder):
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")),
+        CLEAN.replace("b.jpg", "\ufeffimage,caption\nb.jpg"),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n,\n", ",\n")),
         CLEAN.replace("x/", "x\\"),
         CLEAN.replace("x/", "C:\\Users\\Zoë\\x\\"),
@@ -99,24 +99,6 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(folder, content):
 def test_every_format_gives_the_same_records(folder, name, content):
     assert folder.add({name: content}).records() == RECORDS
     assert folder.records(data=name, images="images") == RECORDS
-
-
-def test_a_workbook_is_read_past_its_notes_and_title(folder):
-    rows = [["Our photos"], [], [None, "Photo", "Description"], *([None, *record] for record in RECORDS)]
-    folder.add({"texts.xlsx": folder.workbook(Notes=[["Read me"]], Texts=rows), "~$texts.xlsx": b"\0lock"})
-    assert folder.records() == RECORDS
-    assert folder.records("origin")[0] == ("texts.xlsx, sheet Texts, row 4",)
-
-
-def test_a_merged_cell_speaks_for_each_of_its_rows_and_a_hidden_sheet_for_none(folder):
-    book = openpyxl.Workbook()
-    for sheet in book.active, book.create_sheet("Old"):
-        for row in [("image", "caption"), ("x/a.jpg", "Both."), ("b.jpg", None)]:
-            sheet.append(row)
-    book.active.merge_cells("B2:B3")
-    book["Old"].sheet_state = "hidden"
-    book.save(folder.path / "texts.xlsx")
-    assert folder.records() == [("x/a.jpg", "Both."), ("b.jpg", "Both.")]
 
 
 def test_a_token_file_loses_a_spreadsheets_quotes_and_keeps_its_own(folder):
@@ -173,10 +155,10 @@ def test_columns_with_other_names_are_named_in_the_settings(folder):
     ],
     ids=short,
 )
-def test_a_row_that_would_be_misread_is_set_aside(folder, name, content, problem):
+def test_a_row_that_would_be_misread_is_rejected(folder, name, content, problem):
     source = folder.add({name: content}).read()
     assert source.records == []
-    assert [f"{name}, {problem}" in str(fault) for fault in source.faults] == [True]
+    assert [f"{name}, {problem}" in str(issue) for issue in source.rejected] == [True]
 
 
 @pytest.mark.parametrize(
@@ -196,9 +178,9 @@ def test_a_cell_after_the_text_is_not_taken_for_its_end(folder, rows):
     assert set(folder.add({"t.csv": rows}).records()) == {("b.jpg", "A dog")}
 
 
-def test_a_coco_caption_for_an_unlisted_image_is_set_aside(folder):
+def test_a_coco_caption_for_an_unlisted_image_is_rejected(folder):
     source = folder.add({"c.json": COCO | {"images": COCO["images"][1:]}}).read()
-    assert list(map(str, source.faults)) == ["c.json, annotation 3: its image_id, 2, is not in the list of images"]
+    assert list(map(str, source.rejected)) == ["c.json, annotation 3: its image_id, 2, is not in the list of images"]
 
 
 @pytest.mark.parametrize(
@@ -208,7 +190,7 @@ def test_a_coco_caption_for_an_unlisted_image_is_set_aside(folder):
         ("t.csv", "", {}, "It is empty"),
         ("t.csv", CLEAN.encode("cp1252"), {}, "line 2, is not UTF-8"),
         ("t.txt", CLEAN.encode("cp1252"), {}, "line 2, is not UTF-8"),
-        ("t.csv", "image,caption\n".encode("utf-16-le"), {}, "line 1, holds a NUL"),
+        ("t.csv", "image,caption\nb.jpg,A\0.\n", {}, "line 2, holds a NUL"),
         ("t.csv", 'image,caption\na.jpg,"Never closed\nb.jpg,A dog.\n', {}, "line 2, is not valid CSV"),
         ("t.csv", 'image,caption\na.jpg,"Not closed\nb.jpg,A ruler of 12"\n', {}, "line 2, opens a quote"),
         ("t.csv", "image,caption,caption\na.jpg,One,Two\n", {}, "several columns named caption"),
@@ -222,7 +204,6 @@ def test_a_coco_caption_for_an_unlisted_image_is_set_aside(folder):
         ("t.json", "[" * 100_000, {}, "nested more than 50 deep"),
         ("t.json", {"image": ["b.jpg"], "caption": ["One.", "Two."]}, {}, "differ in length"),
         ("t.json", COCO | {"images": [{"id": 1, "file_name": name} for name in LISTS]}, {}, "have one id"),
-        ("t.xlsx", b"PK\x03\x04 cut short", {}, "cannot be read as a workbook"),
         ("t.parquet", parquet(ROWS)[:-20], {}, "cannot be read as Parquet"),
         ("notes.txt", "Nothing here.", {}, "No texts were found in .*, which holds 2 photos"),
     ],
@@ -261,4 +242,4 @@ def test_the_real_sets_are_read_whole_with_their_splits(real_data):
     flickr = read_source(real_data / "flickr8k")
     splits = [record.split for record in flickr.records]
     assert ([splits.count("train"), splits.count("val")], len(splits)) == ([30_000, 5_000], 35_000)
-    assert (flickr.faults, flickr.images.name) == ([], "images")
+    assert (flickr.rejected, flickr.images.name) == ([], "images")

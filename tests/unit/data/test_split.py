@@ -6,9 +6,9 @@ import pytest
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DataSettings
 from paracap.data.checks import Checked
-from paracap.data.duplicates.photos import Appearance
+from paracap.data.duplicates import PhotoHashes
 from paracap.data.records import Record
-from paracap.data.split import require_trainable, split_photos
+from paracap.data.split import require_trainable, split_items
 from paracap.text.vocabulary import Vocabulary
 
 SETTINGS = DataSettings(path="unused", val_share=0.2, test_share=0.1)
@@ -18,25 +18,25 @@ def row(image, split=None, group=None, text="A photo.", file=None, shows=None, p
     """By default each image is a file of its own, which shows something of its own."""
     file = str(image if file is None else file)
     fingerprint = hashlib.shake_128(str(file if shows is None else shows).encode()).hexdigest(80)
-    appearance = Appearance(fingerprint, coarse or fingerprint[:16], pixels)
-    return Record(str(image), text, split, group, f"row of {image}"), file, appearance
+    hashes = PhotoHashes(fingerprint, coarse or fingerprint[:16], pixels)
+    return Record(str(image), text, f"row of {image}", split, group, digest=file), file, hashes
 
 
 def rows(count, **cells):
     return [row(n, **{name: cell(n) for name, cell in cells.items()}) for n in range(count)]
 
 
-def divide(data):
+def split_of(data):
     checked = Checked()
-    for record, file, appearance in data:
+    for record, file, hashes in data:
         checked.usable.append(record)
-        checked.by_content.setdefault(file, []).append(record)
-        checked.appearances[file] = appearance
-    return split_photos(checked, SETTINGS)
+        checked.by_digest.setdefault(file, []).append(record)
+        checked.hashes[file] = hashes
+    return split_items(checked, SETTINGS)
 
 
 def splits(data):
-    return {item.photo.image: item.split for item in divide(data).photos}
+    return {item.photo.image: item.split for item in split_of(data).items}
 
 
 def long_text(product):
@@ -81,14 +81,14 @@ def test_links_of_different_kinds_chain():
         row("c", text=long_text(1)),
         row("d", shows="c"),
     ]
-    assert [len({item.group for item in divide(it).photos}) for it in (data, [*data, row("e")])] == [1, 2]
+    assert [len({item.group for item in split_of(it).items}) for it in (data, [*data, row("e")])] == [1, 2]
 
 
 def test_a_size_chart_does_not_tie_its_products_together():
     data = rows(50, group=str) + [row(f"chart {n}", group=str(n), file="chart") for n in range(50)]
-    photos, set_aside, _ = divide(data)
-    assert len({item.group for item in photos}) == 50
-    assert {it.group for it in set_aside} == {it.id for it in photos[:50] if it.split != photos[50].split}
+    items, rejected, _ = split_of(data)
+    assert len({item.group for item in items}) == 50
+    assert {it.group for it in rejected} == {it.id for it in items[:50] if it.split != items[50].split}
 
 
 def test_a_placeholder_text_that_many_photos_share_is_never_held_out():
@@ -105,14 +105,14 @@ def test_given_splits_win_and_carry_their_group():
 
 def test_near_duplicates_that_are_given_two_splits_keep_them_and_are_named():
     data = [row("a", "test"), row("b", "train", shows="a"), row("c", shows="a"), row("d", "val"), row("e", shows="d")]
-    photos, set_aside, leaks = divide(data)
-    assert [item.split for item in photos] == ["test", "train", "train", "val", "val"]
-    assert (photos[0].group, set_aside, [leak.origin for leak in leaks]) == (photos[1].group, {}, ["row of a"])
+    items, rejected, leaks = split_of(data)
+    assert [item.split for item in items] == ["test", "train", "train", "val", "val"]
+    assert (items[0].group, rejected, [leak.origin for leak in leaks]) == (items[1].group, {}, ["row of a"])
 
 
 def test_one_group_given_to_two_splits_is_an_error():
     with pytest.raises(ParacapError, match=r"'patient 7'.*train \(row of a\) and test \(row of c\)"):
-        divide([row("a", "train", "patient 7"), row("b", None, "patient 7"), row("c", "test", "patient 7")])
+        split_of([row("a", "train", "patient 7"), row("b", None, "patient 7"), row("c", "test", "patient 7")])
 
 
 def test_data_with_only_train_and_test_takes_val_from_train():
@@ -124,9 +124,9 @@ def test_data_with_only_train_and_test_takes_val_from_train():
 @pytest.mark.parametrize(("val", "test", "reserved"), [(200, 0, 100), (200, 29, 100), (200, 30, 0), (59, 0, 0)])
 def test_half_of_a_large_val_is_kept_for_the_gate_if_test_is_too_small(val, test, reserved):
     given = ["val"] * val + ["test"] * test + ["train"] * 10
-    photos = divide(rows(len(given), split=given.__getitem__)).photos
-    assert [item.split for item in photos] == given
-    assert sum(item.is_for_tuning for item in photos) == pytest.approx(val - reserved, abs=reserved / 5)
+    items = split_of(rows(len(given), split=given.__getitem__)).items
+    assert [item.split for item in items] == given
+    assert sum(item.is_for_tuning for item in items) == pytest.approx(val - reserved, abs=reserved / 5)
 
 
 def test_adding_rows_with_no_split_moves_none_of_those_given_one():
@@ -138,13 +138,13 @@ def test_adding_rows_with_no_split_moves_none_of_those_given_one():
 
 def test_one_photo_never_lands_in_two_splits():
     copies = [row("a", "train", text="One."), row("copy", "test", text="Two.", file="a"), row("a", text="Three.")]
-    found, faults, _ = divide(rows(50, split=lambda n: ["train", "val"][n % 2]) + copies)
+    found, issues, _ = split_of(rows(50, split=lambda n: ["train", "val"][n % 2]) + copies)
     assert (found[-1].split, found[-1].references) == ("train", ("One.", "Three."))
-    assert [record.image for record in faults] == ["copy"]
+    assert [record.image for record in issues] == ["copy"]
 
 
 def test_too_few_photos_or_groups_say_so():
     with pytest.raises(ParacapError, match="needs at least 2"):
-        require_trainable(divide(rows(3)).photos, Vocabulary(["a"]), SETTINGS)
+        require_trainable(split_of(rows(3)).items, Vocabulary(["a"]), SETTINGS)
     with pytest.raises(ParacapError, match="near-duplicates"):
-        require_trainable(divide(rows(99, text=lambda n: long_text(0))).photos, Vocabulary(["a"]), SETTINGS)
+        require_trainable(split_of(rows(99, text=lambda n: long_text(0))).items, Vocabulary(["a"]), SETTINGS)

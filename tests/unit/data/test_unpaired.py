@@ -1,13 +1,13 @@
 from paracap.core.settings.schema import DataSettings
 from paracap.data.checks import check
 from paracap.data.dataset import load_items, load_unpaired, save_items
-from paracap.data.split import split_photos, unpaired_texts
+from paracap.data.split import split_items, unpaired_texts
 
 
 def kept(folder):
     checked = check(folder.read(unpaired=True))
-    assert checked.faults == []
-    photos = split_photos(checked, DataSettings(path=".")).photos
+    assert checked.rejected == []
+    photos = split_items(checked, DataSettings(path=".")).items
     return photos, unpaired_texts(checked, photos)
 
 

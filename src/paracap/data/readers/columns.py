@@ -1,17 +1,20 @@
-"""Tell which columns hold the photo, the text and the split, or ask."""
+"""Tell which columns hold the photo, the text, the split and the fields, or ask."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
+from typing import Any
 
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.settings.schema import DataSettings
+from paracap.data.drafts import CHECKSUM_COLUMN
 from paracap.data.names import SPLIT_NAMES, fold, is_photo_name, url_path
 from paracap.data.photo_index import key_of
-from paracap.data.readers.cells import BadCellError, as_id, as_string, names_in
-from paracap.data.readers.table import NoTextsError, Table, cell_at
+from paracap.data.readers.table import BadCellError, Table, as_id, as_string, names_in, texts_in
+from paracap.data.records import NoTextsError
 
 # Names are compared in lower case, without spaces or marks. Within a kind, the earlier is preferred.
 _PHOTO = ("image", "photo", "img", "picture")
@@ -25,20 +28,21 @@ URL_COLUMNS = (
 )
 PRODUCT_COLUMNS = ("handle", "urlhandle", "productid", "sku", "objectid", "objectnumber", "accessionnumber", "id")
 ID_COLUMNS = (*(photo + "id" for photo in _PHOTO), *PRODUCT_COLUMNS)
+PHOTO_COLUMNS = (*FILE_COLUMNS, *URL_COLUMNS, *ID_COLUMNS)
 TEXT_COLUMNS = (
     *(text + plural for text in ("caption", "paragraph", "description", "text", "sentence") for plural in ("", "s")),
     *("bodyhtml", "descriptionhtml", "productdescription", "longdescription", "imagedescription", "imagecaption"),
 )
-LESSER_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body", "comment", "raw")
+FALLBACK_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body", "comment", "raw")
 # These may also mean something else, so they count only if they hold nothing but the names of splits.
-LESSER_SPLIT_COLUMNS = ("set", "subset", "partition", "dataset")
+FALLBACK_SPLIT_COLUMNS = ("set", "subset", "partition", "dataset")
+AUTHOR_COLUMNS = ("writtenby", "annotator", "author")
 
 # A text under such a heading is about one photo, and not about the thing that it shows.
 _ALT_TEXT = re.compile(r"(?i:(?<![a-z])(?:alt(?![a-z])|alt(?:ernative)?.?te?xt))")
 _ONE_PHOTOS_TEXT = re.compile(rf"{_ALT_TEXT.pattern}|(?i:(?<![a-z])(?:{'|'.join(_PHOTO)}))")
 
-HEADER_SEARCH_ROWS = 30
-SAMPLE_ROWS = 200
+HEADER_SEARCH_ROWS, SAMPLE_ROWS = 30, 200
 
 Finder = Callable[[list[str]], set[str]]  # The photos that some names lead to.
 Choice = tuple[int, ...]  # One column, or a numbered family such as caption_1 to caption_5.
@@ -48,24 +52,34 @@ Choice = tuple[int, ...]  # One column, or a numbered family such as caption_1 t
 class Columns:
     image: Choice
     text: Choice
-    split: int | None
-    group: int | None
-    product: int | None  # Rows with one value here are about one thing.
+    fields: dict[str, int]
+    single: dict[str, int]  # Those that it has of split, group, product, author, model and checksum (a draft's).
     by_id: bool  # The photo's column has a name that tables about anything else have too.
     of_one_photo: bool  # The text is about one photo, as alt text is, so a product's other rows do not share it.
     is_alt: bool  # Nor do several photos that its own row names.
     in_pairs: bool  # Each numbered photo has the text of its number, as in image_1, alt_1, image_2, alt_2.
 
 
-def is_header(cells: Iterable[str], settings: DataSettings) -> bool:
-    keys = {key for cell in cells for key in (_key(cell), _family(_key(cell)))}
-    images = [*FILE_COLUMNS, *URL_COLUMNS, *ID_COLUMNS, *_given(settings.image_column)]
-    texts = [*TEXT_COLUMNS, *LESSER_TEXT_COLUMNS, *_given(settings.text_column)]
-    return not keys.isdisjoint(images) and not keys.isdisjoint(texts)
+@dataclass
+class Rules:
+    """How a table's header and texts are recognised. `paracap score` extends them to tables of results."""
 
+    settings: DataSettings
+    keep_drafts: bool = False
 
-def is_text_column(name: str, settings: DataSettings) -> bool:
-    return not {_key(name), _family(_key(name))}.isdisjoint([*TEXT_COLUMNS, *_given(settings.text_column)])
+    def is_header(self, cells: Collection[str]) -> bool:
+        has_photo = _has_name(cells, [*PHOTO_COLUMNS, self.settings.image_column])
+        return has_photo and (_has_name(cells, FALLBACK_TEXT_COLUMNS) or any(map(self.is_text_column, cells)))
+
+    def is_text_column(self, name: str) -> bool:
+        return _has_name([name], [*TEXT_COLUMNS, self.settings.text_column])
+
+    def text_column(self, table: Table) -> str | None:
+        """None leaves it to the usual names."""
+        return self.settings.text_column
+
+    def read_texts(self, cells: list[Any]) -> list[str]:
+        return texts_in(cells)
 
 
 def is_file_column(name: str) -> bool:
@@ -91,37 +105,43 @@ def no_header(name: str, top_rows: Iterable[Iterable[str]]) -> NoTextsError:
     )
 
 
-def choose_columns(table: Table, settings: DataSettings, find: Finder) -> Columns:
-    if table.fixed:
-        settings = settings.model_copy(update=dict.fromkeys(["image_column", "text_column", "split_column"]))
-    if not is_header(table.header, settings):
+def choose_columns(table: Table, rules: Rules, find: Finder) -> Columns:
+    if not rules.is_header(table.header):
         raise no_header(table.name, [table.header])
-    image = _named(table, "image_column", settings.image_column) or _image(table, settings.download, find)
-    text = _named(table, "text_column", settings.text_column) or _text(table)
-    split = _named(table, "split_column", settings.split_column) or _split(table)
-    group = _named(table, "group", settings.group) or _first(_choices(table, ["group"]))
-    product = _first(_choices(table, [*PRODUCT_COLUMNS[:-1], "product"])) or _id_of_product(table)
-    by_id = settings.image_column is None and _family(_key(table.header[image[0]])) in (*PRODUCT_COLUMNS, "url")
-    split_at, group_at, product_at = (choice[0] if choice else None for choice in (split, group, product))
+    settings = rules.settings
+    given = (None,) * 3 if table.fixed else (settings.image_column, rules.text_column(table), settings.split_column)
+    image = _named(table, "image_column", given[0]) or _image(table, settings.download, find)
+    text = _named(table, "text_column", given[1]) or _text(table)
+    fields = {name: choice[0] for name in settings.fields if (choice := _first(table, [_key(name)]))}
+    others = {_key(name): (at,) for at, name in enumerate(table.header) if at not in fields.values()}
+    single = {
+        "split": _named(table, "split_column", given[2]) or _split(table),
+        "group": _named(table, "group", settings.group) or _first(table, ["group"]),
+        "product": _first(table, [*PRODUCT_COLUMNS[:-1], "product"]) or _id_of_product(table),
+        "author": next(filter(None, map(others.get, AUTHOR_COLUMNS)), ()),  # A book's author is one of its fields.
+        "model": others.get("model", ()),
+        "checksum": others.get(_key(CHECKSUM_COLUMN), ()),
+    }
+    if taken := [name for name, at in fields.items() if at in (*image, *text, *single["split"], *single["group"])]:
+        cause = f"In {table.name}, {taken[0]!r} is the column of the photo, the text, the split or the group."
+        raise ParacapError(cause, "Take it out of data.fields.")
+    by_id = given[0] is None and _has_name([table.header[image[0]]], [*PRODUCT_COLUMNS, "url"])
     of_one_photo = _ONE_PHOTOS_TEXT.search(table.header[text[0]]) is not None
     is_alt = _ALT_TEXT.search(table.header[text[0]]) is not None
     # Texts that follow their photos one by one are theirs under any heading.
     alternate = all(photo < own < after for photo, own, after in zip(image, text, image[1:], strict=False))
     in_pairs = len(image) == len(text) > 1 and (of_one_photo or alternate)
-    return Columns(image, text, split_at, group_at, product_at, by_id, of_one_photo, is_alt, in_pairs)
+    present = {role: choice[0] for role, choice in single.items() if choice}
+    return Columns(image, text, fields, present, by_id, of_one_photo, is_alt, in_pairs)
 
 
 def _id_of_product(table: Table) -> Choice:
     """A plain id may number the rows, and then never repeats, or starts again where tables were joined."""
-    choice = _first(_choices(table, ["id"]))
-    ids = _ids(table, choice)
+    choice = _first(table, ["id"])
+    ids = list(filter(None, map(as_id, table.column(choice[0])))) if choice else []
     runs = [value for value, _ in groupby(ids)]
     starts_again = len(runs) > len(set(runs)) and all(map(str.isdecimal, runs))
     return () if starts_again or (len(runs) == len(ids) and counts_rows(ids)) else choice
-
-
-def _ids(table: Table, choice: Choice) -> list[str]:
-    return list(filter(None, (as_id(cell_at(cells, at)) for _, cells in table.rows for at in choice[:1])))
 
 
 def _image(table: Table, download: bool, find: Finder) -> Choice:
@@ -132,8 +152,8 @@ def _image(table: Table, download: bool, find: Finder) -> Choice:
     files, urls = [choice for choice in files if choice not in remote], remote + urls
     # An id may be a mere row number, so file names under any heading come before it.
     unusual = [] if files else [(at,) for at in range(len(table.header)) if _holds_file_names(table, at)]
-    plain_id = _first(_choices(table, ["id"]))
-    numbers = [plain_id] if counts_rows([as_string(cell_at(it, at)) for _, it in table.rows for at in plain_id]) else []
+    plain_id = _first(table, ["id"])
+    numbers = [plain_id] if counts_rows([as_string(cell) for at in plain_id for cell in table.column(at)]) else []
     real_ids = [choice for choice in ids if choice not in numbers]
     for candidates in [files] if files or (download and urls) else [urls, unusual + real_ids, numbers]:
         found = {choice: photos for choice in candidates if (photos := find(_sample(table, choice)))}
@@ -147,8 +167,7 @@ def _image(table: Table, download: bool, find: Finder) -> Choice:
             if best == plain_id and (rivals := unusual or (numbers and (urls or _other_numberings(table, best, find)))):
                 raise _unsure(table, "the photo", "image_column", [*rivals, best])
             return best
-    every_name = [*FILE_COLUMNS, *URL_COLUMNS, *ID_COLUMNS]
-    return _first((urls if download else []) + files + unusual + urls + ids) or _choices(table, every_name)[0]
+    return ((urls if download else []) + files + unusual + urls + ids or _choices(table, PHOTO_COLUMNS))[0]
 
 
 def _other_numberings(table: Table, numbers: Choice, find: Finder) -> list[Choice]:
@@ -156,11 +175,8 @@ def _other_numberings(table: Table, numbers: Choice, find: Finder) -> list[Choic
     own = _sample(table, numbers)
     enough = max(2, 0.9 * len(find(own)))
     samples = {(at,): _sample(table, (at,)) for at, name in enumerate(table.header) if _key(name)}
-    return [
-        choice
-        for choice, names in samples.items()
-        if len(find(names)) >= enough and list(map(key_of, names)) != list(map(key_of, own))
-    ]
+    own_keys = list(map(key_of, own))
+    return [it for it, names in samples.items() if len(find(names)) >= enough and list(map(key_of, names)) != own_keys]
 
 
 def _holds_file_names(table: Table, column: int) -> bool:
@@ -169,35 +185,40 @@ def _holds_file_names(table: Table, column: int) -> bool:
 
 
 def _text(table: Table) -> Choice:
-    usual, lesser = _choices(table, TEXT_COLUMNS), _choices(table, LESSER_TEXT_COLUMNS)
-    candidates = _filled(table, usual) or usual[:1] or _filled(table, lesser) or lesser[:1]
+    usual, fallback = _choices(table, TEXT_COLUMNS), _choices(table, FALLBACK_TEXT_COLUMNS)
+    candidates = _filled(table, usual) or usual[:1] or _filled(table, fallback) or fallback[:1]
+    if not candidates:
+        raise no_header(table.name, [table.header])
     if len(candidates) > 1:
         raise _unsure(table, "the text", "text_column", candidates)
     return candidates[0]
 
 
 def _split(table: Table) -> Choice:
-    def values(choice: Choice) -> Iterator[str]:
-        return filter(None, (as_string(cell_at(cells, choice[0])).lower() for _, cells in table.rows))
+    def values(at: int) -> Iterator[str]:
+        return filter(None, (as_string(cell).lower() for cell in table.column(at)))
 
-    if named := _choices(table, ["split"]):
-        return named[0]
-    of_splits = [(at,) for at in range(len(table.header)) if all(it in SPLIT_NAMES for it in values((at,)))]
-    if lesser := [choice for choice in _choices(table, LESSER_SPLIT_COLUMNS) if choice[:1] in of_splits]:
-        return lesser[0]
+    if named := _first(table, ["split"]):
+        return named
+    of_splits = [at for at in range(len(table.header)) if all(value in SPLIT_NAMES for value in values(at))]
+    if fallback := [choice for choice in _choices(table, FALLBACK_SPLIT_COLUMNS) if choice[0] in of_splits]:
+        return fallback[0]
     # Under any other heading it takes two splits, since a column of subjects may hold nothing but "train".
-    telling: list[Choice] = [choice for choice in of_splits if len({SPLIT_NAMES[it] for it in values(choice)}) > 1]
+    telling = tuple(at for at in of_splits if len({SPLIT_NAMES[value] for value in values(at)}) > 1)
     if len(telling) > 1:
-        raise _unsure(table, "the split", "split_column", telling)
-    return _first(telling)
+        raise _unsure(table, "the split", "split_column", [(at,) for at in telling])
+    return telling
 
 
 def _named(table: Table, setting: str, name: str | None) -> Choice:
-    if name is None:
-        return ()
-    if choice := _first(_choices(table, [_key(name)])):
-        return choice
-    raise ParacapError(f"{table.name} has no column {name!r}.", f"Set data.{setting} to one of: {_listing(table)}.")
+    choice = () if name is None else _first(table, [_key(name)])
+    if name is not None and not choice:
+        raise ParacapError(f"{table.name} has no column {name!r}.", f"Set data.{setting} to one of: {_listing(table)}.")
+    return choice
+
+
+def _first(table: Table, names: Iterable[str]) -> Choice:
+    return next(iter(_choices(table, names)), ())
 
 
 def _choices(table: Table, names: Iterable[str]) -> list[Choice]:
@@ -216,16 +237,14 @@ def _choices(table: Table, names: Iterable[str]) -> list[Choice]:
 
 
 def _filled(table: Table, choices: Iterable[Choice]) -> list[Choice]:
-    return [
-        choice for choice in choices if any(as_string(cell_at(cells, at)) for _, cells in table.rows for at in choice)
-    ]
+    return [choice for choice in choices if any(as_string(cell) for at in choice for cell in table.column(at))]
 
 
 def _sample(table: Table, choice: Choice) -> list[str]:
     names = []
-    for _, cells in table.rows[:: len(table.rows) // SAMPLE_ROWS + 1]:
+    for cells in zip(*(table.column(at, step=len(table.rows) // SAMPLE_ROWS + 1) for at in choice), strict=True):
         with suppress(BadCellError):  # It is reported when its row is read.
-            names += names_in([cell_at(cells, at) for at in choice])
+            names += names_in(list(cells))
     return names
 
 
@@ -241,14 +260,12 @@ def _listing(table: Table) -> str:
     return first_few((repr(name.strip()) for name in table.header if name.strip()), 40)
 
 
-def _first(choices: Sequence[Choice]) -> Choice:
-    return choices[0] if choices else ()
+def _has_name(header: Iterable[str], names: Iterable[str | None]) -> bool:
+    keys = {key for cell in header for key in (_key(cell), _family(_key(cell)))}
+    return any(_key(name) in keys for name in names if name is not None)
 
 
-def _given(name: str | None) -> list[str]:
-    return [] if name is None else [_key(name)]
-
-
+@lru_cache(4096)
 def _key(name: str) -> str:
     return re.sub(r"[\s_\-.:*()（）\ufeff]", "", fold(name))
 

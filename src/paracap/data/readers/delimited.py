@@ -1,76 +1,46 @@
-"""A delimited text file, however a spreadsheet saved it."""
+"""A delimited text file, however a spreadsheet saved it; and Flickr's token file, which has no header."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 
 from paracap.core.errors import ParacapError
-from paracap.core.settings.schema import DataSettings
-from paracap.data.limits import MAX_FILE_BYTES, require_small
+from paracap.data.limits import MAX_FILE_BYTES
 from paracap.data.names import PHOTO_SUFFIX, is_photo_name
-from paracap.data.readers.columns import HEADER_SEARCH_ROWS, is_header, no_header
+from paracap.data.readers.columns import HEADER_SEARCH_ROWS, Rules, no_header
 from paracap.data.readers.table import Row, Table
-from paracap.data.records import Fault
 
 SEPARATORS = ",;\t|"
 QUOTING_HINT = 'Put the text in double quotes, and write each quote inside it as "".'
-# UTF-32's marks come first, because one of them starts with one of UTF-16's.
-BYTE_ORDER_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
-
 # A column that starts with a space in every one of this many rows was written so.
-HABIT_ROWS = 10
+CONSISTENT_ROWS = 10
 
 _SENTENCE_END = re.compile(r"[.!?。…>][\"'”’)]*\s*\Z")
+_TOKEN_LINE = re.compile(rf"([^\t]+?{PHOTO_SUFFIX}(?:\.\d+)?)(?:#\d+(?:\s+|\Z)|\t)(.*)")
+_NUMBERED = re.compile(rf"[^\t]+{PHOTO_SUFFIX}#\d+\s")
+_PROSE = re.compile(rf"[^\t]+{PHOTO_SUFFIX}\t[^\t]*?(?:[^\W\d] |[^\x00-\x7f])[^\t]*+")
+# A spreadsheet that saves the file again puts cells in quotes, and doubles the quotes inside them.
+_QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*+)"(?= *(?:\t|\Z))')
 
 
-def read_text(file: Path, encoding: str | None = None) -> str:
-    """`encoding` is for a file that is not Unicode. It is never guessed: a wrong guess would teach garbled words."""
-    try:
-        require_small(file, file.stat().st_size)
-        content = file.read_bytes()
-    except OSError as error:
-        raise ParacapError(f"{file} cannot be read: {error.strerror}.", "Check its permissions.") from None
-    unicode = next((name for name, marks in BYTE_ORDER_MARKS.items() if content.startswith(marks)), "utf-8")
-    for attempt in filter(None, (unicode, encoding)):
-        try:
-            text = content.decode(attempt)
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-            problem = f"line {line}, is not {attempt.upper()} text"
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff")
-        line = text.count("\n", 0, text.index("\0")) + 1
-        problem = f"line {line}, holds a NUL character, so it is damaged or is not {attempt.upper()} text"
-    raise ParacapError(
-        f"{file.name}, {problem}.",
-        "Save the file as UTF-8 (in Excel: CSV UTF-8), or name its encoding, as in --set data.encoding=cp1252.",
-    )
-
-
-def read(name: str, text: str, settings: DataSettings) -> Table:
+def read(name: str, text: str, rules: Rules) -> Table:
     # The module's own limit would stop the whole file at one long cell, which costs only its row.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     lines = io.StringIO(text, newline="").readlines()
     for start, separator, cells in _top_rows(lines):
-        if is_header(cells, settings):
+        if rules.is_header(cells):
             rows = list(_parse(name, lines, start, separator))
-            table = _table(name, rows)
-            return replace(table, cut_short=_cut_short(rows, lines, separator)) if separator in ",;" else table
+            return _table(name, rows, _cut_short(rows, lines, separator) if separator in ",;" else {})
+    if _is_token_file(text):
+        return _token_table(name, text)
     raise no_header(name, (cells for _, _, cells in _top_rows(lines)))
 
 
-def has_header(text: str, settings: DataSettings) -> bool:
-    return any(is_header(cells, settings) for _, _, cells in _top_rows(text.splitlines()))
+def is_table(text: str, rules: Rules) -> bool:
+    return _is_token_file(text) or any(rules.is_header(cells) for _, _, cells in _top_rows(text.splitlines()))
 
 
 def _top_rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
@@ -135,27 +105,46 @@ def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, s
             if is_cut:
                 found[line].add(at)
     counts = Counter(at for columns in found.values() for at in columns)
-    habits = {
-        at
-        for at, count in counts.items()
-        if count == len(body) >= HABIT_ROWS and not any(_SENTENCE_END.search(cells[-1]) for _, cells in body)
-    }
-    return {line: columns - habits for line, columns in found.items()}
+    always_spaced = {at for at, count in counts.items() if count == len(body) >= CONSISTENT_ROWS}
+    if always_spaced and not any(_SENTENCE_END.search(cells[-1]) for _, cells in body):
+        return {line: columns - always_spaced for line, columns in found.items()}
+    return found
 
 
-def _table(name: str, rows: list[Row]) -> Table:
+def _table(name: str, rows: list[Row], cut_short: dict[int, set[int]]) -> Table:
     header = list(rows[0][1])
-    table = Table(name, "line", header, [])
+    table = Table(name, "line", header, cut_short=cut_short)
     named = max(at for at, cell in enumerate(header) if cell.strip()) + 1
     # Some programs end each row but the header with a separator.
     usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
     for line, cells in rows[1:]:
         if len(cells) > max(len(header), usual) or any(cell.strip() for cell in cells[named:]):
-            problem = "it has more cells than the header (put a text with commas in double quotes)"
-            table.faults.append(Fault(table.origin(line), problem))
+            table.reject(line, "it has more cells than the header (put a text with commas in double quotes)")
         elif len(cells) == 1 and not is_photo_name(cells[0].strip()):
-            problem = "it has only one cell (put a text with line breaks in double quotes)"
-            table.faults.append(Fault(table.origin(line), problem))
+            table.reject(line, "it has only one cell (put a text with line breaks in double quotes)")
         elif cells != header:  # Files that were joined end to end repeat it.
             table.rows.append((line, cells))
     return table
+
+
+def _is_token_file(text: str) -> bool:
+    """Without #0 to #4 it takes a first line with prose, since files of labels and ratings look much the same."""
+    top = _token_lines(text[:10_000].lstrip())[:5]
+    return any(map(_NUMBERED.match, top)) or _PROSE.fullmatch(top[0].rstrip()) is not None
+
+
+def _token_table(name: str, text: str) -> Table:
+    table = Table(name, "line", ["image", "caption"], fixed=True)
+    for number, line in enumerate(_token_lines(text), 1):
+        match = _TOKEN_LINE.fullmatch(line.lstrip(" "))
+        if match and "\t" not in match[2].strip():
+            table.rows.append((number, match.groups()))
+        elif line.strip():
+            table.reject(number, "it is not a photo's name, one tab and a text")
+    return table
+
+
+def _token_lines(text: str) -> list[str]:
+    # Not str.splitlines, which also breaks at characters that a text may hold.
+    lines = re.split(r"\r\n|\r|\n", text)
+    return [_QUOTED_CELL.sub(lambda cell: cell[1].replace('""', '"'), line) for line in lines]

@@ -1,48 +1,80 @@
-"""Tell a file's format by what is in it, since exports are often misnamed."""
+"""Decode a file, and tell its format by what is in it, since exports are often misnamed."""
 
-from contextlib import suppress
+import json
+import re
 from pathlib import Path
 
 from paracap.core.errors import ParacapError
-from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.limits import require_small
-from paracap.data.readers import delimited, json_file, parquet, token_file, workbook
-from paracap.data.readers.table import NoTextsError, Table
+from paracap.data.readers import delimited, json_file, parquet, workbook
+from paracap.data.readers.columns import Rules
+from paracap.data.readers.table import Table
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES, ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".token")
 
+# Files that were joined end to end have a byte-order mark where each began.
+_INNER_MARKS = re.compile(r"(?<![^\r\n])\ufeff+")
 
-def read_tables(file: Path, name: str, settings: DataSettings, keep_drafts: bool) -> list[Table]:
+
+def read_tables(file: Path, name: str, rules: Rules) -> list[Table]:
     """`name` is what messages call the file."""
     require_small(file, file.stat().st_size)
-    with file.open("rb") as content:
-        signature = content.read(4)
-    if signature in workbook.SIGNATURES:
-        return workbook.read(file, name, settings)
+    if (signature := _start_of(file)[:4]) in workbook.SIGNATURES:
+        return workbook.read(file, name, rules)
     if signature == parquet.SIGNATURE:
         return [parquet.read(file, name)]
-    text, suffix = delimited.read_text(file, settings.encoding), file.suffix.lower()
-    if not keep_drafts and drafts.is_unmarked_output(name, text):
+    text = read_text(file, rules.settings.encoding)
+    if not rules.keep_drafts and drafts.is_unmarked_output(name, text):
         raise drafts.only_drafts(name)
-    if suffix in JSON_SUFFIXES or (suffix not in DELIMITED_SUFFIXES and text.lstrip()[:1] in ("[", "{")):
-        return json_file.read(name, text, settings)
+    if is_json(file):
+        return json_file.tables(name, list(json_file.parse(name, text)), rules)
+    return [delimited.read(name, text, rules)]
+
+
+def is_json(file: Path) -> bool:
+    if file.suffix.lower() in (*JSON_SUFFIXES, *DELIMITED_SUFFIXES):
+        return file.suffix.lower() in JSON_SUFFIXES
+    start = _start_of(file)
+    return start.decode(_encodings(start)[0], "ignore").lstrip().startswith(("[", "{"))
+
+
+def starts_like_table(file: Path, rules: Rules) -> bool:
+    """For a .txt file. A readme in an odd encoding is no reason to stop."""
+    start = _start_of(file)
+    texts = (start.decode(encoding, "ignore") for encoding in _encodings(start, rules.settings.encoding))
+    return any(text.lstrip().startswith(('{"', "[{")) or delimited.is_table(text, rules) for text in texts)
+
+
+def read_text(file: Path, fallback: str | None = None) -> str:
+    """`fallback` is for a file that is not Unicode. It is never guessed: a wrong guess would teach garbled words."""
     try:
-        return [delimited.read(name, text, settings)]
-    except NoTextsError:
-        if token_file.recognise(text):
-            return [token_file.read(name, text)]
-        raise
+        require_small(file, file.stat().st_size)
+        content = file.read_bytes()
+    except OSError as error:
+        raise ParacapError(f"{file} cannot be read: {error.strerror}.", "Check its permissions.") from None
+    for encoding in _encodings(content, fallback):
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError as error:
+            line, problem = content.count(b"\n", 0, error.start) + 1, "is not"
+            continue
+        if "\0" not in text:
+            return _INNER_MARKS.sub("", text) if "\ufeff" in text else text
+        line, problem = text.count("\n", 0, text.index("\0")) + 1, "holds a NUL character, so it is damaged or is not"
+    raise ParacapError(
+        f"{file.name}, line {line}, {problem} {encoding.upper()} text.",
+        "Save the file as UTF-8 (in Excel: CSV UTF-8), or name its encoding, as in --set data.encoding=cp1252.",
+    )
 
 
-def holds_texts(file: Path, settings: DataSettings) -> bool:
-    """Whether a .txt file starts like a table. A readme in an odd encoding is no reason to stop."""
+def _encodings(content: bytes, fallback: str | None = None) -> list[str]:
+    # The json module's function tells UTF-8, UTF-16 and UTF-32 apart in any text, by its first bytes.
+    return [json.detect_encoding(content), *filter(None, [fallback])]
+
+
+def _start_of(file: Path) -> bytes:
     with file.open("rb") as content:
-        # Enough of ASCII survives this in any encoding to show a header.
-        top = content.read(10_000).decode("ascii", errors="ignore").replace("\0", "")
-    if settings.image_column or settings.text_column:  # Their names may not be ASCII.
-        with suppress(ParacapError):
-            top = delimited.read_text(file, settings.encoding)[:10_000]
-    return top.lstrip().startswith(('{"', "[{")) or token_file.recognise(top) or delimited.has_header(top, settings)
+        return content.read(10_000)

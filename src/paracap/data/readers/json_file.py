@@ -7,26 +7,24 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from paracap.core.errors import ParacapError
-from paracap.core.settings.schema import DataSettings
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import is_photo_name
-from paracap.data.readers.cells import as_string
-from paracap.data.readers.columns import counts_rows, is_file_column, is_header
-from paracap.data.readers.table import NoTextsError, Table
-from paracap.data.records import Fault
+from paracap.data.readers.columns import Rules, counts_rows, is_file_column
+from paracap.data.readers.table import Table, as_string
+from paracap.data.records import NoTextsError
 
 HINT = "Correct it there, or export it again."
 
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE = re.compile(r"\s*")
 
 
-def read(name: str, text: str, settings: DataSettings) -> list[Table]:
-    values = list(parse(name, text))
+def tables(name: str, values: list[tuple[int, Any]], rules: Rules) -> list[Table]:
+    """`values` is what `parse` gave."""
     match [value for _, value in values]:
         case [list(rows)]:
             return [_objects(name, "entry", enumerate(rows, 1))]
         case [dict(document)]:
-            return _document(name, document, settings)
+            return _document(name, document, rules)
         case _:
             return [_objects(name, "line", values)]
 
@@ -48,7 +46,7 @@ def parse(name: str, text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _document(name: str, document: dict[str, Any], settings: DataSettings) -> list[Table]:
+def _document(name: str, document: dict[str, Any], rules: Rules) -> list[Table]:
     match {key.lower(): value for key, value in document.items()}:
         case {"annotations": list(annotations), "images": list(images)}:
             return [_coco(name, annotations, images)]
@@ -57,45 +55,45 @@ def _document(name: str, document: dict[str, Any], settings: DataSettings) -> li
         case {"columns": list(header), "data": list(rows)} if all(isinstance(row, list) for row in rows):
             return [Table(name, "entry", list(map(as_string, header)), list(enumerate(rows, 1)))]
     if document and all(map(is_photo_name, document)):
-        return [_by_photo(name, document)]
+        return [by_photo(name, document)]
     lists = [
         _objects(f"{name}, list {key}", "entry", enumerate(rows, 1))
         for key, rows in document.items()
         if isinstance(rows, list) and rows and isinstance(rows[0], dict)
     ]
-    if usable := [table for table in lists if is_header(table.header, settings)]:
+    if usable := [table for table in lists if rules.is_header(table.header)]:
         return usable
-    if is_header(document, settings):
+    if rules.is_header(document):
         return [_by_column(name, document)]
     if document and all(re.search(r"\d", key) for key in document):
-        return [_by_photo(name, document)]
+        return [by_photo(name, document)]
     return lists[:1] or [_objects(name, "entry", [(1, document)])]
 
 
 def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed: bool = False) -> Table:
-    table = Table(name, unit, [], [], fixed=fixed)
+    table = Table(name, unit, [], fixed=fixed)
     column_of: dict[str, int] = {}
     for number, row in rows:
         if isinstance(row, dict):
             cells = {column_of.setdefault(key.strip().lower(), len(column_of)): cell for key, cell in row.items()}
             table.rows.append((number, [cells.get(at) for at in range(max(cells, default=-1) + 1)]))
         else:
-            table.faults.append(Fault(table.origin(number), "it is not a JSON object"))
+            table.reject(number, "it is not a JSON object")
         if len(column_of) > 1000:
-            raise NoTextsError(
-                f"{name} has over 1,000 different keys, so it is no table.", "Give each row the same keys."
-            )
+            raise NoTextsError(f"{name} has over 1,000 keys, so it is no table.", "Give each row the same keys.")
     table.header.extend(column_of)
     return table
 
 
-def _by_photo(name: str, document: dict[str, Any]) -> Table:
-    entries = {key: value if isinstance(value, dict) else {"caption": value} for key, value in document.items()}
+def by_photo(name: str, document: dict[str, Any]) -> Table:
     # A key may be a mere row number, as pandas writes them, so whatever else an entry names its photo by outranks it.
-    if counts_rows(list(entries)):
-        return _objects(name, "entry", enumerate(({"id": key} | entry for key, entry in entries.items()), 1))
-    rows = (entry if any(map(is_file_column, entry)) else entry | {"image": key} for key, entry in entries.items())
-    return _objects(name, "entry", enumerate(rows, 1))
+    is_numbered, rows = counts_rows(list(document)), []
+    for number, (key, value) in enumerate(document.items(), 1):
+        has_objects = isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value)
+        for entry in value if has_objects else [value if isinstance(value, dict) else {"caption": value}]:
+            by_key = {} if any(map(is_file_column, entry)) else {"image": key}
+            rows.append((number, {"id": key} | entry if is_numbered else entry | by_key))
+    return _objects(name, "entry", rows)
 
 
 def _by_column(name: str, document: dict[str, Any]) -> Table:
@@ -115,7 +113,7 @@ def _coco(name: str, annotations: list[Any], images: list[Any]) -> Table:
     by_id = {as_string(image["id"]): image for image in listed}
     if any(by_id[as_string(image["id"])] != image for image in listed):
         raise ParacapError(f"In {name}, two different images have one id.", "Give each its own, and export it again.")
-    rows, faults = [], []
+    rows, unlisted = [], {}
     for number, row in enumerate(annotations, 1):
         if not isinstance(row, dict):
             rows.append((number, row))
@@ -123,9 +121,10 @@ def _coco(name: str, annotations: list[Any], images: list[Any]) -> Table:
             # The two lists both have ids, and neither is a product's.
             rows.append((number, {key: cell for key, cell in ((image or {}) | row).items() if key != "id"}))
         else:
-            faults.append((number, f"its image_id, {row.get('image_id')!r:.40}, is not in the list of images"))
+            unlisted[number] = row.get("image_id")
     table = _objects(name, "annotation", rows)
-    table.faults.extend(Fault(table.origin(number), problem) for number, problem in faults)
+    for number, image_id in unlisted.items():
+        table.reject(number, f"its image_id, {image_id!r:.40}, is not in the list of images")
     return table
 
 
@@ -146,9 +145,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _require_shallow(value: Any) -> None:
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
+        containers = [it.values() if isinstance(it, dict) else it for it in level if isinstance(it, dict | list)]
         if not containers:
             return
         level = [item for container in containers for item in container]

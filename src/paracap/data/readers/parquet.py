@@ -6,7 +6,7 @@ from typing import Any
 
 from paracap.core.errors import ParacapError
 from paracap.data.limits import require_small
-from paracap.data.readers.table import Row, Table
+from paracap.data.readers.table import Table
 from paracap.data.records import Embedded
 
 SIGNATURE = b"PAR1"
@@ -15,12 +15,11 @@ BATCH_ROWS = 256
 
 
 def read(file: Path, name: str) -> Table:
-    header: list[str] = []
-    rows: list[Row] = []
+    table = Table(name, "row", [])
     for number, row in enumerate(_rows(file), 1):
-        header = header or list(row)
-        rows.append((number, [_without_bytes(cell, file, column, number) for column, cell in row.items()]))
-    return Table(name, "row", header, rows)
+        table.header[:] = row
+        table.rows.append((number, [_without_bytes(cell, file, column, number) for column, cell in row.items()]))
+    return table
 
 
 def embedded_photos(file: Path, column: str) -> Iterator[tuple[int, bytes]]:

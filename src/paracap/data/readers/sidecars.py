@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 from statistics import median
@@ -11,8 +11,8 @@ from paracap.core.errors import ParacapError
 from paracap.data.markup import plain_text
 from paracap.data.names import fold, stem
 from paracap.data.photo_index import PhotoIndex, key_of
-from paracap.data.readers.delimited import read_text
-from paracap.data.records import Fault, Record
+from paracap.data.readers.formats import read_text
+from paracap.data.records import Record
 
 SUFFIXES = (".txt", ".caption")
 
@@ -30,18 +30,12 @@ def photos_of(file: str, index: PhotoIndex) -> list[str]:
     return [path for path in near if fold(name) in (fold(basename(path)), fold(stem(basename(path))))]
 
 
-def read(file: str, name: str, photos: list[str], encoding: str | None) -> Iterator[Record | Fault]:
+def read(file: Path, name: str, photos: list[str], encoding: str | None) -> list[Record]:
     """The whole file is one text."""
     if len(set(map(dirname, photos))) > 1:
-        yield Fault(name, "photos in several folders have its name")
-        return
-    try:
-        text = plain_text(read_text(Path(file), encoding))
-    except ParacapError as error:
-        yield Fault(name, f"{error.cause} {error.hint}")
-        return
-    for photo in photos:
-        yield Record(photo, text, None, name if len(photos) > 1 else None, name)
+        raise ParacapError("Photos in several folders have its name.", "Put it beside the one that it describes.")
+    text = plain_text(read_text(file, encoding))
+    return [Record(photo, text, name, group=name if len(photos) > 1 else None) for photo in photos]
 
 
 def tag_lists(records: Iterable[Record]) -> set[str]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from paracap.core.errors import ParacapError
 from paracap.core.items import SPLITS, Split
-from paracap.data.readers.cells import as_string
-from paracap.data.readers.delimited import read_text
+from paracap.data.readers.formats import read_text
 from paracap.data.readers.json_file import parse
+from paracap.data.readers.table import as_string
 from paracap.data.records import Record
 
 PARAGRAPHS = "paragraphs_v1.json"
@@ -29,7 +29,7 @@ def read(folder: Path, name: str) -> list[Record]:
         if not (isinstance(row, dict) and "image_id" in row and isinstance(row.get("paragraph"), str)):
             raise ParacapError(f"{origin} has no image_id or no paragraph.", HINT)
         image_id = as_string(row["image_id"])
-        record = Record(f"{image_id}.jpg", row["paragraph"], splits.get(image_id), None, origin, may_be_absent=True)
+        record = Record(f"{image_id}.jpg", row["paragraph"], origin, splits.get(image_id), may_be_absent=True)
         # A few ids have two paragraphs. The standard reference files keep the first, and so do we.
         records.setdefault(image_id, record)
     return list(records.values())

@@ -3,17 +3,19 @@
 import hashlib
 import io
 import json
+import shlex
+import socket
 import threading
 import zipfile
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import pytest
 from paracap.components import split
 
 from paracap.core.errors import ParacapError
-from paracap.data import download, stanford_download
+from paracap.core.settings.params import data_settings
+from paracap.data import download, hosts, stanford_download
 from paracap.data.checks import check
 from paracap.data.dataset import load_items
 from paracap.data.fetching import fetch_photos
@@ -48,7 +50,7 @@ class Server(ThreadingHTTPServer):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(download, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(download, "RETRY", download.RETRY.new(total=2, backoff_factor=0))
     with Server(("127.0.0.1", 0), Handler) as server:
         server.answers, server.asked, server.url = {}, Counter(), f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -61,13 +63,85 @@ def link(folder, server, answers):
     return folder.add({"t.csv": "image_url,text\n" + "".join(f"{server.url}{path},A square.\n" for path in answers)})
 
 
-def test_nothing_is_fetched_unasked(folder, server, tmp_path):
-    source = fetch_photos(link(folder, server, {"/a.png": [folder.photo("a")]}).read(), tmp_path / "store")
-    assert "data.download=true" in str(check(source).faults[0])
+@pytest.fixture
+def fetch(folder, tmp_path):
+    def fetch(download=True, allow_hosts=()):
+        source = folder.read(download=download)
+        fetch_photos(source, tmp_path / "store", allow_hosts)
+        return check(source)
+
+    return fetch
+
+
+def test_nothing_is_fetched_unasked(folder, server, fetch):
+    link(folder, server, {"/a.png": [folder.photo("a")]})
+    assert "data.download=true (which trusts 127.0.0.1" in fetch(download=False).rejected[0].problem
     assert not server.asked
 
 
-def test_links_are_retried_followed_or_reported_and_fetched_once(folder, server, tmp_path, monkeypatch):
+@pytest.fixture
+def dns(monkeypatch):
+    """Every name is at 127.0.0.1, but for those that a test adds to this set, which have no address."""
+    unknown, resolve = set(), socket.getaddrinfo
+
+    def getaddrinfo(host, port, *arguments, **options):
+        if host in unknown:
+            raise socket.gaierror
+        return resolve("127.0.0.1", port, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return unknown
+
+
+@pytest.fixture
+def with_third_url(folder, server):
+    """Two rows on the photo server, and a third whose URL is given."""
+    server.answers |= {f"/{name}.png": [folder.photo(name)] for name in ("a", "b", "secret")}
+
+    def add(url):
+        urls = [f"{server.url}/a.png", f"{server.url}/b.png", url.replace("PORT", str(server.server_port))]
+        folder.add({"t.csv": "image_url,text\n" + "".join(f"{url},A square.\n" for url in urls)})
+
+    return add
+
+
+@pytest.mark.parametrize("url", ["http://other.test:PORT/secret.png", "http://127.0.0.1:PORT/moved"])
+def test_only_the_main_host_is_private_until_the_user_names_another(server, dns, with_third_url, fetch, capsys, url):
+    server.answers["/moved"] = [f"http://other.test:{server.server_port}/secret.png"]
+    with_third_url(url)
+    checked = fetch()
+    assert (len(checked.usable), server.asked["/secret.png"]) == (2, 0)
+    assert "127.0.0.1" in capsys.readouterr().err
+    advice = shlex.split(checked.rejected[0].problem.partition("--set")[2])
+    assert len(fetch(allow_hosts=data_settings(".", advice).allow_hosts).usable) == 3
+
+
+def test_data_with_no_main_host_gets_no_private_one(folder, server, dns, fetch):
+    urls = [f"http://{host}:{server.server_port}/a.png" for host in ("127.0.0.1", "other.test")]
+    folder.add({"t.csv": "image_url,text\n" + "".join(f"{url},A square.\n" for url in urls)})
+    assert (len(fetch().rejected), server.asked) == (2, {})
+
+
+def test_nothing_is_sent_if_dns_changes_its_answer_after_the_check(server, dns, with_third_url, fetch, monkeypatch):
+    monkeypatch.setattr(hosts, "_is_name_allowed", lambda *_: True)
+    with_third_url("http://other.test:PORT/secret.png")
+    assert "private address" in fetch().rejected[0].problem
+    assert server.asked["/secret.png"] == 0
+
+
+@pytest.mark.parametrize(("host", "fetched"), [("cdn.test", 1), ("wiki", 0), ("db.internal", 0), ("other.test", 0)])
+def test_a_proxy_on_loopback_is_used_but_not_asked_for_private_hosts(
+    folder, server, dns, with_third_url, fetch, monkeypatch, host, fetched
+):
+    dns |= {"cdn.test", "wiki", "db.internal"}
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("http_proxy", server.url)
+    server.answers[f"http://{host}/c.png"] = [folder.photo("c")]
+    with_third_url(f"http://{host}/c.png")
+    assert (len(fetch().usable), server.asked[f"http://{host}/c.png"]) == (2 + fetched, fetched)
+
+
+def test_links_are_retried_followed_or_reported_and_fetched_once(folder, server, fetch, tmp_path, monkeypatch):
     monkeypatch.setattr(download, "MAX_PHOTO_BYTES", 10**6)
     good = {
         "/1/default.png": [folder.photo("1")],
@@ -76,31 +150,23 @@ def test_links_are_retried_followed_or_reported_and_fetched_once(folder, server,
         "/..%2F..%2Fup.png?v=1": [429, folder.photo("3")],
     }
     bad = {"/gone.png": [404], "/page.png": [b"<html>"], "/down.png": [500], "/big": [bytes(10**6 + 1)], "/o": ["/o"]}
-    source = link(folder, server, good | bad).read(download=True)
-    checked = check(fetch_photos(source, tmp_path / "store"))
-    assert list(checked.by_content) == [hashlib.sha256(folder.photo(name)).hexdigest() for name in "123"]
-    for fault, reason in zip(checked.faults, ["404", "none of JPEG", "500", "limit of 1 MB", "nowhere"], strict=True):
-        assert reason in fault.problem
+    link(folder, server, good | bad)
+    checked = fetch()
+    assert list(checked.by_digest) == [hashlib.sha256(folder.photo(name)).hexdigest() for name in "123"]
+    for issue, reason in zip(checked.rejected, ["404", "none of JPEG", "500", "limit of 1 MB", "nowhere"], strict=True):
+        assert reason in issue.problem
     assert (server.asked["/gone.png"], server.asked["/down.png"]) == (1, 3)
     assert len([path for path in (tmp_path / "store").rglob("*") if path.is_file()]) == len(good)
 
     server.asked.clear()
-    assert check(fetch_photos(source, tmp_path / "store")).usable == checked.usable
+    assert list(fetch().by_digest) == list(checked.by_digest)
     assert set(server.asked) == set(bad)
 
 
-@pytest.mark.parametrize(
-    ("asked", "seconds"),
-    [("7", 7), ("86400", 60), ("Fri, 01 Jan 2100 00:00:00 GMT", 60), ("Sat, 01 Jan 2000 00:00:00 GMT", 0), ("soon", 0)],
-)
-def test_retry_after_is_seconds_or_a_date(asked, seconds):
-    assert download._asked_wait(httpx.Response(429, headers={"Retry-After": asked})) == seconds
-
-
-def test_a_host_that_is_down_is_soon_given_up(folder, server, tmp_path):
-    source = link(folder, server, {f"/{number}.png": [503] for number in range(1000)}).read(download=True)
-    faults = check(fetch_photos(source, tmp_path / "store")).faults
-    assert (len(faults), "has stopped answering" in faults[-1].problem) == (1000, True)
+def test_a_host_that_is_down_is_soon_given_up(folder, server, fetch):
+    link(folder, server, {f"/{number}.png": [503] for number in range(1000)})
+    issues = fetch().rejected
+    assert (len(issues), "has stopped answering" in issues[-1].problem) == (1000, True)
     assert len(server.asked) < 100
 
 
@@ -110,9 +176,8 @@ def test_the_split_stage_keeps_linked_photos_in_the_workspace(folder, server, tm
     assert (workspace.settings().data.images, server.asked) == (None, {})
     split.run(workspace, workspace.settings())
     assert workspace.photo_folder() == workspace.root / "fetched"
-    assert [(workspace.photo_folder() / item.photo.image).is_file() for item in load_items(workspace.photos_file)] == [
-        True
-    ] * 60
+    files = [workspace.photo_folder() / item.photo.image for item in load_items(workspace.photos_file)]
+    assert sum(file.is_file() for file in files) == 60
 
 
 @pytest.fixture
@@ -170,6 +235,6 @@ def test_the_checksum_is_that_of_the_real_paragraphs(real_data):
 
 
 def test_an_outage_near_the_end_is_not_taken_for_dead_links(stanford, tmp_path, monkeypatch):
-    monkeypatch.setattr(stanford_download, "download_items", lambda urls: {min(urls): f"it {download.HOST_DOWN}"})
+    monkeypatch.setattr(stanford_download, "download_photos", lambda urls, *_: {min(urls): f"it {download.HOST_DOWN}"})
     with pytest.raises(ParacapError, match=r"1 of 40 photos(.|\n)*Run the same command again"):
         stanford_download.download_stanford(tmp_path)

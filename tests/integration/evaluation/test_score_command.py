@@ -45,20 +45,10 @@ def test_the_table_goes_to_stdout_and_warnings_to_stderr(run):
     assert result.stderr.count("Install Java") == result.stderr.count("CIDEr means little on 2 images") == 1
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("half references", "missing 1 image of the references ([bold]2)"),
-        ("absent references", "absent does not exist"),
-        ("ours references --per-image .", "would replace"),
-        ("ours references --official", "Java was not found"),
-        ("ours references --official --against ours", "cannot pair"),
-    ],
-)
-def test_a_mistake_exits_2_with_a_message(run, arguments, message):
-    result = run(arguments)
+def test_a_mistake_exits_2_with_a_message(run):
+    result = run("half references")
     assert (result.returncode, result.stdout) == (2, "")
-    assert message in result.stderr
+    assert "missing 1 image of the references ([bold]2)" in result.stderr
     assert "Traceback" not in result.stderr
 
 

@@ -1,7 +1,6 @@
 import csv
 import json
 
-import openpyxl
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -31,6 +30,11 @@ FORMS = {
     "mapping": json.dumps({f"{image:06}": [text] for image, text in TEXTS.items()}),
     "float ids": json.dumps([row | {"image_id": float(row["image_id"])} for row in RESULTS]),
     "table": TABLE,
+    "hugging face": json_lines(
+        {"file_name": f"{image}.jpg", "text": f"<p>{text}</p>"} for image, text in TEXTS.items()
+    ),
+    "karpathy": json.dumps({"images": [{"filename": f"{it}.jpg", "sentences": [{"raw": TEXTS[it]}]} for it in TEXTS]}),
+    "odd split": json.dumps([row | {"split": "testA"} for row in RESULTS]),
 }
 
 
@@ -98,6 +102,25 @@ def test_coco_ids_and_file_names_that_look_alike_stay_apart(write):
     assert rouge({"in/2.jpg": TEXTS[1], "in/1.jpg": TEXTS[2]}, references)["rouge_l"] == 100
 
 
+def test_ids_need_no_digit_and_photos_beside_the_file_change_nothing(write):
+    write("", "cat.jpg"), write("", "cat_2.jpg")
+    file = write(json.dumps({"cat": "a cat", "dog": "a dog"}))
+    assert [row["image"] for row in rouge(file, file, per_image=True)["per_image"]] == ["cat", "dog"]
+
+
+def test_captions_in_json_are_scored_as_the_coco_tools_see_them(write):
+    texts = {"1": "None", "2": "<b>bold</b>", "3": ""}
+    result = rouge({"1": "none", "2": "bold", "3": "a"}, write(json.dumps(texts)), per_image=True)
+    assert [0 < row["rouge_l"] < 100 for row in result["per_image"]] == [False, True, False]
+    assert (result["per_image"][0]["rouge_l"], result["warnings"]) == (100, ["A reference is empty: 3."])
+
+
+def test_one_file_may_hold_cocos_annotations_and_predictions(write):
+    guesses = [row | {"caption": "Wrong."} for row in RESULTS]
+    file = write(json.dumps({"images": [], "annotations": RESULTS, "predictions": guesses}))
+    assert (rouge(TEXTS, file)["rouge_l"], rouge(file, file)["rouge_l"]) == (100, 0)
+
+
 def test_folders_tell_photos_of_one_name_apart():
     references = {"cats/1.jpg": "cat", "dogs/1.jpg": "dog"}
     predictions = {"/data/dogs/1.jpg": "dog", "/data/cats/1.jpg": "cat"}
@@ -117,8 +140,8 @@ def test_a_path_may_say_more_or_less_than_its_namesakes():
 
 
 def test_matching_photos_of_one_name_takes_work_in_proportion_to_their_number(monkeypatch):
-    looked_at, parts = [], score_matching._parts
-    monkeypatch.setattr(score_matching, "_parts", lambda name: looked_at.append(name) or parts(name))
+    looked_at, basename = [], score_matching.basename
+    monkeypatch.setattr(score_matching, "basename", lambda name: looked_at.append(name) or basename(name))
     predictions = {f"item-{number}/front.jpg": "a mug" for number in range(300)}
     assert rouge(predictions, dict(list(predictions.items())[::3]), common=True)["images"] == 100
     assert len(looked_at) < 10 * len(predictions)
@@ -134,20 +157,15 @@ def write_results(folder, form, true_name, predicted_name):
     if form == "csv":
         with file.open("w", newline="") as table:
             csv.writer(table).writerows([header, *cells])
-    elif form == "xlsx":
-        book = openpyxl.Workbook()
-        for row in (header, *cells):
-            book.active.append(row)
-        book.save(file)
     elif form == "parquet":
         parquet.write_table(pa.Table.from_pylist(rows), file)
     else:
         by_image = {row["image"]: [row] for row in rows}
         file.write_text({"json": json.dumps(rows), "jsonl": json_lines(rows), "mapping": json.dumps(by_image)}[form])
-    return folder if form in ("xlsx", "parquet") else file
+    return folder if form == "parquet" else file
 
 
-RESULT_FORMS = ["csv", "xlsx", "parquet", "json", "jsonl", "mapping"]
+RESULT_FORMS = ["csv", "parquet", "json", "jsonl", "mapping"]
 
 
 @pytest.mark.parametrize("form", RESULT_FORMS)
@@ -243,18 +261,20 @@ def test_per_image_replaces_only_its_own_earlier_file(tmp_path, write, name, con
     [
         (json.dumps(RESULTS[:1]), r"missing 2 images of the references \(2, 30\)"),
         (json.dumps(dict.fromkeys(range(40), "a")), r"37 extra images \(0, 3, 4, 5, 6, and 32 more\)"),
-        (json.dumps(RESULTS + CAPTIONS[1:2]), "repeated predictions for 1 image: 2"),
-        ('{"1": "a", "2": "b", "30": "c", "1": "d"}', "repeated predictions for 1 image: 1"),
-        ('[{"image_id": 1, "caption": null}]', "entry 1, has None for a text"),
-        ('[{"image_id": 1.5, "caption": "a"}]', "has 1.5 for an id"),
-        ('[{"image_id": 1, "words": "a"}]', "has no caption or paragraph"),
-        ('[{"image": 1, "prediction": "a"}, {"image": 2, "caption": "b"}]', "entry 2, has no prediction"),
+        (json.dumps([*RESULTS, {"image_id": "photos/2.jpg", "caption": "a"}]), "repeated predictions for 1 image: 2"),
+        ('{"1": "a", "2": "b", "30": "c", "1": "d"}', "the key '1' twice"),
+        ('[{"image_id": 1, "caption": null}]', "entry 1: it has no text"),
+        ('[{"image_id": 1, "caption": 5}]', "entry 1: it has 5 for a text"),
+        ('[{"id": 1, "caption": "a"}, {"id": 1, "caption": "a"}]', "repeated predictions"),
+        ('[{"image_id": 1.5, "caption": "a"}]', r"extra image \(1\.5\)"),
+        ('[{"image_id": 1, "words": "a"}]', "no header.*'words'"),
+        ('[{"image": 1, "prediction": "a"}, {"image": 2, "caption": "b"}]', "entry 2: it has no text"),
         ('[{"image": 1, "pred": "a b c", "output": "d e f"}]', "could be 'pred', 'output'"),
-        ('["a dog"]', "has no image_id"),
+        ('["a dog"]', "no header"),
         ('[{"image_id": 1,\n', "not valid JSON.*line 2"),
-        ("[" * 100_000, "not valid JSON"),
-        ("[]", "holds no texts"),
-        ("", "holds no texts"),
+        ("[" * 100_000, "nested more than"),
+        ("[]", "It is empty"),
+        ("", "It is empty"),
         ("a dog\na cat\n", "no header"),
     ],
     ids=lambda value: value[:30],
@@ -264,13 +284,30 @@ def test_bad_predictions_are_named(write, content, message):
         rouge(write(content), TEXTS)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("absent references", "absent does not exist"),
+        ("ours references --per-image .", "would replace"),
+        ("ours references --official", "Java was not found"),
+        ("ours references --official --against ours", "cannot pair"),
+    ],
+)
+def test_a_mistake_on_the_command_line_is_named(write, tmp_path, monkeypatch, arguments, message):
+    for name in ("ours", "references"):
+        write(json.dumps(TEXTS), name)
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(app, ["score", *arguments.split()], env={"PATH": "", "JAVA_HOME": ""})
+    assert (result.stdout, message in result.exception.cause) == ("", True)
+
+
 def test_a_photo_that_failed_to_caption_is_missing_and_common_says_so(write):
     predictions = write(json_lines([*CAPTIONS[:2], {"image": "30.jpg", "error": "truncated"}]))
     with pytest.raises(ParacapError, match="missing 1 image"):
         rouge(predictions, TEXTS)
     result = rouge(predictions, TEXTS, common=True)
     assert result["images"] == 2
-    assert "30.jpg could not be captioned" in result["warnings"][0]
+    assert "line 3: it has no text" in result["warnings"][0]
     assert result["warnings"][-1] == "Scored only the 2 images in common, of 3 with references."
 
 

@@ -1,0 +1,3 @@
+from tests.unit.data.conftest import folder
+
+__all__ = ["folder"]
