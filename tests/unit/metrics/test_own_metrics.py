@@ -1,14 +1,22 @@
 """The user's own metrics and rewards, named `module:name`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 import paracap
 from paracap.core.errors import ParacapError
 from paracap.core.items import Item
+from paracap.core.settings.schema import ModelSettings, TrainSettings
 from paracap.metrics.scorer import Scorer
+from paracap.text.vocabulary import END, START, Vocabulary
+from paracap.training.hardware import CPU
+from paracap.training.loop import train
+from paracap.training.parity import synthetic_corpus
+from paracap.training.rewards import TextReward
 
 ITEMS = [
     Item.of_photo("a.jpg", "1", "train", ("red car",)),
@@ -41,6 +49,25 @@ def test_a_metric_finds_the_photos_files(write, tmp_path):
     for item, size in zip(ITEMS, (3, 5), strict=True):
         (tmp_path / item.photo.image).write_bytes(bytes(size))
     assert Scorer(ITEMS, ["mine:Size"], tmp_path).score(TEXTS).per_image["mine:Size"].tolist() == [3, 5]
+
+
+def test_a_metric_is_weighted_into_the_reward_and_an_unended_sample_earns_nothing(write):
+    write("class Length(Metric):\n    def score(self, items, texts): return list(map(len, texts))")
+    reward = TextReward(ITEMS, Vocabulary(["red", "car", "tent"]), {"mine:Length": 0.5, "bleu_1": 2.0})
+    # The first matches its reference word for word.
+    paid = reward([0, 1], torch.tensor([[START, 4, 5, END], [START, 6, 6, 6]]))
+    assert paid.tolist() == pytest.approx([0.5 * len("Red car") + 2, 0])
+
+
+@pytest.mark.parametrize(("values", "best"), [([3, 1, 2], 1), ([1, 3, 2], 2)])
+def test_the_monitor_chooses_the_epoch(write, values, best):
+    write(f"values = {values}\ndef score(paragraphs, *rest): return [values.pop(0)] * len(paragraphs)")
+    corpus = synthetic_corpus(photos=8)
+    items = [*corpus.items[:6], *(replace(item, split="val") for item in corpus.items[6:])]
+    settings = TrainSettings(objective="xe", epochs=3, max_tokens=6, monitor="mine:score")
+    corpus = replace(corpus, items=items, bank=corpus.bank[:6])
+    _, state = train(corpus, ModelSettings(policy="fc", width=8), settings, CPU)
+    assert (state.best_epoch, [epoch["val_mine:score"] for epoch in state.history]) == (best, values)
 
 
 def test_a_texts_value_is_the_mean_of_its_sentences():
