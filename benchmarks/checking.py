@@ -66,15 +66,15 @@ def measure(file: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    figures: dict[str, dict[int, dict[str, float]]] = {name: {} for name in WRITERS}
+    results: dict[str, dict[int, dict[str, float]]] = {name: {} for name in WRITERS}
     # The data is made in another process, because a child's peak memory starts from its parent's.
     with TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as maker:
         for size in SIZES:
             maker.submit(write_data, Path(scratch), size).result()
             for name in WRITERS:
-                figures[name][size] = measure(Path(scratch, name))
-                print(f"{name}, {size:,} rows:", *(f"{key} {value:.1f}" for key, value in figures[name][size].items()))
-    record("checking", figures)
+                results[name][size] = measure(Path(scratch, name))
+                print(f"{name}, {size:,} rows:", *(f"{key} {value:.1f}" for key, value in results[name][size].items()))
+    record("checking", results)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ import torch
 import transformers
 
 from paracap.data.demo.drawing import draw_scene
-from paracap.data.demo.scenes import Scene
-from paracap.data.demo.wording import describe_scene
+from paracap.data.demo.scenes import Scene, describe_scene
 
 SETTINGS = """
 names.model=sample names.experiment=sample names.deployment=sample

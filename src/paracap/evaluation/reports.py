@@ -8,8 +8,7 @@ from paracap.core.files import write_json, write_json_lines
 from paracap.core.items import Item, in_split
 from paracap.core.plugins import is_plugin
 from paracap.data.dataset import training_texts
-from paracap.data.demo.scenes import Scene
-from paracap.data.demo.wording import judge as judge_facts
+from paracap.data.demo.scenes import Scene, score_facts
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import EvalResult, caption_items
 from paracap.evaluation.retrieval import RetrievalModel, try_retrieval
@@ -47,7 +46,7 @@ def write_reports(
         for photo, row, texts in (("own", own, paragraphs), ("wrong", wrong, misplace(paragraphs))):
             bars.append({"scored_on": f"{split}, {photo} photo", "cider": row["cider"]})
             if truth:
-                facts = judge_facts(texts, [truth[item.photo.image] for item in scored])
+                facts = score_facts(texts, [truth[item.photo.image] for item in scored])
                 row |= {f"facts_{name}": 100 * share for name, share in facts.items()}
         headline[split] = own | {"wrong_image": wrong}
         # The data decides, but a pretrained policy can write names that the data has never had.

@@ -15,8 +15,7 @@ from paracap.core.files import read_json, write_json
 from paracap.core.progress import progress
 from paracap.core.settings.schema import Section
 from paracap.data.demo.drawing import draw_scene
-from paracap.data.demo.scenes import Scene
-from paracap.data.demo.wording import describe_scene
+from paracap.data.demo.scenes import Scene, describe_scene
 
 RECIPE_NAME = "demo.json"
 CAPTIONS = "captions.csv"

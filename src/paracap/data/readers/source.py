@@ -14,7 +14,7 @@ from paracap.data import drafts
 from paracap.data.locating import Locator, reject_contested_urls
 from paracap.data.names import is_photo_name, split_in_name, split_of_folder, url_host
 from paracap.data.photo_index import PhotoIndex, files_near, files_under, is_within, links_out, relative
-from paracap.data.readers import sidecars, split_lists, stanford
+from paracap.data.readers import stanford, text_files
 from paracap.data.readers.columns import Rules, choose_columns
 from paracap.data.readers.copies import find_copies
 from paracap.data.readers.formats import TABLE_SUFFIXES, read_tables, starts_like_table
@@ -86,7 +86,7 @@ class _Reader:
         source.unpaired = [record for part in self._parts.values() for record in part.unpaired]
         source.rejected += [issue for part in self._parts.values() for issue in part.rejected]
         source.images = self._images or self._narrowest_photo_folder()
-        split_lists.assign_splits(source.records, self._read_split_lists(other_text_files), self._index.root)
+        text_files.assign_splits(source.records, self._read_split_lists(other_text_files), self._index.root)
         hosts = Counter(filter(None, map(url_host, {record.written_as for record in source.records if record.text})))
         source.main_host = next((host for host, count in hosts.most_common(1) if 2 * count > hosts.total()), None)
         folder, named = source.images.as_posix(), {record.image for record in source.records}
@@ -101,7 +101,7 @@ class _Reader:
             beside = [it for it in self._files if dirname(it) == self._root and it != self._path.as_posix()]
             return [self._path.as_posix()], {}, [file for file in beside if file.lower().endswith(".txt")]
         tables, photos_of_sidecar, others = list[str](), {}, list[str]()
-        of_texts = [file for file in self._files if file.lower().endswith((*sidecars.SUFFIXES, *TABLE_SUFFIXES))]
+        of_texts = [file for file in self._files if file.lower().endswith((*text_files.SUFFIXES, *TABLE_SUFFIXES))]
         outside = set() if self._settings.allow_outside else links_out(of_texts, self._files)
         for file in of_texts:
             name, suffix = basename(file), splitext(file)[1].lower()
@@ -111,12 +111,12 @@ class _Reader:
             if file in outside:
                 error = ParacapError(f"{self._name(file)} {LINK_OUT}.", "Set that, or copy the texts into the data.")
                 self._unused.append((self._name(file), error))
-            elif suffix in sidecars.SUFFIXES:
-                if photos := sidecars.photos_of(file, self._index):
+            elif suffix in text_files.SUFFIXES:
+                if photos := text_files.photos_of(file, self._index):
                     photos_of_sidecar[file] = photos
                 else:
                     (tables if starts_like_table(Path(file), self._rules) else others).append(file)
-            elif suffix == ".json" and sidecars.photos_of(file, self._index):  # A camera's or a crawler's notes.
+            elif suffix == ".json" and text_files.photos_of(file, self._index):  # A camera's or a crawler's notes.
                 self._skip(file, "is named after one photo")
             else:
                 tables.append(file)
@@ -177,7 +177,7 @@ class _Reader:
                 self._skip(file, "is named after a photo that a table describes")
                 continue
             try:
-                records = sidecars.read(Path(file), self._name(file), photos, self._settings.encoding)
+                records = text_files.read_sidecar(Path(file), self._name(file), photos, self._settings.encoding)
             except ParacapError as error:
                 self._parts[file].rejected.append(Issue(self._name(file), f"{error.cause} {error.hint}"))
                 continue
@@ -191,7 +191,7 @@ class _Reader:
                 if model := logs.models.get(Path(file)):
                     for record in records:
                         record.model, record.status = model, "edited"
-        tags = sidecars.tag_lists(record for records in found.values() for record in records)
+        tags = text_files.tag_lists(record for records in found.values() for record in records)
         for file, records in found.items():
             if self._name(file) in tags:
                 self._skip(file, "is a list of tags, among descriptions")
@@ -204,10 +204,10 @@ class _Reader:
         if has_drafts and not self._source.read:
             raise drafts.only_drafts(str(self._path))
 
-    def _read_split_lists(self, files: list[str]) -> list[split_lists.SplitList]:
+    def _read_split_lists(self, files: list[str]) -> list[text_files.SplitList]:
         lists = {}
         for file in files:
-            if split_list := split_lists.read(file, self._name(file), self._index, self._settings.encoding):
+            if split_list := text_files.read_split_list(file, self._name(file), self._index, self._settings.encoding):
                 lists[file] = split_list
             elif self._path.is_dir():
                 self._skip(file, "is no table, and no photo has its name")
