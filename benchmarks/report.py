@@ -24,9 +24,10 @@ from paracap.evaluation.reports import PREDICTIONS
 from paracap.inference.manifest import read_manifest, write_manifest
 from paracap.registry.client import connect
 from paracap.registry.promotion import promote
+from paracap.registry.register import add_version
 from paracap.registry.report import REPORT
 from paracap.registry.tracking import Tracker
-from paracap.registry.training_record import keep_record
+from paracap.registry.training_record import save_record
 from paracap.registry.versions import Registry
 
 
@@ -53,8 +54,7 @@ def register_two_versions(workspace: Workspace) -> None:
         registry, run = Registry(client, workspace), Tracker(client, workspace).model_run(workspace.settings())
         for decode in (manifest.decode.model_copy(update={"beam": manifest.decode.beam + 1}), manifest.decode):
             write_manifest(workspace.bundle, manifest.policy, manifest.encoder, decode)
-            registry.register(run)
-            keep_record(registry)
+            save_record(registry, add_version(registry, run))
         promote(registry, registry.resolve("1"), "for a benchmark.")
 
 

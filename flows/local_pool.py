@@ -81,7 +81,7 @@ class LocalPool:
                     registry = Registry(client, self.workspace)
                     # Only once it is stable, so that a promotion by paracap has time to record itself.
                     if champion == (champion := registry.with_alias(CHAMPION)):
-                        promotion.notice_champion(registry)
+                        promotion.sync_champion(registry)
                 problem = None
             except (ParacapError, httpx.HTTPError) as error:
                 if problem != (problem := str(error)):

@@ -15,7 +15,7 @@ from mlflow.store.tracking.dbmodels.initial_models import Base
 from paracap.flows.connection import start_server
 from sqlalchemy import create_engine
 
-from paracap.cli.upgrade import upgrade
+from paracap.cli.maintenance import upgrade
 from paracap.core.errors import ParacapError
 from paracap.pipeline.runner import run_pipeline
 from paracap.pipeline.scaffold import create_workspace

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from paracap.cli.promote import promote as promote_command
+from paracap.cli.versions import promote as promote_command
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json, write_text
 from paracap.core.items import Item

@@ -13,19 +13,15 @@ from typer.core import TyperGroup
 from paracap.cli.ablate import ablate
 from paracap.cli.caption import caption
 from paracap.cli.check import check
-from paracap.cli.clean import clean
 from paracap.cli.detectron2 import setup_detectron2
 from paracap.cli.doctor import doctor
 from paracap.cli.gpu import gpu_check
-from paracap.cli.models import models
+from paracap.cli.maintenance import clean, upgrade
 from paracap.cli.pipeline import init, run, stage
-from paracap.cli.promote import promote, rollback
-from paracap.cli.report import report
-from paracap.cli.restore import restore
 from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
 from paracap.cli.serve import serve
-from paracap.cli.upgrade import upgrade
+from paracap.cli.versions import models, promote, report, restore, rollback
 from paracap.core.environment import collect_seldom
 from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.escape import for_terminal, separate_logins, without_logins

@@ -23,12 +23,10 @@ EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
 def print_summary(workspace: "Workspace", here: Path) -> None:
     from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
     from paracap.inference.manifest import read_encoder_info
-    from paracap.registry.client import connect
-    from paracap.registry.versions import CHAMPION, Registry
+    from paracap.registry.versions import CHAMPION, open_registry
 
-    with connect(workspace) as client:
-        registry = Registry(client, workspace)
-        version, champion = registry.holding(workspace.bundle), registry.with_alias(CHAMPION)
+    with open_registry(workspace) as registry:
+        version, champion = registry.current(), registry.with_alias(CHAMPION)
     assert version is not None
     metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
     ranked = sorted(read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl"), key=lambda row: row["cider"])
@@ -39,7 +37,7 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     if version.verdict:
         print(_wrapped(f"Gate: {version.verdict}. ", version.reason or ""), end="\n\n")
     if champion is None:
-        print(_wrapped("", f"There is no champion, so nothing is served. {version.way_to_use}"), end="\n\n")
+        print(_wrapped("", f"There is no champion, so nothing is served. {version.how_to_use}"), end="\n\n")
     print(_score_table(metrics, details))
     for line in truth_lines(details):
         print(_wrapped("", line))

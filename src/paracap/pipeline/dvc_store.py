@@ -1,4 +1,7 @@
-"""The files that DVC keeps by their hash, in its cache and on its remote."""
+"""The files that DVC keeps by their hash, in its cache and on its remote.
+
+This reaches into DVC. Its public commands find data only through a commit, which a version need not have.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,10 +10,11 @@ from typing import Any
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
+from paracap.core.progress import note
 from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
 from paracap.pipeline.dvc_repo import repository
-from paracap.pipeline.lock_file import output_hashes
+from paracap.registry.lock_file import output_hashes
 
 FOLDER = ".dir"  # Ends the hash of a folder, whose object lists its files.
 
@@ -29,13 +33,15 @@ def present_hash(workspace: Workspace, path: Path) -> str | None:
 
 def stored_files(workspace: Workspace, md5: str) -> dict[str, Path] | None:
     """Each file of what has this hash, by its path inside that, and where the cache has it. None if DVC lacks any."""
-    with repository(workspace) as repo:
-        if not _gather(repo, {md5}):
-            return None
-        members = _members(repo, md5) if md5.endswith(FOLDER) else {"": md5}
-        if not _gather(repo, set(members.values())):
-            return None
-        return {name: _file(repo, member) for name, member in members.items()}
+    try:
+        with repository(workspace) as repo:
+            if _pull(repo, {md5}):
+                members = _members(repo, md5) if md5.endswith(FOLDER) else {"": md5}
+                if _pull(repo, set(members.values())):
+                    return {name: _file(repo, member) for name, member in members.items()}
+    except ParacapError as error:
+        note(f"DVC could not be asked for its copy of an input. {error.cause}")
+    return None
 
 
 def copy_remotes(workspace: Workspace, target: Workspace) -> None:
@@ -52,7 +58,7 @@ def copy_remotes(workspace: Workspace, target: Workspace) -> None:
 
 
 @contextmanager
-def spare_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> Iterator[list[Path]]:
+def unused_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> Iterator[list[Path]]:
     """The cached outputs of paracap's stages that nothing uses. DVC stays locked meanwhile.
 
     `dvc gc` would also take an earlier state of the user's data, of which the cache may hold the only copy. `ours` are
@@ -65,9 +71,9 @@ def spare_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> Ite
         used = repo.used_objs(all_branches=in_git, all_tags=in_git, all_experiments=in_git, force=True)
         others = {md5 for md5 in repo.cache.local.all() if md5.endswith(FOLDER)} - ours
         wanted = wanted | others | {it.value for each in used.values() for it in each}
-        spare = _with_members(repo, ours) - _with_members(repo, wanted)
+        unused = _with_members(repo, ours) - _with_members(repo, wanted)
         # A folder's list goes before its files, since DVC takes the list as a promise of them.
-        files = (_file(repo, md5) for md5 in sorted(spare, key=lambda md5: not md5.endswith(FOLDER)))
+        files = (_file(repo, md5) for md5 in sorted(unused, key=lambda md5: not md5.endswith(FOLDER)))
         yield [file for file in files if file.exists()]
 
 
@@ -81,16 +87,13 @@ def why_cache_is_left(workspace: Workspace) -> str | None:
     return "`dvc exp` is using it" if any(dvc.glob("tmp/exps/*/*/dvc.yaml")) else None
 
 
-def _gather(repo: Any, hashes: set[str]) -> bool:
+def _pull(repo: Any, hashes: set[str]) -> bool:
+    """Returns whether the cache then has them all."""
     from dvc_data.hashfile.hash_info import HashInfo
 
-    def lacking() -> list[str]:
-        return [md5 for md5 in hashes if not repo.cache.local.oids_exist([md5])]
-
-    if (absent := lacking()) and repo.config["core"].get("remote"):
-        repo.cloud.pull([HashInfo("md5", md5) for md5 in absent])
-        absent = lacking()
-    return not absent
+    if (missing := hashes.difference(repo.cache.local.oids_exist(hashes))) and repo.config["core"].get("remote"):
+        repo.cloud.pull([HashInfo("md5", md5) for md5 in missing])
+    return missing.issubset(repo.cache.local.oids_exist(missing))
 
 
 def _file(repo: Any, md5: str) -> Path:

@@ -1,1 +1,1 @@
-"""MLflow: runs, versions, aliases and promotion."""
+"""MLflow: runs (`tracking`), versions (`register`, `versions`, `load`) and promotion (`gate`, `promotion`)."""

@@ -14,15 +14,17 @@ from paracap.core.addresses import log_in_to_up
 from paracap.core.errors import ParacapError, TransientError, causes, full_disk
 from paracap.core.escape import separate_logins, without_logins
 from paracap.core.workspace import Workspace
-from paracap.registry.databases import MLFLOW, Database, silence_mlflow, sqlite_url
-from paracap.registry.relocation import follow_move
+from paracap.registry.artifacts import tracking_uri
+from paracap.registry.databases import MLFLOW, Database, silence_mlflow
+from paracap.registry.mlflow_internals import follow_move
 from paracap.registry.remote_errors import refused_by_mlflow, storage_error
 
 
 @contextmanager
 def connect(workspace: Workspace) -> Iterator[MlflowClient]:
+    """MLflow's errors in the block become ones that give the cause and the fix."""
     silence_mlflow()
-    # MLflow's own default retries an absent server for minutes, in silence.
+    # MLflow's own default retries an unreachable server for minutes, in silence.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     # It would print a run's address to standard output, which is for results.
@@ -33,7 +35,7 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
     try:
         if is_embedded():
             Database(MLFLOW, workspace.mlflow_database).ensure()
-            follow_move(workspace.mlflow_database, workspace.mlflow_artifacts)
+            follow_move(workspace)
         yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         # Not from the error, whose words may hold a password. Prefect would log them.
@@ -45,16 +47,16 @@ def connect(workspace: Workspace) -> Iterator[MlflowClient]:
 
 
 def _explain(error: Exception) -> ParacapError:
-    said = without_logins(str(error)).partition("\n")[0]
+    message = without_logins(str(error)).partition("\n")[0]
     if is_embedded():
-        hint = MLFLOW.if_damaged if "malformed" in said else "Check that file's permissions and the free space."
-        return full_disk(error) or ParacapError(f"MLflow failed on the workspace's mlflow.db: {said}", hint)
+        hint = MLFLOW.if_damaged if "malformed" in message else "Check that file's permissions and the free space."
+        return full_disk(error) or ParacapError(f"MLflow failed on the workspace's mlflow.db: {message}", hint)
     if any(isinstance(it, RequestException) for it in causes(error)):
         return TransientError(
             "The MLflow server that MLFLOW_TRACKING_URI names does not answer, or answers with errors.",
-            f"Check the variable and the server, and run again. What was finished is kept. MLflow said: {said}",
+            f"Check the variable and the server, and run again. What was finished is kept. MLflow said: {message}",
         )
-    return ParacapError(f"MLflow failed: {said}", "Check MLFLOW_TRACKING_URI and that server.")
+    return ParacapError(f"MLflow failed: {message}", "Check MLFLOW_TRACKING_URI and that server.")
 
 
 def is_embedded() -> bool:
@@ -73,7 +75,3 @@ def may_upload_data(workspace: Workspace) -> bool:
     with suppress(ParacapError):
         return workspace.settings().mlflow.upload_data
     return False
-
-
-def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(workspace.mlflow_database)

@@ -1,57 +1,53 @@
-"""Put the workspace's newest version before the gate, record the verdict on it, and act on that."""
+"""Decide whether the workspace's version may become champion, record the verdict on it, and act on that.
+
+The first version has no champion to be compared with, so it must beat its own wrong-image control.
+"""
 
 from dataclasses import replace
+from pathlib import Path
 
 from paracap.core import plugins
 from paracap.core.errors import ParacapError, TransientError
-from paracap.core.files import file_digest, value_digest
+from paracap.core.files import file_digest, read_json, read_json_lines, value_digest
 from paracap.core.progress import note
 from paracap.core.settings.schema import GateSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.gate import Verdict, compare, too_few
+from paracap.evaluation.reports import METRICS, PREDICTIONS
+from paracap.evaluation.significance import SHUFFLES, run_control
 from paracap.inference.captioner import Captioner
-from paracap.pipeline import journal
 from paracap.registry import promotion, webhook
-from paracap.registry.client import connect
-from paracap.registry.training_record import read_exposure
-from paracap.registry.versions import AGAINST_TAG, CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version
+from paracap.registry.training_record import read_seen
+from paracap.registry.versions import AGAINST_TAG, CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version, open_registry
 
-# Names the photos and the settings that a version was judged under. It is written once the verdict has been acted on.
-SETTLED_TAG = "paracap.judged"
+# Names the data and the settings of a version's verdict. It is written once that has been acted on.
+DECIDED_TAG = "paracap.judged"
 # On a champion: how many challengers have been compared with it. On a challenger: its number, and what that was for.
 ATTEMPTS_TAG, ATTEMPT_TAG = "paracap.attempts", "paracap.attempt"
 
 
 def run_gate(workspace: Workspace, asked: bool = False) -> bool:
-    """Returns False if there was nothing to judge. The caller holds the workspace's lock."""
-    with journal.recording(workspace, "gate"), connect(workspace) as client:
-        registry, settings = Registry(client, workspace), workspace.settings().gate
-        promotion.notice_champion(registry)
-        challenger, champion = registry.holding(workspace.bundle), registry.with_alias(CHAMPION)
-        if challenger is None:
-            return False
-        # An experiment is judged only when a person asks, and a first version has only its control to beat.
-        if (challenger.experiment and not asked) or not promotion.has_had_champion(registry):
+    """Returns False if there was nothing new to decide. The caller holds the workspace's lock."""
+    with open_registry(workspace) as registry:
+        champion, challenger = promotion.sync_champion(registry), registry.current()
+        # An experiment is compared only when a person asks.
+        if challenger is None or (challenger.experiment and not asked) or not promotion.history(registry):
             return False
         # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
+        settings, tags = workspace.settings().gate, registry.tags(challenger)
         case = value_digest([file_digest(workspace.photos_file), _settings_key(workspace, settings)])
-        tags = registry.tags(challenger)
-        if tags.get(SETTLED_TAG) == case or promotion.REIGNED_TAG in tags:
+        if tags.get(DECIDED_TAG) == case or promotion.PROMOTED_TAG in tags:
             return False
-        if champion is None:
-            verdict = Verdict("not-comparable", "There is no champion. Choose one with `paracap promote`.")
-        else:
-            verdict = _judge(registry, champion, challenger, settings)
+        verdict = _compare(registry, champion, challenger, settings)
         _record(registry, challenger, champion, verdict)
-        if verdict.result != "not-comparable":
-            _act(registry, challenger, champion, verdict, settings)
-            registry.set_tags(challenger, {SETTLED_TAG: case})
-        elif verdict.reason != challenger.reason:  # Its cause can be mended, so it is never settled.
-            _act(registry, challenger, champion, verdict, settings)
-        else:
+        is_final = verdict.result != "not-comparable"  # The cause of that can be fixed.
+        if not is_final and verdict.reason == challenger.reason:
             return False
+        _act(registry, challenger, champion, verdict, settings)
+        if is_final:
+            registry.set_tags(challenger, {DECIDED_TAG: case})
         return True
 
 
@@ -63,32 +59,29 @@ def _settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, obj
     return key
 
 
-def _judge(registry: Registry, champion: Version, challenger: Version, settings: GateSettings) -> Verdict:
-    workspace = registry.workspace
-    old, new = read_exposure(registry, champion), read_exposure(registry, challenger)
+def _compare(registry: Registry, champion: Version | None, challenger: Version, settings: GateSettings) -> Verdict:
+    if champion is None:
+        return Verdict("not-comparable", "There is no champion. Choose one with `paracap promote`.")
+    workspace, old, new = registry.workspace, read_seen(registry, champion), read_seen(registry, challenger)
     if old is None or new is None:
         unknown = champion if old is None else challenger
         return Verdict("not-comparable", f"Version {unknown.version} does not say which photos it was trained on.")
-    everything = load_items(workspace.photos_file)
-    unseen = (old.trained | old.tuned | new.trained | new.tuned).unseen(everything)
-    photos = [item for item in unseen if item.split != "train"]
-    if verdict := too_few(photos, settings):
-        if not old.trained.fingerprints:
-            cause = "The champion was made under paracap 0.1.0's split, and may have seen most of today's test photos."
-            return replace(verdict, reason=f"{cause} {verdict.reason}")
-        return verdict
-    # The registry's copy of each, since that is what would be served.
-    ours = Captioner(registry.fetch_bundle(challenger))
+    unseen = (old.trained | old.tuned | new.trained | new.tuned).unseen(load_items(workspace.photos_file))
+    items = [item for item in unseen if item.split != "train"]
+    if verdict := too_few(items, settings):
+        cause = "The champion was made under paracap 0.1.0's split, and may have seen most of today's test photos."
+        return verdict if old.trained.fingerprints else replace(verdict, reason=f"{cause} {verdict.reason}")
+    ours = Captioner(registry.fetch_bundle(challenger))  # The registry's copy, since that is what would be served.
     try:
-        theirs = load_rival(registry, champion, ours)
+        theirs = Captioner(registry.fetch_bundle(champion))
+        theirs.prepare_comparison(ours)
     except TransientError:
         raise
     except ParacapError as error:
         return Verdict("not-comparable", f"The champion cannot be run on these photos. {error.cause}")
-    cache = FeatureCache.of(workspace)
-    added = set(old.held_out.unseen(photos))
+    added, attempt = set(old.held_out.unseen(items)), _count_attempt(registry, champion, challenger)
     plugins.add_search_path(workspace.root, [settings.metric])
-    return compare(theirs, ours, photos, added, cache, settings, _count_attempt(registry, champion, challenger))
+    return compare(theirs, ours, items, added, FeatureCache.of(workspace), settings, attempt)
 
 
 def _count_attempt(registry: Registry, champion: Version, challenger: Version) -> int:
@@ -102,27 +95,17 @@ def _count_attempt(registry: Registry, champion: Version, challenger: Version) -
     return int(attempt)
 
 
-def load_rival(registry: Registry, champion: Version, challenger: Captioner) -> Captioner:
-    rival = Captioner(registry.fetch_bundle(champion))
-    rival.prepare_comparison(challenger)
-    return rival
-
-
 def _record(registry: Registry, challenger: Version, champion: Version | None, verdict: Verdict) -> None:
-    tags = {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason}
-    tags |= {AGAINST_TAG: str(champion.version)} if champion else {}
-    tags |= {f"gate.{key}": f"{value:.6g}" for key, value in verdict.metrics.items()}
-    for stale in registry.tags(challenger).keys() - tags.keys():
-        if stale.startswith("gate."):
-            registry.client.delete_model_version_tag(registry.name, str(challenger.version), stale)
-    registry.set_tags(challenger, tags)
+    tags = dict.fromkeys(key for key in registry.tags(challenger) if key.startswith("gate."))
+    tags |= {VERDICT_TAG: verdict.result, REASON_TAG: verdict.reason, AGAINST_TAG: champion and str(champion.version)}
+    registry.set_tags(challenger, tags | {f"gate.{key}": f"{value:.6g}" for key, value in verdict.metrics.items()})
 
 
 def _act(
     registry: Registry, challenger: Version, champion: Version | None, verdict: Verdict, settings: GateSettings
 ) -> None:
-    said = f"The gate's verdict on version {challenger.version}: {verdict.result}. {verdict.reason}"
-    note(said)
+    message = f"The gate's verdict on version {challenger.version}: {verdict.result}. {verdict.reason}"
+    note(message)
     present, is_automatic = registry.with_alias(CHAMPION), settings.promote == "auto" and not challenger.experiment
     if verdict.result != "passed":
         event = "refusal"
@@ -131,5 +114,45 @@ def _act(
         return
     else:
         event = "waiting"
-        said += f" It waits for a person: `paracap promote {challenger.version}`."
-    webhook.tell(event, registry.name, said, version=challenger.version, verdict=verdict.result, **verdict.metrics)
+        message += f" It waits for a person: `paracap promote {challenger.version}`."
+    webhook.tell(event, registry.name, message, version=challenger.version, verdict=verdict.result, **verdict.metrics)
+
+
+def choose_first_champion(registry: Registry, version: Version) -> None:
+    """While the model has never had one, the workspace's version becomes champion, or is told why not."""
+    # Whoever has taken the champion's alias away did not ask for an untested one in its place.
+    if promotion.sync_champion(registry) or promotion.history(registry) or version.experiment:
+        return
+    refusals = sum(it.verdict == "refused" and it.version < version.version for it in registry.versions())
+    reason = objection(registry.workspace.reports, refusals)
+    registry.set_tags(version, {VERDICT_TAG: reason and "refused", REASON_TAG: reason})
+    if reason is None:
+        promotion.promote(registry, version, "as the first.")
+    elif reason != version.reason:
+        message = f"Version {version.version} is not made the first champion. {reason} {version.how_to_use}"
+        note(message)
+        webhook.tell("refusal", registry.name, message, version=version.version, verdict="refused")
+
+
+def objection(reports: Path, refusals: int = 0) -> str | None:
+    """Why this cannot be the first champion. Val and test are pooled, since a small data set has few in either."""
+    metrics = read_json(reports / METRICS)
+    by_split = {split: read_json_lines(reports / PREDICTIONS / f"{split}.jsonl") for split in metrics}
+    rows = [row for split in by_split.values() for row in split]
+    if len(rows) < 2:
+        return "It was scored on too few photos to show that it looks at them."
+    if len({row["paragraph"] for row in rows}) == 1:
+        return f"It writes the same text for all {len(rows):,} held-out photos."
+    blind = "It is not shown to look at the photo"
+    own = sum(len(by_split[split]) * it["cider"] for split, it in metrics.items()) / len(rows)
+    wrong = sum(len(by_split[split]) * it["wrong_image"]["cider"] for split, it in metrics.items()) / len(rows)
+    if own <= wrong:
+        return f"{blind}: over {len(rows):,} held-out photos its CIDEr is {own:.1f}, and {wrong:.1f} on the wrong ones."
+    control = run_control([row["paragraph"] for row in rows], [row["references"] for row in rows], refusals)
+    if not control.is_passed:
+        return (
+            f"{blind}: on {control.photos:,} held-out photos its CIDEr is {control.score:.1f}, against a mean of"
+            f" {control.wrong_score:.1f} in {SHUFFLES} shuffles onto the wrong ones. It beats {control.beaten}"
+            f" of those, and must beat {control.needed}."
+        )
+    return None

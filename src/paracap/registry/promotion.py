@@ -1,7 +1,7 @@
 """Move the champion alias, and remember where it has been.
 
-MLflow keeps no history of an alias, and people move it in MLflow's UI too. So whatever is about to act on the champion
-first notices where the alias stands, and a tag on the registered model lists the versions that have had it.
+MLflow keeps no history of an alias, and people move it in MLflow's UI too. So a tag on the registered model lists the
+versions that have had it, and whatever is about to act on the champion first brings that list up to date.
 """
 
 from datetime import UTC, datetime
@@ -12,84 +12,72 @@ from paracap.core.errors import ParacapError
 from paracap.core.progress import note
 from paracap.inference.manifest import read_manifest, verify_files
 from paracap.registry import webhook
-from paracap.registry.versions import CHALLENGER, CHAMPION, HISTORY_TAG, Registry, Version
+from paracap.registry.versions import CHALLENGER, CHAMPION, Registry, Version
 
 # When a version last became champion. The gate leaves such a version alone, so that it never undoes a rollback.
-REIGNED_TAG = "paracap.promoted"
-# On the registered model: where a rollback is going, from before it moves the alias until it has ended.
-ROLLBACK_TAG = "paracap.rolling_back_to"
-LONGEST_HISTORY = 200
+PROMOTED_TAG = "paracap.promoted"
+# On the registered model: the list, and where a rollback is going, from before it moves the alias until it has ended.
+HISTORY_TAG, ROLLBACK_TAG = "paracap.champions", "paracap.rolling_back_to"
+MAX_HISTORY = 200
 
 
 def promote(registry: Registry, version: Version, how: str) -> Version | None:
     """Returns the champion that it replaces. `how` ends the sentence "It became champion ..."."""
-    earlier = notice_champion(registry)
-    _forget_rollback(registry)
-    if earlier is None or earlier.version != version.version:
+    previous = sync_champion(registry)
+    _end_rollback(registry)
+    if previous is None or previous.version != version.version:
         _move_alias(registry, version)
-        _record_promotion(registry, version, how)
-    return earlier
+        _record(registry, version, "promotion", how)
+    return previous
 
 
 def rollback(registry: Registry) -> Version:
-    """Return to the champion before this one. Called again, it goes further back, unless the last call was cut off."""
-    champion = notice_champion(registry)
-    if champion and _is_rollback_target(registry, champion):
-        note("The last rollback was cut off, and is now complete. Another would go further back.")
-        _forget_rollback(registry)
-        return champion
-    target = rollback_target(registry)
-    if target is None:
+    """Return to the champion before this one. Called again it goes further back, unless the last call was killed."""
+    champion = sync_champion(registry)
+    if champion and _numbers(registry, ROLLBACK_TAG) == [champion.version]:
+        note("The last rollback was interrupted, and is now complete. Another would go further back.")
+    elif champion := rollback_target(registry):
+        registry.set_model_tag(ROLLBACK_TAG, champion.version)
+        _move_alias(registry, champion)
+        _record(registry, champion, "rollback", "again, by a rollback.")
+    else:
         raise ParacapError(
             f"{registry.name} has no earlier champion to go back to.",
             "Choose a version from `paracap models`, and use `paracap promote VERSION`.",
         )
-    registry.set_model_tag(ROLLBACK_TAG, str(target.version))
-    _move_alias(registry, target)
-    _record_rollback(registry, target)
-    _forget_rollback(registry)
-    return target
+    _end_rollback(registry)
+    return champion
 
 
 def rollback_target(registry: Registry) -> Version | None:
     others = {version.version: version for version in registry.versions() if CHAMPION not in version.aliases}
-    return next((others[number] for number in reversed(_history(registry)) if number in others), None)
+    return next((others[number] for number in reversed(history(registry)) if number in others), None)
 
 
-def notice_champion(registry: Registry) -> Version | None:
+def sync_champion(registry: Registry) -> Version | None:
     """The champion. If somebody has moved the alias since paracap last looked, that is recorded as a promotion."""
     champion = registry.with_alias(CHAMPION)
-    if champion and (history := _history(registry))[-1:] != [champion.version]:
-        if _is_rollback_target(registry, champion):
-            _record_rollback(registry, champion)  # The tag stays, for whoever gives the command again.
+    if champion and (earlier := history(registry))[-1:] != [champion.version]:
+        if _numbers(registry, ROLLBACK_TAG) == [champion.version]:  # The tag stays, for whoever runs it again.
+            _record(registry, champion, "rollback", "again, by a rollback.")
         else:
-            _forget_rollback(registry)
-            _record_promotion(registry, champion, "in MLflow." if history else "as the first.")
+            _end_rollback(registry)
+            _record(registry, champion, "promotion", "in MLflow." if earlier else "as the first.")
     return champion
 
 
-def has_had_champion(registry: Registry) -> bool:
-    return bool(_history(registry) or registry.with_alias(CHAMPION))
+def history(registry: Registry) -> list[int]:
+    """The champions as of the last `sync_champion`, oldest first."""
+    return _numbers(registry, HISTORY_TAG)
 
 
-def _is_rollback_target(registry: Registry, version: Version) -> bool:
-    return registry.model_tag(ROLLBACK_TAG) == str(version.version)
+def _numbers(registry: Registry, tag: str) -> list[int]:
+    return [int(number) for number in regex.findall("[0-9]+", registry.model_tag(tag) or "")]
 
 
-def _forget_rollback(registry: Registry) -> None:
-    if registry.model_tag(ROLLBACK_TAG):
+def _end_rollback(registry: Registry) -> None:
+    if _numbers(registry, ROLLBACK_TAG):
         registry.client.delete_registered_model_tag(registry.name, ROLLBACK_TAG)
-
-
-def _record_promotion(registry: Registry, version: Version, how: str) -> None:
-    _crown(registry, version, [*_history(registry), version.version], "promotion", how)
-
-
-def _record_rollback(registry: Registry, version: Version) -> None:
-    history = _history(registry)
-    while history and history[-1] != version.version:
-        history.pop()
-    _crown(registry, version, history or [version.version], "rollback", "again, by a rollback.")
 
 
 def _move_alias(registry: Registry, version: Version) -> None:
@@ -98,15 +86,17 @@ def _move_alias(registry: Registry, version: Version) -> None:
     registry.client.set_registered_model_alias(registry.name, CHAMPION, str(version.version))
 
 
-def _crown(registry: Registry, version: Version, history: list[int], event: str, how: str) -> None:
-    registry.set_tags(version, {REIGNED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
+def _record(registry: Registry, version: Version, event: str, how: str) -> None:
+    registry.set_tags(version, {PROMOTED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
     if CHALLENGER in version.aliases:
         registry.client.delete_registered_model_alias(registry.name, CHALLENGER)
-    # Last, since `notice_champion` does all this again until the history ends with the champion.
-    registry.set_model_tag(HISTORY_TAG, " ".join(map(str, history[-LONGEST_HISTORY:])))
+    champions = history(registry)
+    while event == "rollback" and champions and champions.pop() != version.version:
+        continue  # A rollback forgets the champions that came after its target.
+    # Last, since `sync_champion` does all this again until the history ends with the champion.
+    listed = " ".join(map(str, [*champions, version.version][-MAX_HISTORY:]))
+    registry.set_model_tag(HISTORY_TAG, listed)
     webhook.tell(event, registry.name, f"Version {version.version} became champion {how}", version=version.version)
 
 
-def _history(registry: Registry) -> list[int]:
-    """Oldest first."""
-    return [int(number) for number in regex.findall("[0-9]+", registry.model_tag(HISTORY_TAG) or "")]
+notice_champion = sync_champion  # SHIM

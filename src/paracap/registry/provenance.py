@@ -1,63 +1,73 @@
 """Keep with each version what it was made from, so that the machine that made it may be thrown away.
 
-Versions that differ only in decoding share one run, so each has a folder of its own among their files.
+That includes the running paracap, as a wheel. Its version number alone leads nowhere: it is on no index.
 """
 
+import base64
 import gzip
+import hashlib
+import json
 import platform
 import shutil
+import subprocess
+from contextlib import suppress
+from importlib.metadata import distribution, distributions, version
+from importlib.util import find_spec
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from paracap.core.files import file_digest, read_json, scratch_folder, write_json
+from paracap.core.files import file_digest, read_json, value_digest, write_json, write_text
 from paracap.core.settings.params import read_yaml, validate, write_params
 from paracap.core.workspace import Workspace
 from paracap.data.demo.recipe import is_recipe
-from paracap.inference.manifest import bundle_digest, read_manifest
-from paracap.pipeline.lock_file import Stages, inputs, read_stages, used_settings
+from paracap.inference.manifest import read_manifest
+from paracap.registry.artifacts import Artifact
 from paracap.registry.client import may_upload_data
-from paracap.registry.own_code import code_tags, git_commit, pack_code
-from paracap.registry.version_files import has_file, new_root, part_path
-from paracap.registry.versions import Registry, Version
+from paracap.registry.lock_file import LOCK, Stages, inputs, read_stages, used_settings
 
-ORIGIN, PHOTOS, SMALL_INPUTS, LOCK = "origin.json", "photos.jsonl.gz", "inputs.zip", "dvc.lock"
+ORIGIN, PHOTOS, SMALL_INPUTS = "origin.json", "photos.jsonl.gz", "inputs.zip"
 # Above this an input is no longer source code but weights or features, which are DVC's to keep.
-MOST_BYTES = 2_000_000
+MAX_INPUT_BYTES = 2_000_000
 # Any other input may be data, such as what a stage of the user's own reads.
 CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
+# In a checkout these lie apart, and in a wheel one inside the other.
+PACKAGES = ("paracap", "paracap.components", "paracap.flows")
+WHEEL = b"Wheel-Version: 1.0\nGenerator: paracap\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def keep_provenance(registry: Registry, run: str) -> None:
-    """Call it before the bundle is registered, so that no version is ever without. The first record stands."""
-    workspace, seen = registry.workspace, registry.holding(registry.workspace.bundle)
-    files = registry.files(seen) if seen else registry.store(new_root(registry.client, workspace, run).uri)
-    path, with_data = part_path("provenance", bundle_digest(workspace.bundle)), may_upload_data(workspace)
-    if has_file(files, f"{path}/{ORIGIN}"):
+def save_provenance(target: Artifact) -> None:
+    """That of the workspace's bundle. The first record stands."""
+    if (target / ORIGIN).exists():
         return
-    with scratch_folder(workspace.state) as scratch:
-        stages = read_stages(workspace.root / LOCK)
-        _copy_project(workspace, stages, scratch)
-        _pack_small_inputs(workspace, stages, scratch / SMALL_INPUTS, with_data)
+    workspace, with_data = target.workspace, may_upload_data(target.workspace)
+    stages, encoder = read_stages(workspace.root / LOCK), read_manifest(workspace.bundle).encoder
+    with target.uploading() as folder:
+        _copy_project(workspace, stages, folder)
+        _pack_small_inputs(workspace, stages, folder / SMALL_INPUTS, with_data)
         if with_data:
-            (scratch / PHOTOS).write_bytes(gzip.compress(workspace.photos_file.read_bytes(), compresslevel=6))
-        pack_code(scratch)
-        files.log_artifacts(str(scratch), path)
-        write_json(scratch / ORIGIN, _origin(workspace))
-        files.log_artifact(str(scratch / ORIGIN), path)  # Last, because it says that the rest is there.
+            (folder / PHOTOS).write_bytes(gzip.compress(workspace.photos_file.read_bytes(), compresslevel=6))
+        _write_wheel(folder)
+        write_text(folder / "requirements.txt", _requirements())
+    origin = code_tags() | {
+        "python": platform.python_version(),
+        "workspace.commit": git_commit(workspace.home),
+        "encoder": f"{encoder.name}@{encoder.revision}" if encoder.revision else None,
+        "photos.folder": read_json(workspace.split_summary)["images"],
+        "photos.digest": file_digest(workspace.photos_file),
+    }
+    with target.uploading() as folder:  # Last, because it says that the rest is there.
+        write_json(folder / ORIGIN, origin)
 
 
-def fetch_provenance(registry: Registry, version: Version, folder: Path, name: str = "") -> Path | None:
-    """Download the version's record, or one file of it, under `folder`. None if the version has no such thing."""
-    if not has_provenance(registry, version, name or ORIGIN):
-        return None
-    path = f"{part_path('provenance', str(version.bundle))}/{name}".rstrip("/")
-    return Path(registry.files(version).download_artifacts(path, str(folder)))
+def code_tags() -> dict[str, str]:
+    """paracap.commit is left out for a copy that was installed from a plain folder, which records none."""
+    digest = value_digest({name: file_digest(file) for name, file in _own_files().items()})
+    tags = {"paracap.version": version("paracap"), "paracap.code": digest}
+    return tags | ({"paracap.commit": commit} if (commit := _own_commit()) else {})
 
 
-def has_provenance(registry: Registry, version: Version, name: str) -> bool:
-    if not version.bundle:
-        return False
-    return has_file(registry.files(version), f"{part_path('provenance', version.bundle)}/{name}")
+def git_commit(folder: Path) -> str | None:
+    return _git(folder, "rev-parse", "HEAD")
 
 
 def _copy_project(workspace: Workspace, stages: Stages, folder: Path) -> None:
@@ -72,25 +82,72 @@ def _copy_project(workspace: Workspace, stages: Stages, folder: Path) -> None:
 
 
 def _pack_small_inputs(workspace: Workspace, stages: Stages, archive: Path, with_data: bool) -> None:
-    """The user's own rewards, a detector's config, the demo's recipe. Never photos, and never .dvc/config's keys."""
+    """The user's plugins, a detector's config, the demo's recipe. Never photos, and never .dvc/config's keys."""
+    files = {workspace.root / ".dvcignore"}
+    for it in inputs(stages):
+        top = workspace.root / it.path
+        if it.is_inside and it.size <= MAX_INPUT_BYTES and (not it.is_data or is_recipe(top)):
+            is_sent = with_data or it.is_data
+            files.update(file for file in (top, *top.rglob("*")) if is_sent or file.suffix in CODE_SUFFIXES)
     with ZipFile(archive, "w", ZIP_DEFLATED, strict_timestamps=False) as packed:
-        files = [workspace.root / ".dvcignore"]
-        for it in inputs(stages):
-            top = workspace.root / it.path
-            if it.is_inside and it.size <= MOST_BYTES and (not it.is_data or is_recipe(top)):
-                is_sent = with_data or it.is_data
-                files += [file for file in (top, *top.rglob("*")) if is_sent or file.suffix in CODE_SUFFIXES]
-        for file in sorted(set(files)):
-            if file.is_file() and "__pycache__" not in file.parts:
-                packed.write(file, file.relative_to(workspace.root))
+        for file in sorted(filter(_is_source, files)):
+            packed.write(file, file.relative_to(workspace.root))
 
 
-def _origin(workspace: Workspace) -> dict[str, str | None]:
-    encoder = read_manifest(workspace.bundle).encoder
-    return code_tags() | {
-        "python": platform.python_version(),
-        "workspace.commit": git_commit(workspace.home),
-        "encoder": f"{encoder.name}@{encoder.revision}" if encoder.revision else None,
-        "photos.folder": read_json(workspace.split_summary)["images"],
-        "photos.digest": file_digest(workspace.photos_file),
+def _write_wheel(folder: Path) -> None:
+    """No build back end can do this, since an installed paracap has no pyproject.toml."""
+    own, stem = distribution("paracap"), f"paracap-{version('paracap')}"
+    info, record = f"{stem}.dist-info", ""
+    contents = {name: file.read_bytes() for name, file in _own_files().items()} | {f"{info}/WHEEL": WHEEL}
+    contents |= {f"{info}/{name}": (own.read_text(name) or "").encode() for name in ("METADATA", "entry_points.txt")}
+    with ZipFile(folder / f"{stem}-py3-none-any.whl", "w", ZIP_DEFLATED) as wheel:
+        for name, content in contents.items():
+            wheel.writestr(name, content)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+            record += f"{name},sha256={digest},{len(content)}\n"
+        wheel.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
+
+
+def _requirements() -> str:
+    lines = set()
+    for package in distributions():
+        if (name := (metadata := package.metadata)["Name"]) and name != "paracap":
+            # A package from a path or a URL may share its name with a stranger's on an index.
+            elsewhere = "# Not from an index: " if package.read_text("direct_url.json") else ""
+            lines.add(f"{elsewhere}{name}=={metadata['Version']}\n")
+    return "".join(sorted(lines, key=str.lower))
+
+
+def _own_folders() -> dict[str, Path]:
+    return {name: Path(spec.origin).parent for name in PACKAGES if (spec := find_spec(name)) and spec.origin}
+
+
+def _own_files() -> dict[str, Path]:
+    return {
+        f"{package.replace('.', '/')}/{file.relative_to(folder).as_posix()}": file
+        for package, folder in _own_folders().items()
+        for file in sorted(filter(_is_source, folder.rglob("*")))
     }
+
+
+def _is_source(path: Path) -> bool:
+    return path.is_file() and "__pycache__" not in path.parts
+
+
+def _own_commit() -> str | None:
+    source = json.loads(distribution("paracap").read_text("direct_url.json") or "{}")
+    if "vcs_info" in source:
+        return source["vcs_info"]["commit_id"]
+    folders = _own_folders()
+    # An environment may lie inside some other project's repository.
+    if not _git(folders["paracap"], "ls-files", "__init__.py") or not (commit := git_commit(folders["paracap"])):
+        return None
+    edited = _git(folders["paracap"], "status", "--porcelain", "--", *map(str, folders.values()))
+    return f"{commit}-dirty" if edited else commit
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = ["git", "--no-optional-locks", *arguments]
+        return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout.decode().strip()
+    return None

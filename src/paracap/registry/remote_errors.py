@@ -27,8 +27,8 @@ def storage_error(error: BaseException) -> ParacapError | None:
                 hint = PACKAGES.get(module, f"Install it with `pip install {package}`.")
                 return ParacapError(f"The storage that is configured needs {package}, which is not installed.", hint)
         elif type(cause).__module__.partition(".")[0] in ("boto3", "botocore"):
-            is_away = any(regex.search("Connect|Timeout", type(it).__name__) for it in causes(error))
-            return (TransientError if is_away else ParacapError)(
+            is_unreachable = any(regex.search("Connect|Timeout", type(it).__name__) for it in causes(error))
+            return (TransientError if is_unreachable else ParacapError)(
                 f"The S3 storage cannot be used: {str(cause).partition(chr(10))[0]}",
                 "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the bucket.",
             )
@@ -39,15 +39,15 @@ def refused_by_mlflow(error: BaseException) -> ParacapError | None:
     """The error to show if the server answered 401 or 403. It does not always say so in the same way."""
     for cause in causes(error):
         status = getattr(getattr(cause, "response", None), "status_code", None)
-        code, said = getattr(cause, "error_code", None), str(cause)
-        if status == 401 or code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED") or "401 Client Error" in said:
+        code, message = getattr(cause, "error_code", None), str(cause)
+        if status == 401 or code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED") or "401 Client Error" in message:
             return ParacapError("The MLflow server wants a login, and did not accept this one.", f"Set {MLFLOW_LOGIN}.")
-        if "Invalid Host header" in said:
+        if "Invalid Host header" in message:
             return ParacapError(
                 "The MLflow server does not answer to the name in MLFLOW_TRACKING_URI.",
                 "Its owner can add that name to the server's --allowed-hosts.",
             )
-        if status == 403 or code == "PERMISSION_DENIED" or "403 Client Error" in said:
+        if status == 403 or code == "PERMISSION_DENIED" or "403 Client Error" in message:
             return ParacapError(
                 "The MLflow server does not let this account do that.",
                 f"Check {MLFLOW_LOGIN}. Training needs EDIT on the experiment and MANAGE on the registered model.",

@@ -1,38 +1,51 @@
-"""Keep reports/report.html, its copy in MLflow and the version's card in step with the workspace's bundle.
+"""Keep reports/report.html, its copy in MLflow and the version's model card in step with the workspace's bundle.
 
 The report compares with another version, which DVC cannot see, so it is no output of a stage. It carries a key that
 names all that it was made from, and is made again only when that changes.
 """
 
 import shutil
+import time
 from contextlib import suppress
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
-from paracap.core.errors import ParacapError
-from paracap.core.files import file_digest, replacing, scratch_folder, value_digest, write_text
+from paracap.core.errors import ParacapError, TransientError
+from paracap.core.files import file_digest, read_json, read_json_lines, replacing, value_digest, write_json, write_text
+from paracap.core.items import Item, in_split
 from paracap.core.progress import note
+from paracap.core.settings.params import flatten
 from paracap.core.workspace import Workspace
-from paracap.evaluation.reports import DETAILS, METRICS
+from paracap.data.dataset import load_items
+from paracap.encoders.cache import FeatureCache
+from paracap.encoders.store import open_store
+from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
+from paracap.inference.captioner import Captioner
+from paracap.inference.manifest import read_encoder_info
+from paracap.inference.streams import batched
+from paracap.registry.artifacts import Artifact
 from paracap.registry.client import may_upload_data
 from paracap.registry.promotion import rollback_target
-from paracap.registry.report_inputs import HINT, folder_in_run, gather, write_paragraphs
-from paracap.registry.tracking import HISTORY
+from paracap.registry.tracking import HISTORY, TRAINING
+from paracap.registry.training_record import read_seen
 from paracap.registry.versions import CHAMPION, Registry, Version
-from paracap.reporting.model_card import CARD_FILE
-from paracap.reporting.page import render
+from paracap.reporting.model_card import CARD_FILE, model_card, score_facts
+from paracap.reporting.page import Rival, Run, render, sample
 
 REPORT = "report.html"
-IGNORED = "/reports/report*.html"
+# Beside a version's report: what it wrote about val, by digest, so that a later report need not run it again.
+PARAGRAPHS = "paragraphs.json"
 REPORT_TAG = "paracap.report"  # The key of the version's last report.
 CARD_TAG = "paracap.card"  # The digest of the description that paracap wrote.
-LONGEST_DESCRIPTION = 5000  # MLflow's.
+MAX_DESCRIPTION = 5000  # MLflow's.
+SECONDS_FOR_RIVAL, RIVAL_BATCH = 10, 8
+HINT = "Finish a model with `paracap run`, or fetch an earlier report with `paracap report --model champion`."
 
 
-def offer_report(registry: Registry) -> None:
-    """As `keep_report`, for a caller whose own work must not be lost to a failure here."""
+def try_to_update_report(registry: Registry) -> None:
+    """For a caller whose own work must not be lost to a failure here."""
     try:
-        keep_report(registry)
+        update_report(registry)
     except Exception as error:
         with suppress(OSError):  # It would be taken for this model's.
             (registry.workspace.reports / REPORT).unlink()
@@ -40,61 +53,60 @@ def offer_report(registry: Registry) -> None:
         note(f"The model is registered, but its report was not made: {cause}\nTry again with `paracap report`.")
 
 
-def keep_report(registry: Registry) -> Path:
+def update_report(registry: Registry) -> Path:
     """The caller holds the workspace's lock."""
-    workspace, file = registry.workspace, registry.workspace.reports / REPORT
-    inputs = [
-        workspace.photos_file,
-        workspace.model / HISTORY,
-        workspace.reports / METRICS,
-        workspace.reports / DETAILS,
-    ]
-    is_scored = workspace.bundle.is_dir() and all(path.exists() for path in inputs)
-    version = registry.holding(workspace.bundle) if is_scored else None
-    if version is None:
-        raise ParacapError(
-            "This workspace holds no scored and registered model.",
-            HINT,
-        )
-    champion = registry.with_alias(CHAMPION)
+    workspace, reports = registry.workspace, registry.workspace.reports
+    file, inputs = reports / REPORT, [workspace.photos_file, workspace.model / HISTORY, reports / METRICS]
+    inputs.append(reports / DETAILS)
+    if not (all(path.exists() for path in (workspace.bundle, *inputs)) and (version := registry.current())):
+        raise ParacapError("This workspace holds no scored and registered model.", HINT)
     # So a promotion changes no report: the champion that it was measured against is then the one before it.
-    rival = rollback_target(registry) if champion and champion.version == version.version else champion
-    versions = [(it.version, it.bundle) for it in (version, rival) if it]
-    is_sent = may_upload_data(workspace) and registry.run_of(version) is not None
+    rival = rollback_target(registry) if CHAMPION in version.aliases else registry.with_alias(CHAMPION)
+    versions, in_run = [(it.version, it.bundle) for it in (version, rival) if it], _in_run(registry, version)
+    is_sent = may_upload_data(workspace) and in_run is not None
     key = value_digest([registry.name, versions, [*map(file_digest, inputs)], installed_version("paracap"), is_sent])
-    if _has_key(file, key) and registry.tags(version).get(REPORT_TAG) == key:
+    if file.is_file() and key.encode() in file.read_bytes() and registry.tags(version).get(REPORT_TAG) == key:
         return file
 
-    _keep_out_of_git(workspace)
-    run = gather(registry, version, rival, key)
-    _describe(registry, version, run.card.markdown())
-    write_text(file, render(run))
-    with scratch_folder(workspace.state) as scratch:
-        write_text(scratch / CARD_FILE, run.card.markdown())
-        registry.put_card(version, scratch / CARD_FILE)
-        with replacing(scratch / REPORT if is_sent else _kept_here(workspace, version)) as draft:
-            shutil.copyfile(file, draft)
-        if is_sent:
-            _kept_here(workspace, version).unlink(missing_ok=True)
-            write_paragraphs(run, scratch)
-        if registry.run_of(version):
-            registry.client.log_artifacts(str(version.run_id), str(scratch), folder_in_run(version))
+    run = _gather(registry, version, rival, key)
+    card = run.card.markdown()
+    _describe(registry, version, card)
+    write_text(file, page := render(run))
+    # In the registry's copy of the bundle, the card is the one file outside the checksums.
+    for place in filter(None, (registry.bundle(version), in_run)):
+        with place.uploading() as folder:
+            write_text(folder / CARD_FILE, card)
+    if in_run and is_sent:
+        with in_run.uploading() as folder:
+            write_text(folder / REPORT, page)
+            write_json(folder / PARAGRAPHS, {digest: row["paragraph"] for digest, row in run.predictions.items()})
+        _kept_here(workspace, version).unlink(missing_ok=True)
+    else:
+        write_text(_kept_here(workspace, version), page)
     registry.set_tags(version, {REPORT_TAG: key})
     return file
 
 
 def fetch_report(registry: Registry, version: Version) -> Path:
-    workspace, run, path = registry.workspace, str(version.run_id), f"{folder_in_run(version)}/{REPORT}"
-    kept, file = _kept_here(workspace, version), workspace.reports / f"report-{version.version}.html"
-    if not (kept.exists() or (version.run_id and registry.has_file(run, path))):
-        raise ParacapError(
-            f"Version {version.version} has no report in MLflow. A shared one gets it only with mlflow.upload_data.",
-            "A report is made where the model was trained: use `paracap report` in the workspace that holds it.",
-        )
-    _keep_out_of_git(workspace)
-    with replacing(file) as draft, scratch_folder(workspace.state) as scratch:
-        shutil.copyfile(kept if kept.exists() else registry.client.download_artifacts(run, path, str(scratch)), draft)
+    file, in_run = registry.workspace.reports / f"report-{version.version}.html", _in_run(registry, version)
+    with replacing(file) as draft:
+        if (kept := _kept_here(registry.workspace, version)).exists():
+            shutil.copyfile(kept, draft)
+        elif in_run and (in_run / REPORT).exists():
+            with (in_run / REPORT).downloading() as stored:
+                shutil.copyfile(stored, draft)
+        else:
+            raise ParacapError(
+                f"Version {version.version} has no report in MLflow. A shared one needs mlflow.upload_data for that.",
+                "A report is made where the model was trained: use `paracap report` in the workspace that holds it.",
+            )
     return file
+
+
+def _in_run(registry: Registry, version: Version) -> Artifact | None:
+    """Versions that differ only in decoding share a run."""
+    run = registry.run_of(version)
+    return run and Artifact(registry.workspace, run.info.artifact_uri, f"reports/version-{version.version}")
 
 
 def _kept_here(workspace: Workspace, version: Version) -> Path:
@@ -102,23 +114,79 @@ def _kept_here(workspace: Workspace, version: Version) -> Path:
     return workspace.state / "reports" / f"{version.version}-{str(version.bundle)[:16]}.html"
 
 
-def _has_key(file: Path, key: str) -> bool:
-    return file.is_file() and key.encode() in file.read_bytes()
-
-
 def _describe(registry: Registry, version: Version, card: str) -> None:
     """A description that a person has written or edited stays."""
     stored = registry.client.get_model_version(registry.name, str(version.version))
-    card = card if len(card) <= LONGEST_DESCRIPTION else f"{card[: LONGEST_DESCRIPTION - 1]}…"
+    card = card if len(card) <= MAX_DESCRIPTION else f"{card[: MAX_DESCRIPTION - 1]}…"
     if stored.description in (None, "", card) or stored.tags.get(CARD_TAG) == value_digest(stored.description):
         registry.client.update_model_version(registry.name, str(version.version), card)
         registry.set_tags(version, {CARD_TAG: value_digest(card)})
 
 
-def _keep_out_of_git(workspace: Workspace) -> None:
-    """For a workspace that was made before there were reports."""
-    file = workspace.root / ".gitignore"
-    present = file.read_bytes() if file.exists() else b""
-    if {b"/reports/", IGNORED.encode()}.isdisjoint(present.splitlines()):
-        with file.open("a", encoding="utf-8") as stream:
-            stream.write(f"{IGNORED}\n" if present[-1:] in b"\n" else f"\n{IGNORED}\n")
+def _gather(registry: Registry, version: Version, rival: Version | None, key: str) -> Run:
+    workspace = registry.workspace
+    bundle, items = Captioner(workspace.bundle), load_items(workspace.photos_file)
+    store, val = open_store(workspace.features), in_split(items, "val")
+    rows = read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl")
+    if (
+        [(row["image"], tuple(row["references"])) for row in rows] != [(it.photo.image, it.references) for it in val]
+        or len(store.mask) != len(items)
+        or read_encoder_info(workspace.encoder).digest != bundle.encoder.info.digest
+    ):
+        raise ParacapError("The data or its features have changed since the model was scored.", HINT)
+    metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
+    # The run's settings, since params.yaml may have been edited since.
+    settings = run.data.params if (run := registry.run_of(version)) else flatten(workspace.settings())
+    return Run(
+        model=registry.name,
+        version=version.version,
+        key=key,
+        bundle=bundle,
+        card=model_card(workspace, settings, score_facts(metrics, details)),
+        items=items,
+        photo_folder=workspace.photo_folder(),
+        store=store,
+        predictions={item.photo.digest: row for item, row in zip(val, rows, strict=True)},
+        metrics=metrics,
+        details=details,
+        history=read_json(workspace.model / HISTORY),
+        kept_epoch=read_json(workspace.model / TRAINING)["best_epoch"],
+        rival=_rival(registry, version, rival, bundle, items) if rival else None,
+    )
+
+
+def _rival(registry: Registry, version: Version, rival: Version, bundle: Captioner, items: list[Item]) -> Rival:
+    name = f"Version {rival.version}"
+    about = "the champion when this was written" if CHAMPION in rival.aliases else "the champion before this one"
+    old, new = read_seen(registry, rival), read_seen(registry, version)
+    if old is None or new is None:
+        return Rival(name, about, {}, f"{name}, {about}, is left out: its training photos are not on record.")
+    unseen = set((old.trained | new.trained).unseen(items))
+    fair = {items[row].photo.digest: items[row] for row in sample(items) if items[row] in unseen}
+    if len(fair) < 2:
+        return Rival(name, about, {}, f"{name}, {about}, is left out: too few photos are new to both models.")
+    paragraphs, trouble = {}, None
+    if (in_run := _in_run(registry, rival)) and (in_run / PARAGRAPHS).exists():
+        with (in_run / PARAGRAPHS).downloading() as file:
+            paragraphs = read_json(file)
+    if missing := [item for digest, item in fair.items() if digest not in paragraphs]:
+        try:
+            paragraphs |= _caption_for_a_while(registry, rival, bundle, missing)
+        except TransientError:
+            raise
+        except ParacapError as error:
+            trouble = f"{name}, {about}, cannot be run on photos that it has not written about. {error.cause}"
+    return Rival(name, about, {digest: paragraphs[digest] for digest in fair if digest in paragraphs}, trouble)
+
+
+def _caption_for_a_while(registry: Registry, rival: Version, ours: Captioner, items: list[Item]) -> dict[str, str]:
+    """By digest. A slow model is compared on fewer photos, and the gate still uses them all."""
+    theirs, cache = Captioner(registry.fetch_bundle(rival)), FeatureCache.of(registry.workspace)
+    theirs.prepare_comparison(ours)
+    deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, {}
+    for batch in batched(items, RIVAL_BATCH):
+        (regions,) = cache.batches(theirs.encoder, batch)
+        paragraphs |= dict(zip((item.photo.digest for item in batch), theirs.describe(regions), strict=True))
+        if time.monotonic() > deadline:
+            break
+    return paragraphs

@@ -23,11 +23,11 @@ from paracap.pipeline import dvc_repo
 from paracap.pipeline.inputs import watch_training_inputs
 from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.stages import run_component
-from paracap.registry import own_code
+from paracap.registry import provenance
 from paracap.registry.client import connect
 from paracap.registry.versions import Registry
 
-requirements = cache(own_code._requirements)
+requirements = cache(provenance._requirements)
 
 
 def features(workspace, settings):
@@ -50,7 +50,7 @@ def teb(workspace, settings):
 def train(workspace, settings):
     write_json(workspace.model / "weights", [file_digest(workspace.photos_file), settings.train.seed])
     write_json(workspace.model / "history.json", [])
-    write_json(workspace.model / "training.json", {})
+    write_json(workspace.model / "training.json", {"fingerprint": file_digest(workspace.model / "weights")})
 
 
 def export(workspace, settings):
@@ -152,11 +152,11 @@ def shop(tmp_path, monkeypatch, scenes, empty_database):
 
     monkeypatch.setattr("dvc.stage.run._run", run_here)
     monkeypatch.setattr(
-        "paracap.registry.versions._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+        "paracap.registry.register._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
     )
     # No report can be drawn of these models, and looking up every installed package takes a second.
-    monkeypatch.setattr("paracap.components.register.offer_report", lambda registry: None)
-    monkeypatch.setattr("paracap.registry.own_code._requirements", requirements)
+    monkeypatch.setattr("paracap.registry.register.try_to_update_report", lambda registry: None)
+    monkeypatch.setattr("paracap.registry.provenance._requirements", requirements)
     monkeypatch.chdir(workspace.root)
     return shop
 

@@ -27,7 +27,7 @@ from paracap.inference.captioner import Captioner
 from paracap.inference.manifest import ENCODER_INFO, OnnxInfo, Preprocessing, write_manifest
 from paracap.metrics.names import NGRAM_METRICS
 from paracap.pipeline.scaffold import create_workspace
-from paracap.registry import promotion, report, report_inputs
+from paracap.registry import promotion, report
 from paracap.registry.client import connect
 from paracap.registry.versions import Registry
 from paracap.text.vocabulary import END, START, Vocabulary
@@ -109,7 +109,7 @@ class Studio:
             write_text(path, noun)
         history = [{"epoch": 1, "val_cider": 3.0, "loss_xe": 2.0}, {"epoch": 2, "val_cider": 5.0, "reward": 0.0}]
         write_json(workspace.model / "history.json", history)
-        write_json(workspace.model / "training.json", {"best_epoch": 2})
+        write_json(workspace.model / "training.json", {"fingerprint": noun, "best_epoch": 2})
         metrics = [*NGRAM_METRICS, *workspace.settings().evaluate.metrics]  # METEOR would start Java.
         reports.write_reports(workspace.reports, bundle, photos, cache, None, metrics=metrics)
         self.register()
@@ -127,7 +127,7 @@ def first(tmp_path_factory):
     workspace = create_workspace(tmp_path_factory.mktemp("first") / "studio", "demo", None, None)
     with connect(workspace) as client, pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "paracap.registry.versions._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+            "paracap.registry.register._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
         )
         Studio(Registry(client, workspace)).train("hat")
         yield workspace
@@ -237,7 +237,7 @@ def test_hostile_texts_stay_text_and_a_phone_without_scripts_reads_it_all(studio
 def test_the_champion_is_shown_on_the_photos_that_are_new_to_both(studio, show, monkeypatch):
     champion = read_json(studio.workspace.reports / "metrics.json")["val"]["cider"]
     with monkeypatch.context() as patch:
-        patch.setattr(report_inputs, "load_rival", None)  # It has logged what it says of these photos.
+        patch.setattr(report, "_caption_for_a_while", None)  # It has logged what it says of these photos.
         studio.train("cup")
     own = read_json(studio.workspace.reports / "metrics.json")["val"]
     ((ours, theirs, nearest, fixed, wrong),) = (map(float, table.values()) for table in comparison(show(studio.file)))
@@ -261,7 +261,7 @@ def test_nothing_is_drawn_again_until_something_changes(studio, monkeypatch, cap
     studio.register()
     assert studio.file.read_bytes() == drawn
     promotion.promote(studio.registry, studio.registry.resolve("2"), "by hand.")
-    monkeypatch.setattr(report, "gather", None)
+    monkeypatch.setattr(report, "_gather", None)
     studio.register()
     assert (capsys.readouterr().err, studio.file.read_bytes()) == ("", drawn)
 
@@ -276,14 +276,14 @@ def test_a_failure_to_draw_costs_only_the_report(studio, monkeypatch, capsys):
         report.fetch_report(studio.registry, studio.registry.resolve("2"))
     for photo in studio.workspace.photo_folder().glob("*.png"):
         photo.unlink()
-    assert "file cannot be read now" in report.keep_report(studio.registry).read_text(encoding="utf-8")
+    assert "file cannot be read now" in report.update_report(studio.registry).read_text(encoding="utf-8")
 
 
 def test_a_report_is_not_made_from_the_halves_of_two_runs(studio):
     photos = studio.workspace.photos_file
     write_text(photos, photos.read_text().replace("cup", "jug"))
     with pytest.raises(ParacapError, match="have changed since the model was scored"):
-        report.keep_report(studio.registry)
+        report.update_report(studio.registry)
 
 
 def test_the_version_carries_the_card_until_a_person_describes_it(studio):
@@ -300,7 +300,6 @@ def test_the_command_shows_any_versions_report_and_git_sees_none(studio, monkeyp
     opened, first_report = [], studio.file.read_bytes()
     monkeypatch.setenv("BROWSER", "unused")
     monkeypatch.setattr("webbrowser.open", opened.append)
-    write_text(studio.workspace.root / ".gitignore", "/an-older-workspace")
     studio.train("cup")
     assert CliRunner().invoke(app, ["report"]).stdout == f"{studio.file}\n"
     fetched = Path(CliRunner().invoke(app, ["report", "--model", "champion", "--no-open"]).stdout.strip())

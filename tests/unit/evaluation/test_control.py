@@ -6,7 +6,7 @@ import pytest
 
 from paracap.core.files import write_json, write_json_lines
 from paracap.evaluation.significance import misplace, run_control
-from paracap.registry.first_champion import objection
+from paracap.registry.gate import objection
 
 WORDS = [f"{first}{second}" for first in ("ba", "ko", "mi", "tu", "ze") for second in ("l", "m", "n", "r", "s", "t")]
 

@@ -1,0 +1,72 @@
+"""`paracap clean` and `paracap upgrade`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from paracap.cli.tables import columns
+
+
+def clean(
+    yes: Annotated[bool, typer.Option("--yes", help="Remove it without asking.")] = False,
+    keep: Annotated[int, typer.Option(min=0, metavar="N", help="Keep the newest N versions too.")] = 0,
+) -> None:
+    """Free disk space. It says first what it would remove, and never touches a version with an alias."""
+    from rich.filesize import decimal
+
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.clean import delete, freed_bytes, planning
+    from paracap.pipeline.recovery import sweep_drafts
+    from paracap.registry.versions import open_registry
+
+    workspace = Workspace.find()
+    with workspace.lock(), open_registry(workspace) as registry:
+        with planning(registry, keep) as shown:
+            rows = [
+                [what, decimal(freed_bytes(paths))] for what, paths in (shown.parts | {"In all": shown.paths}).items()
+            ]
+        table = f"This can be removed:\n{columns(rows, '  ', str.rjust)}"
+        print(table if shown.parts else "There is nothing to remove.", *shown.left, sep="\n", flush=True)
+        if not shown.parts:
+            return
+        if not (yes or _agrees()):
+            print("Nothing was removed. `paracap clean --yes` removes it.")
+            return
+        # Again, because somebody may have moved an alias while the question stood.
+        with planning(registry, keep) as plan:
+            agreed = set(shown.paths)
+            freed = freed_bytes(paths := [path for path in plan.paths if path in agreed])
+            delete(paths)
+        sweep_drafts(workspace)
+    print(f"Freed {decimal(freed)}.")
+
+
+def _agrees() -> bool:
+    return sys.stdin.isatty() and typer.confirm("Remove it?", err=True)
+
+
+def upgrade() -> None:
+    """Back up and migrate the databases of MLflow and Prefect, older versions' files, and dvc.yaml."""
+    from paracap.core.workspace import Workspace
+    from paracap.pipeline.inputs import watch_unseen_data
+    from paracap.pipeline.old_outputs import has_old_output
+    from paracap.registry.client import is_embedded
+    from paracap.registry.databases import embedded_databases
+    from paracap.registry.register import migrate_versions
+    from paracap.registry.versions import open_registry
+
+    workspace = Workspace.find()
+    with workspace.lock():
+        for database in embedded_databases(workspace):
+            name, backup = workspace.relative(database.file), database.upgrade()
+            print(
+                f"Migrated {name}. Its backup is {workspace.relative(backup)}."
+                if backup
+                else f"{name} needs no upgrade."
+            )
+        if workspace.mlflow_database.exists() or not is_embedded():
+            with open_registry(workspace) as registry:
+                for version in migrate_versions(registry, everything=True):
+                    print(f"Copied the files of version {version.version} out of its run, where `mlflow gc` reaches.")
+        watch_unseen_data(workspace, workspace.settings().data, split_again=has_old_output(workspace, "split"))
