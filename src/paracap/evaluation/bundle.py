@@ -9,9 +9,9 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.significance import misplace
 from paracap.inference.captioner import Captioner
+from paracap.metrics.base import Scores
 from paracap.metrics.names import ALL_METRICS
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Scores
 from paracap.metrics.style import describe
 
 

@@ -12,10 +12,9 @@ from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import EvalResult, caption_items
 from paracap.evaluation.significance import CONTROL_METRIC, lead
 from paracap.inference.captioner import Captioner
-from paracap.metrics.base import Stats
+from paracap.metrics.base import Difference, Stats
 from paracap.metrics.names import format_score, label
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Difference
 from paracap.metrics.style import describe
 
 # The chance that a first challenger which is no better passes. The k-th has 1/k of it, so thirty have 5% between them.

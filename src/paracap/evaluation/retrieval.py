@@ -7,8 +7,7 @@ import numpy as np
 
 from paracap.core.errors import ParacapError
 from paracap.core.items import Item
-from paracap.metrics.base import Stats
-from paracap.metrics.scores import Scores
+from paracap.metrics.base import Scores, Stats
 
 # The model is slow on a CPU, and recall falls as the photos grow in number, so this makes large splits comparable too.
 MOST_PHOTOS = 500

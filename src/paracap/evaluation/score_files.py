@@ -6,10 +6,10 @@ from typing import Any
 from paracap.core.errors import ParacapError, first_few
 from paracap.evaluation.score_matching import Aligned, align
 from paracap.evaluation.score_reading import TextSet, TextsOrPath, read_texts
+from paracap.metrics.base import Scores
 from paracap.metrics.names import ALL_METRICS, checked_metrics
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Scores
 from paracap.metrics.style import describe
 from paracap.text.scored_words import tokenize
 

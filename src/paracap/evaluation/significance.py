@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from paracap.core.items import Item
-from paracap.metrics.base import Stats
+from paracap.metrics.base import Difference, Stats
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Difference
 
 # Whatever else is scored, this says whether a model looks at the photo. A metric of style alone never could.
 CONTROL_METRIC = "cider"

@@ -1,13 +1,21 @@
-"""What every metric is. Scoring, rewards, the choice of epoch and decoding, sweeps and the gate all take one."""
+"""What a metric is, and what its scores are. Scoring, rewards, selection, sweeps and the gate all take these."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from paracap.core.errors import ParacapError
+from paracap.core.files import value_digest
 from paracap.core.items import Item
+
+RESAMPLES = 1000
+FEWEST_IMAGES_FOR_CIDER = 100
+
+Interval = tuple[float, float]
 
 
 class MetricUnavailableError(ParacapError):
@@ -64,3 +72,78 @@ class Metric:
         if bad := np.flatnonzero(~np.isfinite(values)).tolist():
             raise ValueError(f"it gave {values[bad[0]]} for {texts[bad[0]]!r}")
         return Stats.mean_of(values)._replace(sentences=sentences)
+
+
+class Difference(NamedTuple):
+    value: float
+    interval: Interval
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One system's scores. A metric that could not be computed is None, and `warnings` says why."""
+
+    overall: dict[str, float | None]
+    per_image: dict[str, np.ndarray]
+    signature: str
+    warnings: list[str]
+    stats: Mapping[str, Stats] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def from_stats(cls, stats: Mapping[str, Stats | None], signature: str, warnings: list[str]) -> Self:
+        present = {name: it for name, it in stats.items() if it is not None}
+        overall = dict.fromkeys(stats) | {name: it.overall for name, it in present.items()}
+        return cls(overall, {name: it.per_item for name, it in present.items()}, signature, warnings, present)
+
+    def __getitem__(self, name: str) -> Stats:
+        """For a metric that a decision rests on, and so must not be missing."""
+        if name not in self.stats:
+            raise ParacapError(f"{name} is needed here. {self.warnings[-1]}", "Or name another metric in params.yaml.")
+        return self.stats[name]
+
+    def intervals(self) -> dict[str, Interval]:
+        """Where each score would fall 95 times in 100 on another draw of as many images."""
+        return {name: _central_95(scores) for name, scores in self._resampled.items()}
+
+    def difference_from(self, other: "Scores") -> dict[str, Difference]:
+        """These scores minus `other`'s, for the metrics that both have. Both see the same draws of images."""
+        if other.signature != self.signature:
+            raise ValueError(f"Scores on different references cannot be paired: {self.signature}, {other.signature}")
+        return {
+            name: Difference(ours.overall - other[name].overall, _central_95(self._resampled[name] - theirs))
+            for name, ours in self.stats.items()
+            if (theirs := other._resampled.get(name)) is not None
+        }
+
+    @cached_property
+    def _resampled(self) -> dict[str, np.ndarray]:
+        """Each metric on each draw [RESAMPLES]. The draws depend on the number of images alone."""
+        if not self.stats:
+            return {}
+        counts, random = np.hstack([it.counts for it in self.stats.values()]), np.random.default_rng(0)
+        images = len(counts)
+        draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(RESAMPLES))
+        sums = np.array([times_drawn @ counts for times_drawn in draws])
+        parts = np.hsplit(sums, np.cumsum([it.counts.shape[1] for it in self.stats.values()])[:-1])
+        return {name: it.score(part) for (name, it), part in zip(self.stats.items(), parts, strict=True)}
+
+
+def references_signature(references: Sequence[Sequence[str]]) -> str:
+    """Count the references and name their content, whatever their order and spacing."""
+    content = sorted(sorted(" ".join(text.split()) for text in texts) for texts in references)
+    return f"images:{len(references)}|refs:{sum(map(len, references))}|sha:{value_digest(content)[:12]}"
+
+
+def cider_warnings(metrics: Collection[str], images: int) -> list[str]:
+    if "cider" not in metrics or images >= FEWEST_IMAGES_FOR_CIDER:
+        return []
+    verdict = "is always 0 on one image" if images == 1 else f"means little on {images} images"
+    return [
+        f"CIDEr {verdict}: it weighs each phrase by how rare it is among the scored references. "
+        f"Score at least {FEWEST_IMAGES_FOR_CIDER} images."
+    ]
+
+
+def _central_95(values: np.ndarray) -> Interval:
+    low, high = np.percentile(values, [2.5, 97.5])
+    return float(low), float(high)

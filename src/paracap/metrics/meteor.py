@@ -85,7 +85,7 @@ class MeteorProcess:
         # Only another thread can wait on a pipe with a time limit. Killing Java frees it.
         with self._turn, ThreadPoolExecutor(1) as thread, progress("Scoring METEOR", len(requests)) as advance:
             try:
-                self._java, answers = self._java or self._start(), []
+                self._java, answers = self._java or self._resources.enter_context(self._start()), []
                 for request in requests:
                     answers.append(thread.submit(self._exchange, self._java, request).result(self._timeout))
                     advance(1)
@@ -106,11 +106,10 @@ class MeteorProcess:
     def _start(self) -> subprocess.Popen[bytes]:
         java, folder = find_java(), self._folder or str(files("pycocoevalcap") / "meteor")
         self._stderr = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (close() closes it)
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
+        command, pipe = [str(java), *_MEMORY_OPTIONS, *_JAR_ARGUMENTS], subprocess.PIPE
         try:
-            command = [java, *_MEMORY_OPTIONS, *_JAR_ARGUMENTS]
-            return self._resources.enter_context(
-                subprocess.Popen(command, cwd=folder, env=java_environment(java), **pipes)
+            return subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=self._stderr, cwd=folder, env=java_environment(java)
             )
         except OSError as error:
             raise ParacapError(f"Java did not start: {error}.", INSTALL_JAVA) from error

@@ -7,10 +7,9 @@ from typing import Any
 
 from paracap.core import plugins
 from paracap.core.items import Item, Text
-from paracap.metrics.base import Metric, MetricUnavailableError, Stats
+from paracap.metrics.base import Metric, MetricUnavailableError, Scores, Stats, cider_warnings, references_signature
 from paracap.metrics.coco import CocoMetric, References
 from paracap.metrics.names import ALL_METRICS
-from paracap.metrics.scores import Scores, cider_warnings, references_signature
 from paracap.text import ptb, scored_words
 
 # Change a name here whenever a change to the code moves that score.

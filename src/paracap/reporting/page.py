@@ -14,22 +14,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
 from paracap.encoders.store import Store
-from paracap.evaluation.significance import lead
+from paracap.evaluation.significance import lead, misplace
 from paracap.inference.attention import attend
 from paracap.inference.captioner import Captioner
+from paracap.inference.streams import batched
 from paracap.metrics import names
+from paracap.metrics.base import cider_warnings
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import cider_warnings
-from paracap.reporting.baselines import System, baselines, by_content
 from paracap.reporting.curves import draw_curves
 from paracap.reporting.model_card import Card
 from paracap.reporting.word_graph import draw_graphs
 
-MOST_PHOTOS = 500
+MOST_PHOTOS, FIXED_PARAGRAPH_ITEMS, MOST_BYTES_SEARCHED = 500, 192, 10**9
 COMPARED = ("cider", "bleu_4", "rouge_l")
 EXAMPLES_EACH, PHOTO_SIDE, MOST_CHARACTERS, MOST_REFERENCES = 4, 560, 1200, 3
 # An attention weight is one of these, from nothing to the word's greatest. report.js reads them in base 36.
 DIGITS = np.array(list("0123456789abcdefghijklmnopqrstuvwxyz"))
+
+
+class System(NamedTuple):
+    name: str
+    about: str
+    paragraphs: Sequence[str]
 
 
 class Rival(NamedTuple):
@@ -61,12 +67,12 @@ class Run(NamedTuple):
 
 def sample(items: Sequence[Item]) -> list[int]:
     """The rows of the items that systems are compared on. They are from val, since people choose by this page."""
-    return by_content(items, "val")[:MOST_PHOTOS]
+    return _by_content(items, "val")[:MOST_PHOTOS]
 
 
 def render(run: Run) -> str:
     drawn = list(map(run.prediction, sample(run.items)))
-    chosen = choose_examples({row: run.prediction(row)["cider"] for row in by_content(run.items, "val")})
+    chosen = choose_examples({row: run.prediction(row)["cider"] for row in _by_content(run.items, "val")})
     assets = {kind: (files(__package__) / f"templates/report.{kind}").read_text("utf-8") for kind in ("css", "js")}
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     template = Environment(loader=PackageLoader(__package__), autoescape=True, **options).get_template("report.html")
@@ -93,7 +99,7 @@ def _comparisons(run: Run) -> list[list[dict[str, Any]]]:
         paragraphs = [run.predictions[item.photo.digest]["paragraph"] for item in about]
         return System(f"Version {run.version}", "this model", paragraphs)
 
-    others = baselines(run.items, rows, model(items).paragraphs, run.store)
+    others = _baselines(run.items, rows, model(items).paragraphs, run.store)
     if rival is None or len(shared := [item for item in items if item.photo.digest in rival.paragraphs]) < 2:
         return [_table(items, model(items), *others)]
     theirs = System(rival.name, rival.about, [rival.paragraphs[item.photo.digest] for item in shared])
@@ -111,6 +117,39 @@ def _table(items: Sequence[Item], *systems: System) -> list[dict[str, Any]]:
         {"system": system, "scores": own.overall, "intervals": own.intervals(), "lead": ahead}
         for system, own, ahead in zip(systems, scores, leads, strict=True)
     ]
+
+
+def _baselines(items: Sequence[Item], rows: Sequence[int], paragraphs: Sequence[str], store: Store) -> list[System]:
+    """Three ways to write about the `rows` of `items` and `store` with no model. `paragraphs` are the model's."""
+    training = _by_content(items, "train")
+    searched = training[: max(MOST_BYTES_SEARCHED // store.take([0]).vectors.nbytes, 1)]
+    nearest = [items[searched[it]].references[0] for it in _nearest(store, rows, searched)]
+    fixed = fixed_paragraph([items[row] for row in training[:FIXED_PARAGRAPH_ITEMS]])
+    return [
+        System("Nearest photo", f"the text of the most alike of {len(searched):,} training photos", nearest),
+        System("Fixed paragraph", "one typical training text for every photo", [fixed] * len(rows)),
+        System("Wrong photo", "the model's paragraphs, each moved to another photo", misplace(paragraphs)),
+    ]
+
+
+def _by_content(items: Sequence[Item], split: str) -> list[int]:
+    """A split's rows, in an order whose start is as good as a random draw and is the same for every model."""
+    return sorted((row for row, it in enumerate(items) if it.split == split), key=lambda row: items[row].photo.digest)
+
+
+def fixed_paragraph(training: Sequence[Item]) -> str:
+    """Of the first third's texts, the one that scores the best CIDEr on the other items."""
+    count = max(len(training) // 3, 1)
+    candidates, scorer = [it.references[0] for it in training[:count]], Scorer(training[count:] or training, ["cider"])
+    return max(candidates, key=lambda text: scorer.score([text] * len(scorer.items))["cider"].overall)
+
+
+def _nearest(store: Store, rows: Sequence[int], searched: Sequence[int]) -> list[int]:
+    """For each of `rows`, its nearest's place in `searched`: by the cosine, once what all photos share is removed."""
+    sought, known = (np.vstack([store.take(batch).pooled() for batch in batched(it, 64)]) for it in (rows, searched))
+    centre = known.mean(0)
+    known = known - centre
+    return ((sought - centre) @ known.T / np.linalg.norm(known, axis=1).clip(1e-9)).argmax(1).tolist()
 
 
 def choose_examples(scores: Mapping[int, float]) -> dict[str, list[int]]:

@@ -91,7 +91,7 @@ def _by_seed(results: Results, first: str, second: str) -> list[tuple[Result, Re
 
 
 def _differences(both: Sequence[tuple[Result, Result]]) -> Row:
-    scores, row = [(it["per_image"], other["per_image"]) for it, other in both], {}
+    scores, row = [(it["per_image"], other["per_image"]) for it, other in both], Row()
     for name in scores[0][0]:
         if all(name in it and name in other for it, other in scores):
             row |= paired_over_seeds(name, np.array([np.subtract(it[name], other[name]) for it, other in scores]))

@@ -3,10 +3,9 @@ import pytest
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import BUILT_IN_METRICS
-from paracap.metrics.base import Stats
+from paracap.metrics.base import Scores, Stats
 from paracap.metrics.names import ALL_METRICS, checked_metrics
 from paracap.metrics.scorer import Scorer
-from paracap.metrics.scores import Scores
 
 REFERENCES = [["A red car is parked."], ["Two dogs run on the grass."], ["A bird flies high.", "One bird is up."]]
 PREDICTIONS = ["A red car is here.", "Two dogs sit on the grass.", "A bird is high."]

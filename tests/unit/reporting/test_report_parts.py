@@ -10,10 +10,9 @@ from paracap.data.dataset import save_items
 from paracap.inference.attention import NO_BOXES, _by_word, split_for_pointing
 from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
 from paracap.reporting import word_graph as graph
-from paracap.reporting.baselines import fixed_paragraph
 from paracap.reporting.curves import MOST_POINTS, draw_curves, round_ticks
 from paracap.reporting.model_card import NOT_STATED, licence_of, model_card
-from paracap.reporting.page import choose_examples
+from paracap.reporting.page import choose_examples, fixed_paragraph
 from paracap.text.subwords import SubwordTokenizer
 
 
