@@ -24,7 +24,7 @@ test-slow: install bytecode  ## Run the tests that are too long for CI
 
 test-detectron2: install  ## Set detectron2 up (2 GB; needs micromamba), and run the tests that need it
 	$(BIN)/paracap setup-detectron2
-	$(BIN)/pytest -m detectron2 tests/integration/regions
+	$(BIN)/pytest -m detectron2 tests/integration/encoders
 
 bench: install  ## Measure speed into benchmarks/results.json (needs PARACAP_TEST_DATA and Java; PEER is optional)
 	$(BIN)/python benchmarks/speed.py

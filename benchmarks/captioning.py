@@ -28,16 +28,15 @@ from paracap.data.readers import read_source
 from paracap.evaluation.reports import DETAILS, METRICS
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import export_encoder
-from paracap.inference.captioner import SEARCH_BATCH, Captioner
-from paracap.inference.encoder import open_encoder
+from paracap.inference.captioner import SEARCH_BATCH, Captioner, open_encoder
 from paracap.inference.streams import batched
 from paracap.pipeline.scaffold import create_workspace
-from paracap.policies.base import Shape
+from paracap.policies.base import PolicyConfig
 from paracap.policies.storage import new_policy
-from paracap.registry.client import connect
-from paracap.registry.local_registry import REDIRECTIONS
+from paracap.registry.mlflow_internals import REDIRECTIONS
 from paracap.registry.promotion import promote
-from paracap.registry.versions import Registry
+from paracap.registry.register import add_version
+from paracap.registry.versions import open_registry
 from paracap.text.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
@@ -53,12 +52,12 @@ def build_bundle(workspace: Workspace, texts: list[str], photo: Path) -> int:
     tokens = min(statistics.median_low(len(vocabulary.encode(text)) for text in texts), settings.decode.max_tokens - 1)
     export_encoder(settings.features, workspace.encoder, [photo])
     encoder = open_encoder(workspace.encoder)
-    width = encoder.encode([encoder.read(photo)]).vectors.shape[2]
+    regions = encoder.encode([encoder.read(photo)])
     torch.manual_seed(0)
-    policy = new_policy(settings.model, Shape(len(vocabulary), width, settings.teb.size))
+    policy = new_policy(PolicyConfig(settings.model, vocabulary, regions.vectors.shape[2], settings.teb.size)).eval()
     held = {"min_tokens": tokens, "max_tokens": tokens + 1, "length": 0, "whole_sentences": False, "consensus": 0.0}
     decode = settings.decode.model_copy(update=held)
-    export_bundle(workspace.bundle, policy, vocabulary, encoder, decode, [photo])
+    export_bundle(workspace.bundle, policy, encoder, decode, regions)
     return tokens
 
 
@@ -66,11 +65,9 @@ def make_champion(workspace: Workspace) -> None:
     workspace.state.mkdir(exist_ok=True)
     for report in (METRICS, DETAILS):
         write_json(workspace.reports / report, {})
-    with connect(workspace) as client:
-        experiment = client.create_experiment("benchmark", workspace.mlflow_artifacts.as_uri())
-        registry = Registry(client, workspace)
-        registry.register(client.create_run(experiment).info.run_id)
-        promote(registry, registry.resolve("1"), "for a benchmark.")
+    with open_registry(workspace) as registry:
+        experiment = registry.client.create_experiment("benchmark", workspace.mlflow_artifacts.as_uri())
+        promote(registry, add_version(registry, registry.client.create_run(experiment).info.run_id), "for a benchmark.")
 
 
 def cold_start(workspace: Workspace, model: str, photo: Path) -> float:

@@ -10,7 +10,7 @@ from paracap.encoders.imported import import_features
 from paracap.encoders.sources import encoder_source
 from paracap.encoders.store import write_store
 from paracap.export.encoder_cache import provide_encoder
-from paracap.inference.encoder import open_encoder
+from paracap.inference.captioner import open_encoder
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -27,7 +27,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     with replacing_folder(workspace.encoder) as folder:
         provide_encoder(source, folder, workspace.check_photos(), workspace.state / "encoder")
     encoder, cache = open_encoder(workspace.encoder), FeatureCache.of(workspace)
-    note(f"Encoding on {encoder.provider}.")
+    note(f"Encoding with {encoder.info.name} (device: {encoder.open()}).")
     if encoder.info.trained_on:
         note(f"The encoder was trained on {encoder.info.trained_on}.")
     with replacing_folder(workspace.features) as store:

@@ -113,7 +113,7 @@ def bundle(build_once, exported_encoder, tiny_photos):
 
         from paracap.core.settings.schema import DecodeSettings, ModelSettings
         from paracap.export.bundle import export_bundle
-        from paracap.inference.encoder import open_encoder
+        from paracap.inference.captioner import open_encoder
         from paracap.policies.base import PolicyConfig
         from paracap.policies.storage import new_policy, save_policy
         from paracap.text.vocabulary import Vocabulary
@@ -155,7 +155,7 @@ def corpus():
     import numpy as np
 
     from paracap.core.items import Item
-    from paracap.inference.regions import Regions
+    from paracap.inference.encoder import Regions
     from paracap.text.vocabulary import Vocabulary
     from paracap.training.corpus import Corpus
 

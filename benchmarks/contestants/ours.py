@@ -9,6 +9,7 @@ from paracap.core.settings.schema import DecodeSettings, TrainSettings
 from paracap.export.decoder import export_decoder
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
+from paracap.text.vocabulary import Vocabulary
 from paracap.training.fast.engines import fastest_engine
 from paracap.training.loop import make_repeatable
 from paracap.training.recipes import phase_of
@@ -57,7 +58,8 @@ def _decoding(work: Workload, beam: int) -> Job:
 
     def job() -> Iterator[None]:
         for batch in work.batches:
-            found = search(decoder.begin(work.corpus.regions.take(batch)), work.batch_size, settings)
+            backend = decoder.begin(work.corpus.regions.take(batch).named())
+            found = search(backend, work.batch_size, settings, Vocabulary.special)
             work.check_lengths(batch, [len(candidates[0].tokens) for candidates in found])
             yield None
 

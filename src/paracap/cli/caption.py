@@ -1,19 +1,15 @@
 """`paracap caption`."""
 
 import json
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from paracap.cli import completion
-from paracap.core.errors import ParacapError, from_os_error
+from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
 from paracap.core.progress import note, progress
-
-if TYPE_CHECKING:
-    from paracap.inference.imported import ImportedEncoder, Row
 
 
 def caption(
@@ -36,48 +32,48 @@ def caption(
     A photo that cannot be read is reported, the rest are captioned, and the exit status is 2.
     A model of imported features takes TSV and npz files in place of photos.
     """
-    from paracap.cli.caption_files import TextsBeside, as_coco, as_table, log_if_redirected, require_free, writing
-    from paracap.inference.imported import ImportedEncoder
+    from paracap.cli.caption_files import TextsBeside, log_if_redirected, require_free, write_coco, write_table
     from paracap.registry.load import load
 
-    files = [(file, form) for file, form in ((csv, as_table), (coco, as_coco)) if file]
+    files = [(file, write) for file, write in ((csv, write_table), (coco, write_coco)) if file]
     require_free([file for file, _ in files], overwrite)
     captioner = load(model)
     captioner.decoding(length)
-    encoder = captioner.encoder
-    if beside and isinstance(encoder, ImportedEncoder):
+    encoder, name = captioner.encoder, captioner.name
+    if beside and not encoder.info.takes_photos:
         raise ParacapError("This model takes features, so there is no photo to write beside.", "Use --csv or --coco.")
-    photos = _expand_features(paths, encoder) if isinstance(encoder, ImportedEncoder) else _expand(paths)
+    photos = list(encoder.entries(file for path in paths for file in (encoder.find(path) if path.is_dir() else [path])))
+    texts = TextsBeside(name, overwrite) if beside else None
+    if texts and not (files or as_json):
+        photos = list(filter(texts.wants, photos))
     paragraphs: dict[str, str] = {}
     failed = 0
-    with ExitStack() as stack:
-        texts = stack.enter_context(TextsBeside(captioner.name, overwrite)) if beside else None
-        if texts and not (files or as_json):
-            photos = [photo for photo in photos if texts.wants(Path(str(photo)))]
-        for file, form in files:
-            stack.enter_context(writing(file, form, paragraphs, captioner.name))
-        note(f"Captioning on {captioner.provider}.")
-        advance = stack.enter_context(progress("Captioning", len(photos)))
-        for photo, outcome in zip(map(str, photos), captioner.caption_each(photos, length), strict=True):
-            problem = None if isinstance(outcome, str) else outcome
-            if as_json:
-                print(_json_line(photo, outcome, captioner.name), flush=True)
-            elif problem:
-                note(f"Error: {problem}")
-            elif not (files or texts):
-                if len(photos) == 1:
-                    log_if_redirected(Path(photo), f"{outcome}", captioner.name)
-                print(for_terminal(f"{photo}\n{outcome}\n" if len(photos) > 1 else f"{outcome}"), flush=True)
-            failed += problem is not None
-            if isinstance(outcome, str) and files:
-                paragraphs[photo] = outcome
-            if isinstance(outcome, str) and texts:
-                try:
-                    texts.write(Path(photo), outcome)
-                except OSError as error:
+    note(f"Captioning on {captioner.provider}.")
+    try:
+        with progress("Captioning", len(photos)) as advance:
+            for photo, outcome in zip(photos, captioner.caption_each(photos, length), strict=True):
+                advance(1)
+                if as_json:
+                    print(_json_line(str(photo), outcome, name), flush=True)
+                if not isinstance(outcome, str):
                     failed += 1
-                    note(f"Error: No text was written beside {photo}. {from_os_error(error)}")
-            advance(1)
+                    if not as_json:
+                        note(f"Error: {outcome}")
+                    continue
+                if files:
+                    paragraphs[str(photo)] = outcome
+                if texts:
+                    failed += not texts.write(photo, outcome)
+                if not (as_json or files or texts):
+                    if len(photos) == 1:
+                        log_if_redirected(Path(str(photo)), outcome, name)
+                    print(for_terminal(f"{photo}\n{outcome}\n" if len(photos) > 1 else outcome), flush=True)
+    finally:  # What was finished is kept, even after Ctrl-C.
+        for file, write in files if paragraphs else ():
+            write(file, paragraphs, name)
+            note(f"Wrote {file}. Paragraphs: {len(paragraphs):,}.")
+        if texts:
+            texts.report()
     if failed and len(photos) > 1:
         note(f"{failed:,} of {len(photos):,} photos failed.")
     if failed:
@@ -87,26 +83,3 @@ def caption(
 def _json_line(photo: str, outcome: str | ParacapError, model: str) -> str:
     fields = {"paragraph": outcome, "model": model} if isinstance(outcome, str) else {"error": outcome.cause}
     return json.dumps({"image": photo, **fields})
-
-
-def _expand(paths: list[Path]) -> list[Path]:
-    from paracap.core.images import SUFFIXES, find_photos
-
-    photos = []
-    for path in paths:
-        found = find_photos(path) if path.is_dir() else [path]
-        if not found:
-            raise ParacapError(f"There are no photos in {path}.", f"Their names end in {', '.join(sorted(SUFFIXES))}.")
-        photos += found
-    return photos
-
-
-def _expand_features(paths: list[Path], encoder: "ImportedEncoder") -> list["Row | Path"]:
-    from paracap.inference.imported import find_feature_files, list_entries
-
-    entries: list[Row | Path] = []
-    for path in paths:
-        if not (files := find_feature_files(path)):
-            raise encoder.refusal(f"{path}, which holds no TSV or npz files")
-        entries += [entry for file in files for entry in list_entries(file)]
-    return entries

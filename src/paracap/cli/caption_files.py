@@ -6,13 +6,12 @@ import re
 import stat
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Self
 
-from paracap.core.errors import ParacapError
+from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.escape import CSV_ENCODING, as_csv, reads_as_formula
 from paracap.core.files import write_text
 from paracap.core.progress import note
@@ -21,8 +20,6 @@ from paracap.data.names import fold, is_photo_name, stem
 
 Paragraphs = Mapping[str, str]  # By photo, as it was named.
 
-# What the reader of data sets takes for a photo's description.
-DESCRIPTIONS = (".txt", ".caption")
 _COCO_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?([0-9]{1,18})")
 
 
@@ -40,28 +37,17 @@ def require_free(files: Sequence[Path], overwrite: bool) -> None:
             raise ParacapError(f"{file} cannot be made in {folder}.", "Check the path and its permissions.")
 
 
-@contextmanager
-def writing(file: Path, form: Callable[[Paragraphs, str], str], paragraphs: Paragraphs, model: str) -> Iterator[None]:
-    """Writes what the block has added to `paragraphs`, even after Ctrl-C."""
-    try:
-        yield
-    finally:
-        if paragraphs:
-            write_text(file, form(paragraphs, model), CSV_ENCODING if form is as_table else "utf-8")
-            note(f"Wrote {file}. Paragraphs: {len(paragraphs):,}.")
-
-
-def as_table(paragraphs: Paragraphs, model: str) -> str:
+def write_table(file: Path, paragraphs: Paragraphs, model: str) -> None:
     # ./ keeps a name from being a formula, and unlike an apostrophe leaves it a path.
     rows = (
         {"image": f"./{photo}" if reads_as_formula(photo) else photo, "paragraph": paragraph, "model": model}
         | {CHECKSUM_COLUMN: checksum(paragraph)}
         for photo, paragraph in paragraphs.items()
     )
-    return as_csv(rows, ["image", "paragraph", "model", CHECKSUM_COLUMN])
+    write_text(file, as_csv(rows, ["image", "paragraph", "model", CHECKSUM_COLUMN]), CSV_ENCODING)
 
 
-def as_coco(paragraphs: Paragraphs, _model: str) -> str:
+def write_coco(file: Path, paragraphs: Paragraphs, _model: str) -> None:
     """The COCO tools want the annotations' own ids, which COCO and Visual Genome put in the photos' names."""
     numbers = [int(found[1]) for photo in paragraphs if (found := _COCO_NUMBER.fullmatch(stem(Path(photo).name)))]
     ids: Sequence[object] = numbers if len(set(numbers)) == len(paragraphs) else list(paragraphs)
@@ -69,7 +55,7 @@ def as_coco(paragraphs: Paragraphs, _model: str) -> str:
         json.dumps({"image_id": image_id, "file_name": photo, "caption": text, CHECKSUM_COLUMN: checksum(text)})
         for image_id, (photo, text) in zip(ids, paragraphs.items(), strict=True)
     )
-    return "[\n" + ",\n".join(rows) + "\n]\n"
+    write_text(file, "[\n" + ",\n".join(rows) + "\n]\n")
 
 
 def log_if_redirected(photo: Path, paragraph: str, model: str) -> None:
@@ -79,9 +65,8 @@ def log_if_redirected(photo: Path, paragraph: str, model: str) -> None:
             return
         import psutil
 
-        names = {fold(base + suffix) for suffix in DESCRIPTIONS for base in (photo.name, stem(photo.name))}
         for file in {Path(opened.path) for opened in psutil.Process().open_files()}:
-            if fold(file.name) in names and os.path.samestat(file.stat(), output):
+            if fold(file.name) in _text_names(photo) and os.path.samestat(file.stat(), output):
                 log_draft(file, paragraph, model)
 
 
@@ -89,16 +74,12 @@ class TextsBeside:
     """a.txt beside a.jpg. Where that would describe a.png too, a.jpg.txt."""
 
     def __init__(self, model: str, overwrite: bool) -> None:
-        self._model = model
-        self._overwrite = overwrite
+        self._model, self._overwrite = model, overwrite
         self._written: set[Path] = set()
         self._kept: set[Path] = set()
-        self._survey = cache(_survey)
+        self._list_folder = cache(_list_folder)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def report(self) -> None:
         if self._written:
             note(f"Texts written: {len(self._written):,}. Each counts as a draft until someone edits it.")
         if kept := self._kept - self._written:
@@ -110,28 +91,38 @@ class TextsBeside:
             self._kept.add(photo)
         return photo not in self._kept
 
-    def write(self, photo: Path, paragraph: str) -> None:
-        if self.wants(photo):  # Asked again, since the file may have been written meanwhile.
-            if (place := self._place(photo)).is_dir():
-                raise OSError(f"{place} is a folder")
-            log_draft(place, paragraph, self._model)
-            write_text(place, f"{paragraph}\n")
-            self._written.add(photo)
+    def write(self, photo: Path, paragraph: str) -> bool:
+        """False if it failed, which it reports."""
+        try:
+            if self.wants(photo):  # Asked again, since the file may have been written meanwhile.
+                if (place := self._place(photo)).is_dir():
+                    raise OSError(f"{place} is a folder")
+                log_draft(place, paragraph, self._model)
+                write_text(place, f"{paragraph}\n")
+                self._written.add(photo)
+        except OSError as error:
+            note(f"Error: No text was written beside {photo}. {from_os_error(error)}")
+            return False
+        return True
 
     def _descriptions(self, photo: Path) -> list[str]:
-        names, _ = self._survey(photo.parent)
-        wanted = (fold(base + suffix) for suffix in DESCRIPTIONS for base in (photo.name, stem(photo.name)))
-        return [names[name] for name in wanted if name in names]
+        names, _ = self._list_folder(photo.parent)
+        return [names[name] for name in _text_names(photo) if name in names]
 
     def _place(self, photo: Path) -> Path:
         """The photo's present text if it is no other's, so that it never ends up with two of its own."""
-        _, photos_called = self._survey(photo.parent)
+        _, photos_called = self._list_folder(photo.parent)
         names = [*self._descriptions(photo), f"{stem(photo.name)}.txt"]
         own = (name for name in names if photos_called[fold(name.rpartition(".")[0])] == 1)
         return photo.with_name(next(own, f"{photo.name}.txt"))
 
 
-def _survey(folder: Path) -> tuple[dict[str, str], Counter[str]]:
+def _text_names(photo: Path) -> list[str]:
+    """The folded names that the data readers take for its description."""
+    return [fold(base + suffix) for suffix in (".txt", ".caption") for base in (photo.name, stem(photo.name))]
+
+
+def _list_folder(folder: Path) -> tuple[dict[str, str], Counter[str]]:
     """Its names, by their folded forms; and how many photos answer to each name, with or without the suffix."""
     names = [path.name for path in folder.iterdir()]
     photos = filter(is_photo_name, names)

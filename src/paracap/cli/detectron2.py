@@ -21,7 +21,7 @@ def setup_detectron2(
 
     It needs micromamba. PARACAP_DETECTRON2 names another folder than ~/.local/share/paracap/detectron2.
     """
-    from paracap.inference.external import ENVIRONMENT, environment_folder
+    from paracap.inference.detectron2 import ENVIRONMENT, environment_folder
 
     folder = environment_folder()
     if _is_ready(gpu):
@@ -49,7 +49,7 @@ def setup_detectron2(
 
 
 def _is_ready(gpu: bool) -> bool:
-    from paracap.inference.external import python_command
+    from paracap.inference.detectron2 import python_command
 
     try:
         done = subprocess.run([*python_command("detectron2"), "-c", PROBE], capture_output=True, check=False)

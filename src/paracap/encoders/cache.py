@@ -18,9 +18,8 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.store import open_store
 from paracap.inference.captioner import SEARCH_BATCH
-from paracap.inference.encoder import ENCODE_BATCH, AnyEncoder, Regions
+from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, Regions
 from paracap.inference.manifest import read_encoder_info
-from paracap.inference.regions import Arrays
 from paracap.inference.streams import batched, read_ahead
 
 T = TypeVar("T")
@@ -37,7 +36,7 @@ class FeatureCache:
     def of(cls, workspace: Workspace) -> Self:
         return cls(workspace.feature_cache, workspace.photo_folder(), workspace)
 
-    def batches(self, encoder: AnyEncoder, items: Sequence[Item]) -> Iterator[Regions]:
+    def batches(self, encoder: Encoder, items: Sequence[Item]) -> Iterator[Regions]:
         """The regions of the items' photos, in order, in the batches that captioning searches."""
         photos = [item.photo for item in items]
         if not encoder.info.takes_photos:
@@ -52,7 +51,7 @@ class FeatureCache:
         each = cached(files, lambda it: encoder.read(read_unchanged(self.photo_folder, it)), encode, ENCODE_BATCH)
         return map(Regions.join, batched((Regions(**arrays) for arrays in each), SEARCH_BATCH))
 
-    def _imported(self, encoder: AnyEncoder, photos: Sequence[Photo]) -> Iterator[Regions]:
+    def _imported(self, encoder: Encoder, photos: Sequence[Photo]) -> Iterator[Regions]:
         """They cannot be made from the photos, so they come from the store that they were imported into."""
         if self.workspace is None or read_encoder_info(self.workspace.encoder).digest != encoder.info.digest:
             raise ParacapError(
@@ -61,9 +60,6 @@ class FeatureCache:
             )
         rows = {item.photo: row for row, item in enumerate(load_items(self.workspace.photos_file))}
         return map(open_store(self.workspace.features).take, batched((rows[it] for it in photos), SEARCH_BATCH))
-
-    def restore_imported(self, *_: object) -> None:
-        """To go, once its callers use `of`."""
 
 
 def cached(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from paracap.core.files import read_json
 from paracap.core.settings.schema import FeatureSettings
-from paracap.inference.external import NEEDS, failure, python_command
+from paracap.inference.detectron2 import NEEDS, failure, python_command
 from paracap.inference.manifest import DETECTOR_FILES, Detectron2Info, files_digest
 
 HINT = (

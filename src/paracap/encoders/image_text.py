@@ -19,9 +19,8 @@ from paracap.core.progress import progress
 from paracap.encoders.cache import cached, read_unchanged
 from paracap.encoders.hub import FILES, first_line, locate, model_digest, short_name
 from paracap.encoders.processor import load_model, quiet_transformers, read_preprocessing
-from paracap.inference.encoder import standardise
+from paracap.inference.encoder import Arrays, standardise
 from paracap.inference.manifest import Preprocessing
-from paracap.inference.regions import Arrays
 from paracap.inference.streams import batched, read_ahead
 from paracap.text.words import SENTENCE_ENDS
 
@@ -116,9 +115,6 @@ class ImageTextModel:
     @cached_property
     def _tokenizer(self) -> Any:
         return quiet_transformers().PreTrainedTokenizerFast.from_pretrained(self._located[0])
-
-
-Judge = ImageTextModel  # To go, once its caller has the new name.
 
 
 def cut(text: str, fits: Callable[[str], bool]) -> list[str]:

@@ -15,39 +15,39 @@ from paracap.core.progress import working
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.names import fold, stem
 from paracap.encoders.store import write_store
+from paracap.inference.encoder import Regions
 from paracap.inference.imported import ImportedEncoder, Row, find_feature_files, list_entries, origin, read_features
 from paracap.inference.manifest import ImportedInfo, files_digest
-from paracap.inference.regions import Regions
 
 # COCO's photos are named COCO_val2014_000000000042.jpg or 000000000042.jpg, and their features 42.
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 
 
-def import_features(settings: FeatureSettings, photos: Sequence[Item], store: Path) -> ImportedInfo:
+def import_features(settings: FeatureSettings, items: Sequence[Item], store: Path) -> ImportedInfo:
     """Write the store, and return the description that stands for the encoder."""
     source = Path(settings.encoder)
     with working("Listing the features"):
-        entries = _match(source, photos)
-    first = read_features(entries[0][0])
+        entries = _match(source, items)
+    vectors, boxes = read_features(entries[0][0])
     info = ImportedInfo(
         name=source.name,
         revision=None,
         trained_on=settings.trained_on,
         regions=settings.regions,
-        width=first.vectors.shape[1],
-        has_boxes=first.boxes is not None,
+        width=vectors.shape[1],
+        has_boxes=boxes is not None,
         features_digest="",
     )
     encoder = ImportedEncoder(store, info)
-    write_store(store, (_read_one(encoder, found) for found in entries), len(photos))
-    digest = value_digest([files_digest(sorted(store.glob("*.npy"))), [item.photo.digest for item in photos]])
+    write_store(store, (_read_one(encoder, found) for found in entries), len(items))
+    digest = value_digest([files_digest(sorted(store.glob("*.npy"))), [item.photo.digest for item in items]])
     return info.model_copy(update={"features_digest": digest})
 
 
-def _match(source: Path, photos: Sequence[Item]) -> list[list[Row | Path]]:
+def _match(source: Path, items: Sequence[Item]) -> list[list[Row | Path]]:
     """For each photo, the one or more places that hold its features."""
     named: dict[str, str] = {}
-    for item in photos:
+    for item in items:
         if (other := named.setdefault(_key(item.photo.image), item.photo.image)) != item.photo.image:
             raise ParacapError(
                 f"Features are found by a photo's name, which does not tell {other} from {item.photo.image}.",
@@ -60,7 +60,7 @@ def _match(source: Path, photos: Sequence[Item]) -> list[list[Row | Path]]:
     if missing := [image for key, image in named.items() if key not in found]:
         spare = first_few((printable(key) for key in found if key not in named), 3) or "nothing else"
         raise ParacapError(
-            f"{source} has no features for {len(missing):,} of the {len(photos):,} photos: {first_few(missing)}. "
+            f"{source} has no features for {len(missing):,} of the {len(items):,} photos: {first_few(missing)}. "
             f"It has them for {spare}.",
             "A row's image_id, or an npz file's name, must be the photo's name. Add them, or leave those photos out.",
         )
@@ -76,7 +76,7 @@ def _read_one(encoder: ImportedEncoder, entries: Sequence[Row | Path]) -> Region
     """Files that overlap give a photo more than once, which is harmless only if they agree."""
     first, *others = map(encoder.read, entries)
     for entry, other in zip(entries[1:], others, strict=True):
-        if not all(map(np.array_equal, first.named().values(), other.named().values())):
+        if not all(map(np.array_equal, first, other)):
             raise ParacapError(
                 f"One photo has different features in {origin(entries[0])} and in {origin(entry)}.",
                 "Remove one of them.",

@@ -18,9 +18,6 @@ def quiet_transformers() -> Any:
     return transformers
 
 
-quieten_transformers = quiet_transformers
-
-
 def load_model(folder: Path, auto_class: str = "AutoModel", dtype: torch.dtype = torch.float32) -> Any:
     """Nothing is unpickled, and no code from the folder is run."""
     loader = getattr(quiet_transformers(), auto_class)

@@ -40,7 +40,7 @@ class EncoderSource:
     def check(self) -> str:
         """A sentence on where an encoder that is no `hub_model` runs from. Raises if it could not run."""
         from paracap.encoders.hub import locate  # Every stage imports this module, and few need the hub's client.
-        from paracap.inference.external import environment_folder, python_command
+        from paracap.inference.detectron2 import environment_folder, python_command
 
         if self.kind == "detectron2":
             python_command(self.name)
@@ -96,16 +96,3 @@ def _base_config(config: Path) -> Path | None:
 def _absolute(folder: Path, path: str) -> Path:
     expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises on ~nobody)
     return Path(os.path.normpath(folder.absolute() / expanded))
-
-
-# To go, once their callers use `encoder_source`.
-def located(settings: FeatureSettings, root: Path) -> FeatureSettings:
-    return encoder_source(settings, root).settings
-
-
-def kind_of(settings: FeatureSettings) -> Kind:
-    return EncoderSource(settings).kind
-
-
-def is_local(encoder: str) -> bool:
-    return Path(encoder).exists()

@@ -1,14 +1,13 @@
-"""Every photo's regions as .npy files, with a row for each line of the split's photo list.
+"""Every photo's regions as .npy files, with a row for each item of the split.
 
-Rows are read from the files as they are asked for. A memory map would do that too, but each page that it touched
-would count as the process's own memory, until after one epoch that held the whole store.
+Rows are read as they are asked for. A memory map would do that too, but each page that it touched would count as the
+process's own memory, until after one epoch that held the whole store.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,50 +16,37 @@ from paracap.core.errors import ParacapError
 from paracap.core.progress import progress
 from paracap.inference.encoder import Regions
 
-Rows = slice | Sequence[int] | NDArray[np.integer[Any]]
 
+class Store:
+    """As `Regions`, but on disk. Threads can share one."""
 
-class StoredArray:
-    """An array in a file. Nothing is held open between reads, so threads and processes can share one."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         try:
-            with path.open("rb") as file:
-                np.lib.format.read_magic(file)
-                self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(file)
-                self._start = file.tell()
-        except (FileNotFoundError, ValueError):
-            raise _damaged(path) from None
-        self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.nbytes = len(self) * self._row_bytes
-        if path.stat().st_size != self._start + self.nbytes:
-            raise _damaged(path)
+            # Mapped only for their headers, and to check their sizes.
+            self._arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in Regions._fields}
+        except (FileNotFoundError, ValueError, EOFError):
+            raise self._damaged() from None
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return len(self._arrays["mask"])
 
-    def take(self, rows: Rows) -> NDArray[Any]:
+    def take(self, rows: slice | Sequence[int] | NDArray[np.integer[Any]]) -> Regions:
         every_row = range(len(self))
         chosen = every_row[rows] if isinstance(rows, slice) else [every_row[row] for row in rows]
-        taken = np.empty((len(chosen), *self.shape[1:]), self.dtype)
-        with self.path.open("rb", buffering=0) as file:
-            for place, row in enumerate(chosen):
-                file.seek(self._start + row * self._row_bytes)
-                if file.readinto(taken[place : place + 1].data) != self._row_bytes:
-                    raise _damaged(self.path)
+        return Regions(*(self._read(array, chosen) for array in self._arrays.values()))
+
+    def _read(self, array: Any, rows: Sequence[int]) -> NDArray[Any]:
+        taken, row_bytes = np.empty((len(rows), *array.shape[1:]), array.dtype), array.strides[0]
+        with Path(array.filename).open("rb", buffering=0) as file:
+            for place, row in enumerate(rows):
+                file.seek(array.offset + row * row_bytes)
+                if file.readinto(taken[place : place + 1].data) != row_bytes:
+                    raise self._damaged()
         return taken
 
-
-class Store(NamedTuple):
-    """As `Regions`, but on disk."""
-
-    vectors: StoredArray
-    boxes: StoredArray
-    mask: StoredArray
-
-    def take(self, rows: Rows) -> Regions:
-        return Regions(self.vectors.take(rows), self.boxes.take(rows), self.mask.take(rows))
+    def _damaged(self) -> ParacapError:
+        return ParacapError(f"The stored features in {self._folder} are missing or damaged.", "Run the pipeline again.")
 
 
 def write_store(folder: Path, batches: Iterable[Regions], photos: int) -> None:
@@ -69,7 +55,7 @@ def write_store(folder: Path, batches: Iterable[Regions], photos: int) -> None:
         # Appended and not mapped: a full disk is then an error, where a write to a mapping would be a crash.
         files = [stack.enter_context((folder / f"{name}.npy").open("wb")) for name in Regions._fields]
         for batch in batches:
-            for file, array in zip(files, batch.named().values(), strict=True):
+            for file, array in zip(files, batch, strict=True):
                 if file.tell() == 0:
                     header = {"descr": array.dtype.str, "fortran_order": False, "shape": (photos, *array.shape[1:])}
                     np.lib.format.write_array_header_1_0(file, header)
@@ -77,9 +63,4 @@ def write_store(folder: Path, batches: Iterable[Regions], photos: int) -> None:
             advance(len(batch.mask))
 
 
-def open_store(folder: Path) -> Store:
-    return Store(*(StoredArray(folder / f"{name}.npy") for name in Regions._fields))
-
-
-def _damaged(path: Path) -> ParacapError:
-    return ParacapError(f"The stored features {path} are missing or damaged.", "Run the pipeline again.")
+open_store = Store

@@ -10,7 +10,7 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.export.decoder import export_decoder
 from paracap.export.parity import check_decoder
 from paracap.inference.captioner import Captioner
-from paracap.inference.encoder import AnyEncoder, Regions
+from paracap.inference.encoder import Encoder, Regions
 from paracap.inference.manifest import VOCABULARY, encoder_files, write_manifest
 from paracap.policies.base import Policy
 
@@ -29,7 +29,7 @@ from paracap.inference.captioner import Captioner as load
 EXPORT_HINT = "To be exported, a policy must not branch on a tensor's values, or read them in Python."
 
 
-def export_bundle(folder: Path, policy: Policy, encoder: AnyEncoder, decode: DecodeSettings, check: Regions) -> float:
+def export_bundle(folder: Path, policy: Policy, encoder: Encoder, decode: DecodeSettings, check: Regions) -> float:
     """Write the bundle, unless it disagrees with PyTorch on the regions `check`. Returns the largest difference."""
     name = policy.settings.policy
     with replacing_folder(folder) as draft:

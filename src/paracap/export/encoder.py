@@ -43,7 +43,7 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         graph_digest=files_digest(graph_files(folder / ENCODER_GRAPH)),
     )
     info.save(folder)
-    exported = OnnxEncoder(folder / ENCODER_GRAPH, info)
+    exported = OnnxEncoder(folder, info)
     return check_encoder(module, exported, [exported.read(photo) for photo in check_photos])
 
 

@@ -21,8 +21,8 @@ def check_decoder(policy: Policy, decoder: Decoder, regions: Regions, settings: 
     worst = 0.0
     # One photo alone too, in case the graph has fixed its batch size.
     for batch in (regions, regions.take(slice(1))):
-        pair = _Lockstep(TorchBackend(policy, batch), decoder.begin(batch))
-        search(pair, len(batch.mask), settings)
+        pair = _Lockstep(TorchBackend(policy, batch), decoder.begin(batch.named()))
+        search(pair, len(batch.mask), settings, policy.tokenizer.special)
         worst = max(worst, pair.worst)
     return worst
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from paracap.inference.backend import Floats
 from paracap.inference.captioner import Captioner
-from paracap.inference.regions import Regions
-from paracap.text.vocabulary import PAD, START, Vocabulary
+from paracap.inference.encoder import Regions
+from paracap.text.tokenizer import Tokenizer
 from paracap.text.words import split_as_typed
 
 NO_ATTENTION = "This model sees a photo only as a whole, so it has no attention to show."
@@ -17,7 +17,7 @@ NO_BOXES = "This model's regions do not say where in the photo they are, so its 
 
 
 class Attended(NamedTuple):
-    words: list[str]  # Each with its marks and the space after it, so that "".join(words) is the paragraph.
+    words: list[str]  # Each with its punctuation and the space after it, so that "".join(words) is the paragraph.
     boxes: Floats  # [regions, 4]: left, top, right and bottom of the upright photo, from 0 to 1. No padding.
     weights: Floats | None  # [words, regions], each row summing to 1
     why_none: str | None = None  # A sentence for the user, where there are no weights.
@@ -25,22 +25,21 @@ class Attended(NamedTuple):
 
 def attend(captioner: Captioner, regions: Regions, paragraphs: Sequence[str]) -> list[Attended]:
     """For each encoded photo, the attention behind each word of its paragraph."""
-    encoded = [captioner.vocabulary.encode(paragraph) for paragraph in paragraphs]
+    tokenizer = captioner.vocabulary
+    encoded = [tokenizer.encode(paragraph) for paragraph in paragraphs]
     # The step that reads one token is the one that writes the next.
-    fed = np.full((max(map(len, encoded)) + 1, len(encoded)), PAD)
+    fed = np.full((max(map(len, encoded)) + 1, len(encoded)), tokenizer.special.pad)
     for row, ids in enumerate(encoded):
-        fed[: len(ids) + 1, row] = [START, *ids]
-    backend, rows = captioner.decoder.begin(regions), np.arange(len(encoded))
-    steps = np.stack([backend.attention(tokens, rows) for tokens in fed], axis=1)
+        fed[: len(ids) + 1, row] = [tokenizer.special.start, *ids]
+    backend, rows = captioner.decoder.begin(regions.named()), np.arange(len(encoded))
+    steps = np.stack([backend.step(tokens, rows, "attention") for tokens in fed], axis=1)
     return [
-        _by_word(captioner.vocabulary, paragraph, boxes[mask], attention[: len(ids) + 1, mask])
-        for paragraph, ids, boxes, mask, attention in zip(
-            paragraphs, encoded, regions.boxes, regions.mask, steps, strict=True
-        )
+        _by_word(tokenizer, paragraphs[row], regions.boxes[row, mask], steps[row][: len(encoded[row]) + 1, mask])
+        for row, mask in enumerate(regions.mask)
     ]
 
 
-def _by_word(vocabulary: Vocabulary, text: str, boxes: Floats, by_token: Floats) -> Attended:
+def _by_word(tokenizer: Tokenizer, text: str, boxes: Floats, by_token: Floats) -> Attended:
     words, spans = split_for_pointing(text)
     if (boxes == boxes[0]).all():
         return Attended(words, boxes, None, NO_BOXES)
@@ -48,15 +47,15 @@ def _by_word(vocabulary: Vocabulary, text: str, boxes: Floats, by_token: Floats)
         return Attended(words, boxes, None, NO_ATTENTION)
     weights = np.empty((len(words), len(boxes)), np.float32)
     for row, (start, end) in enumerate(spans):
-        # Counting the tokens before a place works for any tokenizer. A piece may hold two words, as in Chinese.
-        after = int(np.clip(len(vocabulary.encode(text[:end])), 1, len(by_token)))
-        first = min(len(vocabulary.encode(text[:start])), after - 1)
+        # Counting the tokens before a place works for any tokenizer. A subword may hold two words, as in Chinese.
+        after = int(np.clip(len(tokenizer.encode(text[:end])), 1, len(by_token)))
+        first = min(len(tokenizer.encode(text[:start])), after - 1)
         weights[row] = by_token[first:after].sum(0)
     return Attended(words, boxes, weights / weights.sum(1, keepdims=True))
 
 
 def split_for_pointing(text: str) -> tuple[list[str], list[tuple[int, int]]]:
-    """The text cut into words with their marks and spaces, and where in the text each word's own letters are."""
+    """The text cut into words with their punctuation and spaces, and where each word's own letters are."""
     spans, at = [], 0
     for gap, typed, _ in split_as_typed(text):
         at += len(gap) + len(typed)

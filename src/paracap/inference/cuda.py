@@ -1,4 +1,4 @@
-"""Find out whether ONNX Runtime can use this machine's NVIDIA card, and if not, what would put that right."""
+"""Find out whether ONNX Runtime can use this machine's NVIDIA GPU, and if not, what would put that right."""
 
 import ctypes
 import shlex
@@ -30,17 +30,17 @@ BUILDS = {
     12: Build("onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27", 525, (5, 0)),
 }
 
-NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE, which is also the answer when CUDA_VISIBLE_DEVICES hides every card.
+NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE, which is also the answer when CUDA_VISIBLE_DEVICES hides every GPU.
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
 
 
 def prepare_cuda() -> bool:
-    """Load the CUDA libraries. False if there is no card; raises if there is one that cannot be used."""
-    card = find_card()
-    if card is None:
+    """Load the CUDA libraries. False if there is no GPU; raises if there is one that cannot be used."""
+    gpu = find_card()
+    if gpu is None:
         return False
     build_cuda = int(onnxruntime.cuda_version.partition(".")[0]) if getattr(onnxruntime, "cuda_version", "") else None
-    check_build(card, build_cuda)
+    check_build(gpu, build_cuda)
     # It finds NVIDIA's wheels in site-packages by their paths. What it prints on failure, the error below says better.
     with redirect_stdout(StringIO()):
         onnxruntime.preload_dlls()
@@ -73,21 +73,21 @@ def find_card() -> Card | None:
     return Card(version.value // 1000, (major.value, minor.value))
 
 
-def check_build(card: Card, build_cuda: int | None) -> None:
-    """Raise unless a build of ONNX Runtime for this major version of CUDA (None: for no GPU) runs on the card."""
-    suited = [cuda for cuda, build in BUILDS.items() if card.capability >= build.oldest_capability]
+def check_build(gpu: Card, build_cuda: int | None) -> None:
+    """Raise unless a build of ONNX Runtime for this major version of CUDA (None: for no GPU) runs on the GPU."""
+    suited = [cuda for cuda, build in BUILDS.items() if gpu.capability >= build.oldest_capability]
     if build_cuda is None:
-        cause = "This build of ONNX Runtime is for the processor alone."
+        cause = "This build of ONNX Runtime is for the CPU alone."
     elif build_cuda in BUILDS and build_cuda not in suited:
-        major, minor = card.capability
+        major, minor = gpu.capability
         cause = f"ONNX Runtime is built for CUDA {build_cuda}, which has dropped compute capability {major}.{minor}."
-    elif build_cuda > card.driver_cuda:
-        cause = f"ONNX Runtime is built for CUDA {build_cuda}, and the driver runs CUDA {card.driver_cuda} at most."
+    elif build_cuda > gpu.driver_cuda:
+        cause = f"ONNX Runtime is built for CUDA {build_cuda}, and the driver runs CUDA {gpu.driver_cuda} at most."
     else:
         return
     if not suited:
-        raise ParacapError(cause, 'No build supports this card. Hide it with CUDA_VISIBLE_DEVICES="".')
-    runnable = [cuda for cuda in suited if cuda <= card.driver_cuda]
+        raise ParacapError(cause, 'No build supports this GPU. Hide it with CUDA_VISIBLE_DEVICES="".')
+    runnable = [cuda for cuda in suited if cuda <= gpu.driver_cuda]
     if not runnable:
         needed = BUILDS[build_cuda if build_cuda in suited else suited[0]].oldest_driver
         raise ParacapError(cause, f"Upgrade the NVIDIA driver to {needed} or later.")

@@ -1,96 +1,138 @@
-"""Pixels to vectors. The features stage and captioning run this same graph."""
+"""What every encoder is, and the usual one: an ONNX graph that the features stage and captioning both run."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from paracap.core.images import ImageSource, read_pixels
-from paracap.inference.external import Detectron2Encoder
-from paracap.inference.imported import ImportedEncoder
-from paracap.inference.manifest import ENCODER_GRAPH, EncoderInfo, OnnxInfo, Preprocessing, read_encoder_info
-from paracap.inference.regions import Regions as Regions
+from paracap.core.errors import ParacapError
+from paracap.core.images import SUFFIXES, ImageSource, find_photos, read_pixels
+from paracap.inference.manifest import ENCODER_GRAPH, EncoderInfo, OnnxInfo, Preprocessing
 from paracap.inference.sessions import Device, Session
+from paracap.inference.streams import batched
 
+Arrays = dict[str, NDArray[Any]]  # Batch-first, by name.
 Pixels = NDArray[np.uint8]
 
 ENCODE_BATCH = 8
 
 
-class AnyEncoder(Protocol):
-    """An ONNX graph, detectron2, or the reader of imported features."""
+class Regions(NamedTuple):
+    """An encoder's outputs for a batch of photos. A grid's cells are regions too."""
 
-    @property
-    def folder(self) -> Path: ...
+    vectors: NDArray[np.float16]  # [photos, regions, width]
+    boxes: NDArray[np.float32]  # [photos, regions, 4]: left, top, right and bottom, from 0 to 1
+    mask: NDArray[np.bool_]  # [photos, regions]: False where a photo has fewer regions than the batch
 
-    @property
-    def info(self) -> EncoderInfo: ...
+    @classmethod
+    def of_one_photo(cls, vectors: NDArray[Any], boxes: NDArray[Any], count: int) -> Self:
+        """The first `count` of vectors [N, width] and boxes [N, 4], padded and masked if there are fewer."""
+        padding = (0, max(count - len(vectors), 0)), (0, 0)
+        padded, boxes = (np.pad(array[:count], padding)[None] for array in (vectors, boxes))
+        return cls(padded.astype(np.float16), boxes.astype(np.float32), np.arange(count)[None] < len(vectors))
 
-    def read(self, image: Any, /) -> Any:
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(parts) for parts in zip(*batches, strict=True)))
+
+    def named(self) -> Arrays:
+        """As a policy takes them."""
+        return self._asdict()
+
+    def take(self, rows: slice | Sequence[int]) -> Self:
+        return self._make(array[rows] for array in self)
+
+    def split(self) -> list[Self]:
+        """A batch of one for each photo."""
+        return [self.take(slice(row, row + 1)) for row in range(len(self.mask))]
+
+    def pooled(self) -> NDArray[np.float32]:
+        """[photos, width]: the mean of each photo's regions."""
+        pairs = zip(self.vectors, self.mask, strict=True)
+        return np.stack([vectors[mask].mean(axis=0, dtype=np.float32) for vectors, mask in pairs])
+
+
+class Encoder(ABC):
+    """An ONNX graph, detectron2, or the reader of imported features. The defaults suit one that takes photos."""
+
+    def __init__(self, folder: Path, info: EncoderInfo, device: Device = "auto") -> None:
+        self.folder, self.info, self.device = folder, info, device
+
+    @abstractmethod
+    def read(self, source: Any, /) -> Any:
         """One photo, as `encode` takes it. Threads may call this together."""
 
+    @abstractmethod
     def encode(self, photos: Sequence[Any], /) -> Regions: ...
 
-    def example(self) -> Regions: ...
+    def open(self) -> Device:
+        """Load what is quick to load, and return the device that the rest of a bundle should share with it."""
+        return self.device
 
-    @property
-    def provider(self) -> str: ...
+    def find(self, folder: Path) -> list[Path]:
+        """The files in a folder that it can take. Raises if there are none."""
+        if found := find_photos(folder):
+            return found
+        raise ParacapError(f"There are no photos in {folder}.", f"Their names end in {', '.join(sorted(SUFFIXES))}.")
+
+    def entries(self, sources: Iterable[Any]) -> Iterable[Any]:
+        """One for each photo, as `read` takes them, if a file may hold several."""
+        return sources
+
+    def example(self) -> Regions:
+        """Any one photo's, for a trial run."""
+        return self.encode([self.read(Image.radial_gradient("L"))])
+
+    def for_comparison(self, challenger: "Encoder") -> "Encoder":
+        """The encoder that gives its policy the challenger's photos. Raises if there is none."""
+        return self
 
 
-class OnnxEncoder:
-    def __init__(self, graph: Path, info: OnnxInfo, device: Device = "auto") -> None:
-        self.graph = graph
-        self.folder = graph.parent
-        self.info = info
-        self._device = device
+class OnnxEncoder(Encoder):
+    info: OnnxInfo
 
-    def read(self, image: ImageSource) -> Pixels:
-        return read_pixels(image, self.info.preprocessing.size, self.info.srgb)
+    def read(self, source: ImageSource) -> Pixels:
+        return read_pixels(source, self.info.preprocessing.size, self.info.srgb)
 
     def encode(self, photos: Sequence[Pixels]) -> Regions:
         batches = []
-        for start in range(0, len(photos), ENCODE_BATCH):
-            pixels = standardise(photos[start : start + ENCODE_BATCH], self.info.preprocessing)
+        for batch in batched(photos, ENCODE_BATCH):
+            pixels = standardise(batch, self.info.preprocessing)
             (vectors, boxes, mask), _ = self.session.run({"pixels": pixels}, fetch=Regions._fields)
             # Rounded here and not in the store, so that a policy reads the same numbers in training and in use.
             batches.append(Regions(vectors.astype(np.float16), boxes, mask))
         return Regions.join(batches)
 
-    def example(self) -> Regions:
-        return self.encode([self.read(Image.radial_gradient("L"))])
-
-    @property
-    def provider(self) -> str:
-        return self.session.provider
+    def open(self) -> Device:
+        return self.session.device
 
     @cached_property
     def session(self) -> Session:
-        return Session(self.graph, self._device)
-
-
-def open_encoder(folder: Path, device: Device = "auto") -> AnyEncoder:
-    """An encoder that was exported by itself, ahead of any bundle."""
-    return encoder_in(folder, read_encoder_info(folder), device)
-
-
-def encoder_in(folder: Path, info: EncoderInfo, device: Device = "auto") -> AnyEncoder:
-    if info.kind == "absent":
-        return ImportedEncoder(folder, info)
-    if info.kind == "external":
-        return Detectron2Encoder(folder, info, device)
-    return OnnxEncoder(folder / ENCODER_GRAPH, info, device)
+        return Session(self.folder / ENCODER_GRAPH, self.device)
 
 
 def standardise(photos: Sequence[Pixels], preprocessing: Preprocessing) -> NDArray[np.float32]:
     """[photos, 3, size, size], as an encoder's graph takes them."""
     mean, std = (np.array(it, np.float32)[:, None, None] for it in (preprocessing.mean, preprocessing.std))
-    # Channels first and in place: on rows of three numbers, NumPy takes as long as a card does to encode the photo.
+    # Channels first and in place: on rows of three numbers, NumPy takes as long as a GPU does to encode the photo.
     pixels = np.stack(photos).transpose(0, 3, 1, 2).astype(np.float32, order="C")
     pixels /= 255
     pixels -= mean
     pixels /= std
     return pixels
+
+
+def fits_half_precision(vectors: NDArray[Any]) -> bool:
+    """False for NaN too."""
+    return bool((np.abs(vectors) <= np.finfo(np.float16).max).all())
+
+
+def open_encoder(folder: Path) -> Encoder:  # SHIM
+    from paracap.inference import captioner
+
+    return captioner.open_encoder(folder)

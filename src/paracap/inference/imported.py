@@ -1,6 +1,6 @@
-"""MERGED: Read bottom-up features as researchers keep them: TSV files with a row a photo, or an npz file a photo.
+"""What a model of imported features has in place of an encoder: a reader of the files that researchers keep them in.
 
-What a model of imported features has in place of an encoder: it reads the features that it is given.
+Those are TSV files with a row a photo, or an npz file a photo.
 """
 
 import base64
@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.images import SUFFIXES, ImageSource, UnreadablePhotoError, is_hidden
+from paracap.inference.encoder import Arrays, Encoder, Regions, fits_half_precision
 from paracap.inference.manifest import ImportedInfo
-from paracap.inference.regions import Regions, fits_half_precision
 
 # A large TSV comes in parts, named .tsv.0 and .tsv.1.
 FILE_NAME = re.compile(r"(?i)\.(npz|tsv(\.\d+)?)\Z")
@@ -36,7 +37,7 @@ NAMES = {
 # Where each is in a TSV with no header. LXMERT's files have ten columns, and give the height first.
 BOTTOM_UP = {"id": 0, "width": 1, "height": 2, "count": 3, "boxes": 4, "vectors": 5}
 LXMERT = {"id": 0, "height": 1, "width": 2, "count": 7, "boxes": 8, "vectors": 9}
-# As a share of the photo. Extractors overshoot a little, but more means that the size is not this photo's.
+# As a fraction of the photo. Extractors overshoot a little, but more means that the size is not this photo's.
 MOST_OVERSHOOT = 0.1
 MAX_ARRAY_BYTES = 200 * 10**6
 
@@ -69,6 +70,60 @@ class Row(NamedTuple):
 
 # A row of a TSV, an npz file, or an npz file's bytes.
 Entry = Row | Path | bytes
+
+
+class ImportedEncoder(Encoder):
+    info: ImportedInfo
+
+    def read(self, source: ImageSource | Row) -> Regions:
+        entry = Path(source) if isinstance(source, str | os.PathLike) else source
+        if isinstance(entry, Path) and entry.suffix.lower() in SUFFIXES:
+            raise self._refusal(f"the photo {entry}")
+        if isinstance(entry, Image.Image) or (isinstance(entry, bytes) and not entry.startswith(b"PK")):
+            raise self._refusal("a photo")
+        (vectors, boxes), info = read_features(entry), self.info
+        if vectors.shape[1] != info.width:
+            raise UnreadableFeaturesError(
+                f"The features in {origin(entry)} are {vectors.shape[1]} wide, and {info.name}'s are {info.width}.",
+                "Take every photo's features from the same extractor.",
+            )
+        if boxes is None and info.has_boxes:
+            raise UnreadableFeaturesError(
+                f"The features in {origin(entry)} have no boxes, and {info.name}'s have.",
+                "Save the boxes too, with image_w and image_h.",
+            )
+        if boxes is None or not info.has_boxes:
+            boxes = np.tile([0, 0, 1, 1], (len(vectors), 1))
+        return Regions.of_one_photo(vectors, boxes, info.regions)
+
+    def encode(self, photos: Sequence[Regions]) -> Regions:
+        return Regions.join(photos)
+
+    def find(self, folder: Path) -> list[Path]:
+        if found := find_feature_files(folder):
+            return found
+        raise self._refusal(f"{folder}, which holds no TSV or npz files")
+
+    def entries(self, sources: Iterable[ImageSource | Row]) -> Iterator[ImageSource | Row]:
+        for source in sources:
+            yield from list_entries(Path(source)) if isinstance(source, str | os.PathLike) else [source]
+
+    def example(self) -> Regions:
+        return Regions.of_one_photo(np.ones((1, self.info.width)), np.array([[0, 0, 1, 1]]), self.info.regions)
+
+    def for_comparison(self, challenger: Encoder) -> Encoder:
+        """Only the present import has the present photos, and it serves if it comes from the same extractor."""
+        old, new = self.info, challenger.info
+        if not isinstance(new, ImportedInfo) or (old.name, old.width) != (new.name, new.width):
+            raise ParacapError(f"It reads features imported from {old.name}.", "Promote a version by hand.")
+        return challenger
+
+    def _refusal(self, what: str) -> UnreadableFeaturesError:
+        return UnreadableFeaturesError(
+            f"This model cannot take {what}: it was trained on features imported from {self.info.name}, "
+            "and its bundle has no encoder to make them.",
+            "Give it TSV or npz files from the extractor that made those, or train with a features.encoder that ships.",
+        )
 
 
 def is_feature_file(path: Path) -> bool:
@@ -134,7 +189,7 @@ def _header(cells: list[bytes]) -> dict[str, int] | None:
     return columns if len(columns) == len(NAMES) else None
 
 
-def _from_row(row: Row) -> dict[str, NDArray[Any]]:
+def _from_row(row: Row) -> Arrays:
     with row.file.open("rb") as file:
         file.seek(row.offset)
         cells = _cells(file.readline())
@@ -164,7 +219,7 @@ def _floats(key: str, cell: bytes) -> NDArray[np.float32]:
         raise ValueError(f"its {NAMES[key][0]} are cut short, or are not base64") from None
 
 
-def _from_npz(source: Path | bytes) -> dict[str, NDArray[Any]]:
+def _from_npz(source: Path | bytes) -> Arrays:
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise ValueError("it is not a whole npz file")
@@ -187,7 +242,7 @@ def _array(archive: Mapping[str, Any], name: str) -> NDArray[Any]:
     return array
 
 
-def _checked(found: dict[str, NDArray[Any]]) -> Features:
+def _checked(found: Arrays) -> Features:
     if "vectors" not in found:
         raise ValueError(f"it has no array named {' or '.join(NAMES['vectors'])}")
     vectors, boxes = found["vectors"], found.get("boxes")
@@ -200,13 +255,13 @@ def _checked(found: dict[str, NDArray[Any]]) -> Features:
     if boxes.ndim != 2 or boxes.shape[1] != 4 or len(boxes) not in vectors.shape:
         raise ValueError(f"its boxes have the shape {boxes.shape}, and its features {vectors.shape}")
     # Some extractors save a column a region.
-    return Features(vectors if len(vectors) == len(boxes) else vectors.T, _as_shares(boxes, found))
+    return Features(vectors if len(vectors) == len(boxes) else vectors.T, _as_fractions(boxes, found))
 
 
-def _as_shares(boxes: NDArray[Any], found: dict[str, NDArray[Any]]) -> NDArray[Any]:
+def _as_fractions(boxes: NDArray[Any], found: Arrays) -> NDArray[Any]:
     if not np.isfinite(boxes).all() or (boxes[:, 2:] < boxes[:, :2]).any():
         raise ValueError("its boxes are not left, top, right and bottom")
-    # Otherwise they are shares already: no detector finds all of its regions within the first pixel.
+    # Otherwise they are fractions already: no detector finds all of its regions within the first pixel.
     if boxes.max() > 1 + MOST_OVERSHOOT:
         if not all(key in found and found[key].size == 1 and 0 < found[key] < np.inf for key in ("width", "height")):
             raise ValueError("its boxes are in pixels, and no image_w and image_h give the photo's size")
@@ -215,58 +270,3 @@ def _as_shares(boxes: NDArray[Any], found: dict[str, NDArray[Any]]) -> NDArray[A
         if boxes.max() > 1 + MOST_OVERSHOOT:
             raise ValueError(f"its boxes lie outside a photo {width:g} wide and {height:g} high")
     return boxes.clip(0, 1)
-
-
-HINT = "Give it TSV or npz files from the extractor that made those, or train with a features.encoder that ships."
-
-
-class ImportedEncoder:
-    provider = "none"
-
-    def __init__(self, folder: Path, info: ImportedInfo) -> None:
-        self.folder = folder
-        self.info = info
-
-    def entries(self, sources: Iterable[ImageSource | Row]) -> Iterator[ImageSource | Row]:
-        """The sources, with a TSV's rows in its place."""
-        for source in sources:
-            yield from list_entries(Path(source)) if isinstance(source, str | os.PathLike) else [source]
-
-    def read(self, source: ImageSource | Row) -> Regions:
-        entry = self._entry(source)
-        (vectors, boxes), info = read_features(entry), self.info
-        if vectors.shape[1] != info.width:
-            raise UnreadableFeaturesError(
-                f"The features in {origin(entry)} are {vectors.shape[1]} wide, and {info.name}'s are {info.width}.",
-                "Take every photo's features from the same extractor.",
-            )
-        if boxes is None and info.has_boxes:
-            raise UnreadableFeaturesError(
-                f"The features in {origin(entry)} have no boxes, and {info.name}'s have.",
-                "Save the boxes too, with image_w and image_h.",
-            )
-        if boxes is None or not info.has_boxes:
-            boxes = np.tile([0, 0, 1, 1], (len(vectors), 1))
-        return Regions.of_one_photo(vectors, boxes, info.regions)
-
-    def encode(self, photos: Sequence[Regions]) -> Regions:
-        return Regions.join(photos)
-
-    def example(self) -> Regions:
-        return Regions.of_one_photo(np.ones((1, self.info.width)), np.array([[0, 0, 1, 1]]), self.info.regions)
-
-    def refusal(self, photo: str) -> UnreadableFeaturesError:
-        return UnreadableFeaturesError(
-            f"This model cannot take {photo}: it was trained on features imported from {self.info.name}, "
-            "and its bundle has no encoder to make them.",
-            HINT,
-        )
-
-    def _entry(self, source: ImageSource | Row) -> Entry:
-        if isinstance(source, Row) or (isinstance(source, bytes) and source.startswith(b"PK")):
-            return source
-        if not isinstance(source, str | os.PathLike):
-            raise self.refusal("a photo")
-        if Path(source).suffix.lower() in SUFFIXES:
-            raise self.refusal(f"the photo {os.fspath(source)}")
-        return Path(source)

@@ -39,6 +39,7 @@ class Preprocessing(Section):
 
 class _Named(Section):
     takes_photos: ClassVar[bool] = True
+    file_names: ClassVar[tuple[str, ...]] = ()
     name: str
     revision: str | None  # The Hugging Face commit. None for anything else.
     trained_on: str | None = None  # A detector's training set, where it is known.
@@ -62,6 +63,7 @@ class _ReadsPhotos(_Named):
 class OnnxInfo(_ReadsPhotos):
     """A graph in the bundle."""
 
+    file_names = (ENCODER_GRAPH,)
     kind: Literal["onnx"] = "onnx"
     preprocessing: Preprocessing
     graph_digest: str
@@ -75,6 +77,7 @@ class OnnxInfo(_ReadsPhotos):
 class Detectron2Info(_ReadsPhotos):
     """A config and weights in the bundle, which only another program can run."""
 
+    file_names = DETECTOR_FILES
     kind: Literal["external"] = "external"
     needs: str
     shorter_side: int  # A photo is scaled to this, unless that would take its other side past `longest_side`.
@@ -90,7 +93,7 @@ class Detectron2Info(_ReadsPhotos):
 class ImportedInfo(_Named):
     """Features were imported, so the bundle has no encoder. These say what it takes in place of a photo."""
 
-    takes_photos: ClassVar[bool] = False
+    takes_photos = False
     kind: Literal["absent"] = "absent"
     regions: int
     width: int
@@ -127,9 +130,7 @@ def graph_files(graph: Path) -> list[Path]:
 
 
 def encoder_files(folder: Path, info: EncoderInfo) -> list[Path]:
-    if info.kind == "onnx":
-        return graph_files(folder / ENCODER_GRAPH)
-    return [folder / name for name in DETECTOR_FILES] if info.kind == "external" else []
+    return [file for name in info.file_names for file in graph_files(folder / name)]
 
 
 def files_digest(files: Iterable[Path]) -> str:
@@ -167,11 +168,6 @@ def read_manifest(bundle: Path) -> Manifest:
 
 
 def verify_files(bundle: Path, manifest: Manifest) -> None:
-    if SELECT_GRAPH not in manifest.files:
-        raise ParacapError(
-            f"The bundle {bundle} was exported by an earlier paracap, whose graphs this one cannot run.",
-            "Export it again with `dvc repro --force --downstream export`, and use the version that this registers.",
-        )
     for name, digest in manifest.files.items():
         if not (bundle / name).is_file():
             raise ParacapError(f"The bundle {bundle} is damaged: {name} is missing.", HINT)

@@ -1,6 +1,6 @@
 """The ONNX Runtime back end of the searches. It knows no policy, only how the three graphs name their tensors.
 
-start:  vectors, boxes, mask -> memory.*, state.*
+start:  the policy's inputs -> memory.*, state.*
 step:   token, rows, memory.*, state.* -> logits, attention, next.state.*   (it reads state[rows])
 select: rows, memory.* -> next.memory.*   (which is memory[rows])
 
@@ -8,11 +8,12 @@ Memory and state never leave the device. A step sends it tokens and rows, and ta
 """
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from paracap.inference.backend import Floats, Ids
-from paracap.inference.encoder import Regions
+from paracap.inference.encoder import Arrays
 from paracap.inference.manifest import SELECT_GRAPH, START_GRAPH, STEP_GRAPH
 from paracap.inference.sessions import Device, Resident, Session
 
@@ -21,42 +22,35 @@ MEMORY, STATE, NEXT = "memory.", "state.", "next."
 
 class Decoder:
     def __init__(self, bundle: Path, device: Device = "auto") -> None:
-        self._step = Session(bundle / STEP_GRAPH, device)
+        self.step = Session(bundle / STEP_GRAPH, device)
         # The graphs hand each other tensors, so all must be where the first is.
-        self._start = Session(bundle / START_GRAPH, self._step.device)
-        self._select = Session(bundle / SELECT_GRAPH, self._step.device)
-        self.provider = self._step.provider
+        self.start = Session(bundle / START_GRAPH, self.step.device)
+        self.select = Session(bundle / SELECT_GRAPH, self.step.device)
+        self.provider = self.step.provider
 
-    def begin(self, regions: Regions) -> "OnnxBackend":
-        inputs = regions.named() | {"vectors": regions.vectors.astype(np.float32)}
-        _, started = self._start.run(inputs, keep=self._start.outputs)
-        return OnnxBackend(self._step, self._select, started, len(regions.mask))
+    def begin(self, inputs: Arrays) -> "OnnxBackend":
+        """The start graph takes those of `inputs` that it names, and half precision as float32."""
+        inputs = getattr(inputs, "named", lambda: inputs)()  # SHIM
+        wanted = {name: inputs[name] for name in self.start.inputs}
+        fed = {name: it.astype(np.float32) if it.dtype == np.float16 else it for name, it in wanted.items()}
+        return OnnxBackend(self, self.start.run(fed, keep=self.start.outputs)[1], len(next(iter(inputs.values()))))
 
 
 class OnnxBackend:
-    def __init__(self, step: Session, select: Session, started: Resident, photos: int) -> None:
-        self._step = step
-        self._select = select
+    def __init__(self, graphs: Decoder, started: Resident, photos: int) -> None:
+        self._graphs, self._photo = graphs, np.arange(photos)
         self._memory = {name: tensor for name, tensor in started.items() if name.startswith(MEMORY)}
         self._state = {name: tensor for name, tensor in started.items() if name.startswith(STATE)}
-        self._next_state = [NEXT + name for name in self._state]
-        self._photo = np.arange(photos)
 
-    def step(self, tokens: Ids, parent_rows: Ids) -> Floats:
-        return self._advance(tokens, parent_rows, "logits")
-
-    def attention(self, tokens: Ids, parent_rows: Ids) -> Floats:
-        """The same step, for its weights over the regions, [rows, regions]."""
-        return self._advance(tokens, parent_rows, "attention")
-
-    def _advance(self, tokens: Ids, parent_rows: Ids, output: str) -> Floats:
-        photo = self._photo[parent_rows]
+    def step(self, tokens: Ids, parent_rows: Ids, output: Literal["logits", "attention"] = "logits") -> Floats:
+        """As `Backend.step`. The attention is [rows, regions]."""
+        photo, select = self._photo[parent_rows], self._graphs.select
         # Memory is large and is the same for all of a photo's rows, so a beam that only reorders need not copy it.
         if not np.array_equal(photo, self._photo):
-            _, memory = self._select.run({"rows": parent_rows, **self._memory}, keep=self._select.outputs)
+            _, memory = select.run({"rows": parent_rows, **self._memory}, keep=select.outputs)
             self._memory, self._photo = _as_inputs(memory), photo
         inputs = {"token": tokens, "rows": parent_rows, **self._memory, **self._state}
-        (fetched,), state = self._step.run(inputs, fetch=[output], keep=self._next_state)
+        (fetched,), state = self._graphs.step.run(inputs, fetch=[output], keep=[NEXT + name for name in self._state])
         self._state = _as_inputs(state)
         return fetched
 

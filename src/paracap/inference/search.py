@@ -1,21 +1,21 @@
-"""Greedy and beam search. A photo's result never depends on the other photos in its batch.
+"""Greedy and beam search, over a `Backend` and under `LogitFilter`s.
 
-A step works on all rows at once, and only a paragraph that ends costs any Python of its own.
+A search is a function of `Hypotheses`, which run the back end and the filters for it. A step works on all rows at once,
+and a photo's result never depends on the other photos in its batch.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.backend import Backend, Floats, Ids
-from paracap.inference.filters import Guide, LogitFilter, standard_filters
-from paracap.text.vocabulary import END, START
+from paracap.inference.filters import LogitFilter, token_filters
+from paracap.text.vocabulary import SpecialIds, Vocabulary
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     tokens: tuple[int, ...]  # Without the start and end tokens.
     log_prob: float  # After the filters.
     finished: bool  # False if it was cut at the longest length.
@@ -24,99 +24,27 @@ class Candidate:
         return self.log_prob / (len(self.tokens) + self.finished) ** length_penalty
 
 
-def search(
-    backend: Backend,
-    photos: int,
-    settings: DecodeSettings,
-    more_filters: Sequence[LogitFilter] = (),
-    guide: Guide | None = None,
-) -> list[list[Candidate]]:
-    """Each photo's candidates, best first."""
-    filters = [*standard_filters(settings.repeat_penalty, settings.min_tokens or 0), *more_filters]
-    if settings.beam == 1:
-        return greedy_search(backend, photos, filters, settings.max_tokens, guide)
-    return beam_search(backend, photos, filters, settings.max_tokens, settings.beam, settings.length_penalty, guide)
+class Hypotheses:
+    """The paragraphs still being written, a row each in order of their photos, and those that have ended."""
 
-
-def greedy_search(
-    backend: Backend, photos: int, filters: Sequence[LogitFilter], max_tokens: int, guide: Guide | None = None
-) -> list[list[Candidate]]:
-    rows = _Rows(backend, photos, filters, guide)
-    while len(rows.photo) and rows.length < max_tokens:
-        tokens, totals = rows.continuations(words=1)
-        ends = totals[:, 0] >= totals[:, 1]
-        for row in np.flatnonzero(ends).tolist():
-            rows.finish(row, totals[row, 0])
-        going_on = np.flatnonzero(~ends)
-        rows.extend(going_on, tokens[going_on, 1], totals[going_on, 1])
-    return rows.candidates()
-
-
-def beam_search(
-    backend: Backend,
-    photos: int,
-    filters: Sequence[LogitFilter],
-    max_tokens: int,
-    beam: int,
-    length_penalty: float,
-    guide: Guide | None = None,
-) -> list[list[Candidate]]:
-    """Keep each photo's `beam` likeliest openings, until that many ended paragraphs outrank the best of them.
-
-    Every photo still being searched has as many rows as the others. If it lacks openings, the spare rows score -inf.
-    """
-    rows = _Rows(backend, photos, filters, guide)
-    ended_ranks = np.full((photos, beam), -np.inf)  # Each photo's best, lowest first.
-    searched = np.arange(photos)
-    while len(searched) and rows.length < max_tokens:
-        tokens, totals = (table.ravel() for table in rows.continuations(words=beam))
-        # [searched photos, their rows * (1 + beam)]: places in `tokens` and `totals`, best first.
-        by_photo = totals.reshape(len(searched), -1)
-        cells = np.argsort(-by_photo, axis=1, kind="stable") + np.arange(0, totals.size, by_photo.shape[1])[:, None]
-        parents, choices = np.divmod(np.arange(totals.size), 1 + beam)
-
-        best = cells[:, :beam]
-        for cell in best[(choices[best] == 0) & (totals[best] > -np.inf)].tolist():
-            ranks = ended_ranks[rows.photo[parents[cell]]]
-            ranks[0] = max(ranks[0], rows.finish(parents[cell], totals[cell]).rank(length_penalty))
-            ranks.sort()
-
-        openings = cells[choices[cells] != 0].reshape(len(searched), -1)[:, :beam]
-        hope = totals[openings[:, 0]].astype(np.float64) / (rows.length + 1) ** length_penalty
-        going_on = hope > ended_ranks[searched, 0]
-        searched, kept = searched[going_on], openings[going_on].ravel()
-        rows.extend(parents[kept], tokens[kept], totals[kept])
-    return [sorted(found, key=lambda it: -it.rank(length_penalty)) for found in rows.candidates()]
-
-
-class _Rows:
-    """The paragraphs still being written, in order of their photos, and those that have ended."""
-
-    def __init__(self, backend: Backend, photos: int, filters: Sequence[LogitFilter], guide: Guide | None) -> None:
-        self.backend = backend
-        self.filters = filters
-        self.guide = guide
+    def __init__(self, backend: Backend, photos: int, special: SpecialIds, filters: Sequence[LogitFilter]) -> None:
+        self.backend, self.end, self.filters = backend, special.end, filters
         self.photo = self.parents = np.arange(photos, dtype=np.int64)
-        self.tokens = np.full((photos, 1), START, dtype=np.int64)
+        self.tokens = np.full((photos, 1), special.start, dtype=np.int64)
         self.log_prob = np.zeros(photos, dtype=np.float32)
+        self.length = 0
         self.finished: list[list[Candidate]] = [[] for _ in range(photos)]
-
-    @property
-    def length(self) -> int:
-        return self.tokens.shape[1] - 1
 
     def continuations(self, words: int) -> tuple[Ids, Floats]:
         """Tokens, and each row's log-probability with them, both [rows, 1 + words]: the end, then the best words."""
         logits = self.backend.step(self.tokens[:, -1].copy(), self.parents)
         scores = logits - logits.max(axis=1, keepdims=True)
-        log_sum = np.log(np.exp(scores).sum(axis=1, keepdims=True))
         # What a filter takes away is not shared out again, so only the chosen tokens need to be normalised.
-        if self.guide:
-            self.guide.apply(scores, self.tokens[:, 1:], self.photo)
+        log_sum = np.log(np.exp(scores).sum(axis=1, keepdims=True))
         for logit_filter in self.filters:
-            logit_filter.apply(scores, self.tokens[:, 1:])
+            logit_filter.apply(scores, self.tokens[:, 1:], self.photo)
         every_row = np.arange(len(scores))
-        tokens = np.full((len(scores), 1 + words), END, dtype=np.int64)
+        tokens = np.full((len(scores), 1 + words), self.end, dtype=np.int64)
         chosen = np.empty(tokens.shape, dtype=np.float32)
         # For the few words that a beam needs, argmax again and again is many times faster than a partition.
         for place in range(1 + words):
@@ -132,10 +60,9 @@ class _Rows:
         return ended
 
     def extend(self, parents: Ids, tokens: Ids, log_prob: Floats) -> None:
-        self.parents = parents
-        self.photo = self.photo[parents]
-        self.log_prob = log_prob
+        self.parents, self.photo, self.log_prob = parents, self.photo[parents], log_prob
         self.tokens = np.concatenate([self.tokens[parents], tokens[:, None]], axis=1)
+        self.length += 1
 
     def candidates(self) -> list[list[Candidate]]:
         """A paragraph that was cut short counts only for a photo with none that ended."""
@@ -145,3 +72,52 @@ class _Rows:
             if log_prob > -np.inf or not cut[photo]:
                 cut[photo].append(Candidate(tuple(tokens[1:].tolist()), float(log_prob), False))
         return [ended or unended for ended, unended in zip(self.finished, cut, strict=True)]
+
+
+def search(
+    backend: Backend,
+    photos: int,
+    settings: DecodeSettings,
+    special: SpecialIds = Vocabulary.special,
+    filters: Sequence[LogitFilter] | None = None,
+) -> list[list[Candidate]]:
+    """Each photo's candidates, best first. By default, under the filters that know nothing of sentences."""
+    rows = Hypotheses(backend, photos, special, token_filters(special, settings) if filters is None else filters)
+    (greedy_search if settings.beam == 1 else beam_search)(rows, settings)
+    return [sorted(found, key=lambda it: -it.rank(settings.length_penalty)) for found in rows.candidates()]
+
+
+def greedy_search(rows: Hypotheses, settings: DecodeSettings) -> None:
+    while len(rows.photo) and rows.length < settings.max_tokens:
+        tokens, totals = rows.continuations(words=1)
+        ends = totals[:, 0] >= totals[:, 1]
+        for row in np.flatnonzero(ends).tolist():
+            rows.finish(row, totals[row, 0])
+        rows.extend(np.flatnonzero(~ends), tokens[~ends, 1], totals[~ends, 1])
+
+
+def beam_search(rows: Hypotheses, settings: DecodeSettings) -> None:
+    """Keep each photo's `beam` likeliest prefixes, until that many ended paragraphs outrank the best of them.
+
+    Every photo still being searched has as many rows as the others. If it lacks prefixes, the spare rows score -inf.
+    """
+    beam, searched = settings.beam, rows.photo
+    ended_ranks = np.full((len(searched), beam), -np.inf)  # Each photo's best, lowest first.
+    while len(searched) and rows.length < settings.max_tokens:
+        tokens, totals = (table.ravel() for table in rows.continuations(words=beam))
+        # [searched photos, their rows * (1 + beam)]: places in `tokens` and `totals`, best first.
+        by_photo = totals.reshape(len(searched), -1)
+        cells = np.argsort(-by_photo, axis=1, kind="stable") + np.arange(0, totals.size, by_photo.shape[1])[:, None]
+        parents, choices = np.divmod(np.arange(totals.size), 1 + beam)
+
+        best = cells[:, :beam]
+        for cell in best[(choices[best] == 0) & (totals[best] > -np.inf)].tolist():
+            ranks = ended_ranks[rows.photo[parents[cell]]]
+            ranks[0] = max(ranks[0], rows.finish(parents[cell], totals[cell]).rank(settings.length_penalty))
+            ranks.sort()
+
+        prefixes = cells[choices[cells] != 0].reshape(len(searched), -1)[:, :beam]
+        best_rank = totals[prefixes[:, 0]].astype(np.float64) / (rows.length + 1) ** settings.length_penalty
+        going_on = best_rank > ended_ranks[searched, 0]
+        searched, kept = searched[going_on], prefixes[going_on].ravel()
+        rows.extend(parents[kept], tokens[kept], totals[kept])

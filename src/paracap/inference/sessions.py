@@ -1,4 +1,4 @@
-"""Run ONNX graphs on the GPU where there is one, and on the processor otherwise, by the same code."""
+"""Run ONNX graphs on the GPU where there is one, and on the CPU otherwise, by the same code."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from paracap.core.errors import ParacapError
 from paracap.inference.cuda import prepare_cuda
 from paracap.inference.manifest import weights_file
 
-# auto: the GPU if it can be used, and otherwise the processor. cuda: the GPU, or an error that says why not.
+# auto: the GPU if it can be used, and otherwise the CPU. cuda: the GPU, or an error that says why not.
 Device = Literal["auto", "cpu", "cuda"]
 # Tensors that ONNX Runtime holds on a session's device.
 Resident = dict[str, onnxruntime.OrtValue]
@@ -27,10 +27,10 @@ Resident = dict[str, onnxruntime.OrtValue]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # ONNX Runtime has no error type for this. These are the words of its allocator, CUDA, cuBLAS, cuDNN and C++.
 OUT_OF_MEMORY = re.compile("Failed to allocate memory|out of memory|ALLOC_FAILED|ALLOCATION_FAILED|bad_alloc")
-USE_THE_PROCESSOR = 'set CUDA_VISIBLE_DEVICES="" to use the processor'
+USE_THE_CPU = 'set CUDA_VISIBLE_DEVICES="" to use the CPU'
 
-# Runs that overlap on a card can give wrong numbers, and no error.
-_CARD = threading.Lock()
+# Runs that overlap on a GPU can give wrong numbers, and no error.
+_GPU_LOCK = threading.Lock()
 
 
 class Session:
@@ -39,8 +39,9 @@ class Session:
         self._session = _open(graph, device)
         self.provider: str = self._session.get_providers()[0]
         self.device: Device = "cuda" if self.provider == CUDA else "cpu"
-        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
-        self._turn = _CARD if self.device == "cuda" else nullcontext()
+        self.inputs: list[str] = [it.name for it in self._session.get_inputs()]
+        self.outputs: list[str] = [it.name for it in self._session.get_outputs()]
+        self._lock = _GPU_LOCK if self.device == "cuda" else nullcontext()
 
     def run(
         self, inputs: Mapping[str, Any], fetch: Sequence[str] = (), keep: Sequence[str] = ()
@@ -49,31 +50,24 @@ class Session:
 
         An input is an array, or something that was kept. Threads may share a session.
         """
-        with self._turn:
-            return self._run(inputs, fetch, keep)
-
-    def _run(
-        self, inputs: Mapping[str, Any], fetch: Sequence[str], keep: Sequence[str]
-    ) -> tuple[list[NDArray[Any]], Resident]:
-        binding = self._session.io_binding()
-        try:
-            for name, tensor in inputs.items():
-                if isinstance(tensor, np.ndarray):
-                    binding.bind_cpu_input(name, np.ascontiguousarray(tensor))
-                else:
-                    binding.bind_ortvalue_input(name, tensor)
-            for name in fetch:
-                binding.bind_output(name, "cpu")
-            for name in keep:
-                binding.bind_output(name, self.device)
-            self._session.run_with_iobinding(binding)
-        except Exception as error:
-            _explain_lack_of_memory(error, self._name, self.device)
-            raise
-        outputs = binding.get_outputs()
-        # An output keeps its binding alive, which would in turn keep the inputs.
-        binding.clear_binding_inputs()
-        return [it.numpy() for it in outputs[: len(fetch)]], dict(zip(keep, outputs[len(fetch) :], strict=True))
+        with self._lock:
+            binding = self._session.io_binding()
+            try:
+                for name, tensor in inputs.items():
+                    if isinstance(tensor, np.ndarray):
+                        binding.bind_cpu_input(name, np.ascontiguousarray(tensor))
+                    else:
+                        binding.bind_ortvalue_input(name, tensor)
+                for name in (*fetch, *keep):
+                    binding.bind_output(name, self.device if name in keep else "cpu")
+                self._session.run_with_iobinding(binding)
+            except Exception as error:
+                _explain_lack_of_memory(error, self._name, self.device)
+                raise
+            outputs = binding.get_outputs()
+            # An output keeps its binding alive, which would in turn keep the inputs.
+            binding.clear_binding_inputs()
+            return [it.numpy() for it in outputs[: len(fetch)]], dict(zip(keep, outputs[len(fetch) :], strict=True))
 
 
 def intra_op_threads() -> int:
@@ -101,7 +95,7 @@ def _open(graph: Path, device: Device) -> onnxruntime.InferenceSession:
     if device != "cpu":
         try:
             if prepare_cuda():
-                return _open_on_card(graph, options)
+                return _open_on_gpu(graph, options)
             if device == "cuda":
                 raise ParacapError("No NVIDIA GPU was found.", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")
         except ParacapError as error:
@@ -111,10 +105,10 @@ def _open(graph: Path, device: Device) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(graph, options, providers=[CPU])
 
 
-def _open_on_card(graph: Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+def _open_on_gpu(graph: Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
     # TF32 would round to about three digits, and the paragraphs would differ from those that were scored.
     providers = [(CUDA, {"use_tf32": "0"}), CPU]
-    hint = f"Check `nvidia-smi`, or {USE_THE_PROCESSOR}."
+    hint = f"Check `nvidia-smi`, or {USE_THE_CPU}."
     try:
         with redirect_stdout(sys.stderr):  # It prints its troubles with CUDA, and standard output is for results.
             session = onnxruntime.InferenceSession(graph, options, providers=providers, enable_fallback=False)
@@ -131,7 +125,7 @@ def _explain_lack_of_memory(error: Exception, graph: str, device: Device) -> Non
         return
     smaller = "A smaller features.encoder, features.size or decode.beam needs less."
     if device == "cuda":
-        hint = f"Stop what else `nvidia-smi` shows on the card, or {USE_THE_PROCESSOR}. {smaller}"
+        hint = f"Stop what else `nvidia-smi` shows on the GPU, or {USE_THE_CPU}. {smaller}"
         raise ParacapError(f"The GPU ran out of memory in {graph}.", hint) from error
     raise ParacapError(f"The machine ran out of memory in {graph}.", f"Close other programs. {smaller}") from error
 

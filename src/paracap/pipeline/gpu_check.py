@@ -72,7 +72,7 @@ def _encode(folder: Path, device: Device) -> tuple[float, str]:
     module = GridEncoder(_Convolution(), preprocessing, revision=None, grid=2)
     write_graph(module, {"pixels": torch.zeros(2, 3, 32, 32)}, Regions._fields, folder / ENCODER_GRAPH)
     info = OnnxInfo(name="check", revision=None, preprocessing=preprocessing, graph_digest="")
-    encoder = OnnxEncoder(folder / ENCODER_GRAPH, info, device)
+    encoder = OnnxEncoder(folder, info, device)
     photos = list(torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8).numpy())
     return check_encoder(module, encoder, photos), encoder.session.provider
 

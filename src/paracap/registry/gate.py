@@ -74,7 +74,7 @@ def _compare(registry: Registry, champion: Version | None, challenger: Version, 
     ours = Captioner(registry.fetch_bundle(challenger))  # The registry's copy, since that is what would be served.
     try:
         theirs = Captioner(registry.fetch_bundle(champion))
-        theirs.prepare_comparison(ours)
+        theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
     except TransientError:
         raise
     except ParacapError as error:

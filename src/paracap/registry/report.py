@@ -130,7 +130,7 @@ def _gather(registry: Registry, version: Version, rival: Version | None, key: st
     rows = read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl")
     if (
         [(row["image"], tuple(row["references"])) for row in rows] != [(it.photo.image, it.references) for it in val]
-        or len(store.mask) != len(items)
+        or len(store) != len(items)
         or read_encoder_info(workspace.encoder).digest != bundle.encoder.info.digest
     ):
         raise ParacapError("The data or its features have changed since the model was scored.", HINT)
@@ -182,7 +182,7 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
 def _caption_for_a_while(registry: Registry, rival: Version, ours: Captioner, items: list[Item]) -> dict[str, str]:
     """By digest. A slow model is compared on fewer photos, and the gate still uses them all."""
     theirs, cache = Captioner(registry.fetch_bundle(rival)), FeatureCache.of(registry.workspace)
-    theirs.prepare_comparison(ours)
+    theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
     deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, {}
     for batch in batched(items, RIVAL_BATCH):
         (regions,) = cache.batches(theirs.encoder, batch)

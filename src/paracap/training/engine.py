@@ -1,15 +1,16 @@
 """Run a policy's two time loops in plain PyTorch: teacher forcing, and sampling for reinforcement and validation.
 
-Sampling has its own filters, beside the searches', so that logits never leave the device.
+Sampling applies the searches' token penalties to tensors, so that logits never leave the device.
 """
 
-import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from paracap.inference.filters import token_penalties
 from paracap.policies.base import Policy, Tensors, take_rows
 from paracap.training.hardware import Hardware, to_device
 
@@ -81,28 +82,25 @@ class Engine:
         return sample(logits, noise.draws[:, so_far.shape[1] - 1, None]), state
 
     def filter_logits(self, logits: Tensor, written: Tensor, repeat_penalty: float) -> Tensor:
-        """The searches' standard filters in PyTorch; a test holds the two equal. Changes `logits`."""
+        """The searches' `token_filters`, for logits [N, V] after the tokens `written` [N, steps]. Changes `logits`."""
         logits.index_fill_(1, self.never_written, -torch.inf)
         if written.shape[1] == 0:
             logits[:, self.special.end].fill_(-torch.inf)
-        if repeat_penalty and written.shape[1] > 2:
-            same_start = (written[:, :-2] == written[:, -2:-1]) & (written[:, 1:-1] == written[:, -1:])
-            logits.scatter_add_(1, written[:, 2:], same_start * (-repeat_penalty * math.log(2)))
+        for penalty in token_penalties(repeat_penalty):
+            tokens, pays = penalty.matches(written)
+            logits.scatter_add_(1, tokens, logits.new_zeros(pays.shape).masked_fill_(pays, -penalty.cost))
         return logits
 
     def filter_every_step(self, logits: Tensor, samples: Tensor, repeat_penalty: float) -> Tensor:
-        """As `filter_logits`, for the logits [N, V] at every word of samples [B, T] on the host. Changes `logits`."""
-        words, is_word, width = samples[:, 1:], samples[:, 1:] != self.special.pad, logits.shape[1]
-        place = is_word.flatten().cumsum(0).view_as(words) - 1
-        cells, changes = [place[:, 0] * width + self.special.end], [torch.full((len(words),), -torch.inf)]
-        if repeat_penalty:
-            pairs = words[:, :-2] * width + words[:, 1:-1]
-            same_start = (pairs.unsqueeze(2) == pairs.unsqueeze(1)).tril(-1) & is_word[:, 2:, None]
-            row, now, earlier = torch.nonzero(same_start, as_tuple=True)
-            cells.append(place[row, now + 2] * width + words[row, earlier + 2])
-            changes.append(torch.full((len(row),), -repeat_penalty * math.log(2)))
-        logits.view(-1).index_add_(0, *(to_device(torch.cat(it), logits.device) for it in (cells, changes)))
-        return logits.index_fill_(1, self.never_written, -torch.inf)
+        """`filter_logits` at every word of samples [B, T] on the host, whose logits are [N, V]. Changes `logits`."""
+        length = samples.shape[1] - 1
+        rows, steps = torch.nonzero(samples[:, 1:] != self.special.pad, as_tuple=True)
+        rows, steps, firsts = (to_device(it, logits.device) for it in (rows, steps, torch.nonzero(steps == 0)[:, 0]))
+        # [N, T - 1]: what each word came after, padded on the left.
+        padded = F.pad(to_device(samples, logits.device), (length - 1, 0), value=self.special.start)
+        written = padded.unfold(1, length, 1)[rows, steps]
+        logits[firsts, self.special.end] = -torch.inf
+        return self.filter_logits(logits, written, repeat_penalty)
 
 
 def sample(logits: Tensor, draws: Tensor) -> Tensor:

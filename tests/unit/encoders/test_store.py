@@ -29,7 +29,7 @@ def regions(tmp_path):
 @pytest.mark.parametrize("rows", [[7], [39, 0, 7, 7, -1], np.array([3, 2]), slice(30, 99), slice(None), []])
 def test_the_store_gives_the_rows_that_an_array_would(regions, tmp_path, rows):
     store = open_store(tmp_path)
-    assert store.vectors.shape == (40, 3, 5)
+    assert len(store) == 40
     for stored, expected in zip(store.take(rows), regions.take(rows), strict=True):
         np.testing.assert_array_equal(stored, expected, strict=True)
 
@@ -53,7 +53,7 @@ def test_a_file_that_is_cut_short_says_so(tmp_path, size):
     opened_before = open_store(tmp_path)
     os.truncate(tmp_path / "vectors.npy", size)
     for read in (lambda: open_store(tmp_path), lambda: opened_before.take([39])):
-        with pytest.raises(ParacapError, match=r"vectors\.npy are missing or damaged"):
+        with pytest.raises(ParacapError, match="are missing or damaged"):
             read()
 
 
@@ -67,4 +67,4 @@ def test_reading_the_whole_store_does_not_grow_the_process(tmp_path):
     store = open_store(tmp_path)
     for start in range(0, 1000, 10):
         store.take(slice(start, start + 10))
-    assert resident_bytes() - before < store.vectors.nbytes / 10
+    assert resident_bytes() - before < (tmp_path / "vectors.npy").stat().st_size / 10

@@ -13,7 +13,7 @@ from paracap.inference.consensus import (
     LONGEST,
     ORDER_WEIGHTS,
     PHRASE_DISCOUNT,
-    USUAL_PAY,
+    USUAL_BONUS,
     WORD_DISCOUNT,
     Neighbours,
     Phrases,
@@ -25,7 +25,7 @@ from paracap.inference.filters import Punctuation
 from paracap.text.vocabulary import PAD, START, Vocabulary
 
 VOCABULARY = Vocabulary([".", "a", "red", "bus", "dog", "runs"])
-MARKS = Punctuation.of(VOCABULARY)
+PUNCTUATION = Punctuation.of(VOCABULARY)
 STOP = VOCABULARY.encode(".")[0]
 WORDS = range(STOP, len(VOCABULARY))
 
@@ -43,23 +43,23 @@ def uses(text, ngram):
 def assert_pays_as_counting_one_by_one(consensus, steps, worth):
     """`worth` takes a photo and an n-gram."""
 
-    def plain_pay(written, photo, token):
+    def plain_bonus(written, photo, token):
         if STOP not in written or token < STOP:
             return 0
         if consensus.said_once[token] and token in written[len(written) - written[::-1].index(STOP) :]:
-            return -ECHO_COST - USUAL_PAY
+            return -ECHO_COST - USUAL_BONUS
         own, pay = [START, *written], 0
         for before, weight in enumerate(ORDER_WEIGHTS):
             ngram = (*own[len(own) - before :], token)
             if before <= len(own) and not uses(own, ngram):
                 pay += weight * worth(photo, ngram)
-        return pay - USUAL_PAY
+        return pay - USUAL_BONUS
 
     rng, log_probs = np.random.default_rng(steps), np.zeros((12, 10), np.float32)
     written, photos = rng.choice(WORDS, (12, steps)), rng.integers(3, size=12)
     consensus.apply(log_probs, written, photos)
     rows = zip(written.tolist(), photos, strict=True)
-    expected = [[consensus.weight * plain_pay(row, photo, token) for token in range(10)] for row, photo in rows]
+    expected = [[consensus.weight * plain_bonus(row, photo, token) for token in range(10)] for row, photo in rows]
     np.testing.assert_allclose(log_probs, expected, atol=1e-4)
 
 
@@ -68,8 +68,10 @@ def test_each_word_is_paid_for_the_new_phrases_that_it_ends(steps):
     rng = np.random.default_rng(0)
     ngrams = [it for n in range(1, LONGEST + 1) for it in itertools.product(WORDS, repeat=n) if rng.random() < 0.7]
     padded = np.array([(PAD,) * (LONGEST - len(it)) + it for it in ngrams], np.int32)
-    counts, said_once = rng.integers(4, size=(3, len(ngrams))), MARKS.is_word & (np.arange(10) % 2 == 0)
-    phrases = Phrases(PhraseTable(padded, counts, np.array([10, 20, 30]), said_once, np.zeros(3), np.eye(3)), MARKS)
+    counts, said_once = rng.integers(4, size=(3, len(ngrams))), PUNCTUATION.is_word & (np.arange(10) % 2 == 0)
+    phrases = Phrases(
+        PhraseTable(padded, counts, np.array([10, 20, 30]), said_once, np.zeros(3), np.eye(3)), PUNCTUATION
+    )
     rates = [dict(zip(ngrams, phrases.expected_uses(photo), strict=True)) for photo in np.eye(3)]
     usual = dict(zip(ngrams, counts.sum(axis=0) / 60, strict=True))
 
@@ -92,7 +94,7 @@ def test_a_bundle_of_format_1_pays_for_the_phrases_of_the_nearest_texts(tmp_path
         root = math.sqrt(np.mean([uses(texts[number], ngram) for number in vectors[:, photo].argsort()[-3:]]))
         return root if len(ngram) > 1 else max(root - math.sqrt(np.mean([uses(it, ngram) for it in texts])), 0)
 
-    consensus = Neighbours(tmp_path / "n.npz", MARKS).consensus(regions_of(np.eye(3)), 2.0)
+    consensus = Neighbours(tmp_path / "n.npz", PUNCTUATION).consensus(regions_of(np.eye(3)), 2.0)
     assert_pays_as_counting_one_by_one(consensus, steps, worth)
 
 
@@ -110,7 +112,7 @@ def test_a_comma_is_no_cheaper_than_a_word_that_earns_nothing():
 
 def test_the_texts_decide_which_words_a_sentence_may_have_twice():
     tokens = np.array([START, *VOCABULARY.encode("a dog a bus. dog"), START, *VOCABULARY.encode("dog")])
-    assert words_said_once(tokens, MARKS)[VOCABULARY.encode("a dog bus .")].tolist() == [False, True, True, False]
+    assert words_said_once(tokens, PUNCTUATION)[VOCABULARY.encode("a dog bus .")].tolist() == [False, True, True, False]
 
 
 def filler(rng, count):

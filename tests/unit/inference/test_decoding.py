@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from paracap.core.settings.schema import DecodeSettings
-from paracap.inference.filters import RepeatPenalty, standard_filters
-from paracap.inference.search import Candidate, beam_search, greedy_search, search
-from paracap.text.vocabulary import END, NEVER_WRITTEN, START, UNKNOWN
+from paracap.inference.filters import token_filters, token_penalties
+from paracap.inference.search import Candidate, Hypotheses, beam_search, greedy_search, search
+from paracap.text.vocabulary import END, NEVER_WRITTEN, START, UNKNOWN, SpecialIds, Vocabulary
 
 A, B, C = 4, 5, 6
+SPECIAL = Vocabulary.special
 
 
 class Chain:
@@ -33,12 +34,13 @@ def chain(odds):
 
 
 def best(odds, **settings):
-    return search(chain(odds), 1, DecodeSettings(**settings))[0][0]
+    return search(chain(odds), 1, DecodeSettings(**settings), SPECIAL)[0][0]
 
 
 def test_the_penalty_counts_each_earlier_use_of_the_trigram():
     log_probs = np.zeros((2, 7), np.float32)
-    RepeatPenalty(2).apply(log_probs, np.array([[A, B, C, A, B, C, A, B, A, A, B], [A, B, C, C, C, B, B, B, A, A, C]]))
+    written = np.array([[A, B, C, A, B, C, A, B, A, A, B], [A, B, C, C, C, B, B, B, A, A, C]])
+    token_penalties(2)[0].apply(log_probs, written, np.arange(2))
     assert log_probs[0] == pytest.approx([0, 0, 0, 0, -1.3863, 0, -2.7726], abs=1e-4)
     assert not log_probs[1].any()
 
@@ -66,7 +68,7 @@ def test_the_penalty_breaks_a_loop_in_greedy_search():
 @pytest.mark.parametrize("beam", [1, 2])
 def test_every_search_pays_the_penalty(beam):
     # A B A B A B uses A B A twice and B A B twice, and each second use divides the odds by 4.
-    found = search(chain({START: {A: 1}, A: {B: 1}, B: {A: 1}}), 1, DecodeSettings(beam=beam, max_tokens=6))[0]
+    found = search(chain({START: {A: 1}, A: {B: 1}, B: {A: 1}}), 1, DecodeSettings(beam=beam, max_tokens=6), SPECIAL)[0]
     assert math.exp(found[0].log_prob) == pytest.approx(1 / 16)
 
 
@@ -89,14 +91,29 @@ RANDOM = np.random.default_rng(0).normal(size=(20, 12, 12)) * 2
 
 
 def test_a_beam_of_one_is_greedy_search():
-    filters = standard_filters(2)
-    assert beam_search(Chain(RANDOM), 20, filters, 15, 1, 1.0) == greedy_search(Chain(RANDOM), 20, filters, 15)
+    settings, special = DecodeSettings(beam=1, max_tokens=15), SPECIAL
+    beam, greedy = (Hypotheses(Chain(RANDOM), 20, special, token_filters(special, settings)) for _ in range(2))
+    beam_search(beam, settings)
+    greedy_search(greedy, settings)
+    assert beam.candidates() == greedy.candidates()
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_the_control_tokens_may_have_any_ids(beam):
+    settings, last = DecodeSettings(beam=beam, max_tokens=15, min_tokens=3), RANDOM.shape[1] - 1
+    usual = search(Chain(RANDOM), 20, settings, SPECIAL)
+    special = SpecialIds(*(last - np.array(ids) for ids in SPECIAL))
+    mirrored = search(Chain(RANDOM[:, ::-1, ::-1]), 20, settings, special)
+    # Sorted, since a chain gives the same loops in another order the same probability.
+    assert [sorted(last - token for token in it[0].tokens) for it in mirrored] == [sorted(it[0].tokens) for it in usual]
 
 
 @pytest.mark.parametrize("beam", [1, 3])
 def test_a_photo_gets_the_same_paragraph_alone_as_in_a_batch(beam):
     settings = DecodeSettings(beam=beam, max_tokens=15)
-    assert search(Chain(RANDOM), 20, settings) == [search(Chain([logits]), 1, settings)[0] for logits in RANDOM]
+    assert search(Chain(RANDOM), 20, settings, SPECIAL) == [
+        search(Chain([logits]), 1, settings, SPECIAL)[0] for logits in RANDOM
+    ]
 
 
 class Hashed:
@@ -117,8 +134,8 @@ class Hashed:
         return np.stack([self.logits(row) for row in self.rows])
 
 
-def plain_continuations(model, photo, opening, settings):
-    tokens = opening.tokens
+def plain_continuations(model, photo, prefix, settings):
+    tokens = prefix.tokens
     logits = model.logits((photo, START, *tokens))
     log_probs = logits - logits.max() - np.log(np.exp(logits - logits.max()).sum())
     trigrams = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
@@ -126,22 +143,22 @@ def plain_continuations(model, photo, opening, settings):
         if token in NEVER_WRITTEN or (token == END and len(tokens) < max(settings.min_tokens, 1)):
             continue
         penalty = trigrams.count((*tokens[-2:], token)) * settings.repeat_penalty * math.log(2)
-        total = float(log_prob - np.float32(penalty) + np.float32(opening.log_prob))
+        total = float(log_prob - np.float32(penalty) + np.float32(prefix.log_prob))
         yield Candidate(tokens if token == END else (*tokens, token), total, finished=token == END)
 
 
 def plain_search(model, photo, settings):
     """One photo, one paragraph and one word at a time."""
     beam, power = settings.beam, settings.length_penalty
-    openings, ended = [Candidate((), 0.0, False)], []
+    prefixs, ended = [Candidate((), 0.0, False)], []
     for _ in range(settings.max_tokens):
-        longer = [it for opening in openings for it in plain_continuations(model, photo, opening, settings)]
+        longer = [it for prefix in prefixs for it in plain_continuations(model, photo, prefix, settings)]
         longer.sort(key=lambda it: -it.log_prob)
         ended += [it for it in longer[:beam] if it.finished]
-        openings = [it for it in longer if not it.finished][:beam]
-        if sum(it.rank(power) >= openings[0].rank(power) for it in ended) >= beam:
+        prefixs = [it for it in longer if not it.finished][:beam]
+        if sum(it.rank(power) >= prefixs[0].rank(power) for it in ended) >= beam:
             break
-    return sorted(ended or openings, key=lambda it: -it.rank(power))
+    return sorted(ended or prefixs, key=lambda it: -it.rank(power))
 
 
 @pytest.mark.parametrize("beam", [1, 2, 5])
@@ -155,7 +172,7 @@ def test_the_searches_equal_a_plain_one(beam, words, rounded, min_tokens, length
         beam=beam, max_tokens=14, min_tokens=min_tokens, length_penalty=length_penalty, repeat_penalty=repeat_penalty
     )
     model = Hashed(12, words, rounded)
-    for photo, found in enumerate(search(model, 12, settings)):
+    for photo, found in enumerate(search(model, 12, settings, SPECIAL)):
         expected = plain_search(model, photo, settings)
         assert [(it.tokens, it.finished) for it in found] == [(it.tokens, it.finished) for it in expected]
         assert [it.log_prob for it in found] == pytest.approx([it.log_prob for it in expected], rel=1e-5)

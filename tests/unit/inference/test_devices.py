@@ -1,4 +1,4 @@
-"""What is said about a card that cannot be used, and about a lack of memory. No card is needed."""
+"""What is said about a GPU that cannot be used, and about a lack of memory. No GPU is needed."""
 
 import shlex
 import sys
@@ -29,26 +29,26 @@ def fill(size):
     return {"value": np.ones(1, np.float32), "shape": np.array([size])}
 
 
-@pytest.mark.parametrize(("card", "build"), [(Card(13, HOPPER), 13), (Card(13, PASCAL), 12), (Card(14, HOPPER), 14)])
-def test_a_build_that_suits_the_card_and_the_driver_passes(card, build):
-    assert check_build(card, build) is None
+@pytest.mark.parametrize(("gpu", "build"), [(Card(13, HOPPER), 13), (Card(13, PASCAL), 12), (Card(14, HOPPER), 14)])
+def test_a_build_that_suits_the_gpu_and_the_driver_passes(gpu, build):
+    assert check_build(gpu, build) is None
 
 
 @pytest.mark.parametrize(
-    ("card", "build", "cause", "hint"),
+    ("gpu", "build", "cause", "hint"),
     [
         (Card(12, HOPPER), 13, "the driver runs CUDA 12", "install 'onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27'"),
         (Card(13, PASCAL), 13, "compute capability 6.1", "install 'onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27'"),
-        (Card(13, HOPPER), None, "the processor alone", "install 'onnxruntime-gpu[cuda,cudnn]>=1.32'"),
-        (Card(12, HOPPER), None, "the processor alone", "uninstall --yes onnxruntime onnxruntime-gpu &&"),
+        (Card(13, HOPPER), None, "the CPU alone", "install 'onnxruntime-gpu[cuda,cudnn]>=1.32'"),
+        (Card(12, HOPPER), None, "the CPU alone", "uninstall --yes onnxruntime onnxruntime-gpu &&"),
         (Card(11, HOPPER), 13, "the driver runs CUDA 11", "driver to 580"),
         (Card(11, PASCAL), 13, "compute capability 6.1", "driver to 525"),
         (Card(11, KEPLER), 12, "compute capability 3.5", "No build supports"),
     ],
 )
-def test_a_build_that_cannot_use_the_card_names_one_that_can(card, build, cause, hint):
+def test_a_build_that_cannot_use_the_gpu_names_one_that_can(gpu, build, cause, hint):
     with pytest.raises(ParacapError, match=cause) as raised:
-        check_build(card, build)
+        check_build(gpu, build)
     assert hint in raised.value.hint
 
 
@@ -65,9 +65,9 @@ def test_missing_libraries_are_named_with_the_command_for_this_environment(monke
 
 
 @pytest.mark.skipif(cuda._load("libcuda.so.1") is not None, reason="this machine has a real NVIDIA driver")
-@pytest.mark.parametrize("card", [Card(11, HOPPER), Card(13, HOPPER)], ids=["old driver", "provider fails to start"])
-def test_an_unusable_card_is_explained_once_and_the_processor_takes_over(graph, monkeypatch, capsys, card):
-    monkeypatch.setattr(cuda, "find_card", lambda: card)
+@pytest.mark.parametrize("gpu", [Card(11, HOPPER), Card(13, HOPPER)], ids=["old driver", "provider fails to start"])
+def test_an_unusable_gpu_is_explained_once_and_the_cpu_takes_over(graph, monkeypatch, capsys, gpu):
+    monkeypatch.setattr(cuda, "find_card", lambda: gpu)
     assert [Session(graph).provider, Session(graph).provider] == [CPU, CPU]
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("The GPU is not used.")) == ("", 1)
@@ -75,14 +75,14 @@ def test_an_unusable_card_is_explained_once_and_the_processor_takes_over(graph, 
         Session(graph, "cuda")
 
 
-def test_no_card_is_an_error_only_when_one_is_demanded(graph, monkeypatch, capsys):
+def test_no_gpu_is_an_error_only_when_one_is_demanded(graph, monkeypatch, capsys):
     monkeypatch.setattr(cuda, "find_card", lambda: None)
     assert (Session(graph).provider, capsys.readouterr().err) == (CPU, "")
     with pytest.raises(ParacapError, match="No NVIDIA GPU"):
         Session(graph, "cuda")
 
 
-def test_forcing_the_processor_does_not_wake_the_driver(graph, monkeypatch):
+def test_forcing_the_cpu_does_not_wake_the_driver(graph, monkeypatch):
     monkeypatch.setattr(cuda, "find_card", lambda: pytest.fail("the driver was asked"))
     assert Session(graph, "cpu").provider == CPU
 

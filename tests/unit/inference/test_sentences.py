@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from paracap.core.settings.schema import DecodeSettings
-from paracap.inference.filters import Punctuation, WholeSentences, sentence_filters
+from paracap.inference.filters import Punctuation, WholeSentences, all_filters
 from paracap.inference.search import search
 from paracap.metrics.style import describe
 from paracap.text.vocabulary import END, Vocabulary
 from paracap.text.words import SENTENCE_ENDS
 
 VOCABULARY = Vocabulary([".", "!", ",", "red", "green", "blue", "sky"])
-MARKS = Punctuation.of(VOCABULARY)
+PUNCTUATION = Punctuation.of(VOCABULARY)
 
 
 class Reciter:
@@ -31,13 +31,13 @@ class Babbler:
     def step(self, tokens, parent_rows):
         self.rows = [(*self.rows[parent], int(token)) for parent, token in zip(parent_rows, tokens, strict=True)]
         logits = np.stack([np.random.default_rng(row).normal(size=len(VOCABULARY)) for row in self.rows])
-        logits[~MARKS.is_word[tokens][:, None] & ~MARKS.is_word & (np.arange(len(VOCABULARY)) != END)] -= 20
+        logits[~PUNCTUATION.is_word[tokens][:, None] & ~PUNCTUATION.is_word & (np.arange(len(VOCABULARY)) != END)] -= 20
         return logits.astype(np.float32)
 
 
 def write(photos, **settings):
     decode = DecodeSettings(repeat_penalty=0, **settings)
-    found = search(Babbler(photos), len(photos), decode, sentence_filters(MARKS, decode))
+    found = search(Babbler(photos), len(photos), decode, Vocabulary.special, all_filters(PUNCTUATION, decode))
     return [candidates[0].tokens for candidates in found]
 
 
@@ -54,7 +54,7 @@ def write(photos, **settings):
 )
 def test_only_a_whole_repeat_may_not_be_closed(text, may_stop):
     log_probs = np.zeros((1, len(VOCABULARY)), np.float32)
-    WholeSentences(MARKS).apply(log_probs, np.array([VOCABULARY.encode(text)]))
+    WholeSentences(PUNCTUATION).apply(log_probs, np.array([VOCABULARY.encode(text)]), np.arange(1))
     assert set(np.flatnonzero(log_probs[0])) == {END, *([] if may_stop else VOCABULARY.encode(".!"))}
 
 
@@ -74,15 +74,15 @@ def test_a_paragraph_ends_with_the_sentence_that_comes_near_its_length(beam, len
     settings = {"beam": beam, "length": length, "whole_sentences": True}
     paragraphs = write(range(6), **settings)
     for tokens in paragraphs:
-        words_at_stops = MARKS.is_word[list(tokens)].cumsum()[MARKS.is_stop[list(tokens)]]
-        assert MARKS.is_stop[tokens[-1]]
+        words_at_stops = PUNCTUATION.is_word[list(tokens)].cumsum()[PUNCTUATION.is_stop[list(tokens)]]
+        assert PUNCTUATION.is_stop[tokens[-1]]
         assert words_at_stops[-1] >= enough > max(words_at_stops[:-1], default=0)
     assert paragraphs == [write([photo], **settings)[0] for photo in range(6)]
 
 
 @pytest.mark.parametrize(("cut", "kept"), [("red sky. blue! green,", "Red sky. Blue!"), ("red sky", "Red sky")])
 def test_a_paragraph_that_was_cut_loses_its_broken_sentence(cut, kept):
-    assert VOCABULARY.decode(MARKS.whole_sentences(VOCABULARY.encode(cut))) == kept
+    assert VOCABULARY.decode(PUNCTUATION.whole_sentences(VOCABULARY.encode(cut))) == kept
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,9 @@ def test_a_paragraph_that_was_cut_loses_its_broken_sentence(cut, kept):
 def test_a_paragraph_ends_where_a_reader_would_say_that_a_sentence_does(text, length, kept):
     vocabulary = Vocabulary.build([text, f"{text} A", f"{text} The"], 1)
     decode = DecodeSettings(beam=1, length=length, whole_sentences=True)
-    ((found,),) = search(Reciter(vocabulary, text), 1, decode, sentence_filters(Punctuation.of(vocabulary), decode))
+    ((found,),) = search(
+        Reciter(vocabulary, text), 1, decode, Vocabulary.special, all_filters(Punctuation.of(vocabulary), decode)
+    )
     assert found.finished
     assert list(found.tokens) == vocabulary.encode(kept)
 
@@ -110,8 +112,10 @@ def test_the_style_figures_know_every_scripts_stop(stop):
 
 def test_a_used_word_is_penalised_once_and_a_mark_never():
     log_probs = np.zeros((2, len(VOCABULARY)), np.float32)
-    (penalty,) = sentence_filters(MARKS, DecodeSettings(echo_penalty=2.0, whole_sentences=False))
-    penalty.apply(log_probs, np.array([VOCABULARY.encode(text) for text in ("red sky. red", "blue, blue!")]))
+    *_, penalty = all_filters(PUNCTUATION, DecodeSettings(echo_penalty=2.0, whole_sentences=False))
+    penalty.apply(
+        log_probs, np.array([VOCABULARY.encode(text) for text in ("red sky. red", "blue, blue!")]), np.arange(2)
+    )
     odds = np.ones_like(log_probs)
     odds[0, VOCABULARY.encode("red sky")] = odds[1, VOCABULARY.encode("blue")] = 0.25
     np.testing.assert_allclose(np.exp(log_probs), odds, rtol=1e-6)

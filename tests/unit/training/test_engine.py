@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from paracap.core.settings.schema import ModelSettings
-from paracap.inference.filters import standard_filters
+from paracap.core.settings.schema import DecodeSettings, ModelSettings
+from paracap.inference.filters import token_filters
 from paracap.text.vocabulary import END, NEVER_WRITTEN, PAD, START
 from paracap.training.engine import Engine, SamplingNoise, sample
 from paracap.training.hardware import CPU
@@ -33,8 +33,8 @@ def test_the_samplers_filters_equal_the_searches(engine, length):
     rng = np.random.default_rng(length)
     logits, written = rng.normal(size=(8, 7)).astype(np.float32), rng.integers(4, 7, (8, length))
     ours = engine.filter_logits(torch.tensor(logits), torch.tensor(written), 2.0)
-    for logit_filter in standard_filters(2.0):
-        logit_filter.apply(logits, written)
+    for logit_filter in token_filters(engine.special, DecodeSettings(repeat_penalty=2.0)):
+        logit_filter.apply(logits, written, np.arange(8))
     np.testing.assert_allclose(ours.numpy(), logits, atol=1e-5)
 
 

@@ -17,8 +17,8 @@ from paracap.core.files import read_json, read_json_lines
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.detectron2 import export_detectron2
 from paracap.encoders.store import open_store
-from paracap.inference.encoder import open_encoder
-from paracap.inference.external import ENVIRONMENT, python_command
+from paracap.inference.captioner import open_encoder
+from paracap.inference.detectron2 import ENVIRONMENT, python_command
 from paracap.pipeline.dvc_repo import is_up_to_date
 
 pytestmark = pytest.mark.detectron2

@@ -25,7 +25,7 @@ from paracap.evaluation.bundle import evaluate_bundle
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.inputs import require_watched_inputs, watch_feature_inputs
 from paracap.pipeline.stages import run_component
-from paracap.policies.base import Shape
+from paracap.policies.base import PolicyConfig
 from paracap.policies.storage import new_policy, save_policy
 from paracap.text.vocabulary import Vocabulary
 
@@ -50,10 +50,8 @@ def workspace(new_workspace):
         run_component(made, stage)
     torch.manual_seed(0)
     made.model.mkdir()
-    shape = Shape(len(Vocabulary.load(made.vocabulary_file)), 6, 4)
-    save_policy(new_policy(made.settings().model, shape), made.model)
-    # The cache may be deleted between runs, and imported features cannot be made from the photos.
-    shutil.rmtree(made.feature_cache)
+    config = PolicyConfig(made.settings().model, Vocabulary.load(made.vocabulary_file), 6, 4)
+    save_policy(new_policy(config), made.model)
     run_component(made, "export")
     return made
 

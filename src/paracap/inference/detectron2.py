@@ -9,16 +9,14 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource, read_unsquashed
+from paracap.inference.encoder import Arrays, Encoder, Pixels, Regions, fits_half_precision
 from paracap.inference.manifest import DETECTOR_FILES, Detectron2Info
-from paracap.inference.regions import Regions, fits_half_precision
 from paracap.inference.sessions import Device
 
 ENVIRONMENT = "PARACAP_DETECTRON2"
@@ -48,31 +46,23 @@ def failure(encoder: str, status: int, log: str, hint: str) -> ParacapError:
     return ParacapError(f"detectron2 stopped on the encoder {encoder}: {said or 'it gave no reason'}", hint)
 
 
-class Detectron2Encoder:
+class Detectron2Encoder(Encoder):
     """The process starts with the first photo, so a bundle can be scored on cached features without detectron2."""
 
-    provider = "detectron2"
+    info: Detectron2Info
+    _lock = threading.Lock()
+    _worker: "_Worker | None" = None
 
-    def __init__(self, folder: Path, info: Detectron2Info, device: Device = "auto") -> None:
-        self.folder = folder
-        self.info = info
-        self._device = device
-        self._lock = threading.Lock()
-        self._worker: _Worker | None = None
-
-    def read(self, image: ImageSource) -> NDArray[np.uint8]:
+    def read(self, image: ImageSource) -> Pixels:
         return read_unsquashed(image, self.info.shorter_side, self.info.longest_side, self.info.srgb)
 
-    def encode(self, photos: Sequence[NDArray[np.uint8]]) -> Regions:
+    def encode(self, photos: Sequence[Pixels]) -> Regions:
         return Regions.join([self._regions(pixels) for pixels in photos])
 
-    def example(self) -> Regions:
-        return self.encode([self.read(Image.radial_gradient("L"))])
-
-    def _regions(self, pixels: NDArray[np.uint8]) -> Regions:
+    def _regions(self, pixels: Pixels) -> Regions:
         with self._lock:
             # Put back only once it has answered: after Ctrl-C or a crash, its next answer could be another photo's.
-            worker, self._worker = self._worker or _Worker(self.folder, self.info, self._device), None
+            worker, self._worker = self._worker or _Worker(self.folder, self.info, self.device), None
             found = worker.ask(pixels)
             self._worker = worker
         if not fits_half_precision(found["vectors"]):
@@ -95,7 +85,7 @@ class _Worker:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         weakref.finalize(self, _stop, self._process, self._log)
 
-    def ask(self, pixels: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+    def ask(self, pixels: Pixels) -> Arrays:
         requests, answers = self._process.stdin, self._process.stdout
         assert requests is not None
         assert answers is not None

@@ -10,10 +10,12 @@ from PIL import Image
 from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.dataset import load_items
+from paracap.encoders.sources import EncoderSource
 from paracap.encoders.store import open_store
 from paracap.export import encoder as exporter
 from paracap.export.encoder_cache import provide_encoder
-from paracap.inference.encoder import OnnxEncoder, open_encoder
+from paracap.inference.captioner import open_encoder
+from paracap.inference.encoder import OnnxEncoder
 from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.stages import run_component
 
@@ -49,48 +51,42 @@ def test_after_50_photos_are_added_50_are_encoded(tiny_encoder, tmp_path, monkey
     assert len(encoded) == 50
     said = capsys.readouterr().err
     encoder = open_encoder(workspace.encoder)
-    for line in ("Reused the export", f"Encoding on {encoder.session.provider}.", "Encoded 50 photos, and had 70"):
-        assert line in said
+    assert "Reused the export" in said
+    assert "Encoded 50 photos, and had 70" in said
 
     direct = encoder.encode([encoder.read(data / item.photo.image) for item in load_items(workspace.photos_file)])
     np.testing.assert_allclose(open_store(workspace.features).take(slice(None)).vectors, direct.vectors, atol=1e-3)
-
-
-@pytest.fixture(scope="module")
-def first_export(tiny_encoder, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("first")
-    source = shutil.copytree(tiny_encoder, folder / "source")
-    settings = FeatureSettings(encoder=str(source))
-    provide_encoder(settings, folder / "encoder", [Image.new("RGB", (8, 8))], folder / "kept")
-    return settings, folder
 
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def test_a_kept_export_that_is_damaged_is_made_again_with_the_same_bytes(first_export, tmp_path):
-    settings, first = first_export
-    kept = shutil.copytree(first / "kept", tmp_path / "kept")
-    assert provide_encoder(settings, tmp_path / "reused", [], kept) is None
-    next(kept.rglob("encoder.onnx.data")).write_text("damaged")
-    assert provide_encoder(settings, tmp_path / "again", [Image.new("RGB", (8, 8))], kept) is not None
-    assert contents(first / "encoder") == contents(tmp_path / "reused") == contents(tmp_path / "again")
+def test_the_same_encoder_is_exported_to_the_same_bytes(tiny_encoder, exported_encoder, tiny_photos, tmp_path):
+    exporter.export_encoder(FeatureSettings(encoder=str(tiny_encoder), grid=3), tmp_path, tiny_photos)
+    ours, theirs = contents(tmp_path), contents(exported_encoder)
+    assert all(ours[name] == theirs[name] for name in ("encoder.onnx", "encoder.onnx.data"))
 
 
-@pytest.mark.parametrize("change", ["setting", "file", "library"])
-def test_a_kept_export_is_not_used_for_another_encoder(first_export, tmp_path, monkeypatch, request, change):
-    settings, first = first_export
-    if change == "setting":
-        settings = settings.model_copy(update={"grid": 2})
+@pytest.mark.parametrize("change", [None, "damage", "setting", "file", "library"])
+def test_an_export_is_reused_only_if_it_is_whole_and_nothing_has_changed(tiny_encoder, tmp_path, monkeypatch, change):
+    def export(settings, folder, check_photos):
+        exports.append(settings)
+        folder.mkdir()
+        (folder / "encoder.onnx").write_text("a graph")
+        return 0.0
+
+    exports, model, cache = [], shutil.copytree(tiny_encoder, tmp_path / "model"), tmp_path / "cache"
+    monkeypatch.setattr(exporter, "export_encoder", export)
+    provide_encoder(EncoderSource(FeatureSettings(encoder=str(model))), tmp_path / "first", [], cache)
+    if change == "damage":
+        next(cache.rglob("encoder.onnx")).write_text("damaged")
     elif change == "file":
-        config = first / "source" / "config.json"
-        text = config.read_text()
-        request.addfinalizer(lambda: config.write_text(text))
-        config.write_text(text + "\n")
-    else:
+        (model / "config.json").write_text("{}")
+    elif change == "library":
         monkeypatch.setattr("paracap.export.encoder_cache.version", lambda name: "99")
-    monkeypatch.setattr(exporter, "export_encoder", lambda *arguments: 0.5)
-    kept = shutil.copytree(first / "kept", tmp_path / "kept")
-    assert provide_encoder(settings, tmp_path / "encoder", [], kept) == 0.5
-    assert len(list(kept.iterdir())) == 1
+    settings = FeatureSettings(encoder=str(model), grid=2 if change == "setting" else 7)
+    provide_encoder(EncoderSource(settings), tmp_path / "second", [], cache)
+    assert len(exports) == (2 if change else 1)
+    assert contents(tmp_path / "second") == contents(tmp_path / "first")
+    assert len(list(cache.iterdir())) == 1

@@ -11,7 +11,8 @@ from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.pretrained import load_encoder
 from paracap.export.encoder import check_encoder, export_encoder
-from paracap.inference.encoder import open_encoder, standardise
+from paracap.inference.captioner import open_encoder
+from paracap.inference.encoder import standardise
 
 
 def save_detector(folder, family="Detr"):

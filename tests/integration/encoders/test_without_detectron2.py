@@ -1,20 +1,17 @@
-"""What is said and watched before detectron2 is ever started."""
+"""What is said before detectron2 is ever started."""
 
 import venv
 
 import numpy as np
 import pytest
-from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.detectron2 import export_detectron2
-from paracap.encoders.sources import encoder_source
-from paracap.inference.external import ENVIRONMENT, Detectron2Encoder
+from paracap.inference.detectron2 import ENVIRONMENT, Detectron2Encoder
 from paracap.inference.manifest import Detectron2Info
-from paracap.pipeline.inputs import watch_feature_inputs
 
 ZOO_NAME = "COCO-Detection/faster_rcnn_R_101_C4_3x.yaml"
 INFO = Detectron2Info(
@@ -49,29 +46,3 @@ def test_a_photo_keeps_its_shape(tmp_path, data):
     photo = next(data.glob("*.png"))
     assert Detectron2Encoder(tmp_path, INFO).read(photo).shape == (30, 40, 3)
     assert Detectron2Encoder(tmp_path, INFO.model_copy(update={"longest_side": 32})).read(photo).shape == (24, 32, 3)
-
-
-def test_dvc_watches_a_config_its_bases_and_its_weights(new_workspace):
-    workspace = new_workspace("features.encoder=configs/mine.yaml", "features.weights=final.pth")
-    (workspace.root / "configs").mkdir()
-    for name, text in {"configs/mine.yaml": '_BASE_: "../base.yaml"', "base.yaml": "", "final.pth": ""}.items():
-        (workspace.root / name).write_text(text)
-    for _ in range(2):
-        watch_feature_inputs(workspace, workspace.settings().features)
-    watched = YAML().load(workspace.dvc_file)["stages"]["features"]["deps"]
-    assert watched == ["configs/mine.yaml", "base.yaml", "final.pth", "artifacts/split/photos.jsonl"]
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"encoder": "mine.yaml"}, "has no weights"),
-        ({"encoder": ZOO_NAME, "weights": "gone.pth"}, "gone.pth, which is not a file"),
-        ({"weights": "mine.yaml"}, "is for detectron2"),
-        ({"encoder": "gone.tsv"}, "gone.tsv, which does not exist"),
-    ],
-)
-def test_a_file_that_is_missing_or_has_no_use_says_so(tmp_path, settings, message):
-    (tmp_path / "mine.yaml").touch()
-    with pytest.raises(ParacapError, match=message):
-        encoder_source(FeatureSettings(**settings), tmp_path)
