@@ -34,7 +34,7 @@ from paracap.inference.captioner import SEARCH_BATCH
 from paracap.inference.manifest import read_manifest
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.client import connect
-from paracap.registry.local_registry import REDIRECTIONS
+from paracap.registry.mlflow_internals import REDIRECTIONS
 
 CLIENTS = 16
 STEADY_SECONDS = 15
@@ -81,7 +81,7 @@ class Load:
             time.sleep(0.02)
         return time.perf_counter()
 
-    def figures(self, start: float, end: float) -> dict[str, float]:
+    def metrics(self, start: float, end: float) -> dict[str, float]:
         waits = [wait for when, wait, _ in self.answers if start < when <= end]
         median, slow = statistics.median(waits), statistics.quantiles(waits, n=100)[98]
         return {"photos_a_second": len(waits) / (end - start), "median_seconds": median, "p99_seconds": slow}
@@ -130,8 +130,8 @@ def under_load(load: Load, registry: MlflowClient, model: str, rounds: int) -> d
             load.done.set()
     slowest = max(after - before for before, after in pairwise(moments))
     return {
-        "steady": load.figures(started, moments[0]),
-        "moving": load.figures(moments[0], moments[-1]) | {"moves": 2 * rounds, "slowest_move_seconds": slowest},
+        "steady": load.metrics(started, moments[0]),
+        "moving": load.metrics(moments[0], moments[-1]) | {"moves": 2 * rounds, "slowest_move_seconds": slowest},
     }
 
 
@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=1280, help="More than one batch of 32.")
     parser.add_argument("--rounds", type=int, default=10, help="Each is a promotion and a rollback.")
     arguments = parser.parse_args()
-    # The benchmark's model must never reach a team's registry.
+    # The benchmark's model must never reach a shared registry.
     for name in (*REDIRECTIONS, "PARACAP_TOKEN", "PARACAP_MODEL_NAME"):
         os.environ.pop(name, None)
     stanford = data_folder().resolve() / "stanford"
@@ -163,9 +163,9 @@ def main() -> None:
             load = Load(port, photos, paragraphs)
             phases = under_load(load, registry, model, arguments.rounds)
     print(f"paracap caption: {folder_rate:.1f} photos a second")
-    for phase, figures in phases.items():
-        figures["share_of_folder"] = figures["photos_a_second"] / folder_rate
-        print(f"paracap serve, {phase}: {', '.join(f'{key} {value:.3g}' for key, value in figures.items())}")
+    for phase, metrics in phases.items():
+        metrics["share_of_folder"] = metrics["photos_a_second"] / folder_rate
+        print(f"paracap serve, {phase}: {', '.join(f'{key} {value:.3g}' for key, value in metrics.items())}")
     counts = {
         "answered": len(load.answers),
         "failed": len(load.failures),

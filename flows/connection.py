@@ -15,13 +15,12 @@ from pathlib import Path
 import httpx
 from packaging.version import InvalidVersion, Version
 
-from paracap.core.addresses import address_of, log_in_to_up
+from paracap.core.addresses import OWN_SERVER_HINT, address_of, configured_prefect, log_in_to_up
 from paracap.core.errors import ParacapError, causes
 from paracap.core.escape import without_logins
 from paracap.core.processes import LOOPBACK, is_healthy
 from paracap.core.progress import note
 from paracap.core.workspace import STATE, Workspace
-from paracap.pipeline.prefect_profile import OWN_SERVER_HINT, configured_server
 from paracap.pipeline.supervisor import Supervised
 from paracap.registry.databases import PREFECT, Database, sqlite_url
 
@@ -34,7 +33,7 @@ OLDEST_PREFECT = "3.6.29"  # `make check-servers` runs against it.
 def using_prefect(workspace: Workspace) -> Iterator[None]:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logging.raiseExceptions = False  # Or it prints each log line that it could not send, after the run's own error.
-    if url := configured_server():
+    if url := configured_prefect():
         cause = f"The Prefect server {without_logins(url, '')}, from PREFECT_API_URL or your profile, does not answer."
         hint = f"Start it. {OWN_SERVER_HINT}"
     elif address := address_of(workspace, "prefect"):

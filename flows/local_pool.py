@@ -23,8 +23,7 @@ from paracap.core.workspace import Workspace
 from paracap.pipeline.retraining import unfinished_marker
 from paracap.pipeline.supervisor import Supervised
 from paracap.registry import promotion
-from paracap.registry.client import connect
-from paracap.registry.versions import CHAMPION, Registry
+from paracap.registry.versions import CHAMPION, open_registry
 
 from .automations import close_lost_runs, end_runs
 from .deploy import DEPLOYMENT, describe_schedule, flow_name, register
@@ -77,8 +76,7 @@ class LocalPool:
                 if self.schedule != describe_schedule(self.workspace):
                     self._deploy()
                     note(f"Retraining now runs {self.schedule}.")
-                with connect(self.workspace) as client:
-                    registry = Registry(client, self.workspace)
+                with open_registry(self.workspace) as registry:
                     # Only once it is stable, so that a promotion by paracap has time to record itself.
                     if champion == (champion := registry.with_alias(CHAMPION)):
                         promotion.sync_champion(registry)

@@ -9,18 +9,17 @@ from contextlib import ExitStack, suppress
 
 from filelock import FileLock, Timeout
 
-from paracap.core.addresses import SECRET_FILE, SIGN_IN_FILE, SIGN_IN_PATH, mlflow_page, publishing
+from paracap.core.addresses import SECRET_FILE, SIGN_IN_FILE, SIGN_IN_PATH, configured_prefect, mlflow_page, publishing
 from paracap.core.errors import ParacapError
 from paracap.core.escape import without_logins
 from paracap.core.processes import LOOPBACK, is_healthy, listen
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
-from paracap.pipeline.prefect_profile import configured_server
 from paracap.pipeline.supervisor import Supervised
 from paracap.registry.databases import MLFLOW, Database, sqlite_url
 
 from .connection import start_server, using_prefect
-from .mlflow_app import SECRET_VARIABLE
+from .guard import SECRET_VARIABLE
 
 TITLES = {"mlflow": "MLflow", "prefect": "Prefect"}
 
@@ -32,7 +31,7 @@ def up(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         Database(MLFLOW, workspace.mlflow_database).require_usable()
         ports["mlflow"] = mlflow_port
-    if not configured_server():
+    if not configured_prefect():
         ports["prefect"] = prefect_port
     os.chdir(workspace.root)
     signal.signal(signal.SIGINT, signal.default_int_handler)

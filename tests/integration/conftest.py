@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import sys
 import time
@@ -6,6 +7,19 @@ from contextlib import suppress
 
 import psutil
 import pytest
+
+from paracap.registry.databases import MLFLOW, Database
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+STAY_ON_LOOPBACK = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
 
 
 class MlflowServer:
@@ -16,6 +30,7 @@ class MlflowServer:
             self.port = free.getsockname()[1]
         self.uri = f"http://127.0.0.1:{self.port}"
         self.folder = folder
+        Database(MLFLOW, folder / "mlflow.db").ensure()
 
     def start(self):
         command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(self.port)]
@@ -40,3 +55,13 @@ def mlflow_server(tmp_path_factory):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *STAY_ON_LOOPBACK])

@@ -40,12 +40,12 @@ def deploy(
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="The branch to clone.")] = None,
 ) -> None:
     """Register the retraining schedule with a shared Prefect server."""
+    from paracap.core.addresses import configured_prefect
     from paracap.core.workspace import Workspace
     from paracap.flows.connection import using_prefect
-    from paracap.pipeline.prefect_profile import configured_server
 
     workspace = Workspace.find()
-    if not configured_server():
+    if not configured_prefect():
         hint = "Set one of them, or use `paracap up`, which starts its own."
         raise ParacapError("Neither PREFECT_API_URL nor your Prefect profile names a server.", hint)
     if branch and not git:

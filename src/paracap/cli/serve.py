@@ -2,10 +2,10 @@
 
 import logging
 import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,7 +16,6 @@ from paracap.core.errors import ParacapError
 if TYPE_CHECKING:
     from paracap.core.settings.schema import Settings
     from paracap.core.workspace import Workspace
-    from paracap.registry.following import Found
 
 NAME_VARIABLE = "PARACAP_MODEL_NAME"
 
@@ -46,28 +45,34 @@ def serve(
     Open its address in a browser, or POST photos to /caption as files in the multipart field `images`.
     Ctrl-C answers the requests in progress, and stops.
     """
+    from paracap.core.files import scratch_folder
     from paracap.core.processes import listen
-    from paracap.registry.following import Reference
-    from paracap.registry.load import names_a_folder
+    from paracap.registry.load import Found, Reference, names_a_folder
     from paracap.serving.access import TOKEN_VARIABLE, Access
-    from paracap.serving.server import Service
+    from paracap.serving.app import create_app
+    from paracap.serving.server import run
+    from paracap.serving.service import Service
 
     access = Access(host, os.environ.get(TOKEN_VARIABLE, ""))
     is_folder = names_a_folder(model, name)
     workspace = _find_workspace(needed=not (is_folder or (name and os.environ.get("MLFLOW_TRACKING_URI"))))
     settings = _settings(workspace, name, assignments or [])
     _log_to_standard_error()
-    with listen(host, port, "the service") as listener, _downloads(workspace) as downloads:
-        home = workspace.home if workspace else downloads
-        resolve = _folder(Path(model)) if is_folder else Reference(home, settings.names.model, model).resolve
-        challenger = None if is_folder else Reference(home, settings.names.model, "challenger").resolve
-        service = Service(resolve, downloads, access, settings.serve, "" if is_folder else model, challenger)
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(host, port, "the service"))
+        if workspace and os.access(workspace.home, os.W_OK):
+            downloads = stack.enter_context(scratch_folder(workspace.state))  # A run removes it after a kill.
+        else:
+            downloads = Path(stack.enter_context(TemporaryDirectory("", "paracap-serve-", ignore_cleanup_errors=True)))
         if is_folder:
-            # No promotion will fix a folder, so there is nothing to wait for.
-            service.follower.switch_to(resolve())
-        service.run(listener)
-    if service.is_polling:
-        os._exit(0)  # Python would wait for the threads of MLflow's download.
+            bundle = Found(None, model, lambda _: Path(model))
+            service = Service(lambda: bundle, None, downloads, settings.serve)
+            service.watcher.load(bundle)  # No promotion will fix a folder, so there is nothing to wait for.
+        else:
+            reference = partial(Reference, workspace.home if workspace else downloads, settings.names.model)
+            service = Service(reference(model).poll, reference("challenger").poll, downloads, settings.serve)
+        run(service, create_app(service, access, "" if is_folder else model), listener)
+    os._exit(0)  # Python would wait for the threads of any download that MLflow has begun.
 
 
 def _find_workspace(needed: bool) -> "Workspace | None":
@@ -83,7 +88,7 @@ def _find_workspace(needed: bool) -> "Workspace | None":
 
 
 def _settings(workspace: "Workspace | None", name: str | None, assignments: list[str]) -> "Settings":
-    """Only `names` and `serve` are read, so that a slip in another section does not stop the service."""
+    """Only `names` and `serve` are read, so that a mistake in another section does not stop the service."""
     from paracap.core.settings.params import FIELDS, assign, read_sections, validate
     from paracap.core.settings.schema import NameSettings
 
@@ -95,25 +100,6 @@ def _settings(workspace: "Workspace | None", name: str | None, assignments: list
         raise ParacapError(f"The setting {unused[0].partition('=')[0]} has no use here.", hint)
     assign(values, assignments, hint)
     return validate(values | {"data": {"path": "unused"}}, "in params.yaml, or after --set or --name")
-
-
-@contextmanager
-def _downloads(workspace: "Workspace | None") -> Iterator[Path]:
-    from paracap.core.files import scratch_folder
-
-    if workspace and os.access(workspace.home, os.W_OK):
-        # Here the next run clears away what a killed service leaves.
-        with scratch_folder(workspace.state) as folder:
-            yield folder
-    else:
-        with tempfile.TemporaryDirectory(prefix="paracap-serve-", ignore_cleanup_errors=True) as name:
-            yield Path(name)
-
-
-def _folder(bundle: Path) -> Callable[[], "Found"]:
-    from paracap.registry.following import Found
-
-    return lambda: Found(None, str(bundle), lambda _: bundle)
 
 
 def _log_to_standard_error() -> None:

@@ -14,20 +14,19 @@ from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
-from paracap.core.addresses import address_of, log_in_to_up
+from paracap.core.addresses import address_of, configured_prefect, log_in_to_up
 from paracap.core.errors import ParacapError, causes, from_os_error
 from paracap.core.escape import without_logins
 from paracap.core.processes import is_healthy, last_error
 from paracap.core.settings.schema import FeatureSettings
 from paracap.core.workspace import NoWorkspaceError, Workspace
 from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
-from paracap.pipeline.prefect_profile import configured_server
 from paracap.registry.databases import MLFLOW, PREFECT, Database
-from paracap.registry.remote_errors import MLFLOW_LOGIN
+from paracap.registry.remote_errors import refused_by_mlflow
 
 MIN_FREE_BYTES = 2 * 10**9  # The default encoder's download alone is 1.5 GB.
 TIMEOUT_SECONDS = 10
-COUNT_GPUS = "from paracap.training.hardware import card_count; print(card_count())"
+COUNT_GPUS = "from paracap.training.hardware import gpu_count; print(gpu_count())"
 
 
 class AbsentError(ParacapError):
@@ -59,17 +58,17 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     yield "Workspace", _workspace
     yield "Encoder", partial(_encoder, workspace)
     try:
-        has_prefect_server = bool(configured_server())
+        has_prefect_server = bool(configured_prefect())
     except ParacapError:
         has_prefect_server = True  # Its check raises the same error.
     if workspace:
         log_in_to_up(workspace)
     if os.environ.get("MLFLOW_TRACKING_URI"):
-        yield "MLflow server", partial(_mlflow, "MLFLOW_TRACKING_URI", "experiments")
+        yield "MLflow server", partial(_mlflow, "MLFLOW_TRACKING_URI")
     elif workspace:
         yield "MLflow database", partial(_database, Database(MLFLOW, workspace.mlflow_database))
     if os.environ.get("MLFLOW_REGISTRY_URI"):
-        yield "MLflow registry", partial(_mlflow, "MLFLOW_REGISTRY_URI", "registered-models")
+        yield "MLflow registry", partial(_mlflow, "MLFLOW_REGISTRY_URI")
     if has_prefect_server:
         yield "Prefect server", _prefect
     elif workspace:
@@ -185,24 +184,21 @@ def _database(database: Database) -> str:
     return f"{database.file.name} is intact and up to date."
 
 
-def _mlflow(variable: str, entities: str) -> str:
-    """A search, because /health answers without a login. By MLflow's own client, for its logins and certificates."""
-    scheme = os.environ[variable].partition(":")[0].partition("+")[0]
-    if scheme in ("sqlite", "postgresql", "mysql", "mssql"):
+def _mlflow(variable: str) -> str:
+    uri = os.environ[variable]
+    if uri.startswith(("sqlite", "postgresql", "mysql", "mssql")):
         return _sql(variable)
-    if scheme not in ("http", "https"):
+    if not uri.startswith(("http://", "https://")):
         raise AbsentError(f"{variable} is not a web address or a database, so it was not checked.", "")
-    # Internal calls, since MlflowClient takes its retries and time-out from the environment, and hides the status.
-    from mlflow.utils.credentials import get_default_host_creds
-    from mlflow.utils.rest_utils import http_request
+    from mlflow import MlflowClient
 
-    route = f"/api/2.0/mlflow/{entities}/search?max_results=1"
+    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT=str(TIMEOUT_SECONDS))
     try:
-        login = get_default_host_creds(os.environ[variable])
-        answer = http_request(login, route, "GET", max_retries=0, timeout=TIMEOUT_SECONDS, raise_on_status=False)
+        client = MlflowClient(uri, uri)  # It searches, because /health answers without a login.
+        (client.search_registered_models if "REGISTRY" in variable else client.search_experiments)(max_results=1)
     except Exception as error:  # MLflow wraps some of its HTTP library's errors, and not others.
-        raise _unreachable(variable, error) from None
-    return _check_answer(variable, answer.status_code, answer.headers.get("content-type", ""), MLFLOW_LOGIN)
+        raise refused_by_mlflow(error) or _unreachable(variable, error) from None
+    return f"{without_logins(uri, '')} answers."
 
 
 def _sql(variable: str) -> str:
@@ -227,7 +223,7 @@ def _prefect() -> str:
     """Not through Prefect's client, whose import creates ~/.prefect."""
     import httpx
 
-    url, headers = configured_server() or "", {}
+    url, headers = configured_prefect() or "", {}
     if login := os.environ.get("PREFECT_API_AUTH_STRING"):
         headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
     elif key := os.environ.get("PREFECT_API_KEY"):
@@ -236,8 +232,12 @@ def _prefect() -> str:
         answer = httpx.get(f"{url.rstrip('/')}/hello", headers=headers, timeout=TIMEOUT_SECONDS)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise _unreachable("PREFECT_API_URL", error) from None
-    logins = "PREFECT_API_AUTH_STRING, or PREFECT_API_KEY"
-    return _check_answer("PREFECT_API_URL", answer.status_code, answer.headers.get("content-type", ""), logins)
+    address, status = without_logins(url, ""), answer.status_code
+    if status in (401, 403):
+        raise ParacapError(f"{address} refuses with {status}.", "Check PREFECT_API_AUTH_STRING, or PREFECT_API_KEY.")
+    if status != 200 or "json" not in answer.headers.get("content-type", ""):
+        raise ParacapError(f"{address} answers {status}, and not as Prefect does.", "The address should end in /api.")
+    return f"{address} answers."
 
 
 def _up(workspace: Workspace) -> str:
@@ -252,18 +252,8 @@ def _up(workspace: Workspace) -> str:
     return f"Answering at {' and '.join(addresses.values())}."
 
 
-def _check_answer(variable: str, status: int, content_type: str, logins: str) -> str:
-    address = without_logins(os.environ[variable], "")
-    if status in (401, 403):
-        raise ParacapError(f"{address} refuses with {status}.", f"Check {logins}.")
-    if status != 200 or "json" not in content_type:
-        ending = ", which should end in /api," if variable == "PREFECT_API_URL" else ""
-        raise ParacapError(f"{address} answers {status}, unexpectedly.", f"Check {variable}{ending} and its log.")
-    return f"{address} answers."
-
-
 def _unreachable(variable: str, error: Exception) -> ParacapError:
     """Not in the error's own words, which may hold a password."""
     reason = next((it.strerror for it in causes(error) if isinstance(it, OSError) and it.strerror), None)
     hint = "Start it, or correct the variable. With it unset, paracap needs no server."
-    return ParacapError(f"The server in {variable} is unreachable: {reason or type(error).__name__}.", hint)
+    return ParacapError(f"The server in {variable} cannot be used: {reason or type(error).__name__}.", hint)

@@ -29,7 +29,7 @@ class TooManyPixelsError(UnreadablePhotoError):
     pass
 
 
-class Written(NamedTuple):
+class Caption(NamedTuple):
     paragraph: str
     attention: Attended | None
 
@@ -40,17 +40,16 @@ class _Job:
     decode: DecodeSettings
     content: Any  # The photo as the encoder takes it, and then its regions.
     wants_attention: bool
-    written: Future[Written] = field(default_factory=Future)
+    result: Future[Caption] = field(default_factory=Future)
 
 
 class Batcher:
     def __init__(self, max_megapixels: float, metrics: Metrics) -> None:
-        self._max_megapixels = max_megapixels
-        self._metrics = metrics
+        self._max_megapixels, self._metrics = max_megapixels, metrics
         self._readers = ThreadPoolExecutor(READERS, thread_name_prefix="paracap-reader")
         self._one_large_photo = threading.Lock()
         # Photos beyond these wait as the bytes that they came in.
-        self._places = asyncio.Semaphore(2 * SEARCH_BATCH)
+        self._slots = asyncio.Semaphore(2 * SEARCH_BATCH)
         self._ready: SimpleQueue[_Job | None] = SimpleQueue()
         self._closed = False
         self._worker = threading.Thread(target=self._work, name="paracap-batcher", daemon=True)
@@ -58,14 +57,14 @@ class Batcher:
 
     async def caption(
         self, captioner: Captioner, decode: DecodeSettings, photo: bytes, attention: bool
-    ) -> Written | UnreadablePhotoError:
-        async with self._places:
+    ) -> Caption | UnreadablePhotoError:
+        async with self._slots:
             content = await asyncio.wrap_future(self._readers.submit(self._read, captioner, photo))
             if isinstance(content, UnreadablePhotoError):
                 return content
             job = _Job(captioner, decode, content, attention)
             self._ready.put(job)
-            return await asyncio.wrap_future(job.written)
+            return await asyncio.wrap_future(job.result)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
@@ -87,23 +86,23 @@ class Batcher:
 
     def _work(self) -> None:
         while not self._closed:
-            self._caption_a_batch()
+            self._caption_batch()  # A call of its own, so that no variable keeps an old model alive.
 
-    def _caption_a_batch(self) -> None:
+    def _caption_batch(self) -> None:
         encoded: list[_Job] = []
         while jobs := self._take(min(ENCODE_BATCH, SEARCH_BATCH - len(encoded)), wait=not encoded):
             for group in _grouped(jobs, lambda job: job.captioner):
-                encoded += _together(_encode, group)
+                encoded += _run_batch(_encode, group)
         for group in _grouped(encoded, lambda job: (job.captioner, job.decode)):
             self._metrics.batch.observe(len(group))
-            _together(_search, group)
+            _run_batch(_search, group)
 
-    def _take(self, most: int, wait: bool) -> list[_Job]:
+    def _take(self, limit: int, wait: bool) -> list[_Job]:
         jobs: list[_Job] = []
-        while len(jobs) < most and not self._closed and ((wait and not jobs) or not self._ready.empty()):
+        while len(jobs) < limit and not self._closed and ((wait and not jobs) or not self._ready.empty()):
             if (job := self._ready.get()) is None:
                 self._closed = True
-            elif job.written.set_running_or_notify_cancel():
+            elif job.result.set_running_or_notify_cancel():
                 jobs.append(job)
         return jobs
 
@@ -122,17 +121,17 @@ def _search(jobs: list[_Job]) -> None:
         found = attend(jobs[0].captioner, regions.take(rows), [paragraphs[row] for row in rows])
         attended = dict(zip(rows, found, strict=True))
     for row, job in enumerate(jobs):
-        job.written.set_result(Written(paragraphs[row], attended.get(row)))
+        job.result.set_result(Caption(paragraphs[row], attended.get(row)))
 
 
-def _together(step: Callable[[list[_Job]], None], jobs: list[_Job]) -> list[_Job]:
-    """Returns the jobs that got through. After a failure each is tried alone, so that one photo fails no others."""
+def _run_batch(step: Callable[[list[_Job]], None], jobs: list[_Job]) -> list[_Job]:
+    """Returns the jobs that succeeded. After a failure each is tried alone, so that one photo fails no others."""
     try:
         step(jobs)
     except Exception as error:
         if len(jobs) > 1:
-            return [job for job in jobs if _together(step, [job])]
-        jobs[0].written.set_exception(error)
+            return [job for job in jobs if _run_batch(step, [job])]
+        jobs[0].result.set_exception(error)
         return []
     return jobs
 

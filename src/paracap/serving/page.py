@@ -3,12 +3,12 @@
 from importlib.resources import files
 from pathlib import PurePath
 
-from fastapi import APIRouter
+from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
 from paracap.serving.access import Access
-from paracap.serving.follower import Follower
+from paracap.serving.watcher import AliasWatcher
 
 # Not from `mimetypes`, which on Windows believes the registry.
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -30,8 +30,7 @@ HEADERS = {
 }
 
 
-def page_routes(follower: Follower, access: Access, reference: str) -> APIRouter:
-    router = APIRouter(include_in_schema=False)
+def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, reference: str) -> None:
     role = reference.removeprefix("@").capitalize() if reference.removeprefix("@").isalpha() else "Served"
 
     async def send_file(request: Request) -> Response:
@@ -39,16 +38,16 @@ def page_routes(follower: Follower, access: Access, reference: str) -> APIRouter
         return Response(file.read_bytes(), headers=HEADERS, media_type=TYPES[PurePath(file.name).suffix])
 
     for path in FILES:
-        router.add_api_route(path, send_file, methods=["GET", "HEAD"])
+        app.add_route(path, send_file, include_in_schema=False)
 
-    @router.get(STATE)
+    @app.get(STATE, include_in_schema=False)
     async def state(request: Request, response: Response) -> dict[str, object]:
         response.headers["Cache-Control"] = "no-store"
-        if not access.trusts(request.headers):
+        if not access.is_authorized(request.scope):
             return {"trusted": False}
-        captioner, problem = follower.captioner, follower.problem
+        captioner, problem = watcher.captioner, watcher.problem
         takes_photos = not captioner or captioner.encoder.info.takes_photos
-        said = [
+        problems = [
             "" if captioner else "No model is loaded yet.",
             "" if takes_photos else "This model takes imported features, and not photos. POST them to /caption.",
             problem.detail if problem else "",
@@ -59,7 +58,5 @@ def page_routes(follower: Follower, access: Access, reference: str) -> APIRouter
             "model": captioner.name if captioner else None,
             "longest": captioner.manifest.decode.max_tokens if captioner else None,
             "takes_photos": takes_photos,
-            "problem": " ".join(filter(None, said)),
+            "problem": " ".join(filter(None, problems)),
         }
-
-    return router

@@ -1,23 +1,17 @@
-"""Run the service on a socket until it is told to stop."""
+"""Run the app under uvicorn, and close the connections of slow clients. uvicorn times only those that are idle."""
 
 import asyncio
 import logging
 import signal
 import socket
-import threading
-from pathlib import Path
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from paracap.core.settings.schema import ServeSettings
-from paracap.serving.access import Access
-from paracap.serving.app import create_app
-from paracap.serving.batcher import Batcher
-from paracap.serving.challenger import Challenger
-from paracap.serving.connections import Connections
-from paracap.serving.follower import Follower, Resolve
-from paracap.serving.metrics import Metrics
+from paracap.serving.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -25,71 +19,97 @@ log = logging.getLogger(__name__)
 DRAIN_SECONDS = 25
 # Longer than the 60 s of the usual load balancers, which would otherwise send a request down a closing connection.
 KEEP_ALIVE_SECONDS = 75
+# To read a response, and send the next request's headers. Longer than the keep-alive time, which closes gracefully.
+CLIENT_SECONDS = 90.0
+# Half of the open files that Linux allows a process by default.
+MAX_WAITING = 512
 
 
-class Service:
-    def __init__(
-        self,
-        resolve: Resolve,
-        downloads: Path,
-        access: Access,
-        settings: ServeSettings,
-        reference: str = "champion",
-        resolve_challenger: Resolve | None = None,
-    ) -> None:
-        """`reference` is how the user named what `resolve` finds."""
-        metrics = Metrics()
-        self.follower = Follower(resolve, downloads, metrics)
-        self._batcher = Batcher(settings.max_megapixels, metrics)
-        self._stopped = threading.Event()
-        self._challenger = Challenger(resolve_challenger, downloads, settings.poll_seconds, self._stopped)
-        self._polling = threading.Thread(
-            target=self.follower.follow, args=(settings.poll_seconds, self._stopped), name="paracap-poll", daemon=True
-        )
-        app = create_app(self.follower, reference, self._challenger, self._batcher, access, settings, metrics)
-        connections = Connections(settings.max_requests)
-        config = uvicorn.Config(
-            connections.timed(app),
-            http=cast(type[asyncio.Protocol], connections.protocol),
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
-        self._server = uvicorn.Server(config)
+def run(service: Service, app: ASGIApp, listener: socket.socket) -> None:
+    """Returns after Ctrl-C or SIGTERM, once the requests in progress are answered."""
+    server = create_server(app, service.settings.max_requests)
+    # Connections inherit it. Otherwise a response's body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # uvicorn sends itself the signal again once it has drained, which would end the process before it cleans up.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    host, port = listener.getsockname()[:2]
+    log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    with service:
+        server.run([listener])
+    log.info("Stopped.")
 
-    def run(self, listener: socket.socket) -> None:
-        """Returns after Ctrl-C, SIGTERM or `stop`, once the requests in progress are answered."""
-        # Connections inherit it. Otherwise an answer's body waits 40 ms for its headers to be acknowledged.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if threading.current_thread() is threading.main_thread():
-            # uvicorn sends itself the signal again once it has drained, which would end the process before it tidies.
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: self.stop())
-        host, port = listener.getsockname()[:2]
-        log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-        self._polling.start()
-        try:
-            self._server.run([listener])
-        finally:
-            self._stopped.set()
-            self._batcher.close()
-            for thread in self._pollers():
-                thread.join(1)
-        log.info("Stopped.")
 
-    def stop(self) -> None:
-        self._server.should_exit = True
+def create_server(app: ASGIApp, max_requests: int) -> uvicorn.Server:
+    protocol = partial(_Connection, {}, max(MAX_WAITING, max_requests))
+    config = uvicorn.Config(
+        partial(_timed, app),
+        http=cast(type[asyncio.Protocol], protocol),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    return uvicorn.Server(config)
 
-    @property
-    def is_polling(self) -> bool:
-        """True after `run` if a silent registry or a download still holds the thread."""
-        return any(thread.is_alive() for thread in self._pollers())
 
-    def _pollers(self) -> list[threading.Thread]:
-        return list(filter(None, [self._polling, self._challenger.polling]))
+async def _timed(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Tell from the messages that pass whether it is the client's turn."""
+    connection: _Connection = scope["state"]["connection"]
+
+    async def timed_receive() -> Message:
+        message = await receive()
+        if message["type"] == "http.request" and not message.get("more_body"):
+            connection.stop_waiting()
+        return message
+
+    async def timed_send(message: Message) -> None:
+        connection.wait(CLIENT_SECONDS)
+        await send(message)
+
+    connection.wait(None)  # A body may take long, and `uploads` watches its pace.
+    await app(scope, timed_receive, timed_send)
+
+
+class _Connection(H11Protocol):
+    """It extends a class that uvicorn does not document, since no setting of uvicorn's limits a slow client."""
+
+    def __init__(self, waiting: dict["_Connection", asyncio.TimerHandle | None], limit: int, **options: Any) -> None:
+        """`waiting` holds every connection that awaits its client, with its deadline, the longest silent first."""
+        super().__init__(**options | {"app_state": {"connection": self}})
+        self._waiting, self._limit, self._is_lost = waiting, limit, False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.wait(CLIENT_SECONDS)
+
+    def data_received(self, data: bytes) -> None:
+        if self in self._waiting:
+            self._waiting[self] = self._waiting.pop(self)
+        super().data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_lost = True
+        self.stop_waiting()
+        super().connection_lost(exc)
+
+    def wait(self, seconds: float | None) -> None:
+        self.stop_waiting()
+        if not self._is_lost:
+            self._waiting[self] = None if seconds is None else self.loop.call_later(seconds, self.abort)
+        # Not the newcomer, or whoever kept the slots full would lock everyone else out.
+        if len(self._waiting) > self._limit:
+            next(iter(self._waiting)).abort()
+
+    def stop_waiting(self) -> None:
+        if timer := self._waiting.pop(self, None):
+            timer.cancel()
+
+    def abort(self) -> None:
+        self.stop_waiting()
+        self.transport.abort()  # `close` would wait for the client to read what is left.

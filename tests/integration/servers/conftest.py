@@ -14,6 +14,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import boto3
 import httpx
@@ -71,6 +72,13 @@ def running(command, folder, is_ready, variables=None, **options):
                     with suppress(psutil.NoSuchProcess):
                         each.kill()
             process.wait()
+
+
+@pytest.fixture
+def restored_environment(monkeypatch):
+    """For code that sets variables itself."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="module")

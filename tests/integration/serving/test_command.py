@@ -11,6 +11,7 @@ from contextlib import closing
 
 import httpx
 import pytest
+from colour_service import png, until
 
 from paracap.cli.serve import serve
 from paracap.core.errors import ParacapError
@@ -26,11 +27,11 @@ def workspace(tmp_path):
     (root := tmp_path / "shop").mkdir()
     (root / "dvc.yaml").write_text("vars:\n  - paracap_workspace: 1\n")
     names = "names: {model: shop, experiment: shop, deployment: shop}"
-    (root / "params.yaml").write_text(f"{names}\ntrain: {{epochs: a slip}}\nserve: {{max_photos: 2}}\n")
+    (root / "params.yaml").write_text(f"{names}\ntrain: {{epochs: a mistake}}\nserve: {{max_photos: 2}}\n")
     return Workspace(root, root)
 
 
-def test_ten_promotions_and_rollbacks_under_sixteen_clients_fail_no_request(workspace, launch, add_version, until):
+def test_ten_promotions_and_rollbacks_under_sixteen_clients_fail_no_request(workspace, launch, add_version):
     client, done, latest = launch(workspace.root), threading.Event(), [None] * 16
     until(lambda: client.readiness()["problem"] == "not_found")
     assert client.get("/ready").status_code == 503
@@ -72,11 +73,11 @@ def test_ten_promotions_and_rollbacks_under_sixteen_clients_fail_no_request(work
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_bare_bundle_is_served_and_a_signal_drains(launch, bundle, photo, until, tmp_path, stop):
+def test_a_bare_bundle_is_served_and_a_signal_drains(launch, bundle, tmp_path, stop):
     client = launch(tmp_path, "--model", str(bundle("cup")), PARACAP_TOKEN="key", TMPDIR=str(tmp_path))
     assert client.caption("red").status_code == 401
     client.headers["Authorization"] = "Bearer key"
-    request = client.build_request("POST", "/caption", files={"images": ("a.png", photo("blue"))})
+    request = client.build_request("POST", "/caption", files={"images": ("a.png", png("blue"))})
     with closing(http.client.HTTPConnection("127.0.0.1", client.port)) as connection:
         connection.request("POST", "/caption", request.read()[:50], {**request.headers, "Expect": "100-continue"})
         assert b" 100 " in connection.sock.recv(100, socket.MSG_PEEK)  # The service has begun to read it.
@@ -96,7 +97,7 @@ def test_off_loopback_a_token_is_demanded(host):
     for blank in ("", " \n"):
         with pytest.raises(ParacapError, match="Set PARACAP_TOKEN"):
             Access(host, blank)
-    assert Access(host, "key").needs_token
+    assert Access(host, "key").token
 
 
 def test_a_mistake_stops_the_command_before_it_serves(bundle, tmp_path, monkeypatch):

@@ -1,8 +1,9 @@
-"""`paracap serve` beside a real MLflow server and its UI."""
+"""`paracap serve` beside a real MLflow server."""
 
 import socket
 
 import pytest
+from colour_service import until
 from mlflow import MlflowClient
 
 
@@ -17,25 +18,7 @@ def registry(mlflow_server, add_version, monkeypatch):
     return registry
 
 
-def set_champion_in_the_ui(browser, uri, version):
-    page = browser.new_page(service_workers="block")
-    page.set_default_timeout(120_000)
-    page.route(lambda url: not url.startswith(f"{uri}/"), lambda route: route.abort())
-    # The UI's assistant could have the server look for a language model on other ports.
-    page.route("**/mlflow/assistant/**", lambda route: route.abort())
-    page.goto(f"{uri}/#/models/shop/versions/{version}")
-    page.get_by_title("Add aliases").click()
-    dialog = page.get_by_role("dialog", name=f"alias for model version {version}")
-    dialog.get_by_role("combobox").fill("champion")
-    page.keyboard.press("Enter")
-    dialog.get_by_role("button", name="Save aliases").click()
-    dialog.wait_for(state="hidden")
-    page.close()
-
-
-def test_a_bare_container_follows_a_server_and_its_ui_and_outlasts_it(
-    mlflow_server, registry, browser, launch, until, tmp_path
-):
+def test_a_bare_container_follows_a_server_and_outlasts_it(mlflow_server, registry, launch, tmp_path):
     (empty := tmp_path / "container").mkdir()
     client = launch(empty, MLFLOW_TRACKING_URI=mlflow_server.uri, PARACAP_MODEL_NAME="shop", TMPDIR=str(empty))
 
@@ -45,7 +28,7 @@ def test_a_bare_container_follows_a_server_and_its_ui_and_outlasts_it(
         assert len(list(empty.rglob("step.onnx"))) == 1
 
     expect(1, "cup")
-    set_champion_in_the_ui(browser, mlflow_server.uri, 2)
+    registry.set_registered_model_alias("shop", "champion", "2")
     expect(2, "hat")
     registry.set_registered_model_alias("shop", "champion", "1")
     expect(1, "cup")

@@ -1,10 +1,11 @@
 """The page, in a real browser."""
 
 import pytest
+from colour_service import png, until
 from playwright.sync_api import expect
 
 from paracap.inference.captioner import Captioner
-from paracap.registry.following import Found, NoSuchVersionError
+from paracap.registry.load import Found, NoSuchVersionError
 
 HOSTILE = "<img src=x onerror=alert(1)><b>=1+1"
 # How dark the shade is over the left and the right of the photo.
@@ -23,7 +24,7 @@ HAND_OVER = """([kind, bytes]) => {
 
 
 @pytest.fixture
-def visit(browser, photo):
+def visit(browser):
     """Fails the test if the page asked another host, or logged an error other than a refusal that the test expects."""
     expect.set_options(timeout=60_000)
     visits = []
@@ -51,9 +52,9 @@ def choose(page, files):
     chooser.value.set_files([{"name": name, "mimeType": "image/png", "buffer": it} for name, it in files.items()])
 
 
-def test_by_keyboard_from_a_photo_to_its_attention_and_the_clipboard(start, visit, photo):
+def test_by_keyboard_from_a_photo_to_its_attention_and_the_clipboard(start, visit):
     page = visit(start())
-    choose(page, {"a.png": photo("red")})
+    choose(page, {"a.png": png("red")})
     expect(page.locator("#status")).to_have_text("a.png, Champion: A red cup.")
     expect(page.get_by_text("is a draft")).to_be_visible()
     page.get_by_role("button", name="Remove a.png").focus()
@@ -75,7 +76,7 @@ def test_by_keyboard_from_a_photo_to_its_attention_and_the_clipboard(start, visi
     expect(page.get_by_role("button", name="Choose photos")).to_be_focused()
 
 
-def test_on_a_phone_with_a_token_and_a_challenger(start, visit, photo, bundle, until):
+def test_on_a_phone_with_a_token_and_a_challenger(start, visit, bundle):
     versions = []
 
     def challenger():
@@ -92,7 +93,7 @@ def test_on_a_phone_with_a_token_and_a_challenger(start, visit, photo, bundle, u
         token.press("Enter")
         expect(page.get_by_role("alert", include_hidden=True)).to_have_text(problem)
     for kind, colour in [("drop", "green"), ("paste", "blue")]:
-        page.evaluate(HAND_OVER, [kind, list(photo(colour, (900, 600)))])
+        page.evaluate(HAND_OVER, [kind, list(png(colour, (900, 600)))])
     compare.tap()
     expect(page.locator("#challenger")).to_contain_text("There is no challenger.")
     expect(compare).not_to_be_checked()
@@ -109,10 +110,10 @@ def test_on_a_phone_with_a_token_and_a_challenger(start, visit, photo, bundle, u
     expect(page.locator(".paragraph")).to_have_count(2)
 
 
-def test_names_paragraphs_and_errors_stay_text(start, visit, photo, monkeypatch):
+def test_names_paragraphs_and_errors_stay_text(start, visit, monkeypatch):
     monkeypatch.setattr(Captioner, "describe", lambda _, regions, *__: [HOSTILE] * len(regions.mask))
     page = visit(start(max_megapixels=0.001), refusals=[413, 415])
-    choose(page, {HOSTILE: photo("red"), f"{HOSTILE}.png": b"no photo", "large.png": photo("red", (99, 99))})
+    choose(page, {HOSTILE: png("red"), f"{HOSTILE}.png": b"no photo", "large.png": png("red", (99, 99))})
     expect(page.locator("#status")).to_have_text("Finished 3 photos. 2 had an error.")
     expect(page.locator("h2")).to_have_text([HOSTILE, f"{HOSTILE}.png", "large.png"])
     expect(page.locator(".paragraph")).to_contain_text(
@@ -121,7 +122,7 @@ def test_names_paragraphs_and_errors_stay_text(start, visit, photo, monkeypatch)
     expect(page.locator(".words img, .words b")).to_have_count(0)
 
 
-def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, visit, photo, bundle, until):
+def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, visit, bundle):
     versions = []
 
     def champion():
@@ -132,7 +133,7 @@ def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, v
     client = start(champion)
     page = visit(client, refusals=[503])
     expect(page.get_by_role("alert")).to_have_text("No model is loaded yet. Nothing is registered. Train one.")
-    choose(page, {"a.png": photo("red")})
+    choose(page, {"a.png": png("red")})
     expect(page.locator(".paragraph")).to_contain_text("No model is loaded yet.")
     versions.append(Found("shop/1", "cup", lambda _: bundle("cup")))
     until(lambda: client.readiness()["ready"])

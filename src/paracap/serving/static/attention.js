@@ -1,4 +1,4 @@
-// Words that light the part of the photo that the model attended to.
+// Words that highlight the part of the photo that the model attended to.
 
 const CELLS = 42;
 const DARKEST = 200;
@@ -18,23 +18,23 @@ export function showWords(paragraph, figure, { words, boxes, weights }) {
   paragraph.replaceChildren(...spans.flatMap((span, at) => [span, words[at].slice(span.textContent.length)]));
   if (spans.length) spans[0].tabIndex = 0;
 
-  function light(span) {
+  function highlight(span) {
     const at = spans.indexOf(span);
     for (const other of figure.parentNode.querySelectorAll(".lit")) other.classList.remove("lit");
     const canvas = figure.querySelector("canvas");
     canvas.classList.toggle("on", at >= 0);
     if (at >= 0) span.classList.add("lit");
-    const said = at < 0 ? "" : `“${span.textContent}”: ${shade(canvas, boxes, weights[at])}`;
-    if (!figure.querySelector(".photo").hidden || at >= 0) figure.querySelector("figcaption").textContent = said;
+    const caption = at < 0 ? "" : `“${span.textContent}”: ${shade(canvas, boxes, weights[at])}`;
+    if (!figure.querySelector(".photo").hidden || at >= 0) figure.querySelector("figcaption").textContent = caption;
   }
 
-  paragraph.onpointerover = ({ target }) => spans.includes(target) && light(target);
-  paragraph.onpointerleave = () => light(document.activeElement);
+  paragraph.onpointerover = ({ target }) => spans.includes(target) && highlight(target);
+  paragraph.onpointerleave = () => highlight(document.activeElement);
   for (const span of spans) {
-    span.onblur = () => light(null);
+    span.onblur = () => highlight(null);
     span.onfocus = () => {
       for (const other of spans) other.tabIndex = other === span ? 0 : -1;
-      light(span);
+      highlight(span);
     };
   }
   paragraph.onkeydown = (event) => {
@@ -42,7 +42,7 @@ export function showWords(paragraph, figure, { words, boxes, weights }) {
     const at = spans.indexOf(event.target);
     const onward = paragraph.matches(":dir(rtl)") ? -1 : 1;
     const next = { ArrowRight: at + onward, ArrowLeft: at - onward, Home: 0, End: spans.length - 1 }[event.key];
-    if (event.key === "Escape") light(null);
+    if (event.key === "Escape") highlight(null);
     if (next === undefined) return;
     event.preventDefault();
     spans[next]?.focus();

@@ -1,4 +1,4 @@
-"""Which servers a command uses, and how it logs in to those of `paracap up`."""
+"""How a command logs in to the servers of `paracap up`."""
 
 import os
 
@@ -6,7 +6,6 @@ import pytest
 
 from paracap.core.addresses import log_in_to_up, publishing
 from paracap.core.workspace import Workspace
-from paracap.pipeline.prefect_profile import configured_server
 
 UP = {"mlflow": "http://127.0.0.1:5001", "prefect": "http://127.0.0.1:4201"}
 
@@ -21,17 +20,6 @@ def clean_environment(tmp_path, monkeypatch):
     yield
     for name in set(os.environ) - before:
         del os.environ[name]
-
-
-def test_the_active_profile_names_the_server_unless_the_variable_does(tmp_path):
-    assert configured_server() is None
-    (tmp_path / "profiles.toml").write_text(
-        'active = "team"\n[profiles.other]\nPREFECT_API_URL = "http://other.test/api"\n'
-        '[profiles.team]\nPREFECT_API_URL = "http://team.test/api"\nPREFECT_API_AUTH_STRING = "me:hush"\n'
-    )
-    assert (configured_server(), os.environ["PREFECT_API_AUTH_STRING"]) == ("http://team.test/api", "me:hush")
-    os.environ["PREFECT_API_URL"] = ""
-    assert configured_server() is None
 
 
 def test_the_secret_is_the_owners_alone_and_goes_when_up_does(tmp_path):

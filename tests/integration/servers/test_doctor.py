@@ -23,15 +23,17 @@ LOGIN = "me:secret"
 
 @pytest.fixture
 def server():
-    """Stands in for the hub, and under /team for servers that want a login."""
+    """Stands in for the hub, and under /shared for servers that want a login."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.append(self.path)
             is_known = self.headers["Authorization"] == f"Basic {b64encode(LOGIN.encode()).decode()}"
-            self.send_response(404 if "no-such" in self.path else 200 if is_known or "team" not in self.path else 401)
+            self.send_response(404 if "no-such" in self.path else 200 if is_known or "shared" not in self.path else 401)
             self.send_header("Content-Type", "application/json" if "/api/" in self.path else "text/html")
             self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(b"{}" if "/api/" in self.path else b"<html>")
 
         do_HEAD = do_GET  # noqa: N815
 
@@ -46,7 +48,7 @@ def server():
 
 
 @pytest.fixture
-def doctor(tmp_path, monkeypatch, server):
+def doctor(tmp_path, monkeypatch, server, restored_environment):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -112,7 +114,7 @@ def test_the_encoder_is_reachable_or_downloaded_or_neither(doctor, workspace, se
     assert list(doctor().broken) == ["Encoder"]
 
 
-def test_a_slip_in_the_settings_and_a_damaged_page_are_both_found(doctor, workspace):
+def test_a_mistake_in_the_settings_and_a_damaged_page_are_both_found(doctor, workspace):
     databases.Database(databases.MLFLOW, workspace.mlflow_database).ensure()
     with closing(sqlite3.connect(workspace.mlflow_database)) as database:
         database.execute("CREATE TABLE on_the_last_page AS SELECT 1")
@@ -125,15 +127,17 @@ def test_a_slip_in_the_settings_and_a_damaged_page_are_both_found(doctor, worksp
 
 
 def test_servers_and_their_logins(doctor, server, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{LOGIN}@{server.host}/team")
-    monkeypatch.setenv("PREFECT_API_URL", f"http://{server.host}/team/api")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{LOGIN}@{server.host}/shared")
+    monkeypatch.setenv("PREFECT_API_URL", f"http://{server.host}/shared/api")
     found = doctor()
     assert (found.states["MLflow server"], "secret" in found.text) == ("ok", False)
     assert "PREFECT_API_AUTH_STRING" in found.broken["Prefect server"]
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", LOGIN)
     assert not doctor().broken
-    monkeypatch.setenv("PREFECT_API_URL", f"http://{server.host}/team")
+    monkeypatch.setenv("PREFECT_API_URL", f"http://{server.host}/shared")
     assert "end in /api" in doctor().broken["Prefect server"]
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"http://me:wrong@{server.host}/shared")
+    assert "MLFLOW_TRACKING_PASSWORD" in doctor().broken["MLflow registry"]
 
 
 def test_servers_that_are_silent(doctor, workspace, server, monkeypatch):

@@ -1,9 +1,12 @@
 """What the service does for its page: attention, and the challenger."""
 
-import pytest
+import weakref
 
-from paracap.registry.following import Found, NoSuchVersionError
-from paracap.serving import challenger
+import pytest
+from colour_service import until
+
+from paracap.registry.load import Found, NoSuchVersionError
+from paracap.serving import service, watcher
 
 CHALLENGER = {"params": {"model": "challenger"}}
 
@@ -37,7 +40,7 @@ def test_attention_comes_only_when_asked_for(start):
     assert (refused.status_code, list(refused.json())) == (422, ["error", "mend"])
 
 
-def test_the_challenger_is_loaded_when_asked_for_and_follows_its_alias(start, alias, until):
+def test_the_challenger_is_loaded_when_asked_for_and_follows_its_alias(start, alias):
     client = start(challenger=alias)
     assert (client.says(), client.get("/page/state").json()["model"], alias.asked) == ("A red cup.", "shop/1", 0)
     assert client.post("/challenger").json()["problem"] == "not_found"
@@ -53,13 +56,14 @@ def test_the_challenger_is_loaded_when_asked_for_and_follows_its_alias(start, al
     assert (client.says(), client.metric("paracap_model_loads_total", outcome="failed")) == ("A red cup.", 0)
 
 
-def test_an_idle_challenger_is_let_go_and_comes_back(start, alias, monkeypatch, until):
-    monkeypatch.setattr(challenger, "IDLE_SECONDS", 0)
-    client = start(challenger=alias)
+def test_an_idle_challenger_is_unloaded_and_comes_back(start, alias, monkeypatch):
+    monkeypatch.setattr(service, "CHALLENGER_IDLE_SECONDS", 0)
+    client, loaded = start(challenger=alias), []
+    monkeypatch.setattr(watcher, "_warm_up", loaded.append)
     for alias.noun in ("hat", "box"):
         assert client.caption("red", **CHALLENGER).json()[0]["model"] == f"shop/{alias.noun}"
-        until(lambda: not client.service._challenger.polling.is_alive())
-    assert alias.asked == 2
+        model = weakref.ref(loaded.pop())
+        until(lambda model=model: model() is None)
 
 
 def test_without_the_token_the_page_loads_and_tells_nothing(start, alias):

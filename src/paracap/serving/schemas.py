@@ -1,10 +1,13 @@
-"""The bodies of the service's answers, as OpenAPI describes them."""
+"""The bodies of the service's responses, as OpenAPI describes them."""
+
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from starlette.responses import JSONResponse
 
 from paracap.core.errors import ParacapError
-from paracap.serving.follower import ProblemKind
+
+ProblemKind = Literal["not_found", "registry_away", "load_failed"]
 
 
 class Captioned(BaseModel):
@@ -38,14 +41,13 @@ class Readiness(BaseModel):
 
 class Refusal(BaseModel):
     error: str
-    mend: str
+    mend: str = Field(description="How to fix it.")
 
 
 class RefusedError(ParacapError):
-    def __init__(self, status: int, cause: str, mend: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(cause, mend)
-        self.status = status
-        self.headers = headers
+    def __init__(self, status: int, cause: str, hint: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(cause, hint)
+        self.status, self.headers = status, headers
 
     def response(self) -> JSONResponse:
         return JSONResponse(Refusal(error=self.cause, mend=self.hint).model_dump(), self.status, self.headers)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 import uvicorn
-from paracap.flows.mlflow_app import behind_secret
+from paracap.flows.guard import behind_secret
 from starlette.datastructures import Headers
 from starlette.responses import HTMLResponse
 
