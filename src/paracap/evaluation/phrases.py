@@ -20,7 +20,7 @@ from paracap.inference.consensus import LONGEST, PhraseTable, words_said_once
 from paracap.inference.encoder import Regions
 from paracap.inference.filters import Punctuation
 from paracap.inference.streams import batched
-from paracap.text.vocabulary import PAD, START, UNKNOWN, Vocabulary
+from paracap.text.tokenizer import Tokenizer
 
 # Unrelated texts that must share a phrase, of all of them and of a cluster that is to count it.
 LEAST_SHARING, LEAST_IN_CLUSTER = 5, 2
@@ -32,16 +32,18 @@ MOST_TEXTS = 20_000
 
 
 def count_phrases(
-    vocabulary: Vocabulary, items: Sequence[Item], unpaired: Sequence[str], store: Store | Regions
+    tokenizer: Tokenizer, items: Sequence[Item], unpaired: Sequence[str], store: Store | Regions
 ) -> PhraseTable | None:
     """`store` has a row for each of `items`. None if too few unrelated texts share a phrase."""
     rows = [row for row, item in enumerate(items) if item.split == "train" and item.references]
     every = 1 + (len(rows) + len(unpaired)) // MOST_TEXTS
     rows = rows[::every]
-    texts = [vocabulary.encode(text) for text in (*(items[row].references[0] for row in rows), *unpaired[::every])]
-    unrelated = _unrelated(texts)
-    phrases, uses = _ngrams([texts[number] for number in unrelated], range(1, LONGEST + 1))
-    common = np.flatnonzero(((uses > 0).sum(axis=0) >= LEAST_SHARING) & (phrases != UNKNOWN).all(axis=1))
+    texts = [tokenizer.encode(text) for text in (*(items[row].references[0] for row in rows), *unpaired[::every])]
+    pad, start, _, never_written = tokenizer.special
+    unrelated = _unrelated(texts, pad)
+    phrases, uses = _ngrams([texts[number] for number in unrelated], range(1, LONGEST + 1), pad)
+    writable = ((phrases == pad) | ~np.isin(phrases, never_written)).all(axis=1)
+    common = np.flatnonzero(((uses > 0).sum(axis=0) >= LEAST_SHARING) & writable)
     if len(unrelated) < 2 * SMALLEST_CLUSTER or not len(common):
         return None
 
@@ -49,37 +51,36 @@ def count_phrases(
     members = _clusters(matcher.text_vectors[unrelated])
     uses = uses[:, common]
     sums = (members @ uses).multiply(members @ (uses > 0) >= LEAST_IN_CLUSTER)
-    tokens = np.array([token for number in unrelated for token in (START, *texts[number])])
+    tokens = np.array([token for number in unrelated for token in (start, *texts[number])])
     centroids = unit(members @ matcher.text_vectors[unrelated])
     return PhraseTable(
         phrases=phrases[common],
         uses=sums.minimum(np.iinfo(np.uint16).max).astype(np.uint16).toarray(),
         sizes=members.sum(axis=1).astype(np.int32),
-        said_once=words_said_once(tokens, Punctuation.of(vocabulary)),
+        said_once=words_said_once(tokens, Punctuation.of(tokenizer)),
         centre=matcher.centre,
         projection=(matcher.projection @ centroids.T).astype(np.float32),
     )
 
 
-def _ngrams(texts: Sequence[Sequence[int]], orders: Sequence[int]) -> tuple[NDArray[np.int32], sparse.csr_array]:
+def _ngrams(texts: Sequence[list[int]], orders: Sequence[int], pad: int) -> tuple[NDArray[np.int32], sparse.csr_array]:
     """The distinct n-grams [n-grams, LONGEST], padded on the left and sorted, and their uses [texts, n-grams]."""
-    padding = [PAD] * LONGEST
-    tokens = np.array([*padding, *(token for text in texts for token in (*text, PAD))], np.int32)
+    tokens = np.array([pad] * LONGEST + [token for text in texts for token in (*text, pad)], np.int32)
     windows = sliding_window_view(tokens, LONGEST)[1:] if texts else np.zeros((0, LONGEST), np.int32)
     owners = np.repeat(np.arange(len(texts)), [len(text) + 1 for text in texts])
     found, rows = [], []
     for order in orders:
-        whole = (windows[:, -order:] != PAD).all(axis=1)
-        found.append(np.pad(windows[whole, -order:], ((0, 0), (LONGEST - order, 0)), constant_values=PAD))
+        whole = (windows[:, -order:] != pad).all(axis=1)
+        found.append(np.pad(windows[whole, -order:], ((0, 0), (LONGEST - order, 0)), constant_values=pad))
         rows.append(owners[whole])
     ngrams, columns = np.unique(np.concatenate(found), axis=0, return_inverse=True)
     cells = np.ones(columns.size, np.int32), (np.concatenate(rows), columns.ravel())
     return ngrams, sparse.csr_array(cells, shape=(len(texts), len(ngrams)))
 
 
-def _unrelated(texts: Sequence[Sequence[int]]) -> Ids:
+def _unrelated(texts: Sequence[list[int]], pad: int) -> Ids:
     """The numbers of the texts that are left once each family of copies and variants is cut down to its longest."""
-    pairs = (_ngrams(texts, [2])[1] > 0).astype(np.int32)
+    pairs = (_ngrams(texts, [2], pad)[1] > 0).astype(np.int32)
     sizes = pairs.sum(axis=1)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     pairs, sizes, kept = pairs[order], sizes[order], np.zeros(len(order), bool)

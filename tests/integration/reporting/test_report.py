@@ -3,6 +3,7 @@
 import io
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.core.errors import ParacapError
-from paracap.core.files import file_digest, read_json, write_json, write_text
+from paracap.core.files import file_digest, read_json, read_json_lines, write_json, write_text
 from paracap.core.items import Item
+from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import DecodeSettings
 from paracap.data.dataset import save_items
 from paracap.encoders.cache import FeatureCache
@@ -29,6 +31,7 @@ from paracap.metrics.names import NGRAM_METRICS
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry import promotion, report
 from paracap.registry.client import connect
+from paracap.registry.gate import run_gate
 from paracap.registry.versions import Registry
 from paracap.text.vocabulary import END, START, Vocabulary
 
@@ -91,10 +94,10 @@ class Studio:
         self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
         self.file = self.workspace.reports / report.REPORT
 
-    def train(self, noun, train=range(9), val=range(9, 21)):
+    def train(self, noun, train=range(9), val=range(9, 21), test=()):
         """Leave what the stages would, and register it."""
         workspace, photos = self.workspace, []
-        for split, numbers in (("train", train), ("val", val)):
+        for split, numbers in (("train", train), ("val", val), ("test", test)):
             for n in numbers:
                 file = workspace.root / "data" / f"{n}{HOSTILE}.png"
                 Image.new("RGB", (40 + n, 40), COLOURS[n % 3]).save(file)
@@ -113,6 +116,9 @@ class Studio:
         metrics = [*NGRAM_METRICS, *workspace.settings().evaluate.metrics]  # METEOR would start Java.
         reports.write_reports(workspace.reports, bundle, photos, cache, None, metrics=metrics)
         self.register()
+
+    def set(self, *assignments):
+        write_text(self.workspace.params_file, edit_params(self.workspace.params_file, assignments))
 
     def register(self):
         register.run(self.workspace, self.workspace.settings())
@@ -252,6 +258,42 @@ def test_the_champion_is_shown_on_the_photos_that_are_new_to_both(studio, show, 
         f"On the same {n} validation photos" for n in (18, 21)
     ]
     assert list(comparison(page)[0]) == ["Version 3", "Version 1"]
+
+
+def by_sentence(paragraphs, references, images):
+    return [{text: 0.25} for text in paragraphs]
+
+
+def test_the_users_metric_is_logged_shown_and_gates(studio, monkeypatch, pytestconfig):
+    workspace, name, other = studio.workspace, "my_metric:Colours", f"{__name__}:by_sentence"
+    source = Path(shutil.copy(pytestconfig.rootpath / "tests/examples/my_metric.py", workspace.root))
+    studio.set(f"evaluate.metrics=['{name}', '{other}']")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(workspace.root)
+        studio.train("cup", test=range(21, 51))
+    del sys.modules["my_metric"]  # The gate must find it by itself.
+
+    version = studio.registry.resolve("2")
+    for scores in (version.scores, studio.client.get_run(version.run_id).data.metrics):
+        assert scores[f"val.{name}"] > scores[f"val.wrong_image.{name}"] > 0
+    row = read_json_lines(workspace.reports / "predictions/val.jsonl")[0]
+    assert (row[name], row["sentences"]) == (1, {other: {"A red cup.": 0.25}})
+    assert f">{name}</th>" in studio.file.read_text(encoding="utf-8")
+    assert "Colours 0.667 (" in studio.description(2)
+
+    def verdict(*assignments):
+        studio.set(*assignments)
+        assert run_gate(workspace)
+        return studio.registry.resolve("2").verdict
+
+    # Both versions name the same colours, though only this one knows a cup from a hat.
+    assert [verdict(), verdict(f"gate.metric={name}"), verdict("gate.margin=0.01")] == ["passed", "refused", "passed"]
+    assert float(studio.registry.tags(version)[f"gate.challenger.{name}"]) == pytest.approx(2 / 3, abs=1e-5)
+    assert not run_gate(workspace)
+    write_text(source, f"{source.read_text()}\n# An edit reopens the verdict.\n")
+    assert run_gate(workspace)
+    del sys.modules["my_metric"]
 
 
 def test_nothing_is_drawn_again_until_something_changes(studio, monkeypatch, capsys):
