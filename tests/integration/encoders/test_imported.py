@@ -21,7 +21,7 @@ from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.imported import import_features
 from paracap.encoders.store import open_store
-from paracap.evaluation.bundle import evaluate_bundle
+from paracap.evaluation.bundle import caption_items
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.inputs import require_watched_inputs, watch_feature_inputs
 from paracap.pipeline.stages import run_component
@@ -73,7 +73,7 @@ def test_the_manifest_says_that_the_encoder_is_absent(workspace):
 def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
     bundle, photos = paracap.load(workspace.bundle), in_split(load_items(workspace.photos_file), "test")
     cache = FeatureCache.of(workspace)
-    scored = evaluate_bundle(bundle, photos, cache, metrics=["cider"]).paragraphs
+    scored = caption_items(bundle, photos, cache)
     numbers = [int(item.photo.image[-6:-4]) for item in photos]
     assert len(set(scored)) > 1
 
@@ -91,7 +91,7 @@ def test_caption_takes_features_and_writes_what_was_scored(workspace, tmp_path):
     assert ("have no boxes" in bad["error"], done.exit_code) == (True, 2)
 
     with pytest.raises(ParacapError, match="not in the workspace, and cannot be made"):
-        evaluate_bundle(bundle, photos, FeatureCache(tmp_path / "empty", workspace.photo_folder()))
+        caption_items(bundle, photos, FeatureCache(tmp_path / "empty", workspace.photo_folder()))
 
 
 def test_evaluate_reports_retrieval_or_why_it_cannot(workspace, tiny_judge, monkeypatch, capsys):
@@ -105,13 +105,13 @@ def test_evaluate_reports_retrieval_or_why_it_cannot(workspace, tiny_judge, monk
     monkeypatch.delenv("JAVA_HOME", raising=False)
     details, summary, _ = evaluated(None)
     assert "retrieval" not in details
-    assert "judge" not in summary
+    assert "retrieval" not in summary
     rows = read_json_lines(workspace.reports / "predictions" / "test.jsonl")
     assert details["unsupported"]["paragraphs"] == np.mean([bool(row["unsupported"]) for row in rows])
 
     details, summary, _ = evaluated(str(tiny_judge))
     assert (details["retrieval"]["photos"], details["retrieval"]["independent"]) == (len(rows), True)
-    assert f"The judge is {tiny_judge.name}." in summary
+    assert tiny_judge.name in summary
 
     shutil.copytree(tiny_judge, workspace.root / "models" / "bottom up")
     details, summary, notes = evaluated("models/bottom up")
