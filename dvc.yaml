@@ -1,19 +1,24 @@
-# data ─ split ─┬─ features ─┬─ train ─ export ─ evaluate ─ register
-#               └─ teb ──────┘
 vars:
-  - paracap_workspace: 1 # The version of the workspace's format.
-
+  - paracap_workspace: 2
 stages:
+
+  scan:
+    desc: Hash the data that DVC does not reach, such as linked folders and split lists
+    cmd: paracap stage scan
+    outs:
+      - artifacts/scan.json
+    always_changed: true
+
   split:
     desc: Read and check the data, divide it, and build the vocabulary from the training texts
     cmd: paracap stage split
     deps:
-      - components/split.py
-      - src/paracap/data
-      - src/paracap/text
-      - src/paracap/core/images.py
-      - src/paracap/core/colour.py
+      - components/split.py # Managed by paracap.
+      - src/paracap/core # Managed by paracap.
+      - src/paracap/data # Managed by paracap.
+      - src/paracap/text # Managed by paracap.
       - ${data.path}
+      - artifacts/scan.json
     params:
       - data
     outs:
@@ -23,21 +28,14 @@ stages:
     desc: Export the encoder and run every photo through it, or import features
     cmd: paracap stage features
     deps:
-      - components/features.py
-      - src/paracap/encoders
-      - src/paracap/export/encoder.py
-      - src/paracap/encoders/detectron2.py
-      - src/paracap/encoders/detectron2_converter.py
-      - src/paracap/export/graphs.py
-      - src/paracap/export/encoder_cache.py
-      - src/paracap/inference/imported.py
-      - src/paracap/inference/detectron2_worker.py
-      - src/paracap/inference/encoder.py
-      - src/paracap/inference/external.py
-      - src/paracap/inference/manifest.py
-      - src/paracap/inference/regions.py
-      - src/paracap/core/images.py
-      - src/paracap/core/colour.py
+      - components/features.py # Managed by paracap.
+      - src/paracap/core # Managed by paracap.
+      - src/paracap/data # Managed by paracap.
+      - src/paracap/encoders # Managed by paracap.
+      - src/paracap/export # Managed by paracap.
+      - src/paracap/inference # Managed by paracap.
+      - src/paracap/policies # Managed by paracap.
+      - src/paracap/text # Managed by paracap.
       - artifacts/split/photos.jsonl
     params:
       - features
@@ -49,9 +47,11 @@ stages:
     desc: Fit the Text Embedding Bank on the training paragraphs
     cmd: paracap stage teb
     deps:
-      - components/teb.py
-      - src/paracap/training/teb.py
-      - src/paracap/text/words.py
+      - components/teb.py # Managed by paracap.
+      - src/paracap/core # Managed by paracap.
+      - src/paracap/data # Managed by paracap.
+      - src/paracap/text # Managed by paracap.
+      - src/paracap/training # Managed by paracap.
       - artifacts/split/photos.jsonl
     params:
       - teb
@@ -62,14 +62,15 @@ stages:
     desc: Train the policy, and keep its best epoch on validation
     cmd: paracap stage train
     deps:
-      - components/train.py
-      - src/paracap/training
-      - src/paracap/encoders/matching.py
-      - src/paracap/inference/consensus.py
-      - src/paracap/policies
-      - src/paracap/inference
-      - src/paracap/metrics
-      - src/paracap/text
+      - components/train.py # Managed by paracap.
+      - src/paracap/core # Managed by paracap.
+      - src/paracap/data # Managed by paracap.
+      - src/paracap/encoders # Managed by paracap.
+      - src/paracap/inference # Managed by paracap.
+      - src/paracap/metrics # Managed by paracap.
+      - src/paracap/policies # Managed by paracap.
+      - src/paracap/text # Managed by paracap.
+      - src/paracap/training # Managed by paracap.
       - artifacts/split/photos.jsonl
       - artifacts/split/vocabulary.json
       - artifacts/features
@@ -84,15 +85,17 @@ stages:
     desc: Write the ONNX bundle, and check it against PyTorch
     cmd: paracap stage export
     deps:
-      - components/export.py
-      - src/paracap/export
-      - src/paracap/evaluation/bundle.py
-      - src/paracap/metrics
-      - src/paracap/text
-      - src/paracap/encoders/matching.py
-      - src/paracap/reporting/model_card.py
-      - src/paracap/policies
-      - src/paracap/inference
+      - components/export.py # Managed by paracap.
+      - src/paracap/core # Managed by paracap.
+      - src/paracap/data # Managed by paracap.
+      - src/paracap/encoders # Managed by paracap.
+      - src/paracap/evaluation # Managed by paracap.
+      - src/paracap/export # Managed by paracap.
+      - src/paracap/inference # Managed by paracap.
+      - src/paracap/metrics # Managed by paracap.
+      - src/paracap/policies # Managed by paracap.
+      - src/paracap/reporting # Managed by paracap.
+      - src/paracap/text # Managed by paracap.
       - artifacts/split/photos.jsonl
       - artifacts/split/vocabulary.json
       - artifacts/encoder
@@ -106,13 +109,15 @@ stages:
     desc: Score the bundle on val and test, beside the wrong-image control
     cmd: paracap stage evaluate
     deps:
-      - components/evaluate.py
-      - src/paracap/evaluation
-      - src/paracap/encoders/image_text.py
-      - src/paracap/data/demo
-      - src/paracap/metrics
-      - src/paracap/inference
-      - src/paracap/text
+      - components/evaluate.py # Managed by paracap.
+      - src/paracap/core # Managed by paracap.
+      - src/paracap/data # Managed by paracap.
+      - src/paracap/encoders # Managed by paracap.
+      - src/paracap/evaluation # Managed by paracap.
+      - src/paracap/inference # Managed by paracap.
+      - src/paracap/metrics # Managed by paracap.
+      - src/paracap/text # Managed by paracap.
+      - src/paracap/training # Managed by paracap.
       - artifacts/split/photos.jsonl
       - artifacts/bundle
     params:
@@ -127,28 +132,30 @@ stages:
       - reports/metrics.json:
           cache: false
 
-  # It has no outputs, so DVC's run cache can never stand in for it.
   register:
     desc: Add the bundle to MLflow's registry, with its scores
     cmd: paracap stage register
     deps:
-      - components/register.py
+      - components/register.py # Managed by paracap.
       - artifacts/model
       - artifacts/bundle
       - reports/metrics.json
     params:
       - names
-
 plots:
   - Validation scores:
       x: epoch
       y:
-        artifacts/model/history.json: [val_cider, val_bleu_4]
+        artifacts/model/history.json:
+          - val_cider
+          - val_bleu_4
       y_label: score
   - Losses:
       x: epoch
       y:
-        artifacts/model/history.json: [loss, loss_xe]
+        artifacts/model/history.json:
+          - loss
+          - loss_xe
       y_label: loss
   - Wrong-image control:
       template: bar_horizontal

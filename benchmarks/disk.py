@@ -14,10 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from paracap.components import run_component
+
 from paracap.core.workspace import Workspace
 from paracap.data.demo.recipe import generate
 from paracap.pipeline.dvc_repo import repository
-from paracap.pipeline.stages import run_component
 
 RETRAININGS = 10
 PARTS = ("mlartifacts", ".dvc/cache", "artifacts", ".paracap")

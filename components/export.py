@@ -1,24 +1,23 @@
 """Write the ONNX bundle, and check it against PyTorch."""
 
 from paracap.core.files import replacing_folder, write_text
-from paracap.core.items import in_split
 from paracap.core.progress import note, working
 from paracap.core.settings.params import flatten
 from paracap.core.settings.schema import Settings
-from paracap.core.workspace import CHECK_PHOTOS, Workspace
-from paracap.data.dataset import load_items, load_unpaired
+from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items, load_unpaired, parity_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import open_store
 from paracap.evaluation.tuning import settle_decoding
 from paracap.export.bundle import export_bundle
-from paracap.inference.encoder import open_encoder
+from paracap.inference.captioner import open_encoder
 from paracap.policies.storage import load_policy
 from paracap.reporting.model_card import CARD_FILE, model_card
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
     encoder, items = open_encoder(workspace.encoder), load_items(workspace.photos_file)
-    cache, checked = FeatureCache.of(workspace), in_split(items, "val")[:CHECK_PHOTOS]
+    cache, checked = FeatureCache.of(workspace), parity_items(items)
     # Until its decoding is tuned, a bundle would load and write other paragraphs than the ones that are scored.
     with replacing_folder(workspace.bundle) as draft:
         with working("Exporting the bundle"):

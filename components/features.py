@@ -4,7 +4,7 @@ from paracap.core.files import replacing_folder
 from paracap.core.progress import note
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
-from paracap.data.dataset import load_items
+from paracap.data.dataset import load_items, parity_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.imported import import_features
 from paracap.encoders.sources import encoder_source
@@ -25,7 +25,8 @@ def run(workspace: Workspace, settings: Settings) -> None:
         return
 
     with replacing_folder(workspace.encoder) as folder:
-        provide_encoder(source, folder, workspace.check_photos(), workspace.state / "encoder")
+        photos = [workspace.photo_folder() / item.photo.image for item in parity_items(items)]
+        provide_encoder(source, folder, photos, workspace.state / "encoder")
     encoder, cache = open_encoder(workspace.encoder), FeatureCache.of(workspace)
     note(f"Encoding with {encoder.info.name} (device: {encoder.open()}).")
     if encoder.info.trained_on:

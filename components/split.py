@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import printable
@@ -18,7 +17,6 @@ from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Source
 from paracap.data.split import require_trainable, split_items, unpaired_texts
-from paracap.pipeline.inputs import watches_photos
 from paracap.text.vocabulary import Vocabulary
 
 
@@ -58,21 +56,16 @@ def run(workspace: Workspace, settings: Settings) -> None:
 
 
 def _read(workspace: Workspace, data: DataSettings) -> Source:
-    path = workspace.root / data.path
+    path, images = workspace.data_paths(data)
     if is_recipe(path):
         generate(path, workspace.demo_scenes)
         return read_source(workspace.demo_scenes / CAPTIONS, settings=data)
-    source = read_source(path, workspace.root / data.images if data.images else None, data)
-    if source.has_local_photos:
-        _require_watched(workspace, source.images, path, data)
+    source = read_source(path, images, data)
+    # Otherwise a replaced photo would leave a stale model looking up to date.
+    if source.has_local_photos and not (images or source.images.is_relative_to(os.path.normpath(path))):
+        raise ParacapError(
+            f"The photos in {source.images} lie outside data.path, so DVC would not notice when they change.",
+            "Name their folder with `paracap run --set data.images=DIR`.",
+        )
     fetch_photos(source, workspace.fetched_photos, data.allow_hosts)
     return source
-
-
-def _require_watched(workspace: Workspace, photos: Path, path: Path, data: DataSettings) -> None:
-    """Otherwise a replaced photo would leave a stale model looking up to date."""
-    if not (photos.is_relative_to(os.path.normpath(path)) or (data.images and watches_photos(workspace))):
-        raise ParacapError(
-            f"The photos in {photos} lie outside data.path, so DVC would not notice when they change.",
-            "Name their folder with `paracap run --set data.images=DIR`, which also adds it to dvc.yaml.",
-        )

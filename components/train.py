@@ -1,29 +1,25 @@
 """Train the policy, and keep its best epoch on validation. This stage opens the model's MLflow run."""
 
+import shutil
 import sys
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from paracap.core.environment import collect_seldom
 from paracap.core.files import replacing_folder, write_json
+from paracap.core.plugins import add_search_path
 from paracap.core.progress import duration, note
 from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired
 from paracap.encoders.store import open_store
 from paracap.metrics.names import label, number_format
-from paracap.pipeline.checkpoints import checkpoint_file, spend_checkpoint
-from paracap.pipeline.inputs import provide_rewards, require_watched_training_inputs
-from paracap.pipeline.journal import attach_run
-from paracap.pipeline.warm_start import fetch_start, find_start
+from paracap.pipeline.checkpoints import checkpoint_file, fingerprint, release_checkpoint, start_folder
+from paracap.pipeline.inputs import plugin_names
 from paracap.policies.storage import save_policy
-from paracap.registry.client import connect
-from paracap.registry.tracking import HISTORY, TRAINING, Tracker, fingerprint
-from paracap.registry.training_log import TrainingLog
-from paracap.registry.training_record import INHERITED
-from paracap.registry.versions import Registry
+from paracap.registry.tracking import HISTORY, TRAINING, TrainingLog, open_tracker
+from paracap.registry.training_record import INHERITED, fetch_start
 from paracap.text.vocabulary import Vocabulary
 from paracap.training.corpus import Corpus
 from paracap.training.hardware import find_hardware
@@ -34,32 +30,30 @@ from paracap.training.trainer import Metrics
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
-    require_watched_training_inputs(workspace, settings)
     (machine, machine_count), processes = machines(), settings.compute.processes
     if machine > 0:
         launch(__name__, [""], processes)  # The first machine keeps the model and its run.
         return
     job = fingerprint(workspace, settings)
-    with connect(workspace) as client:
+    with open_tracker(workspace) as tracker:
         # A finished run still has its checkpoint if DVC was stopped before it could record the model.
-        run_id = Tracker(client, workspace).resume_training(settings, checkpoint_file(workspace, job).exists())
-        attach_run(workspace, run_id)
-        if settings.train.start_from:
-            fetch_start(Registry(client, workspace), settings.train.start_from, job)
+        run_id = tracker.training_run(settings, job, even_finished=checkpoint_file(workspace, job).exists())
+    if settings.train.start_from:
+        fetch_start(workspace, settings.train.start_from, start_folder(workspace, job))
     if processes * machine_count > 1:
         launch(__name__, [run_id], processes)
     else:
         _fit(workspace, settings, run_id)
-    spend_checkpoint(workspace, job)
+    release_checkpoint(workspace, job)
 
 
 def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     """What each process does."""
-    provide_rewards(workspace, settings.train)
+    add_search_path(workspace.root, plugin_names(settings))
     corpus = load_corpus(workspace)
     hardware, job = find_hardware(settings.compute, local_rank()), fingerprint(workspace, settings)
-    start = find_start(workspace, job)
-    files = {"checkpoint": checkpoint_file(workspace, job), "start_from": start.folder if start else None}
+    start = start_folder(workspace, job) if start_folder(workspace, job).exists() else None
+    files = {"checkpoint": checkpoint_file(workspace, job), "start_from": start}
     with join_group(hardware, job) as group:
         fit = partial(train, corpus, settings.model, settings.train, hardware, group, **files)
         if not group.is_main:
@@ -73,11 +67,11 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
             note(f"Starting from the weights of version {settings.train.start_from}.")
         log = TrainingLog(workspace, run_id)
         log.hardware(where)
-        policy, state = fit(reporter(log.epoch, settings.train))
+        policy, state = fit(partial(report_epoch, settings.train, log=log))
     with replacing_folder(workspace.model) as draft:
         save_policy(policy, draft)
         if start:
-            write_json(draft / INHERITED, start.exposure)
+            shutil.copy(start / INHERITED, draft)
         write_json(draft / HISTORY, state.history)
         write_json(draft / TRAINING, {"fingerprint": job, "best_epoch": state.best_epoch})
     note(f"Kept epoch {state.best_epoch}.")
@@ -95,15 +89,13 @@ def load_corpus(workspace: Workspace) -> Corpus:
     )
 
 
-def reporter(log: Callable[[Metrics], None], settings: TrainSettings) -> Callable[[Metrics], None]:
-    def report(metrics: Metrics) -> None:
-        log(metrics)
-        name, key = ("cross-entropy", "loss_xe") if "loss_xe" in metrics else ("reward", "reward")
-        monitored = format(metrics[f"val_{settings.monitor}"], number_format(settings.monitor))
-        scores = f"{name} {metrics[key]:.2f}, val {label(settings.monitor)} {monitored}"
-        note(f"Epoch {metrics['epoch']} of {settings.epochs}, {duration(metrics['seconds'])}: {scores}")
-
-    return report
+def report_epoch(settings: TrainSettings, metrics: Metrics, log: TrainingLog | None = None) -> None:
+    if log:
+        log.epoch(metrics)
+    name, key = ("cross-entropy", "loss_xe") if "loss_xe" in metrics else ("reward", "reward")
+    monitored = format(metrics[f"val_{settings.monitor}"], number_format(settings.monitor))
+    scores = f"{name} {metrics[key]:.2f}, val {label(settings.monitor)} {monitored}"
+    note(f"Epoch {metrics['epoch']} of {settings.epochs}, {duration(metrics['seconds'])}: {scores}")
 
 
 if __name__ == "__main__":

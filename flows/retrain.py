@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain
 from typing import Any, TypeVar
 
 from prefect import State, Task, flow, task
@@ -21,9 +20,10 @@ from paracap.core.progress import note
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import BusyError, Workspace
 from paracap.pipeline import remote, retraining
-from paracap.pipeline.dvc_repo import recover, stage_order
-from paracap.pipeline.runner import preflight
-from paracap.pipeline.settle import outside_inputs, snapshot, wait_until_still
+from paracap.pipeline.dvc_repo import stage_order
+from paracap.pipeline.inputs import outside_inputs
+from paracap.pipeline.runner import preflight, recover
+from paracap.pipeline.settle import InputChangedError, requiring_unchanged, wait_until_unchanged
 from paracap.registry import webhook
 from paracap.registry.tracking import PREFECT_RUN
 
@@ -73,32 +73,29 @@ def retrain() -> State[None]:
 
 def _retrain(workspace: Workspace, settings: Settings) -> tuple[str, str]:
     """Returns the name and the message of the flow's final state."""
-    schedule, data = settings.schedule, list(chain(*outside_inputs(workspace, settings).values()))
+    schedule = settings.schedule
+    data = [path for stage in ("split", "features") for path in outside_inputs(workspace, settings, stage)]
     retrying = partial(_retrying, delays=schedule.retry_seconds)
 
     def step(name: str, work: Callable[[Workspace], Result]) -> Result:
         @task(name=name, task_run_name=name, cache_policy=NO_CACHE)
         def run() -> Result:
-            with logging_notes(workspace):
+            with logging_notes():
                 return work(workspace)
 
         return retrying(run)()
 
     def settle() -> None:
-        step("settle", lambda _: bool(wait_until_still(data, schedule.settle_seconds)))
+        step("settle", lambda _: wait_until_unchanged(data, schedule.settle_seconds))
 
     def split(force: bool = False) -> tuple[bool, str]:
         """Again, if a copy began meanwhile. Returns whether it had work, and the digest of what it read."""
-        before = snapshot(data)
         try:
-            done = (retrying(run_stage)(workspace, "split", force=force), retraining.inputs_digest(workspace))
-            if snapshot(data) == before:
-                return done
-        except ParacapError:
-            if snapshot(data) == before:
-                raise
-        settle()
-        return split(force=True)
+            with requiring_unchanged(data):  # The stage's own check ends before DVC has hashed the data.
+                return retrying(run_stage)(workspace, "split", force=force), retraining.inputs_digest(workspace)
+        except InputChangedError:
+            settle()
+            return split(force=True)
 
     step("recover", recover)
     settle()

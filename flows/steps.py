@@ -4,46 +4,57 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Client, Listener
 
+from paracap.components import run_component
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from paracap.core.addresses import mlflow_page
 from paracap.core.escape import for_markdown
-from paracap.core.progress import NOTES_FILE, duration, note
+from paracap.core.progress import NOTES_ADDRESS, duration, note
 from paracap.core.workspace import Workspace
-from paracap.pipeline.stages import reproduce_stage
-from paracap.registry.client import connect
+from paracap.pipeline.dvc_repo import commit
+from paracap.pipeline.recovery import recording
+from paracap.pipeline.runner import reproduce_stage
+from paracap.pipeline.stages import SCAN
 from paracap.registry.gate import run_gate
-from paracap.registry.versions import CHAMPION, Registry
+from paracap.registry.versions import CHAMPION, open_registry
+
+# DVC sees neither all the data nor the registry, so it cannot know that these are up to date. They run in the flow's
+# own process, which has already spent the seconds that their imports take.
+EVERY_TIME = (SCAN, "register")
 
 
 @task(task_run_name="{stage}", cache_policy=NO_CACHE)
 def run_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
     """Returns whether it had work to do."""
     note(f"[{stage}]")
-    with logging_notes(workspace):
+    with logging_notes():
         started = time.monotonic()
-        # DVC cannot see the registry, so it cannot know that register is up to date.
-        ran = reproduce_stage(workspace, stage, force=force or stage == "register")
-        note(f"Done in {duration(time.monotonic() - started)}." if ran else "Up to date.")
-    return ran and stage != "register"
+        if stage in EVERY_TIME:
+            run_component(workspace, stage)
+            commit(workspace, stage)
+        elif not reproduce_stage(workspace, stage, force):
+            note("Up to date.")
+            return False
+        note(f"Done in {duration(time.monotonic() - started)}.")
+    return stage not in EVERY_TIME
 
 
 @task(task_run_name="gate", cache_policy=NO_CACHE)
 def gate(workspace: Workspace) -> bool:
-    with logging_notes(workspace):
+    with logging_notes(), recording(workspace, "gate"):
         return run_gate(workspace)
 
 
 @task(task_run_name="summary", cache_policy=NO_CACHE)
 def summarise(workspace: Workspace) -> str:
     """Leave a summary in Prefect's UI. Returns its first sentence."""
-    with connect(workspace) as client:
-        registry = Registry(client, workspace)
-        version = registry.holding(workspace.bundle)
+    with open_registry(workspace) as registry:
+        version = registry.current()
         assert version
         run = registry.run_of(version)
     role = "the champion" if CHAMPION in version.aliases else "not the champion"
@@ -65,26 +76,25 @@ def summarise(workspace: Workspace) -> str:
 
 
 @contextmanager
-def logging_notes(workspace: Workspace) -> Iterator[None]:
-    """What this process and its stages say goes into the task's log too. By a file, so that they keep the terminal."""
-    logger, file, ended = get_run_logger(), workspace.state / "notes.log", threading.Event()
-    file.write_bytes(b"")
+def logging_notes() -> Iterator[None]:
+    """What this process and its stages say goes into the task's log too. By a socket, so they keep the terminal."""
+    logger, end = get_run_logger(), b"\0"  # No note holds a control character.
 
     def forward() -> None:
-        with file.open(encoding="utf-8", errors="replace") as notes:
-            while True:
-                is_last = ended.wait(0.5)
-                for line in notes.read().splitlines():
-                    logger.info("%s", line)
-                if is_last:
+        while True:
+            with listener.accept() as sender, suppress(EOFError, OSError):  # The sender was killed.
+                if (message := sender.recv_bytes()) == end:
                     return
+                logger.info("%s", message.decode())
 
-    reader = threading.Thread(target=forward, daemon=True)
-    reader.start()
-    os.environ[NOTES_FILE] = str(file)
-    try:
-        yield
-    finally:
-        del os.environ[NOTES_FILE]
-        ended.set()
-        reader.join()
+    # It lies in a temporary folder that only this user can open.
+    with Listener(backlog=64) as listener:
+        reader = threading.Thread(target=forward, daemon=True)
+        reader.start()
+        os.environ[NOTES_ADDRESS] = str(listener.address)
+        try:
+            yield
+        finally:
+            with Client(os.environ.pop(NOTES_ADDRESS)) as connection:
+                connection.send_bytes(end)
+            reader.join()

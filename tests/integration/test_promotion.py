@@ -15,7 +15,7 @@ from paracap.data.dataset import save_items
 from paracap.evaluation.gate import Verdict
 from paracap.inference import manifest
 from paracap.pipeline import retraining
-from paracap.pipeline.runner import watch_inputs
+from paracap.pipeline.runner import refresh_inputs
 from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.warm_start import fetch_start, find_start
 from paracap.registry import gate, promotion
@@ -225,7 +225,7 @@ def test_a_clone_whose_stages_lack_a_rewards_file_has_no_news_for_that(shop):
     workspace, committed = shop.workspace, shop.workspace.dvc_file.read_text()
     write_text(workspace.root / "house.py", "")
     shop.set("train.reward.house:score=1")
-    watch_inputs(workspace, workspace.settings())
+    refresh_inputs(workspace)
     retraining.record_inputs(workspace, retraining.inputs_digest(workspace))
     write_text(workspace.dvc_file, committed)
     assert not retraining.has_new_inputs(workspace)

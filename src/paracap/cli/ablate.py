@@ -1,7 +1,6 @@
 """`paracap ablate`."""
 
 import os
-from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -10,10 +9,10 @@ from paracap.cli import completion
 
 
 def ablate(
-    grid: Annotated[
+    name: Annotated[
         str,
         typer.Argument(
-            help="A YAML file, or a grid that comes with paracap, such as crl-paper.", autocompletion=completion.grids
+            metavar="GRID", help="A YAML file, or a built-in sweep such as crl-paper.", autocompletion=completion.grids
         ),
     ],
     listing: Annotated[bool, typer.Option("--list", help="Say what would run, and stop.")] = False,
@@ -30,27 +29,29 @@ def ablate(
         ),
     ] = None,
 ) -> None:
-    """Train and score a grid of variants and seeds, and write one table.
+    """Train and score a sweep of variants and seeds, and write one table.
 
     Run it again to resume.
     """
     from paracap.cli.tables import columns
-    from paracap.core.settings.sweep import find_grid
+    from paracap.components import split
+    from paracap.core.settings.sweep import find_sweep
     from paracap.core.workspace import Workspace
     from paracap.flows.connection import using_prefect
-    from paracap.pipeline.sweeps.sweep import Ablation
-    from paracap.pipeline.sweeps.trials import is_done
+    from paracap.pipeline.sweeps.sweep import Sweep
 
-    workspace, file = Workspace.find(), find_grid(grid)
+    workspace, file = Workspace.find(), find_sweep(name)
     os.chdir(workspace.root)
-    ablation = Ablation.plan(workspace, file, assignments or ())
-    trials = ablation.part(variants or (), seeds or ())
+    sweep = Sweep.plan(workspace, file, assignments or (), split)
+    trials = sweep.select(variants or (), seeds or ())
     if listing:
         rows = [("Variant", "Seed", "State")]
         for trial in trials:
-            state = "done" if is_done(trial.reports) else "to score" if is_done(trial.model) else "to train"
-            rows.append((trial.cell.variant, str(trial.cell.seed), state))
+            state = "done" if trial.is_done() else "to score" if trial.is_done("train") else "to train"
+            rows.append((trial.variant, str(trial.seed), state))
         print(columns(rows))
         return
     with using_prefect(workspace):
-        import_module("paracap.flows.ablate").ablate(ablation, trials)
+        from paracap.flows.ablate import run_sweep  # Prefect reads its settings as it is imported.
+
+        run_sweep(sweep, trials)

@@ -17,7 +17,7 @@ def clean(
 
     from paracap.core.workspace import Workspace
     from paracap.pipeline.clean import delete, freed_bytes, planning
-    from paracap.pipeline.recovery import sweep_drafts
+    from paracap.pipeline.recovery import remove_dead_drafts
     from paracap.registry.versions import open_registry
 
     workspace = Workspace.find()
@@ -38,7 +38,7 @@ def clean(
             agreed = set(shown.paths)
             freed = freed_bytes(paths := [path for path in plan.paths if path in agreed])
             delete(paths)
-        sweep_drafts(workspace)
+        remove_dead_drafts(workspace)
     print(f"Freed {decimal(freed)}.")
 
 
@@ -49,8 +49,7 @@ def _agrees() -> bool:
 def upgrade() -> None:
     """Back up and migrate the databases of MLflow and Prefect, older versions' files, and dvc.yaml."""
     from paracap.core.workspace import Workspace
-    from paracap.pipeline.inputs import watch_unseen_data
-    from paracap.pipeline.old_outputs import has_old_output
+    from paracap.pipeline.dvc_file import update_dvc_file
     from paracap.registry.client import is_embedded
     from paracap.registry.databases import embedded_databases
     from paracap.registry.register import migrate_versions
@@ -69,4 +68,4 @@ def upgrade() -> None:
             with open_registry(workspace) as registry:
                 for version in migrate_versions(registry, everything=True):
                     print(f"Copied the files of version {version.version} out of its run, where `mlflow gc` reaches.")
-        watch_unseen_data(workspace, workspace.settings().data, split_again=has_old_output(workspace, "split"))
+        update_dvc_file(workspace)

@@ -54,21 +54,19 @@ def run(
     """Run the stages that are out of date, and register the model."""
     from paracap.cli.summary import print_summary
     from paracap.core.workspace import Workspace
-    from paracap.pipeline.runner import run_pipeline
+    from paracap.flows.run import run_pipeline
 
     workspace, started_in = Workspace.find(), Path.cwd()
     run_pipeline(workspace, assignments or ())
     print_summary(workspace, started_in)
 
 
-def stage(
-    name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")],
-    revision: Annotated[
-        int, typer.Option(hidden=True, help="Only makes DVC see that the list of inputs has changed.")
-    ] = 0,
-) -> None:
+def stage(name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")]) -> None:
     """Run one stage, as DVC does."""
+    from paracap.components import run_component
     from paracap.core.workspace import Workspace
-    from paracap.pipeline.stages import run_for_dvc
+    from paracap.pipeline.stage_process import started_by_dvc
 
-    run_for_dvc(Workspace.find(), name)
+    workspace = Workspace.find()
+    with started_by_dvc(workspace, name):
+        run_component(workspace, name)

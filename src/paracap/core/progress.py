@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paracap.core.escape import for_terminal
@@ -15,21 +14,23 @@ if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
 
 SECONDS_BETWEEN_LINES = 30
-# Names a file that takes a copy of each note.
-NOTES_FILE = "PARACAP_NOTES_FILE"
+# Where a flow listens for a copy of each note, to put it in Prefect's log.
+NOTES_ADDRESS = "PARACAP_NOTES_ADDRESS"
 
 Advance = Callable[[int], None]
 
 
 def note(message: str) -> None:
     print(for_terminal(message), file=sys.stderr, flush=True)
-    copy_to_notes(message)
+    forward_note(message)
 
 
-def copy_to_notes(message: str) -> None:
-    if NOTES_FILE in os.environ:
-        with suppress(OSError), Path(os.environ[NOTES_FILE]).open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{for_terminal(message)}\n")
+def forward_note(message: str) -> None:
+    if address := os.environ.get(NOTES_ADDRESS):
+        from multiprocessing.connection import Client
+
+        with suppress(OSError), Client(address) as connection:
+            connection.send_bytes(for_terminal(message).encode(errors="replace"))
 
 
 @contextmanager

@@ -9,11 +9,17 @@ from paracap.core.files import read_json_lines, write_json_lines
 from paracap.core.items import Item, Photo, Text, in_split
 
 SPLIT_FORMAT = 2
+PARITY_ITEMS = 8
 
 
 def training_texts(items: Iterable[Item]) -> list[str]:
     """Every training paragraph, in the order that the Text Embedding Bank's rows follow."""
     return [text for item in in_split(items, "train") for text in item.references]
+
+
+def parity_items(items: Iterable[Item]) -> list[Item]:
+    """Those on which an exported graph is checked against PyTorch."""
+    return in_split(items, "val")[:PARITY_ITEMS]
 
 
 def save_items(path: Path, items: Iterable[Item], unpaired: Iterable[str] = ()) -> None:

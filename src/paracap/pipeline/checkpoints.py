@@ -1,44 +1,49 @@
-"""Where a training job keeps its checkpoint, and for how long."""
+"""What names a training job, where it keeps its checkpoint, and for how long."""
 
 import os
 from pathlib import Path
 
-from paracap.core.files import remove
+from paracap.core.files import file_digest, remove, value_digest
+from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
+from paracap.inference.manifest import ENCODER_INFO
+from paracap.pipeline.inputs import named_digests
+from paracap.pipeline.stages import STAGES
 
 
-def checkpoint_file(workspace: Workspace, fingerprint: str) -> Path:
-    return _folder(workspace) / fingerprint
+def fingerprint(workspace: Workspace, settings: Settings) -> str:
+    """Names a training job by its settings, its data and the user's own code."""
+    inputs = (workspace.photos_file, workspace.vocabulary_file, workspace.encoder / ENCODER_INFO, workspace.bank_file)
+    digests = [*map(file_digest, inputs), *named_digests(workspace, settings, "train")]
+    return value_digest([settings.model_dump(include=set(STAGES["train"].sections)), digests])
 
 
-def start_folder(workspace: Workspace, fingerprint: str) -> Path:
+def checkpoint_file(workspace: Workspace, job: str) -> Path:
+    return workspace.checkpoints / job
+
+
+def start_folder(workspace: Workspace, job: str) -> Path:
     """The weights that it began from, if any."""
-    return _folder(workspace) / f"{fingerprint}.start"
+    return workspace.checkpoints / f"{job}.start"
 
 
-def spend_checkpoint(workspace: Workspace, fingerprint: str) -> None:
+def release_checkpoint(workspace: Workspace, job: str) -> None:
     """Its model is written. But DVC deletes a model that it has yet to record, so under DVC it waits a stage."""
-    file = checkpoint_file(workspace, fingerprint)
-    remove(start_folder(workspace, fingerprint))
-    if "DVC_STAGE" in os.environ:
-        file.with_suffix(".spent").touch()
-    else:
-        file.unlink(missing_ok=True)
+    remove(start_folder(workspace, job))
+    checkpoint_file(workspace, job).with_suffix(".spent").touch()
+    if "DVC_STAGE" not in os.environ:
+        drop_released_checkpoints(workspace)
 
 
-def drop_spent_checkpoints(workspace: Workspace) -> None:
-    for mark in _folder(workspace).glob("*.spent"):
+def drop_released_checkpoints(workspace: Workspace) -> None:
+    for mark in workspace.checkpoints.glob("*.spent"):
         mark.with_suffix("").unlink(missing_ok=True)
         mark.unlink()
 
 
 def abandoned_checkpoints(workspace: Workspace) -> list[Path]:
-    """All but those of a job that stopped after the workspace's model was made, which the next run carries on."""
-    files = sorted(_folder(workspace).glob("[!.]*"), key=lambda file: file.stat().st_mtime)
+    """All but those of a job that stopped after the workspace's model was made, which the next run resumes."""
+    files = sorted(workspace.checkpoints.glob("[!.]*"), key=lambda file: file.stat().st_mtime)
     made = workspace.model.stat().st_mtime if workspace.model.exists() else 0
     stopped = files[-1].stem if files and files[-1].stat().st_mtime >= made else None
     return [file for file in files if file.stem != stopped]
-
-
-def _folder(workspace: Workspace) -> Path:
-    return workspace.state / "checkpoints"

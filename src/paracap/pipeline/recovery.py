@@ -1,18 +1,49 @@
-"""Clear away what a process leaves when it is killed, or runs out of disk. The caller holds the workspace's lock."""
+"""Record every stage that fails in MLflow, even one that was killed, and clear away what a killed process left.
+
+While a stage runs, a small file says so. One that is still there when the lock is next taken marks a stage that died.
+The caller holds the workspace's lock.
+"""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from paracap.core.files import draft_owner, read_json, remove, write_text
+from paracap.core.errors import ParacapError, from_os_error
+from paracap.core.files import draft_owner, read_json, remove, write_json
 from paracap.core.processes import is_alive
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
 
+MARKER = "running.json"
 
-def sweep_drafts(workspace: Workspace) -> None:
-    """Other commands write here without the lock, so a draft goes only if its process has."""
+
+@contextmanager
+def recording(workspace: Workspace, stage: str) -> Iterator[None]:
+    record_killed_stage(workspace)
+    write_json(workspace.state / MARKER, {"stage": stage})
+    try:
+        yield
+    except KeyboardInterrupt:
+        _record(workspace, stage, "KILLED", "It was interrupted.")
+        raise
+    except Exception as error:
+        _record(workspace, stage, "FAILED", str(error) if isinstance(error, ParacapError) else repr(error))
+        raise
+    (workspace.state / MARKER).unlink()
+
+
+def record_killed_stage(workspace: Workspace) -> None:
+    if (workspace.state / MARKER).exists():
+        remove_dead_drafts(workspace)
+        stage = "unknown"
+        with suppress(ValueError):  # A power cut can leave the file empty.
+            stage = read_json(workspace.state / MARKER)["stage"]
+        _record(workspace, stage, "KILLED", "Its process was killed.")
+
+
+def remove_dead_drafts(workspace: Workspace) -> None:
+    """Other commands write here without the lock, so a half-written file goes only if its process has."""
     paths = list(workspace.root.iterdir())
     downloads = workspace.fetched_photos, workspace.root / "data" / "stanford"
     for top in (workspace.model.parent, workspace.reports, workspace.state, *downloads):
@@ -23,61 +54,16 @@ def sweep_drafts(workspace: Workspace) -> None:
             remove(path)
 
 
-def mend_dvc(workspace: Workspace, repo: Any) -> None:
-    """DVC rewrites its own files in place, and cannot read one that it was stopped in the middle of."""
-    with repo.lock:
-        _sweep_cache(workspace.root / ".dvc")
-        _release_paths(Path(repo.tmp_dir) / "rwlock")
-        _restore_lock_file(workspace, repo)
+def _record(workspace: Workspace, stage: str, status: str, message: str) -> None:
+    # MLflow takes seconds to load, and several stages need it only when they fail.
+    from paracap.registry.tracking import open_tracker
 
-
-def keep_lock_file(workspace: Workspace) -> None:
-    """Call it before DVC writes dvc.lock."""
-    with suppress(FileNotFoundError):
-        write_text(_kept_lock_file(workspace), _lock_file(workspace).read_text(encoding="utf-8"))
-
-
-def _sweep_cache(dvc: Path) -> None:
-    """Half a copy of the features may be gigabytes. A cache elsewhere may be shared, and is left alone."""
-    # An experiment in a temporary copy writes to this cache without this repository's lock.
-    if not any(dvc.glob("tmp/exps/*/*/dvc.yaml")):
-        for path in dvc.glob("cache/files/*/*/.*.tmp"):
-            remove(path)
-
-
-def _release_paths(file: Path) -> None:
-    """DVC forgets a dead process's claims by itself, but not once another process has that number."""
-    if not file.exists():
-        return
-    with suppress(ValueError):
-        claims = read_json(file)
-        holders = [*claims.get("write", {}).values(), *(it for each in claims.get("read", {}).values() for it in each)]
-        if any(is_alive(holder["pid"], since=file.stat().st_mtime) for holder in holders):
-            return
-    file.unlink()
-
-
-def _restore_lock_file(workspace: Workspace, repo: Any) -> None:
-    from dvc.dvcfile import Lockfile
-    from dvc.exceptions import DvcException
-
-    file, kept = _lock_file(workspace), _kept_lock_file(workspace)
-    # What git left half merged is the user's to settle.
-    if not file.exists() or b"<<<<<<<" in file.read_bytes():
-        return
-    with suppress(DvcException):
-        if Lockfile(repo, str(file)).load():
-            return
-    note("dvc.lock was cut short, so DVC goes back to what it knew before.")
-    if kept.exists():
-        kept.replace(file)
-    else:
-        file.unlink()
-
-
-def _lock_file(workspace: Workspace) -> Path:
-    return workspace.dvc_file.with_suffix(".lock")
-
-
-def _kept_lock_file(workspace: Workspace) -> Path:
-    return workspace.state / "dvc.lock.before"
+    try:
+        with open_tracker(workspace) as tracker:
+            tracker.record_failure(stage, status, message)
+    except (ParacapError, OSError) as caught:
+        error = from_os_error(caught) if isinstance(caught, OSError) else caught
+        # The stage's own error matters more, and is often this same one. The next training closes any open run.
+        if not message.startswith(error.cause):
+            note(f"The failure of {stage} could not be recorded. {error.cause}")
+    (workspace.state / MARKER).unlink()

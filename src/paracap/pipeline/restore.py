@@ -7,14 +7,15 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from paracap.core.errors import ParacapError, first_few
-from paracap.core.files import file_digest, read_json, replacing_folder, write_json_lines, write_text
+from paracap.core.files import file_digest, read_json, replacing_folder, write_json, write_json_lines, write_text
 from paracap.core.items import Item
 from paracap.core.settings.params import edit_params, is_pinned
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.inference.manifest import VOCABULARY
+from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.dvc_store import copy_remotes, present_hash, stored_files
-from paracap.pipeline.inputs import watch_photos
+from paracap.pipeline.inputs import scan_data
 from paracap.pipeline.scaffold import make_project
 from paracap.registry.artifacts import PROVENANCE, Artifact
 from paracap.registry.lock_file import LOCK, Input, inputs, output_hashes, read_stages
@@ -46,7 +47,7 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> "Rest
             restoration.pin_models(registry.bundle(version))
             # It may share the registry, where a model of old data must not replace today's unasked.
             restoration.edit({"gate.promote": "manual"})
-            watch_photos(new, new.settings().data)
+            update_dvc_file(new)
             make_project(new, [LOCK, RECORD])
             copy_remotes(here, new)
     return restoration
@@ -77,7 +78,7 @@ class Restoration:
         """To the commits of its Hugging Face models, which paracap 0.1.0 did not write into params.yaml."""
         settings = self.new.settings()
         used = [("features.encoder", settings.features.encoder, self.origin["encoder"])]
-        if settings.model.policy == "pretrained" and (bundle / VOCABULARY).exists():
+        if settings.model.base_model and (bundle / VOCABULARY).exists():
             with (bundle / VOCABULARY).downloading() as file:
                 used.append(("model.base", settings.model.base, read_json(file).get("base")))
         for key, name, pin in used:
@@ -92,6 +93,7 @@ class Restoration:
             self.found.append(f"Kept with the version: {first_few(it.path for it in packed)}.")
         sources = {it: self._find(it) for it in needed if it not in packed}
         data_is_exact = any(it.is_data for it in needed) and all(sources[it] for it in sources if it.is_data)
+        data_is_exact = data_is_exact and self._bring_scanned()
         for it, source in sources.items():
             if source and (data_is_exact or not it.is_data):
                 self.found.append(self._place(it, source))
@@ -106,6 +108,19 @@ class Restoration:
                     "MLflow was not given its texts (mlflow.upload_data), and DVC holds no copy of its split."
                     " Run this command in the workspace that trained it, or `dvc push --run-cache` there."
                 )
+
+    def _bring_scanned(self) -> bool:
+        """Linked folders, split lists and outside photos. dvc.lock has one hash for all, so False if any differs."""
+        recorded = output_hashes([self.stages.get("scan", {})])
+        now = scan_data(self.here, self.new.settings().data)
+        for scan in (now | {"digests": {}}, now):  # The version may have had none.
+            write_json(self.new.scan_file, scan)
+            if not recorded or present_hash(self.here, self.new.scan_file) in recorded:
+                for name in scan["digests"]:
+                    if not (Path(name).is_absolute() or ".." in Path(name).parts):
+                        _copy(self.here.root / name, self.new.root / name)
+                return True
+        return False
 
     def _find(self, it: Input) -> Path | dict[str, Path] | None:
         if present_hash(self.here, self.here.root / it.path) == it.md5:

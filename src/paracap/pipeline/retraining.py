@@ -9,7 +9,7 @@ from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.pins import pinned
-from paracap.pipeline.runner import watch_inputs
+from paracap.pipeline.runner import refresh_inputs
 from paracap.pipeline.stages import STAGES
 from paracap.registry import promotion
 from paracap.registry.client import connect
@@ -22,7 +22,7 @@ REPEAT_ALERT_SECONDS = 20 * 3600  # Under a day, so that a nightly run always al
 
 def inputs_digest(workspace: Workspace) -> str:
     """A digest of the data, the other files and the settings that a retraining's outcome depends on."""
-    sections = {"gate", *(name for names in STAGES.values() for name in names)}
+    sections = {"gate", *(name for stage in STAGES.values() for name in stage.sections)}
     # As the stages will leave them, or their pins would count as a change the next night.
     settings = pinned(workspace, workspace.settings(), sections)
     # Otherwise each promotion would be a reason to train again.
@@ -31,8 +31,7 @@ def inputs_digest(workspace: Workspace) -> str:
 
 
 def has_new_inputs(workspace: Workspace) -> bool:
-    # A fresh clone's dvc.yaml may lack inputs that the recorded digest includes.
-    watch_inputs(workspace, workspace.settings())
+    refresh_inputs(workspace)
     with connect(workspace) as client:
         registry = Registry(client, workspace)
         promotion.notice_champion(registry)

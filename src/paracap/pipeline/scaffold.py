@@ -7,7 +7,6 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from copy import deepcopy
-from importlib.resources import files
 from pathlib import Path
 
 import regex
@@ -23,11 +22,11 @@ from paracap.data.checks import require_photos
 from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
 from paracap.data.readers import read_source
 from paracap.data.stanford_download import download_stanford
-from paracap.pipeline.inputs import watch_photos
-from paracap.pipeline.recovery import sweep_drafts
+from paracap.pipeline.dvc_file import update_dvc_file
+from paracap.pipeline.recovery import remove_dead_drafts
 
-DEMO = "demo"
-STANFORD = "stanford"
+DEMO, STANFORD = "demo", "stanford"
+INFRA = Path(__file__).parent / "templates" / "infra"
 # Where a workspace keeps the data that `init` itself provides.
 OWN_DATA = {DEMO: f"data/{RECIPE_NAME}", STANFORD: "data/stanford"}
 
@@ -56,28 +55,23 @@ def create_workspace(
 ) -> Workspace:
     """Everything is checked before anything is written. A download comes first, so that `init` again resumes it."""
     root = folder.resolve()
-    workspace = Workspace(root, root)
+    workspace, own_data = Workspace(root, root), OWN_DATA.get(data)
     _require_free(workspace, recipe=data == DEMO)
-    _require_usable(root, OWN_DATA.get(data))
+    _require_usable(root, own_data)
     is_demo = data == DEMO or is_recipe(Path(data))
     if images and (is_demo or data == STANFORD):
         raise ParacapError(f"--data {data} brings its own photos, so --images has no use.", "Give --data your texts.")
     settings = _settings(root, is_demo, preset_name, assignments)
     if data == STANFORD:
         download_stanford(root / OWN_DATA[STANFORD])
-    location = (
-        {"path": OWN_DATA[data]}
-        if data in OWN_DATA
-        else _locate(workspace, Path(data).expanduser(), images, settings.data)
-    )
+    location = {"path": own_data} if own_data else _locate(workspace, Path(data).expanduser(), images, settings.data)
     settings = settings.model_copy(update={"data": settings.data.model_copy(update=location)})
 
     workspace.state.mkdir(parents=True, exist_ok=True)
     workspace.unfinished_mark.touch()
-    sweep_drafts(workspace)
+    remove_dead_drafts(workspace)
     write_params(workspace.params_file, settings)
-    write_text(workspace.dvc_file, files("paracap.pipeline.templates").joinpath("dvc.yaml").read_text(encoding="utf-8"))
-    watch_photos(workspace, settings.data)
+    update_dvc_file(workspace)
     written = _write_infra(root)
     if data == DEMO:
         write_json(root / settings.data.path, Recipe().model_dump())
@@ -109,7 +103,7 @@ def _require_free(workspace: Workspace, recipe: bool) -> None:
     for file in (workspace.params_file, workspace.dvc_file):
         if file.exists():
             raise ParacapError(f"{file} already exists.", "Name another folder, or use `paracap run` in that one.")
-    # DVC deletes whatever stands where a stage's output goes.
+    # DVC deletes whatever is where a stage's output goes.
     outputs = [workspace.root / "artifacts", workspace.reports]
     for path in outputs + ([workspace.root / OWN_DATA[DEMO]] if recipe else []):
         if path.exists():
@@ -120,9 +114,9 @@ def _require_usable(root: Path, own_data: str | None) -> None:
     """What the folder holds under names that `init` needs must not stop it half-way."""
     for name in filter(None, [STATE, ".dvc", "infra", own_data and posixpath.dirname(own_data)]):
         if os.path.lexists(root / name) and not (root / name).is_dir():
-            raise ParacapError(f"{root / name} is no folder, and paracap needs one of that name.", "Rename it.")
+            raise ParacapError(f"{root / name} is not a folder, and paracap needs one of that name.", "Rename it.")
     for file in (root / name for name in IGNORED if (root / name).exists()):
-        if not (file.is_file() and os.access(file, os.R_OK)):
+        if not _is_readable(file):
             raise ParacapError(f"{file} is not a readable file.", "Rename it, or check its permissions.")
         # git reads bytes, so any encoding will do but UTF-16. DVC reads UTF-8 alone.
         text = file.read_bytes().decode(errors="replace")
@@ -171,9 +165,9 @@ def _derive_name(root: Path, is_demo: bool) -> str:
 def _write_infra(root: Path) -> list[str]:
     """Returns the files that are paracap's. A project's own of the same name are kept."""
     written = []
-    for template in files("paracap.pipeline.templates").joinpath("infra").iterdir():
+    for template in INFRA.iterdir():
         file, text = root / "infra" / template.name, template.read_text(encoding="utf-8")
-        if os.path.lexists(file) and not _holds(file, text):
+        if os.path.lexists(file) and not (_is_readable(file) and file.read_bytes() == text.encode()):
             note(f"{file} was there already, and is kept in place of paracap's.")
         else:
             write_text(file, text)
@@ -181,8 +175,8 @@ def _write_infra(root: Path) -> list[str]:
     return written
 
 
-def _holds(file: Path, text: str) -> bool:
-    return file.is_file() and os.access(file, os.R_OK) and file.read_bytes() == text.encode()
+def _is_readable(file: Path) -> bool:
+    return file.is_file() and os.access(file, os.R_OK)
 
 
 def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
@@ -195,14 +189,14 @@ def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
 
 
 def _first_commit(workspace: Workspace, paths: list[str]) -> None:
-    """`dvc exp` needs a commit to start from. The repository is made aside, since git cannot mend half of one."""
+    """`dvc exp` needs a commit to start from. The repository is made aside, since git cannot repair half of one."""
 
     def git(*arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(["git", *arguments], cwd=workspace.root, capture_output=True, text=True, check=False)
 
     with scratch_folder(workspace.state) as scratch:
         if (made := git("init", str(scratch))).returncode:
-            raise ParacapError(f"`git init` failed: {made.stderr.strip()}", "Mend that, and give this command again.")
+            raise ParacapError(f"`git init` failed: {made.stderr.strip()}", "Fix that, and run this command again.")
         aside = [f"--git-dir={scratch / '.git'}", "--work-tree=."]
         git(*aside, "add", "--force", "--", *paths)
         has_identity = git(*aside, "var", "GIT_COMMITTER_IDENT").returncode == 0

@@ -1,132 +1,98 @@
-"""Both ends of a stage: the process that DVC starts for it, and the flow's wait for that process."""
+"""The table of stages. Every dvc.yaml and the sweeps' cache keys come from it.
 
-import os
-import signal
-import traceback
-from importlib import import_module
+A new stage is a row here, and a module of the same name in components/.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from paracap.core.errors import ParacapError, TransientError, from_os_error, full_disk
-from paracap.core.files import read_json, write_json
-from paracap.core.processes import end_with
-from paracap.core.progress import copy_to_notes
-from paracap.core.settings.params import read_sections
-from paracap.core.workspace import LOCK_HELD, LOCK_HOLDER, Workspace
-from paracap.pipeline import dvc_repo, journal
-from paracap.pipeline.checkpoints import drop_spent_checkpoints
-from paracap.pipeline.inputs import require_watched_inputs, watch_unseen_data
-from paracap.pipeline.old_outputs import has_old_output
-from paracap.pipeline.pins import write_pins
-from paracap.pipeline.settle import outside_inputs, requiring_still
+from paracap.core.workspace import Workspace
 
-# Each stage, and the sections of params.yaml that DVC watches for it.
+AT = Workspace(Path(), Path())  # Its paths are relative, as dvc.yaml has them.
+SCAN = "scan"
+
+
+@dataclass(frozen=True)
+class Stage:
+    description: str
+    deps: Sequence[Path] = ()
+    outs: Sequence[Path] = ()
+    sections: Sequence[str] = ()  # Those of params.yaml. The files that they name are dependencies too.
+    plugins: Sequence[str] = ()  # The settings that may name a `module:name` that it runs.
+    packages: str = ""  # Those of the library that its component reaches. A test holds them to its imports.
+    git_outs: Sequence[Path] = ()  # Small outputs that git holds, and DVC does not.
+    options: Mapping[str, object] = field(default_factory=dict)  # Further keys of its entry in dvc.yaml.
+
+
+# Each comes after those that it depends on.
 STAGES = {
-    "split": ["data"],
-    "features": ["features"],
-    "teb": ["teb"],
-    "train": ["model", "train"],
-    "export": ["decode"],
-    "evaluate": ["evaluate"],
-    "register": ["names"],
+    SCAN: Stage(
+        "Hash the data that DVC does not reach, such as linked folders and split lists",
+        outs=[AT.scan_file],
+        options={"always_changed": True},
+    ),
+    "split": Stage(
+        "Read and check the data, divide it, and build the vocabulary from the training texts",
+        deps=[Path("${data.path}"), AT.scan_file],
+        outs=[AT.split],
+        sections=["data"],
+        packages="core data text",
+    ),
+    "features": Stage(
+        "Export the encoder and run every photo through it, or import features",
+        deps=[AT.photos_file],
+        outs=[AT.encoder, AT.features],
+        sections=["features"],
+        plugins=["features.encoder"],
+        packages="core data encoders export inference policies text",
+    ),
+    "teb": Stage(
+        "Fit the Text Embedding Bank on the training paragraphs",
+        deps=[AT.photos_file],
+        outs=[AT.bank_file],
+        sections=["teb"],
+        packages="core data text training",
+    ),
+    "train": Stage(
+        "Train the policy, and keep its best epoch on validation",
+        deps=[AT.photos_file, AT.vocabulary_file, AT.features, AT.bank_file],
+        outs=[AT.model],
+        sections=["model", "train"],
+        plugins=["model.policy", "train.reward", "train.monitor"],
+        packages="core data encoders inference metrics policies text training",
+    ),
+    "export": Stage(
+        "Write the ONNX bundle, and check it against PyTorch",
+        deps=[AT.photos_file, AT.vocabulary_file, AT.encoder, AT.model],
+        outs=[AT.bundle],
+        sections=["decode"],
+        plugins=["model.policy", "train.monitor"],
+        packages="core data encoders evaluation export inference metrics policies reporting text",
+    ),
+    "evaluate": Stage(
+        "Score the bundle on val and test, beside the wrong-image control",
+        deps=[AT.photos_file, AT.bundle],
+        outs=[AT.reports / "predictions"],
+        git_outs=[AT.reports / "details.json", AT.reports / "control.json"],
+        sections=["evaluate"],
+        plugins=["evaluate.metrics"],
+        packages="core data encoders evaluation inference metrics text training",
+        options={"metrics": [{"reports/metrics.json": {"cache": False}}]},
+    ),
+    # It has no outputs, so DVC's run cache can never stand in for it.
+    "register": Stage(
+        "Add the bundle to MLflow's registry, with its scores",
+        deps=[AT.model, AT.bundle, AT.reports / "metrics.json"],
+        sections=["names"],
+    ),
 }
-READ_OUTSIDE = ("split", "features")
-AFTER_TRAINING = ("export", "evaluate", "register")
 
 
-class StageCrashedError(ParacapError):
-    """Not the user's mistake: a fault in the code, or a process that the system killed."""
-
-    exit_code = 1
-
-
-class StageKilledError(StageCrashedError, TransientError):
-    """Most often for want of memory, which another job may give back."""
-
-
-def run_component(workspace: Workspace, stage: str) -> None:
-    if stage not in STAGES:
-        raise ParacapError(f"There is no stage named {stage!r}.", f"Choose one of: {', '.join(STAGES)}.")
-    with workspace.lock(), journal.recording(workspace, stage):
-        if stage in AFTER_TRAINING:
-            drop_spent_checkpoints(workspace)
-        write_pins(workspace, STAGES[stage])
-        used = read_sections(workspace.params_file, STAGES[stage])
-        try:
-            settings = workspace.settings()
-            if stage == "split":  # For a bare `dvc repro`, whose next run then sees them.
-                watch_unseen_data(workspace, settings.data)
-            with requiring_still(outside_inputs(workspace, settings)[stage] if stage in READ_OUTSIDE else []):
-                import_module(f"paracap.components.{stage}").run(workspace, settings)
-            if stage == "split" and settings.data.allow_outside:
-                watch_unseen_data(workspace, settings.data)
-        except OSError as error:
-            raise from_os_error(error) from error
-        except Exception as error:
-            if no_room := full_disk(error):
-                raise no_room from error
-            raise
-        # DVC reads the settings after the stage ends, and would file this result under the new ones.
-        if read_sections(workspace.params_file, STAGES[stage]) != used:
-            raise ParacapError(
-                f"The settings of {stage} changed in params.yaml while it ran.", "Run again to use the new ones."
-            )
-
-
-def run_for_dvc(workspace: Workspace, stage: str) -> None:
-    """`paracap stage`. Under a flow an error is left for the flow to report, so that the user reads it once."""
-    under_flow = os.environ.get(LOCK_HELD) == str(workspace.home)
-    if under_flow:
-        # A killed flow has let go of the lock, so its stage must not go on to write beside the next run's.
-        end_with(int(os.environ[LOCK_HOLDER]))
-    os.chdir(workspace.root)
-    try:
-        if stage == "features":
-            require_watched_inputs(workspace, workspace.settings().features)
-        # A flow has checked already, and among several machines only the first writes to MLflow.
-        if stage == "train" and not under_flow and os.environ.get("PET_NODE_RANK", "0") == "0":
-            require_team_access(workspace)
-        run_component(workspace, stage)
-    except ParacapError as error:
-        if not under_flow:
-            raise
-        write_json(_handover(workspace), [isinstance(error, TransientError), error.cause, error.hint])
-        raise SystemExit(error.exit_code) from None
-    except Exception:
-        copy_to_notes(traceback.format_exc())
-        raise
-
-
-def require_team_access(workspace: Workspace) -> None:
-    """Stop now if a team's MLflow would refuse the trained model. The workspace's own needs no such check."""
-    if os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("MLFLOW_REGISTRY_URI"):
-        from paracap.registry.preflight import require_write_access
-
-        require_write_access(workspace)
-
-
-def reproduce_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
-    """Have DVC bring one stage up to date, and raise the stage's own error. The caller holds the lock."""
-    handover = _handover(workspace)
-    handover.unlink(missing_ok=True)
-    try:
-        ran = dvc_repo.reproduce(workspace, stage, force)
-        # Afterwards, since DVC may have brought it back from its run cache.
-        return dvc_repo.reproduce(workspace, stage, force=True) if has_old_output(workspace, stage) else ran
-    except dvc_repo.StageCommandError as error:
-        journal.close_abandoned(workspace)
-        # DVC ignores Ctrl-C while a stage runs, so only the stage has seen it.
-        if error.status == 128 + signal.SIGINT:
-            raise KeyboardInterrupt from None
-        if handover.exists():
-            may_pass, cause, hint = read_json(handover)
-            raise (TransientError if may_pass else ParacapError)(cause, hint) from None
-        if error.status == ParacapError.exit_code:  # It had no room even for the handover.
-            raise ParacapError(f"The {stage} stage stopped.", "Its reason stands above.") from None
-        raise (StageKilledError if error.status > 128 else StageCrashedError)(
-            f"The {stage} stage crashed: {error}.",
-            "If no traceback stands above, it may have run out of memory. Running again resumes at this stage.",
-        ) from None
-
-
-def _handover(workspace: Workspace) -> Path:
-    return workspace.state / "failure.json"
+def upstream(name: str) -> list[str]:
+    """The stages whose outputs this one reads."""
+    return [
+        other
+        for other, stage in STAGES.items()
+        if any(dep.is_relative_to(out) for dep in STAGES[name].deps for out in stage.outs)
+    ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from paracap.components import run_component
 from safetensors.torch import save_file
 
 from paracap.core.images import read_pixels
@@ -14,7 +15,6 @@ from paracap.core.settings.schema import FeatureSettings
 from paracap.data.dataset import load_items
 from paracap.encoders.store import open_store
 from paracap.inference.captioner import open_encoder
-from paracap.pipeline.stages import run_component
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_encoder.py"
 

@@ -10,6 +10,7 @@ import subprocess
 from functools import cache
 
 import pytest
+from paracap.components import run_component
 
 from paracap.core.files import file_digest, value_digest, write_json, write_json_lines, write_text
 from paracap.core.items import in_split
@@ -20,9 +21,8 @@ from paracap.evaluation.significance import misplace
 from paracap.inference import manifest
 from paracap.metrics.scorer import Scorer
 from paracap.pipeline import dvc_repo
-from paracap.pipeline.inputs import watch_training_inputs
+from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.scaffold import create_workspace
-from paracap.pipeline.stages import run_component
 from paracap.registry import provenance
 from paracap.registry.client import connect
 from paracap.registry.versions import Registry
@@ -89,7 +89,7 @@ class Shop:
     def run(self, *assignments):
         """`dvc repro`."""
         write_text(self.workspace.params_file, edit_params(self.workspace.params_file, assignments))
-        watch_training_inputs(self.workspace, self.workspace.settings())
+        update_dvc_file(self.workspace)
         with self.dvc() as repo:
             repo.reproduce("dvc.yaml")
 

@@ -5,12 +5,12 @@ from functools import partial
 from itertools import count
 
 import pytest
+from paracap.flows.run import run_pipeline
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.core.errors import ParacapError
 from paracap.evaluation.gate import Verdict
-from paracap.pipeline.runner import run_pipeline
 from paracap.registry import gate, promotion
 from paracap.registry.following import Reference
 from paracap.registry.load import load, names_a_folder

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from zipfile import ZipFile
 
+from paracap.components import run_component
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
@@ -14,7 +15,6 @@ from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.pipeline import dvc_repo
-from paracap.pipeline.stages import run_component
 
 ROOT = Path(__file__).parents[3]
 

@@ -21,7 +21,7 @@ from paracap.core.files import read_json
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.inference.manifest import bundle_digest
-from paracap.pipeline import dvc_repo, journal
+from paracap.pipeline import dvc_repo, recovery
 from paracap.registry.client import connect, tracking_uri
 from paracap.registry.tracking import Tracker
 from paracap.registry.training_record import read_exposure
@@ -97,7 +97,7 @@ def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop,
     workspace.dvc_file.write_text(workspace.dvc_file.read_text().replace(deps, f"{deps}      - raw.csv\n"))
     shop.run()
     photos = load_items(workspace.photos_file)
-    with pytest.raises(ParacapError), journal.recording(workspace, "split"):
+    with pytest.raises(ParacapError), recovery.recording(workspace, "split"):
         raise ParacapError(f"{photos[0].photo.image} is missing.", "Add it.")
     with connect(workspace) as client:  # As a grid records a trial.
         run, result = Registry(client, workspace).resolve("1").run_id, {"scores": {"paragraphs": {"recall": [1, 2]}}}

@@ -27,7 +27,7 @@ def wait(tmp_path, monkeypatch):
         began = (tmp_path / "data" / "texts.csv").stat().st_ctime + later_by
         fake = SimpleNamespace(sleep=sleep, monotonic=lambda: clock.passed, time=lambda: began + clock.passed)
         monkeypatch.setattr(settle, "time", fake)
-        settle.wait_until_still([tmp_path / "data"], 60)
+        settle.wait_until_unchanged([tmp_path / "data"], 60)
         return clock.passed
 
     return wait
@@ -46,18 +46,18 @@ def test_a_file_server_whose_clock_is_ahead_costs_one_wait(wait):
 
 
 def test_a_copy_that_never_ends_is_an_error(wait, monkeypatch):
-    monkeypatch.setattr(settle, "SECONDS_BETWEEN_LOOKS", 60)
+    monkeypatch.setattr(settle, "POLL_SECONDS", 60)
     with pytest.raises(ParacapError, match="changing for 4 hours"):
         wait(copying_for=float("inf"))
 
 
-def test_a_stage_whose_data_changes_under_it_fails_for_that_reason_and_may_pass(tmp_path):
+def test_a_stage_whose_data_changes_under_it_fails_for_that_reason_and_is_retried(tmp_path):
     def read(arrives, fails):
-        with settle.requiring_still([tmp_path]):
+        with settle.requiring_unchanged([tmp_path]):
             if arrives:
                 (tmp_path / arrives).touch()
             if fails:
-                raise ParacapError("A row is cut short.", "Mend it.")
+                raise ParacapError("A row is cut short.", "Fix it.")
 
     read(arrives=None, fails=False)
     with pytest.raises(ParacapError, match="cut short"):

@@ -3,16 +3,16 @@ import pytest
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import SECTIONS, validate
 from paracap.core.settings.presets import preset
-from paracap.core.settings.sweep import SHIPPED, VARIED, find_grid, read_grid
+from paracap.core.settings.sweep import SHIPPED, VARIED, find_sweep, read_sweep
 from paracap.training.recipes import phase_of
 
 BARE = {"names": dict.fromkeys(("model", "experiment", "deployment"), "x"), "data": {"path": "x"}}
 BASE = validate(BARE | {"model": {"width": 24}}, "")
 
 
-def cells(tmp_path, text, *assignments):
-    (tmp_path / "grid.yaml").write_text(text)
-    return read_grid(tmp_path / "grid.yaml").cells(BASE, assignments)
+def expand(tmp_path, text, *assignments):
+    (tmp_path / "sweep.yaml").write_text(text)
+    return read_sweep(tmp_path / "sweep.yaml").expand(BASE, assignments)
 
 
 def test_later_layers_win_and_a_reward_is_replaced_whole(tmp_path):
@@ -24,14 +24,14 @@ def test_later_layers_win_and_a_reward_is_replaced_whole(tmp_path):
       plain:
       wide: {model: {width: 32}, train.epochs: 4}
     """
-    found = cells(tmp_path, text, "decode.beam=7")
-    assert [(it.variant, it.settings.train.seed) for it in found] == [
+    found = expand(tmp_path, text, "decode.beam=7")
+    assert [(variant, it.train.seed) for variant, it in found] == [
         ("plain", 5),
         ("wide", 5),
         ("plain", 6),
         ("wide", 6),
     ]
-    plain, wide = (it.settings for it in found[:2])
+    plain, wide = (it for _, it in found[:2])
     assert (plain.model.width, plain.train.epochs, wide.model.width, wide.train.epochs) == (512, 3, 32, 4)
     assert (wide.train.reward, wide.decode.beam) == ({"bleu_1": 1}, 7)
 
@@ -61,19 +61,17 @@ def test_later_layers_win_and_a_reward_is_replaced_whole(tmp_path):
         ("", "holds no settings"),
     ],
 )
-def test_a_faulty_grid_is_refused_with_the_cause(tmp_path, text, message):
+def test_a_faulty_sweep_is_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(ParacapError, match=message):
-        cells(tmp_path, text)
+        expand(tmp_path, text)
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in SHIPPED.iterdir()))
-def test_each_shipped_grid_has_distinct_variants(name):
-    grid = read_grid(find_grid(name))
-    found, in_another_workspace = grid.cells(BASE), grid.cells(validate(preset("teb-paper") | BARE, ""))
-    assert [(it.settings.model, it.settings.train) for it in found] == [
-        (it.settings.model, it.settings.train) for it in in_another_workspace
-    ]
-    assert len({cell.settings.model_dump_json() for cell in found}) == len(found) > 1
+def test_each_shipped_sweep_has_distinct_variants(name):
+    sweep = read_sweep(find_sweep(name))
+    found, in_another_workspace = sweep.expand(BASE), sweep.expand(validate(preset("teb-paper") | BARE, ""))
+    assert [(it.model, it.train) for _, it in found] == [(it.model, it.train) for _, it in in_another_workspace]
+    assert len({it.model_dump_json() for _, it in found}) == len(found) > 1
 
 
 @pytest.mark.parametrize("name", ["crl-paper", "teb-paper"])

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_text
@@ -23,6 +24,13 @@ SECTIONS: dict[str, type[Section]] = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
 FIELDS = {f"{name}.{key}": field for name, section in SECTIONS.items() for key, field in section.model_fields.items()}
+
+
+class _Representer(RoundTripRepresenter):
+    """It writes null out. A class of its own, or DVC would too, and dvc.lock would change with whoever wrote it."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
 
 
 def read_params(path: Path) -> Settings:
@@ -46,8 +54,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def edit_params(path: Path, assignments: Iterable[str]) -> str:
     """The file's text with each KEY=VALUE applied and its comments kept. The file itself is not touched."""
     yaml = YAML()
-    yaml.width, yaml.preserve_quotes = 4096, True
-    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.Representer, yaml.width, yaml.preserve_quotes = _Representer, 4096, True
     document = _parse(path, yaml)
     assign(document, assignments, f"{path.name} lists every setting. It was not changed.")
     edited = io.StringIO()

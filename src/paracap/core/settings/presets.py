@@ -27,10 +27,12 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "heads": 8,
         "base": "HuggingFaceTB/SmolLM2-135M",
         "rank": 16,
+        "options": {},
     },
     "train": {
         "objective": "crl-paper",
         "curiosity": None,
+        "monitor": "cider",
         "epochs": 25,
         "unpaired_epochs": 0,
         "seed": 0,

@@ -169,10 +169,6 @@ class TrainSettings(Section):
     action_weight: Weight = Field(0.2, description="Alpha, the weight of the AP-Net's loss.")
     state_weight: Weight = Field(0.8, description="Beta, the weight of the SP-Net's loss.")
 
-    @property
-    def own_rewards(self) -> list[str]:
-        return [name for name in self.reward if is_plugin(name)]
-
     @model_validator(mode="after")
     def suit_the_objective(self) -> Self:
         if self.objective == "crl" and self.samples < 2:

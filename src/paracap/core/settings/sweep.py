@@ -1,10 +1,9 @@
-"""A grid: the variants and seeds that `paracap ablate` compares."""
+"""A sweep's file: the variants and seeds that `paracap ablate` compares."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -13,7 +12,7 @@ from paracap.core.settings.params import FIELDS, SECTIONS, assign, explain, flat
 from paracap.core.settings.presets import preset
 from paracap.core.settings.schema import Section, Seed, Settings
 
-SHIPPED = Path(str(files("paracap.core.settings"))) / "sweeps"
+SHIPPED = Path(__file__).with_name("sweeps")
 # A paired difference needs the same photos on both sides, so the data is always the workspace's.
 VARIED = ("features", "teb", "model", "train", "decode")
 
@@ -21,13 +20,7 @@ VARIED = ("features", "teb", "model", "train", "decode")
 VariantName = Annotated[str, Field(pattern=r"^[^\W_][\w .,+/()-]*$", max_length=80)]
 
 
-class Cell(NamedTuple):
-    variant: str
-    seed: int
-    settings: Settings
-
-
-class Grid(Section):
+class SweepSpec(Section):
     format: Literal[1] = 1
     preset: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -40,7 +33,7 @@ class Grid(Section):
     same_length: bool = False
 
     @model_validator(mode="after")
-    def be_consistent(self) -> Self:
+    def check_consistency(self) -> Self:
         if self.baseline_variant not in self.variants:
             raise ValueError(f"the baseline {self.baseline!r} is not one of the variants")
         if unknown := [name for pair in self.pairs for name in pair if name not in self.variants]:
@@ -53,8 +46,8 @@ class Grid(Section):
     def baseline_variant(self) -> str:
         return self.baseline or next(iter(self.variants))
 
-    def cells(self, base: Settings, assignments: Sequence[str] = ()) -> list[Cell]:
-        """A seed at a time, so that a stopped grid has every variant. Later layers of settings win."""
+    def expand(self, base: Settings, assignments: Sequence[str] = ()) -> list[tuple[str, Settings]]:
+        """Each trial's variant and settings. A seed at a time, so that a stopped sweep has every variant."""
         chosen = {}
         for variant, own in self.variants.items():
             where = f"for the variant {variant!r}"
@@ -64,44 +57,41 @@ class Grid(Section):
                 for name, section in preset(self.preset).items():
                     values[name] |= deepcopy(section) if name in VARIED else {}
                 values["train"]["seed"] = base.train.seed
-            layers = [self.settings, own or {}]
-            for key, value in (pair for layer in layers for pair in _by_setting(layer).items()):
+            for key, value in [*_by_setting(self.settings).items(), *_by_setting(own or {}).items()]:
                 put(values, key, value, f"Correct it {where}.")
             assign(values, assignments, "params.yaml lists every setting.")
             _require_varied(base.model_dump(), values, where)
             chosen[variant] = validate(values, where)
         return [
-            Cell(variant, seed, it.model_copy(update={"train": it.train.model_copy(update={"seed": seed})}))
+            (variant, it.model_copy(update={"train": it.train.model_copy(update={"seed": seed})}))
             for seed in self.seeds
             for variant, it in chosen.items()
         ]
 
 
-def find_grid(name: str) -> Path:
-    """A file, or the name of a grid that comes with paracap."""
+def find_sweep(name: str) -> Path:
+    """A file, or the name of a sweep that comes with paracap."""
     shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.yaml"))}
     if Path(name).is_file():
         return Path(name).resolve()
     if name not in shipped:
-        raise ParacapError(f"There is no grid {name}.", f"Name a YAML file, or one of: {', '.join(shipped)}.")
+        raise ParacapError(f"There is no sweep {name}.", f"Name a YAML file, or one of: {', '.join(shipped)}.")
     return shipped[name]
 
 
-def read_grid(file: Path) -> Grid:
+def read_sweep(file: Path) -> SweepSpec:
     values = read_yaml(file)
     if isinstance(values.get("format"), int) and values["format"] > 1:
         raise ParacapError(f"{file.name} has format {values['format']}, and this paracap reads 1.", "Upgrade paracap.")
-    hint = f"Correct {file.name}. A grid's keys are: {', '.join(Grid.model_fields)}."
-    if unknown := [key for key in values if key not in Grid.model_fields]:
-        raise ParacapError(f"A grid has no key {unknown[0]}.", hint)
+    hint = f"Correct {file.name}. A sweep's keys are: {', '.join(SweepSpec.model_fields)}."
+    if unknown := [key for key in values if key not in SweepSpec.model_fields]:
+        raise ParacapError(f"A sweep has no key {unknown[0]}.", hint)
     try:
-        return Grid.model_validate(values)
+        return SweepSpec.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
         if first["loc"][-1:] == ("[key]",):
-            cause = (
-                f"The variant's name {first['input']!r} must be short text: a letter or digit, then those or .,+/()-"
-            )
+            cause = f"The variant {first['input']!r} must be short text: a letter or digit, then those or .,+/()-"
         elif first["type"] == "value_error":
             cause = f"In {file.name}, {first['ctx']['error']}."
         else:
@@ -126,4 +116,4 @@ def _require_varied(before: Mapping[str, Any], after: Mapping[str, Any], where: 
     for key, value in flatten(after).items():
         if value != old.get(key) and (key == "train.seed" or key.partition(".")[0] not in VARIED):
             hint = "List the seeds under seeds." if key == "train.seed" else "Set it in params.yaml."
-            raise ParacapError(f"A grid cannot change {key}, as it does {where}.", hint)
+            raise ParacapError(f"A sweep cannot change {key}, as it does {where}.", hint)

@@ -1,93 +1,103 @@
-"""A grid in a workspace: its trials, which of them are done, and the table of those."""
+"""A sweep in a workspace: its trials, and the table of those that are done."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Self
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import CSV_ENCODING
 from paracap.core.files import read_json, value_digest, write_text
 from paracap.core.items import in_split
-from paracap.core.settings.sweep import Grid, read_grid
+from paracap.core.settings.sweep import SweepSpec, read_sweep
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
-from paracap.encoders.sources import encoder_source
-from paracap.pipeline.inputs import input_digests, provide_rewards
+from paracap.metrics.java import find_java
+from paracap.pipeline.inputs import require_named
 from paracap.pipeline.pins import pinned
-from paracap.pipeline.sweeps.trials import Trial, is_done, split_for_trials
+from paracap.pipeline.sweeps.trials import Trial, split_for_trials, stage_folders
 from paracap.reporting.sweep_curves import curve_rows, draw_curves
 from paracap.reporting.sweep_table import Result, as_csv, tabulate
-
-TABLE = "table.md"
+from paracap.training.recipes import warm_up_of
 
 
 @dataclass(frozen=True)
-class Ablation:
+class Sweep:
     workspace: Workspace
     name: str
-    grid: Grid
-    assignments: tuple[str, ...]
+    spec: SweepSpec
+    assignments: Sequence[str]
     trials: list[Trial]
     references: list[tuple[str, ...]]
 
     @classmethod
-    def plan(cls, workspace: Workspace, file: Path, assignments: Sequence[str] = ()) -> Self:
+    def plan(cls, workspace: Workspace, file: Path, assignments: Sequence[str], split_component: ModuleType) -> Self:
         """Every variant's settings are checked here, before any long work."""
-        grid = read_grid(file)
-        # Trials are named by their settings, and a model's name alone may stand for other weights tomorrow.
-        cells = [
-            cell._replace(settings=pinned(workspace, cell.settings, ("features", "model")))
-            for cell in grid.cells(workspace.settings(), assignments)
-        ]
-        for cell in cells:
-            provide_rewards(workspace, cell.settings.train)
-            encoder_source(cell.settings.features, workspace.root)
-        sources = [tuple(input_digests(workspace, cell.settings)) for cell in cells]
-        split, trials = split_for_trials(workspace), []
-        for cell, source in zip(cells, sources, strict=True):
-            at_length = grid.same_length and cell.variant == grid.baseline_variant
-            trials.append(Trial(workspace.root, workspace.home, cell, split, grid.split, at_length, source))
-        photos = in_split(load_items(trials[0].photos_file), grid.split)
-        if len(photos) < 2:
-            raise ParacapError(f"The {grid.split} split has fewer than 2 photos.", "Set the grid's split to val.")
-        # A trial run with --set must not take the place of the grid's own table.
+        spec, base = read_sweep(file), workspace.settings()
+        # A trial uses no retrieval model, so which one the workspace has must not name its folders.
+        base = base.model_copy(update={"evaluate": base.evaluate.model_copy(update={"judge": None})})
+        # Pinned, since a model's name alone may stand for other weights tomorrow.
+        jobs = [(name, pinned(workspace, it, ("features", "model"))) for name, it in spec.expand(base, assignments)]
+        for _, settings in jobs:
+            require_named(workspace, settings)
+        split, trials = split_for_trials(workspace, split_component.run), []
+        components = Path(str(split_component.__file__)).parent
+        for variant, settings in jobs:
+            at_length = spec.same_length and variant == spec.baseline_variant
+            scoring = spec.split, at_length, _has_java()  # A trial is scored again once METEOR can run.
+            warm_up = None
+            if train := warm_up_of(settings.train):
+                job = settings.model_copy(update={"train": train})
+                warm_up = replace(split, folders=stage_folders(split, job, components, scoring), own_settings=job)
+            folders = stage_folders(split, settings, components, scoring)
+            trials.append(Trial(split.root, split.home, folders, settings, variant, warm_up, spec.split, at_length))
+        items = in_split(load_items(split.photos_file), spec.split)
+        if len(items) < 2:
+            raise ParacapError(f"The {spec.split} split has fewer than 2 photos.", "Set the sweep's split to val.")
+        # A trial run with --set must not take the place of the sweep's own table.
         name = f"{file.stem}-{value_digest(list(assignments))[:6]}" if assignments else file.stem
-        return cls(workspace, name, grid, tuple(assignments), trials, [item.references for item in photos])
+        return cls(workspace, name, spec, assignments, trials, [item.references for item in items])
 
     @property
     def folder(self) -> Path:
         return self.workspace.root / "ablations" / self.name
 
-    def part(self, variants: Sequence[str], seeds: Sequence[int]) -> list[Trial]:
+    def select(self, variants: Sequence[str], seeds: Sequence[int]) -> list[Trial]:
         """An empty list leaves nothing out."""
-        for kind, asked, known in (("variant", variants, self.grid.variants), ("seed", seeds, self.grid.seeds)):
+        for kind, asked, known in (("variant", variants, self.spec.variants), ("seed", seeds, self.spec.seeds)):
             if unknown := [it for it in asked if it not in known]:
                 raise ParacapError(
                     f"{self.name} has no {kind} {unknown[0]!r}.", f"Choose from: {', '.join(map(repr, known))}."
                 )
-        variants, seeds = variants or list(self.grid.variants), seeds or self.grid.seeds
-        return [trial for trial in self.trials if trial.cell.variant in variants and trial.cell.seed in seeds]
+        variants, seeds = variants or list(self.spec.variants), seeds or self.spec.seeds
+        return [trial for trial in self.trials if trial.variant in variants and trial.seed in seeds]
 
-    def write_table(self) -> bool:
-        """Of every finished trial, whichever process ran it. Returns False if there is none yet."""
-        done = [trial for trial in self.trials if is_done(trial.reports)]
-        if not done:
-            return False
-        by_variant: dict[str, dict[int, Result]] = {variant: {} for variant in self.grid.variants}
+    def write_table(self) -> str | None:
+        """Of every finished trial, whichever process ran it. Returns its Markdown, or None if there is none yet."""
+        if not (done := [trial for trial in self.trials if trial.is_done()]):
+            return None
+        by_variant: dict[str, dict[int, Result]] = {variant: {} for variant in self.spec.variants}
         for trial in done:
-            by_variant[trial.cell.variant][trial.cell.seed] = read_json(trial.result_file)
+            by_variant[trial.variant][trial.seed] = read_json(trial.result_file)
         results = {variant: by_seed for variant, by_seed in by_variant.items() if by_seed}
-        table, rows = tabulate(results, self.grid.baseline_variant, self.grid.pairs, self.references)
-        curves = curve_rows(results)
+        table, rows = tabulate(results, self.spec.baseline_variant, self.spec.pairs, self.references)
         hardware = " and ".join(sorted({it["hardware"] for by_seed in results.values() for it in by_seed.values()}))
         markdown = (
             f"{table}{len(done)} of {len(self.trials)} trials, trained on {hardware}, and scored as bundles on "
-            f"{len(self.references):,} {self.grid.split} photos.\nA score is the mean ± standard deviation over seeds. "
+            f"{len(self.references):,} {self.spec.split} photos.\nA score is the mean ± standard deviation over seeds. "
             "Brackets hold a paired 95% interval, over photos and seeds.\n"
         ) + "".join(f"\n    --set {assignment}" for assignment in self.assignments)
-        write_text(self.folder / TABLE, f"{markdown.rstrip()}\n")
+        markdown, curves = markdown.rstrip(), curve_rows(results)
+        write_text(self.folder / "table.md", f"{markdown}\n")
         write_text(self.folder / "table.csv", as_csv(rows), CSV_ENCODING)
         write_text(self.folder / "curves.csv", as_csv(curves), CSV_ENCODING)
         draw_curves(curves, self.folder / "curves.png")
-        return True
+        return markdown
+
+
+def _has_java() -> bool:
+    with suppress(ParacapError):
+        return bool(find_java())
+    return False

@@ -1,182 +1,132 @@
-"""Where a grid's trials keep their work: apart from the workspace's own, in folders named by what went into them.
+"""Where a sweep's trials keep their work: apart from the workspace's own, in folders named by what went into them.
 
-Trials that agree on a step's inputs thus share its folder, within a grid and between grids, and a finished step is
+Trials that agree on a stage's inputs thus share its folder, within a sweep and between sweeps, and a finished stage is
 never run again.
 """
 
-import shutil
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib import import_module
-from importlib.resources import files
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, scratch_folder, value_digest, write_json
 from paracap.core.items import Split
 from paracap.core.progress import note
-from paracap.core.settings.schema import Settings, TrainSettings
-from paracap.core.settings.sweep import Cell
+from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
-from paracap.encoders.sources import encoder_source
 from paracap.inference.manifest import ENCODER_INFO
-from paracap.metrics.java import find_java
+from paracap.pipeline.inputs import files_in, named_digests
+from paracap.pipeline.stages import AT, STAGES, upstream
+
+T = TypeVar("T")
 
 DONE = "done"
-SECONDS_BETWEEN_ATTEMPTS = 2.0
-SOURCES = {
-    "features": ("encoders/*.py", "core/images.py", "core/colour.py"),
-    "teb": ("training/teb.py", "text/words.py"),
-    "train": ("policies/**/*.py", "training/**/*.py", "metrics/*.py", "text/*.py"),
-    "scores": ("export/*.py", "inference/*.py", "evaluation/*.py"),
-}
-
-Item = TypeVar("Item")
+POLL_SECONDS = 2.0
+LIBRARY = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
-class Trial(Workspace):
-    """One variant under one seed. The stages' components take it for a workspace."""
+class StageFolders(Workspace):
+    """A workspace whose stages each write in a folder of their own. The components take it for any other."""
 
-    cell: Cell
-    split_folder: Path
-    scored_split: Split
-    writes_at_length: bool  # The baseline also writes all that it can, to be cut to the others' lengths.
-    reward_source: tuple[str, ...]  # Digests, from when the user's rewards were imported.
-
-    def __str__(self) -> str:
-        return f"{self.cell.variant}, seed {self.cell.seed}"
+    folders: Mapping[str, Path]
+    own_settings: Settings
 
     def settings(self) -> Settings:
-        return self.cell.settings
+        return self.own_settings
+
+    def base_folder(self, owner: str) -> Path:
+        return self.folders.get(owner) or super().base_folder(owner)
+
+    def is_done(self, stage: str = "evaluate") -> bool:
+        return (self.folders[stage] / DONE).exists()
+
+
+@dataclass(frozen=True)
+class Trial(StageFolders):
+    """One variant under one seed."""
+
+    variant: str
+    warm_up: StageFolders | None  # The cross-entropy job that it starts from, which other trials may share.
+    scored_split: Split
+    writes_at_length: bool  # The baseline also writes all that it can, to be cut to the others' lengths.
+
+    def __str__(self) -> str:
+        return f"{self.variant}, seed {self.seed}"
 
     @property
-    def split(self) -> Path:
-        return self.split_folder
-
-    @cached_property
-    def features_folder(self) -> Path:
-        features = self.settings().features
-        on_disk = list(map(_stamps, encoder_source(features, self.root).files))
-        return self._folder("features", self.split.name, features.model_dump(), on_disk, _source("features"))
-
-    @property
-    def encoder(self) -> Path:
-        return self.features_folder / "encoder"
-
-    @property
-    def features(self) -> Path:
-        return self.features_folder / "features"
-
-    @property
-    def bank_file(self) -> Path:
-        return self._folder("teb", self.split.name, self.settings().teb.model_dump(), _source("teb")) / "teb.npy"
-
-    def training_folder(self, train: TrainSettings) -> Path:
-        upstream = self.features_folder.name, self.bank_file.parent.name
-        code = _source("train"), self.reward_source if train.own_rewards else ()
-        return self._folder("train", upstream, self.settings().model.model_dump(), train.model_dump(), code)
-
-    @cached_property
-    def model(self) -> Path:
-        return self.training_folder(self.settings().train)
-
-    @cached_property
-    def reports(self) -> Path:
-        scoring = self.settings().decode.model_dump(), self.scored_split, self.writes_at_length, _has_java()
-        return self._folder("scores", self.model.name, scoring, _source("scores"))
-
-    @property
-    def bundle(self) -> Path:
-        return self.reports / "bundle"
+    def seed(self) -> int:
+        return self.own_settings.train.seed
 
     @property
     def result_file(self) -> Path:
         return self.reports / "result.json"
 
-    def _folder(self, step: str, *inputs: object) -> Path:
-        return _trials(self) / step / value_digest(inputs)[:20]
+
+def stage_folders(split: StageFolders, settings: Settings, components: Path, scoring: object) -> dict[str, Path]:
+    """Name each stage's folder by all that its row in the table of stages lists. `scoring` names the last one too."""
+    folders = dict(split.folders)
+    for name in [name for name, stage in STAGES.items() if stage.deps and stage.outs and name not in folders]:
+        inputs = [
+            [folders[it].name for it in upstream(name)],
+            settings.model_dump(include=set(STAGES[name].sections)),
+            named_digests(split, settings, name),
+            [_code_digest(it) for it in (components, *map(LIBRARY.joinpath, STAGES[name].packages.split()))],
+            scoring if name == "evaluate" else None,
+        ]
+        folders[name] = _trials(split) / name / value_digest(inputs)[:20]
+    # The bundle is deleted once it is scored, so it is not shared.
+    return folders | {"export": folders["evaluate"]}
 
 
-@dataclass(frozen=True)
-class _Splitting(Workspace):
-    draft: Path
-
-    @property
-    def split(self) -> Path:
-        return self.draft
-
-
-def split_for_trials(workspace: Workspace) -> Path:
+def split_for_trials(workspace: Workspace, run_split: Callable[[Workspace, Settings], None]) -> StageFolders:
     """Read the data as it is now, since only that shows whether it has changed."""
     parent = _trials(workspace) / "split"
-    parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(parent / "lock"), scratch_folder(parent) as scratch:
-        draft = _Splitting(workspace.root, workspace.home, scratch / "split")
-        import_module("paracap.components.split").run(draft, workspace.settings())
+    with scratch_folder(parent) as scratch, FileLock(parent / "lock"):
+        draft = StageFolders(workspace.root, workspace.home, {"split": scratch}, workspace.settings())
+        run_split(draft, draft.settings())
         folder = parent / value_digest([file_digest(draft.photos_file), file_digest(draft.vocabulary_file)])[:20]
         summary, photos = read_json(draft.split_summary), draft.photo_folder()
-        if photos.is_relative_to(draft.split):  # The demo draws its scenes there.
-            summary["images"] = workspace.relative(folder / photos.relative_to(draft.split))
+        if photos.is_relative_to(scratch):  # The demo draws its scenes there.
+            summary["images"] = workspace.relative(folder / photos.relative_to(scratch))
         if not folder.exists():
-            shutil.move(draft.split, folder)
-        write_json(folder / draft.split_summary.name, summary)
-    return folder
+            scratch.rename(folder)
+        write_json(folder / AT.split_summary, summary)
+    return replace(draft, folders={"split": folder})
 
 
-def is_done(folder: Path) -> bool:
-    return (folder / DONE).exists()
-
-
-def once(folder: Path, make: Callable[[], object]) -> bool:
-    """Have `folder` made, unless it has been. Returns False if another process is at it."""
-    if is_done(folder):
-        return True
+def make_once(folder: Path, make: Callable[[], object]) -> bool:
+    """Have `folder` made, unless it has been. Returns False if another process is making it."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "lock")
     try:
-        lock.acquire(blocking=False)
+        lock = FileLock(folder / "lock").acquire(blocking=False)
     except Timeout:
-        return False
-    try:
-        if not is_done(folder):
+        return (folder / DONE).exists()
+    with lock:
+        if not (folder / DONE).exists():
             make()
             (folder / DONE).touch()
-    finally:
-        lock.release()
     return True
 
 
-def is_busy(folder: Path) -> bool:
-    """Whether another process is making it."""
-    if is_done(folder) or not folder.exists():
-        return False
-    try:
-        with FileLock(folder / "lock", blocking=False):
-            return False
-    except Timeout:
-        return True
-
-
-def share_out(trials: Sequence[Item], attempt: Callable[[Item], bool]) -> None:
-    """Attempt each until it returns True. No process waits on a step, so several divide a grid by themselves."""
+def attempt_all(trials: Sequence[T], attempt: Callable[[T], bool]) -> None:
+    """Attempt each until it returns True. No process waits on a stage, so several divide a sweep by themselves."""
     left, waiting = list(trials), False
     while blocked := [trial for trial in left if not attempt(trial)]:
         if stuck := len(blocked) == len(left):
             if not waiting:
-                note("Waiting for another process, which is at a step that the rest need.")
-            time.sleep(SECONDS_BETWEEN_ATTEMPTS)
+                note("Waiting for another process, which is at a stage that the rest need.")
+            time.sleep(POLL_SECONDS)
         left, waiting = blocked, stuck
 
 
 def trial_encoders(workspace: Workspace) -> list[Path]:
-    """The folders of those that any grid has used. A grid may be running, since it takes no lock on the workspace."""
-    return [file.parent for file in _trials(workspace).glob(f"features/*/encoder/{ENCODER_INFO}")]
+    """The folders of those that any sweep has used. One may be running, since it takes no lock on the workspace."""
+    return [file.parent for file in _trials(workspace).glob(f"features/*/{AT.encoder / ENCODER_INFO}")]
 
 
 def _trials(workspace: Workspace) -> Path:
@@ -184,23 +134,6 @@ def _trials(workspace: Workspace) -> Path:
 
 
 @cache
-def _source(step: str) -> str:
+def _code_digest(package: Path) -> str:
     """One table must never mix the results of two versions of the code."""
-    root = Path(str(files("paracap")))
-    return value_digest([file_digest(file) for pattern in SOURCES[step] for file in sorted(root.glob(pattern))])
-
-
-@cache
-def _has_java() -> bool:
-    """A trial that was scored without METEOR is scored again once it can be had."""
-    try:
-        find_java()
-    except ParacapError:
-        return False
-    return True
-
-
-def _stamps(path: Path) -> list[tuple[str, int, int]]:
-    """Weights or features on disk may be too large to read for each trial."""
-    found = [file for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in found]
+    return value_digest([file_digest(file) for file in sorted(files_in(package)) if file.suffix == ".py"])

@@ -1,16 +1,19 @@
+"""`paracap init`, and what guards every stage."""
+
 import subprocess
+import sys
 
 import pytest
+from paracap.components import run_component
 from ruamel.yaml import YAML
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import DataSettings
 from paracap.core.workspace import LOCK_HELD, Workspace
-from paracap.pipeline.dvc_repo import reproduce, stage_order
-from paracap.pipeline.inputs import watch_photos, watch_section
+from paracap.pipeline.dvc_repo import stage_order
 from paracap.pipeline.scaffold import create_workspace
-from paracap.pipeline.stages import run_component
+from paracap.pipeline.stages import STAGES, upstream
 
 
 @pytest.fixture
@@ -21,42 +24,14 @@ def data(tmp_path):
     return tmp_path / "data"
 
 
-def watched(workspace):
-    return YAML().load(workspace.dvc_file)["stages"]["split"]["deps"]
-
-
 def test_a_new_workspace_is_a_committed_dvc_project(tmp_path, data):
     workspace = create_workspace(tmp_path / "shop", str(data), None, None)
     assert workspace.settings().data == DataSettings(path=str(data))
     assert Workspace.find(workspace.root / ".dvc") == workspace
     order = stage_order(workspace)
-    assert [order[0], set(order[1:3]), *order[3:]] == [
-        "split",
-        {"features", "teb"},
-        "train",
-        "export",
-        "evaluate",
-        "register",
-    ]
+    assert sorted(order) == sorted(STAGES)
+    assert all(order.index(earlier) < order.index(stage) for stage in order for earlier in upstream(stage))
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=workspace.root) == b""
-
-
-def test_evaluate_watches_its_settings_exactly_while_there_are_any(tmp_path, data):
-    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
-    assert workspace.settings().evaluate.judge
-    as_made, params = workspace.dvc_file.read_text(), workspace.params_file.read_text()
-    workspace.params_file.write_text(params.partition("\nevaluate:")[0])
-    watch_section(workspace, "evaluate")
-    assert workspace.settings().evaluate.judge is None
-    assert "params" not in YAML().load(workspace.dvc_file)["stages"]["evaluate"]
-
-    workspace.params_file.write_text(edit_params(workspace.params_file, ["evaluate.judge=mine"]))
-    watch_section(workspace, "evaluate")
-    assert workspace.dvc_file.read_text() == as_made
-    users_own = as_made.replace("      - evaluate\n", "      - evaluate\n      - teb\n")
-    workspace.dvc_file.write_text(users_own)
-    watch_section(workspace, "evaluate")
-    assert workspace.dvc_file.read_text() == users_own
 
 
 def test_workspaces_never_share_a_name(tmp_path, data):
@@ -69,9 +44,7 @@ def test_workspaces_never_share_a_name(tmp_path, data):
 def test_photos_outside_the_data_path_are_watched_too(tmp_path, data):
     workspace = create_workspace(tmp_path / "shop", str(data / "texts.csv"), None, None)
     assert workspace.settings().data.images == str(data / "images")
-    assert watched(workspace) == ["${data.path}", "${data.images}"]
-    watch_photos(workspace, DataSettings(path=str(data)))
-    assert watched(workspace) == ["${data.path}"]
+    assert {"${data.path}", "${data.images}"} < set(YAML().load(workspace.dvc_file)["stages"]["split"]["deps"])
 
 
 @pytest.mark.parametrize(
@@ -128,8 +101,8 @@ def test_init_adds_to_a_gitignore_in_any_encoding_that_git_reads(tmp_path, mine)
         (".gitignore", "skizzen/\r\n".encode("utf-16"), "git cannot read"),
         (".dvcignore", "Entwürfe/\n".encode("cp1252"), "DVC cannot read"),
         (".dvcignore/notes", b"", "not a readable file"),
-        ("infra", b"notes", "no folder"),
-        ("data", b"notes", "no folder"),
+        ("infra", b"notes", "not a folder"),
+        ("data", b"notes", "not a folder"),
     ],
     ids=ascii,
 )
@@ -160,13 +133,6 @@ def test_init_does_not_download_over_edited_stanford_paragraphs(tmp_path, monkey
     assert mine.read_text() == "[]"
 
 
-def test_a_broken_link_in_the_data_is_named(tmp_path, data):
-    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
-    (data / "gone.jpg").symlink_to("nowhere.jpg")
-    with pytest.raises(ParacapError, match=r"DVC cannot open .*gone\.jpg"):
-        reproduce(workspace, "split")
-
-
 def test_a_stage_fails_if_its_own_settings_change_under_it(tmp_path, monkeypatch):
     workspace = create_workspace(tmp_path, "demo", None, None)
     edits = ["decode.beam=7", "teb.size=7"]
@@ -186,3 +152,12 @@ def test_a_second_run_is_refused(tmp_path, monkeypatch):
         another_process.delenv(LOCK_HELD)
         with pytest.raises(ParacapError, match="Another run"), workspace.lock():
             pass
+
+
+def test_a_stage_fails_if_a_plugin_changes_under_it(tmp_path, monkeypatch):
+    workspace = create_workspace(tmp_path, "demo", None, None, ["evaluate.metrics=['mine:metric']"])
+    (tmp_path / "mine.py").touch()
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("paracap.components.evaluate.run", lambda *_: (tmp_path / "mine.py").write_text("# Edited."))
+    with pytest.raises(ParacapError, match=r"mine\.py changed while"):
+        run_component(workspace, "evaluate")

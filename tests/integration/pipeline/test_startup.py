@@ -1,0 +1,24 @@
+"""What a command imports before it can begin."""
+
+import subprocess
+import sys
+
+from paracap.pipeline.scaffold import create_workspace
+
+HEAVY = {"torch", "mlflow", "dvc", "prefect", "onnxruntime", "numba", "scipy", "pandas", "pyarrow"}
+
+
+def imported(*arguments, cwd=None):
+    command = [sys.executable, "-X", "importtime", "-m", "paracap", *arguments]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    return loaded
+
+
+def test_help_loads_no_heavy_library():
+    assert imported("--help") & {*HEAVY, "numpy", "pydantic"} == set()
+
+
+def test_nor_does_the_stage_that_runs_every_time(tmp_path):
+    assert imported("stage", "scan", cwd=create_workspace(tmp_path, "demo", None, None).root) & HEAVY == set()
