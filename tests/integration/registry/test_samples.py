@@ -14,7 +14,7 @@ import paracap
 from paracap.cli.app import app
 from paracap.core.workspace import Workspace
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda archive: archive.name)
