@@ -5,6 +5,8 @@ probability that the sentence is the last. The two-layer word LSTM starts afresh
 
 What departs from the paper:
 - The regions are the encoder's, not DenseCap's, and the word LSTM is not pretrained. Every layer is `model.width` wide.
+- The topic joins every word's input, and comes from a normalised state. Given only as the first input, it fades
+  through two untrained layers, and the words are slow to learn from the photo.
 - The paragraph is one sequence of tokens, so that every objective and search applies. A sentence ends at a full stop
   or its like, where the stop probability becomes the end token's: the search weighs it, and there is no threshold.
 - The word LSTM may itself end a paragraph in mid-sentence, since some texts have no final stop.
@@ -40,11 +42,13 @@ class Hierarchical(RecurrentPolicy):
         width = self.settings.width
         self.state_width = 2 + width
         self.sentence_gates = nn.Linear(width, 4 * width, bias=False)
+        self.sentence_norm = nn.LayerNorm(width)
         self.stop = nn.Linear(width, 1)
-        self.topic = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
-        self.lower_gates = nn.Linear(width, 4 * width)
+        self.topic = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 4 * width))
+        self.lower_gates = nn.Linear(width, 4 * width, bias=False)
         self.upper_gates = nn.Linear(2 * width, 4 * width)
-        self.register_buffer("is_stop", torch.tensor([it.is_stop for it in self.tokenizer.roles()]), persistent=False)
+        is_stop = torch.tensor([[float(role.is_stop)] for role in self.tokenizer.roles()])
+        self.register_buffer("is_stop", is_stop, persistent=False)
         self.register_buffer(
             "is_end", torch.arange(len(self.tokenizer)) == self.tokenizer.special.end, persistent=False
         )
@@ -53,39 +57,32 @@ class Hierarchical(RecurrentPolicy):
         return regions.masked_fill(~mask.unsqueeze(2), -torch.inf).amax(1)
 
     def init_state(self, encoded: Tensors) -> tuple[Tensors, Tensors]:
-        """The sentence LSTM reads no words, so it runs to its end here, and the word LSTM reads every topic."""
+        """The sentence LSTM reads no words, so it runs to its end here: stops [B, K] and topics [B, K, 4H]."""
         gates, plan = self.photo_gates(encoded["photo"]), []
-        hidden = cell = torch.zeros_like(encoded["pooled"])
+        hidden = cell = zeros = torch.zeros_like(encoded["pooled"])
         for _ in range(self.options.sentences):
             hidden, cell = self.lstm(gates + self.sentence_gates(hidden), cell)
             plan.append(hidden)
-        sentences = torch.stack(plan, dim=1)
-        topics = self.word_gates(self.topic(sentences)).flatten(0, 1)
-        _, openings = self._word_lstm(topics, torch.zeros_like(topics))
-        memory = {
-            "mask": encoded["mask"],
-            "stops": self.stop(sentences).squeeze(2),  # [B, K]
-            "openings": openings.unflatten(0, sentences.shape[:2]),  # [B, K, 4H]
-        }
-        return memory, {
-            "sentence": torch.zeros_like(hidden[:, :1], dtype=torch.long),
-            "words": memory["openings"][:, 0],
-        }
+        sentences = self.sentence_norm(torch.stack(plan, dim=1))
+        memory = {"mask": encoded["mask"], "stops": self.stop(sentences).squeeze(2), "topics": self.topic(sentences)}
+        return memory, {"sentence": zeros[:, :1].long(), "words": zeros.repeat(1, 4)}
 
     def read_tokens(self, tokens: Tensor) -> Tensor:
-        """[..., 1 + 4H]: whether the token closes a sentence, and its gates, which are then the start token's."""
-        closes = self.is_stop[tokens]
-        gates = super().read_tokens(tokens.masked_fill(closes, self.tokenizer.special.start))
-        return torch.cat([closes.unsqueeze(-1).to(gates.dtype), gates], dim=-1)
+        """[..., 1 + 4H]: 1 if the token closes a sentence, and its gates, which are then the start token's."""
+        closes = F.embedding(tokens, self.is_stop)
+        gates = super().read_tokens(tokens.masked_fill(closes[..., 0] > 0, self.tokenizer.special.start))
+        return torch.cat([closes, gates], dim=-1)
 
     def recur(self, word: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
-        closes, numbers = word[:, :1] > 0, torch.arange(self.options.sentences, device=word.device)
+        closes, numbers = word[:, :1], torch.arange(self.options.sentences, device=word.device)
         stop = (memory["stops"] * (numbers == state["sentence"])).sum(1, keepdim=True)
         sentence = (state["sentence"] + closes.long()).clamp(max=self.options.sentences - 1)
-        opening = (memory["openings"] * (numbers == sentence).unsqueeze(2)).sum(1)
-        output, words = self._word_lstm(word[:, 1:], torch.where(closes, opening, state["words"]))
-        hidden = torch.cat([stop, word[:, :1], output], dim=1)
-        return hidden, {"sentence": sentence, "words": words}, uniform_attention(memory["mask"])
+        topic = ((numbers == sentence).to(memory["topics"].dtype).unsqueeze(1) @ memory["topics"]).squeeze(1)
+        lower, lower_cell, upper, upper_cell = state["words"].masked_fill(closes > 0, 0).chunk(4, dim=1)
+        lower, lower_cell = self.lstm(word[:, 1:] + topic + self.lower_gates(lower), lower_cell)
+        upper, upper_cell = self.lstm(self.upper_gates(torch.cat([lower, upper], dim=1)), upper_cell)
+        state = {"sentence": sentence, "words": torch.cat([lower, lower_cell, upper, upper_cell], dim=1)}
+        return torch.cat([stop, closes, upper], dim=1), state, uniform_attention(memory["mask"])
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Between sentences, the end token's probability is sigmoid(stop), and the words share the rest."""
@@ -99,10 +96,3 @@ class Hierarchical(RecurrentPolicy):
         # By `logits`, the cross-entropy of the whole paragraph is the words' plus the stop's.
         words = super().text_losses(hidden, targets)["xe"].value - stop
         return {"xe": Loss(words), "stop": Loss(stop, self.options.stop_weight)}
-
-    def _word_lstm(self, gates: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """gates [B, 4H], both layers' hidden states and cells [B, 4H] -> the output [B, H], and the next state."""
-        lower, lower_cell, upper, upper_cell = state.chunk(4, dim=1)
-        lower, lower_cell = self.lstm(gates + self.lower_gates(lower), lower_cell)
-        upper, upper_cell = self.lstm(self.upper_gates(torch.cat([lower, upper], dim=1)), upper_cell)
-        return upper, torch.cat([lower, lower_cell, upper, upper_cell], dim=1)

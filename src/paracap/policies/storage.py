@@ -108,11 +108,10 @@ def _read_config(folder: Path, vocabulary_file: Path | None = None) -> PolicyCon
     return PolicyConfig(settings, tokenizer, shape["vector_width"], shape["teb_width"])
 
 
-@torch.no_grad()
 def _check_step_matches_forward(policy: Policy) -> None:
     """Training uses one and captioning the other, so a mismatch would otherwise show only as poor paragraphs."""
     special = policy.tokenizer.special
-    tokens = torch.tensor([[special.start, len(policy.tokenizer) - 1, special.end]] * 2)
+    tokens = torch.tensor([[special.start, special.end, special.start]] * 2)
     memory, state = policy.start(policy.example_inputs(len(tokens)))
     for token, expected in zip(tokens.T, policy.logits(policy(tokens, memory, state)).unbind(1), strict=True):
         logits, state, _ = policy.next_logits(token, memory, state)

@@ -13,7 +13,7 @@ MODEL = ModelSettings(width=16)
 
 
 def settings_of(objective, **more):
-    small = {"epochs": 4, "warm_up_epochs": 2, "batch_size": 32, "max_tokens": 10, "fine_tune_rate": 0.005}
+    small = {"epochs": 4, "warm_up_epochs": 2, "batch_size": 64, "max_tokens": 10, "fine_tune_rate": 0.005}
     return TrainSettings(objective=objective, **small | more)
 
 

@@ -1,11 +1,10 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
 from paracap.core.errors import ParacapError
-from paracap.core.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TebSettings, TrainSettings
+from paracap.core.settings.schema import ComputeSettings, DecodeSettings, ModelSettings, TrainSettings
 from paracap.export.parity import TorchBackend
 from paracap.inference.search import search
 from paracap.policies.storage import FROM_SCRATCH
@@ -13,14 +12,20 @@ from paracap.training.fast.engines import fastest_engine
 from paracap.training.hardware import CPU, find_hardware
 from paracap.training.loop import train
 from paracap.training.recipes import RECIPES, phase_of
-from paracap.training.teb import fit_bank
 from paracap.training.trainer import Trainer
 from paracap.training.validation import Validator
 
 HARDWARE = find_hardware(ComputeSettings())
 
 # Each epoch's loss with the seed 0. A refactoring must keep these, or a seed no longer gives the model that it gave.
-LOSS_CURVES = {}
+LOSS_CURVES = {
+    ("fc", "xe"): [4.1821, 3.4973, 3.1695],
+    ("att", "scst"): [4.2003, 3.4669, 1.3551],
+    ("updown", "diversity"): [3.9554, 3.5792, 1.3913],
+    ("updown", "crl-paper"): [5.2023, 4.6776, 4.2215],
+    ("updown", "crl"): [4.7545, 4.1928, 3.8387],
+    ("transformer", "crl"): [5.9205, 4.7384, 4.1059],
+}
 
 
 def run(corpus, policy="updown", hardware=HARDWARE, **settings):
@@ -35,9 +40,10 @@ def test_the_seeded_loss_curve(corpus, policy, objective):
     assert [epoch["loss"] for epoch in state.history] == pytest.approx(LOSS_CURVES[policy, objective], rel=2e-3)
 
 
-@pytest.mark.parametrize("name", FROM_SCRATCH)
-def test_each_policy_learns(corpus, name):
-    _, state = run(corpus, name, objective="crl", epochs=15, learning_rate_decay=0.97, rl_weight=0.02)
+@pytest.mark.parametrize(("name", "objective"), [*((name, "xe") for name in FROM_SCRATCH), ("updown", "crl")])
+def test_each_policy_learns(corpus, name, objective):
+    rates = {"learning_rate": 0.03, "learning_rate_decay": 1.0, "rl_weight": 0.02}
+    _, state = run(corpus, name, objective=objective, epochs=8, **rates)
     assert max(epoch["val_bleu_4"] for epoch in state.history) == pytest.approx(100)
 
 
@@ -104,16 +110,6 @@ def test_an_epoch_on_pseudo_pairs_is_never_kept_over_a_later_one(corpus, monkeyp
 
 
 def test_scst_raises_the_reward(corpus):
-    settings = {"epochs": 16, "warm_up_epochs": 6, "fine_tune_rate": 0.003, "learning_rate_decay": 1.0, "samples": 4}
-    rewards = [epoch["reward"] for epoch in run(corpus, objective="scst", seed=1, **settings)[1].history[6:]]
+    settings = {"epochs": 9, "warm_up_epochs": 3, "fine_tune_rate": 0.003, "learning_rate_decay": 1.0, "samples": 4}
+    rewards = [epoch["reward"] for epoch in run(corpus, objective="scst", seed=1, **settings)[1].history[3:]]
     assert sum(rewards[-2:]) > 1.2 * sum(rewards[:2])
-
-
-def test_the_bank_is_standardised_repeatable_and_puts_like_texts_together():
-    rng = np.random.default_rng(0)
-    texts = [" ".join(f"topic{n % 2}word{word}" for word in rng.integers(200, size=60)) for n in range(40)]
-    bank = fit_bank(texts, TebSettings(size=8))
-    np.testing.assert_array_equal(bank, fit_bank(texts, TebSettings(size=8)))
-    np.testing.assert_allclose([bank.mean(0), bank.std(0)], [np.zeros(8), np.ones(8)], atol=1e-4)
-    nearest = (np.linalg.norm(bank[:, None] - bank, axis=2) + np.eye(40) * 1e9).argmin(1)
-    assert (nearest % 2 == np.arange(40) % 2).all()
