@@ -5,8 +5,8 @@ probability that the sentence is the last. The two-layer word LSTM starts afresh
 
 What departs from the paper:
 - The regions are the encoder's, not DenseCap's, and the word LSTM is not pretrained. Every layer is `model.width` wide.
-- The topic joins every word's input, and comes from a normalised state. Given only as the first input, it fades
-  through two untrained layers, and the words are slow to learn from the photo.
+- The topic joins every word's input, the sentence LSTM's state is normalised, and the word LSTM's second layer is
+  residual. Otherwise the topic fades through two untrained layers, and the words are slow to learn from the photo.
 - The paragraph is one sequence of tokens, so that every objective and search applies. A sentence ends at a full stop
   or its like, where the stop probability becomes the end token's: the search weighs it, and there is no threshold.
 - The word LSTM may itself end a paragraph in mid-sentence, since some texts have no final stop.
@@ -82,7 +82,7 @@ class Hierarchical(RecurrentPolicy):
         lower, lower_cell = self.lstm(word[:, 1:] + topic + self.lower_gates(lower), lower_cell)
         upper, upper_cell = self.lstm(self.upper_gates(torch.cat([lower, upper], dim=1)), upper_cell)
         state = {"sentence": sentence, "words": torch.cat([lower, lower_cell, upper, upper_cell], dim=1)}
-        return torch.cat([stop, closes, upper], dim=1), state, uniform_attention(memory["mask"])
+        return torch.cat([stop, closes, lower + upper], dim=1), state, uniform_attention(memory["mask"])
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Between sentences, the end token's probability is sigmoid(stop), and the words share the rest."""

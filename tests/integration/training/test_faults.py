@@ -114,7 +114,7 @@ def test_killed_three_times_it_ends_with_the_same_weights_in_the_same_run(worksp
             stage.kill()
         assert [run.info.status for run in runs(workspace)] == ["RUNNING"]
     run_component(workspace, "train")
-    assert "Carrying on after epoch 5." in capsys.readouterr().err
+    assert "Resuming after epoch 5." in capsys.readouterr().err
     assert model_files(workspace) == left_alone
     assert assert_one_whole_run(workspace).data.tags["paracap.resumes"] == "3"
     assert checkpoints(workspace) == []
@@ -126,7 +126,7 @@ def test_it_carries_on_after_ctrl_c_and_a_move(workspace, left_alone, capsys):
     root = workspace.root.rename(workspace.root.with_name("déjà vu, 100%25?"))
     moved = Workspace(root, root)
     run_component(moved, "train")
-    assert "Carrying on after epoch 3." in capsys.readouterr().err
+    assert "Resuming after epoch 3." in capsys.readouterr().err
     assert model_files(moved) == left_alone
     assert_one_whole_run(moved)
     assert list(root.parent.iterdir()) == [root]
@@ -140,7 +140,7 @@ def test_another_jobs_checkpoint_is_neither_used_nor_lost(workspace, capsys, cha
     else:
         np.save(workspace.bank_file, -np.load(workspace.bank_file))
     interrupt(workspace, "Epoch 2")
-    assert "Carrying on" not in capsys.readouterr().err
+    assert "Resuming" not in capsys.readouterr().err
     assert len(runs(workspace)) == len(checkpoints(workspace)) == 2
 
 
@@ -149,7 +149,7 @@ def test_a_model_that_dvc_deleted_before_recording_it_is_not_trained_again(works
     run_component(workspace, "train")
     shutil.rmtree(workspace.model)
     run_component(workspace, "train")
-    assert f"Carrying on after epoch {EPOCHS}." in capsys.readouterr().err
+    assert f"Resuming after epoch {EPOCHS}." in capsys.readouterr().err
     assert model_files(workspace) == left_alone
     assert_one_whole_run(workspace)
     monkeypatch.setattr("paracap.components.evaluate.run", lambda workspace, settings: None)
@@ -171,7 +171,7 @@ def test_a_full_disk_is_named_and_costs_one_epoch(workspace, left_alone, capsys)
     open_runs._held.cache_clear()  # The stage's process would have ended here, with its run still open.
     run_component(workspace, "train")
     said = capsys.readouterr().err
-    assert "Carrying on after epoch 2." in said
+    assert "Resuming after epoch 2." in said
     assert "Traceback" not in said
     assert model_files(workspace) == left_alone
     assert_one_whole_run(workspace)

@@ -1,4 +1,4 @@
-"""`paracap gpu-check`. Without a GPU, its jobs are run on the processor."""
+"""`paracap gpu-check`. Without a GPU, its jobs are run on the CPU."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from paracap.pipeline import gpu_check
-from paracap.training.parity import PLAIN
+from paracap.training.hardware import CPU
 
 
 def command(**variables):
@@ -22,15 +22,15 @@ def test_with_no_gpu_it_says_so():
     assert done.stderr.startswith("Error: There is no GPU")
 
 
-def test_its_jobs_agree_on_the_processor(monkeypatch):
-    monkeypatch.setattr(gpu_check, "POLICIES", ["updown"])
-    findings = [*gpu_check.check_training(PLAIN), *gpu_check.check_captioning("cpu")]
+def test_its_jobs_agree_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(gpu_check, "FROM_SCRATCH", ["fc"])
+    findings = [*gpu_check.check_training(CPU), *gpu_check.check_captioning("cpu")]
     assert [finding.agrees for finding in findings] == [True] * 4
     assert findings[-1].detail.endswith("on CPUExecutionProvider")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_a_card_that_onnx_runtime_cannot_use_is_one_failure_with_its_hint():
+def test_a_gpu_that_onnx_runtime_cannot_use_is_one_failure_with_its_hint():
     (finding,) = gpu_check.check_captioning("cuda")
     assert not finding.agrees
     assert "nvidia-smi" in finding.detail

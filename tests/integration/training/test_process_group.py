@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from paracap.core.files import read_json
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
+from paracap.pipeline.stages import run_component
 
 
 def start(workspace, **variables):
@@ -33,8 +34,10 @@ def finish(stage, status=0):
 
 @pytest.fixture(scope="module")
 def alone(ready_to_train, tmp_path_factory):
-    workspace = copy_of(ready_to_train, tmp_path_factory.mktemp("team") / "alone")
-    finish(start(workspace))
+    workspace = copy_of(ready_to_train, tmp_path_factory.mktemp("group") / "alone")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("paracap.training.hardware.gpu_count", lambda: 0)
+        run_component(workspace, "train")
     return workspace
 
 
@@ -64,8 +67,8 @@ def two_machines(first, second):
 
 
 def test_two_processes_train_what_one_does_and_listen_on_loopback_alone(alone, tmp_path):
-    team = copy_of(alone, tmp_path / "team", "compute.processes=2")
-    stage, addresses = start(team), set()
+    group = copy_of(alone, tmp_path / "group", "compute.processes=2")
+    stage, addresses = start(group), set()
     while stage.poll() is None:
         with suppress(psutil.Error):
             for process in (stage, *stage.children(recursive=True)):
@@ -75,11 +78,11 @@ def test_two_processes_train_what_one_does_and_listen_on_loopback_alone(alone, t
     assert addresses == {"127.0.0.1"}
     # The second line counts the texts that are cut.
     assert [line.split()[0] for line in said.splitlines()] == ["Training", "12", "Epoch", "Epoch", "Kept"]
-    assert_same_model(alone, team)
-    run = newest_run(team)
+    assert_same_model(alone, group)
+    run = newest_run(group)
     assert (run.info.status, run.data.tags["paracap.hardware"]) == (
         "FINISHED",
-        "the processor in fp32, with 2 processes",
+        "the CPU in fp32, with 2 processes",
     )
 
 
@@ -104,10 +107,10 @@ def test_machines_with_other_settings_are_refused_once_each(alone, tmp_path):
     assert newest_run(first).info.status == "FAILED"
 
 
-def test_a_killed_stage_takes_its_team_with_it(alone, tmp_path):
-    stage = start(copy_of(alone, tmp_path / "team", "compute.processes=2", "train.epochs=100000"))
+def test_a_killed_stage_takes_its_processes_with_it(alone, tmp_path):
+    stage = start(copy_of(alone, tmp_path / "group", "compute.processes=2", "train.epochs=100000"))
     assert any(line.startswith("Epoch") for line in stage.stderr)
-    team = stage.children()
+    workers = stage.children()
     stage.kill()
     stage.communicate(timeout=60)  # Its standard error closes only when every process that shares it has gone.
-    assert len(team) == 2
+    assert len(workers) == 2

@@ -97,9 +97,9 @@ def test_training_takes_the_control_tokens_from_the_policys_tokenizer(corpus, mo
     from my_policy import AttentiveGru
 
     monkeypatch.setattr(AttentiveGru, "make_tokenizer", lambda settings, vocabulary, texts: Reversed(vocabulary))
-    model = ModelSettings(policy="my_policy:AttentiveGru", width=16, dropout=0.0)
-    rates = {"learning_rate": 0.03, "learning_rate_decay": 1.0}
-    settings = TrainSettings(objective="diversity", epochs=11, warm_up_epochs=10, max_tokens=10, **rates)
+    model = ModelSettings(policy="my_policy:AttentiveGru", width=64, dropout=0.0)
+    rates = {"learning_rate": 0.005, "learning_rate_decay": 1.0}
+    settings = TrainSettings(objective="diversity", epochs=9, warm_up_epochs=8, max_tokens=10, **rates)
     policy, state = train(corpus, model, settings, CPU)
     assert isinstance(policy.tokenizer, Reversed)
     assert state.history[-1]["val_bleu_4"] == pytest.approx(100)

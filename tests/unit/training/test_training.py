@@ -42,8 +42,9 @@ def test_the_seeded_loss_curve(corpus, policy, objective):
 
 @pytest.mark.parametrize(("name", "objective"), [*((name, "xe") for name in FROM_SCRATCH), ("updown", "crl")])
 def test_each_policy_learns(corpus, name, objective):
-    rates = {"learning_rate": 0.03, "learning_rate_decay": 1.0, "rl_weight": 0.02}
-    _, state = run(corpus, name, objective=objective, epochs=8, **rates)
+    rates = {"learning_rate": 0.005, "learning_rate_decay": 1.0, "rl_weight": 0.02}
+    settings = TrainSettings(objective=objective, epochs=10, max_tokens=10, **rates)
+    _, state = train(corpus, ModelSettings(policy=name, width=64, dropout=0.0), settings, HARDWARE)
     assert max(epoch["val_bleu_4"] for epoch in state.history) == pytest.approx(100)
 
 
