@@ -25,6 +25,8 @@ from paracap.policies.base import Loss, PolicyConfig, Tensors
 from paracap.policies.recurrent import RecurrentPolicy
 from paracap.policies.region import uniform_attention
 
+WORD_STATE = ("lower", "lower_cell", "upper", "upper_cell")
+
 
 class Hierarchical(RecurrentPolicy):
     """A hidden state is the stop logit, a flag for the gap between two sentences, and the word LSTM's output."""
@@ -65,7 +67,7 @@ class Hierarchical(RecurrentPolicy):
             plan.append(hidden)
         sentences = self.sentence_norm(torch.stack(plan, dim=1))
         memory = {"mask": encoded["mask"], "stops": self.stop(sentences).squeeze(2), "topics": self.topic(sentences)}
-        return memory, {"sentence": zeros[:, :1].long(), "words": zeros.repeat(1, 4)}
+        return memory, {"sentence": zeros[:, :1].long(), **dict.fromkeys(WORD_STATE, zeros)}
 
     def read_tokens(self, tokens: Tensor) -> Tensor:
         """[..., 1 + 4H]: 1 if the token closes a sentence, and its gates, which are then the start token's."""
@@ -78,10 +80,10 @@ class Hierarchical(RecurrentPolicy):
         stop = (memory["stops"] * (numbers == state["sentence"])).sum(1, keepdim=True)
         sentence = (state["sentence"] + closes.long()).clamp(max=self.options.sentences - 1)
         topic = ((numbers == sentence).to(memory["topics"].dtype).unsqueeze(1) @ memory["topics"]).squeeze(1)
-        lower, lower_cell, upper, upper_cell = state["words"].masked_fill(closes > 0, 0).chunk(4, dim=1)
+        lower, lower_cell, upper, upper_cell = (state[name] * (1 - closes) for name in WORD_STATE)
         lower, lower_cell = self.lstm(word[:, 1:] + topic + self.lower_gates(lower), lower_cell)
         upper, upper_cell = self.lstm(self.upper_gates(torch.cat([lower, upper], dim=1)), upper_cell)
-        state = {"sentence": sentence, "words": torch.cat([lower, lower_cell, upper, upper_cell], dim=1)}
+        state = dict(zip(WORD_STATE, (lower, lower_cell, upper, upper_cell), strict=True), sentence=sentence)
         return torch.cat([stop, closes, lower + upper], dim=1), state, uniform_attention(memory["mask"])
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import httpx
 import pytest
-import torch
 from PIL import Image
 
 from paracap.core.errors import ParacapError
@@ -66,6 +65,6 @@ def test_it_trains_exports_and_is_served_once_its_file_is_gone(tmp_path, tiny_en
 def test_one_that_cannot_be_exported_is_told_why(corpus, exported_encoder, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE.parent)
     policy = corpus.new_policy(ModelSettings(policy="my_policy:AttentiveGru", width=16))
-    monkeypatch.setattr(type(policy), "pool", lambda self, regions, mask: torch.tensor(regions.numpy().mean(1)))
+    monkeypatch.setattr(type(policy), "pool", lambda self, regions, mask: regions[:, 0 if regions.sum() > 0 else 1])
     with pytest.raises(ParacapError, match=r"(?s)my_policy:AttentiveGru.*must not branch on a tensor's values"):
         export_bundle(tmp_path / "bundle", policy, open_encoder(exported_encoder), DecodeSettings(), corpus.regions)

@@ -39,7 +39,9 @@ def exported(request, build_once, encoder, photos):
         torch.manual_seed(0)
         # Half the words end a sentence, so that a hierarchical policy passes through many.
         vocabulary = Vocabulary([*(f"word{number}" for number in range(10)), *".!?。！？।؟۔։"])
-        policy = new_policy(PolicyConfig(ModelSettings(policy=request.param, width=16, layers=1), vocabulary, 24, 4))
+        options = {"sentences": 3} if request.param == "hierarchical" else {}
+        settings = ModelSettings(policy=request.param, width=16, layers=1, options=options)
+        policy = new_policy(PolicyConfig(settings, vocabulary, 24, 4))
         (folder / "model").mkdir()
         save_policy(policy, folder / "model")
         regions = encoder.encode([encoder.read(photo) for photo in photos])
