@@ -31,7 +31,7 @@ def export_decoder(policy: Policy, folder: Path) -> None:
     def start(*tensors: Tensor) -> tuple[Tensor, ...]:
         new_memory, new_state = policy.start(dict(zip(inputs, tensors, strict=True)))
         # Cloned, because an output that is also an input, or another output, would lose its name.
-        return tuple(tensor.clone() for tensor in (*new_memory.values(), *new_state.values()))
+        return *(new_memory[name].clone() for name in memory), *(new_state[name].clone() for name in state)
 
     def step(token: Tensor, rows: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(memory, tensors, strict=False))

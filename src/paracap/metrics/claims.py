@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-from paracap.text.truecasing import Habits
+from paracap.text.truecasing import CasingStats
 from paracap.text.words import split_words
 
 KINDS = ("numbers", "names")
@@ -26,11 +26,11 @@ _POSSESSIVE = regex.compile(r"'s?$")
 
 def find_names(texts: Iterable[str]) -> dict[str, bool]:
     """For each word that these texts have where no sentence begins, whether they mostly give it a capital."""
-    habits = Habits(texts)
-    capitals = (_POSSESSIVE.sub("", word) for word in habits.spellings())
+    stats = CasingStats(texts)
+    capitals = (_POSSESSIVE.sub("", word) for word in stats.spellings())
     # A lone letter is "I" or a shape, and what begins with a digit counts as a number.
     names = (word for word in capitals if len(word) > 1 and word[0].isalpha() and not word.startswith("i'"))
-    return {word: False for (_, word, _), _ in habits.inside} | dict.fromkeys(names, True)
+    return {word: False for (_, word, _), _ in stats.inside} | dict.fromkeys(names, True)
 
 
 def unsupported(paragraph: str, references: Sequence[str], names: Mapping[str, bool]) -> Claims:

@@ -1,4 +1,4 @@
-"""Learn from texts how their writers type each token: its capitals, the space beside it, and what its stop means."""
+"""Truecasing: learn from texts each token's capitals, the space beside it, and what a full stop after it means."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -30,33 +30,31 @@ _NO_BREAK_SPACES = ("\u00a0", "\u202f")
 
 def learn_typography(texts: Iterable[str], words: Collection[str], min_count: int) -> Typography:
     """For writing `words`. An exception to a rule must set `min_count` texts right, and never just one."""
-    habits, margin = Habits(texts), max(min_count, 2)
+    stats, margin = CasingStats(texts), max(min_count, 2)
     known = {*words, *PLAIN, "'", ANY, EDGE, NUMBER, UNSPACED, WORD}
-    learned = Typography({token: form for token, form in habits.spellings().items() if token in known})
+    learned = Typography({token: form for token, form in stats.spellings().items() if token in known})
     if "the" in known:  # Italian, Polish and Swedish have the word "i" too, and keep it small.
         learned.spellings |= {word: capitalised(word) for word in _ENGLISH_I if word in known}
 
-    varied = {token for (_, token, _), form in habits.inside if form != learned.spellings.get(token, token)}
-    forms = [(place, form, n) for (place, form), n in habits.inside.items() if place[1] in varied]
+    varied = {token for (_, token, _), form in stats.inside if form != learned.spellings.get(token, token)}
+    forms = [(place, form, n) for (place, form), n in stats.inside.items() if place[1] in varied]
     for strength in range(2):
         cases = ((spelling_keys(*place)[strength], form, learned.spelling(*place), n) for place, form, n in forms)
         learned.phrases |= _exceptions(cases, margin, known)
 
-    gaps = [] if habits.are_tokenized() else [(place, gap, n) for (place, gap), n in habits.gaps.items()]
+    gaps = [] if stats.are_tokenized() else [(place, gap, n) for (place, gap), n in stats.gaps.items()]
     for strength in range(3):
         cases = ((gap_keys(*place)[strength], gap, learned.gap(*place), n) for place, gap, n in gaps)
         learned.gaps |= _exceptions(cases, margin, known)
 
-    openers = {word for word, count in habits.starts.items() if count >= OPENER_SHARE * habits.starts.total()}
+    openers = {word for word, count in stats.starts.items() if count >= OPENER_SHARE * stats.starts.total()}
     learned.openers = frozenset(openers & known)
-    learned.abbreviations = {
-        key: ends for key, ends in habits.abbreviations(openers, margin).items() if key[1] in known
-    }
+    learned.abbreviations = {key: ends for key, ends in stats.abbreviations(openers, margin).items() if key[1] in known}
     return learned
 
 
-class Habits:
-    """What some texts show. A text counts once for each thing, so that one odd writer makes no rule."""
+class CasingStats:
+    """Counts of how some texts are typed. A text counts once for each thing, so that one odd writer makes no rule."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         # ((left, word, right), form), where a capital is the writer's choice.

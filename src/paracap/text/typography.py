@@ -22,7 +22,7 @@ Key = tuple[str, ...]
 
 @dataclass
 class Typography:
-    """Only what differs from plain English is listed. `habits.py` fills it in."""
+    """Only what differs from plain English is listed. `truecasing.py` fills it in."""
 
     # A token's usual form: "London", "iPhone", "TV". Under "'" stands the apostrophe.
     spellings: dict[str, str] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Typography:
     gaps: dict[Key, str] = field(default_factory=dict)
     # Whether each may also end a sentence, as "etc." does and "approx." does not. The keys are `abbreviation_key`'s.
     abbreviations: dict[Key, bool] = field(default_factory=dict)
-    # Words that often begin a sentence. They settle it where the marks leave doubt.
+    # Words that often begin a sentence. They settle it where the punctuation leaves doubt.
     openers: frozenset[str] = frozenset()
 
     @classmethod
@@ -90,7 +90,7 @@ class Typography:
         return frozenset({*PLAIN, *self.spellings, *(token for _, token, _ in self.phrases)})
 
     def _starts_sentence(self, window: list[str], gap: str) -> bool:
-        """`window` runs from the token before one word to the next word, with only marks between the two."""
+        """`window` runs from the token before one word to the next word, with only punctuation between the two."""
         before, word, *marks, token = window
         if marks == ["."] and not gap:  # As in shop.com.
             return False
@@ -110,7 +110,7 @@ def capitalised(form: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def shape(token: str) -> str:
-    """What matters of a token to the space beside it. A mark stands for itself."""
+    """What matters of a token to the space beside it. Punctuation stands for itself."""
     if is_unspaced(token):
         return UNSPACED
     if token[0].isnumeric() and token[-1].isnumeric():

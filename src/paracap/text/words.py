@@ -1,4 +1,4 @@
-"""Cut prose into the lower-case words and marks that a policy writes, and join them into prose again."""
+"""Cut prose into the lower-case words and punctuation that a policy writes, and join them into prose again."""
 
 from collections.abc import Iterable
 

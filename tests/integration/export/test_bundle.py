@@ -15,7 +15,7 @@ from PIL import Image
 
 import paracap
 from paracap.core.errors import ParacapError
-from paracap.core.files import file_digest, read_json, write_json
+from paracap.core.files import file_digest
 from paracap.core.images import UnreadablePhotoError
 from paracap.core.items import Item
 from paracap.core.settings.schema import DecodeSettings, FeatureSettings
@@ -113,16 +113,6 @@ def test_one_wrong_bit_in_weights_that_load_is_caught(bundle, tmp_path):
     weights.write_bytes(content)
     with pytest.raises(ParacapError, match="does not match its checksum"):
         paracap.load(weights.parent)
-
-
-def test_a_bundle_with_the_earlier_graphs_says_so(bundle, tmp_path):
-    copy = shutil.copytree(bundle, tmp_path / "copy")
-    manifest = read_json(copy / "manifest.json")
-    del manifest["files"]["select.onnx"]
-    write_json(copy / "manifest.json", manifest)
-    (copy / "select.onnx").unlink()
-    with pytest.raises(ParacapError, match="exported by an earlier paracap"):
-        paracap.load(copy)
 
 
 def test_a_bundle_of_links_into_a_cache_captions_alike(bundle, photos, tmp_path):

@@ -103,7 +103,7 @@ def test_graphs_hold_no_path_of_the_machine_that_made_them(exported):
 def test_rows_can_be_repeated_reordered_and_dropped_at_any_step(exported, encoder, photos):
     policy, folder = exported
     regions, rng = encoder.encode([encoder.read(photo) for photo in photos]), np.random.default_rng(0)
-    ours, theirs = paracap.load(folder).decoder.begin(regions), TorchBackend(policy, regions)
+    ours, theirs = paracap.load(folder).decoder.begin(regions.named()), TorchBackend(policy, regions)
     for rows in ([0, 1, 2, 3, 4], [0, 0, 2, 2, 4, 4], [1, 0, 3, 3, 5, 4], [5, 0], [1], [0, 0, 0]):
         tokens = rng.integers(len(policy.tokenizer), size=len(rows))
         np.testing.assert_allclose(ours.step(tokens, np.array(rows)), theirs.step(tokens, np.array(rows)), atol=1e-4)

@@ -65,7 +65,7 @@ def test_what_was_learned_carries_to_new_sentences(shop, prose):
 
 
 @pytest.mark.parametrize("prose", OTHER_LANGUAGES)
-def test_other_languages_keep_their_own_habits(prose):
+def test_other_languages_keep_their_own_typography(prose):
     assert rewritten(prose, [prose] * 2) == prose
 
 

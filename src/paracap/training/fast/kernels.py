@@ -45,11 +45,11 @@ def lstm(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """gates [B, 4, H], cell [B, H] -> hidden and the next cell."""
     hidden, next_cell = np.empty_like(cell), np.empty_like(cell)
     for row in range(cell.shape[0]):
-        write, keep, content, show = gates[row, 0], gates[row, 1], gates[row, 2], gates[row, 3]
+        i_gate, f_gate, content, o_gate = gates[row, 0], gates[row, 1], gates[row, 2], gates[row, 3]
         for i in range(cell.shape[1]):
-            value = _sigmoid(keep[i]) * cell[row, i] + _sigmoid(write[i]) * _tanh(content[i])
+            value = _sigmoid(f_gate[i]) * cell[row, i] + _sigmoid(i_gate[i]) * _tanh(content[i])
             next_cell[row, i] = value
-            hidden[row, i] = _sigmoid(show[i]) * _tanh(value)
+            hidden[row, i] = _sigmoid(o_gate[i]) * _tanh(value)
     return hidden, next_cell
 
 
@@ -62,18 +62,18 @@ def lstm_backward(
     for row in range(cell.shape[0]):
         # A single loop would write to so many arrays that the compiler would not use vector instructions.
         for i in range(cell.shape[1]):
-            write, keep, show = _sigmoid(gates[row, 0, i]), _sigmoid(gates[row, 1, i]), _sigmoid(gates[row, 3, i])
-            squashed = _tanh(keep * cell[row, i] + write * _tanh(gates[row, 2, i]))
-            d_value[i] = d_next_cell[row, i] + d_hidden[row, i] * show * (_ONE - squashed * squashed)
-            d_gates[row, 3, i] = d_hidden[row, i] * squashed * show * (_ONE - show)
+            i_gate, f_gate, o_gate = _sigmoid(gates[row, 0, i]), _sigmoid(gates[row, 1, i]), _sigmoid(gates[row, 3, i])
+            squashed = _tanh(f_gate * cell[row, i] + i_gate * _tanh(gates[row, 2, i]))
+            d_value[i] = d_next_cell[row, i] + d_hidden[row, i] * o_gate * (_ONE - squashed * squashed)
+            d_gates[row, 3, i] = d_hidden[row, i] * squashed * o_gate * (_ONE - o_gate)
         for i in range(cell.shape[1]):
-            write, content = _sigmoid(gates[row, 0, i]), _tanh(gates[row, 2, i])
-            d_gates[row, 0, i] = d_value[i] * content * write * (_ONE - write)
-            d_gates[row, 2, i] = d_value[i] * write * (_ONE - content * content)
+            i_gate, content = _sigmoid(gates[row, 0, i]), _tanh(gates[row, 2, i])
+            d_gates[row, 0, i] = d_value[i] * content * i_gate * (_ONE - i_gate)
+            d_gates[row, 2, i] = d_value[i] * i_gate * (_ONE - content * content)
         for i in range(cell.shape[1]):
-            keep = _sigmoid(gates[row, 1, i])
-            d_gates[row, 1, i] = d_value[i] * cell[row, i] * keep * (_ONE - keep)
-            d_cell[row, i] = d_value[i] * keep
+            f_gate = _sigmoid(gates[row, 1, i])
+            d_gates[row, 1, i] = d_value[i] * cell[row, i] * f_gate * (_ONE - f_gate)
+            d_cell[row, i] = d_value[i] * f_gate
     return d_gates, d_cell
 
 
