@@ -130,9 +130,3 @@ def standardise(photos: Sequence[Pixels], preprocessing: Preprocessing) -> NDArr
 def fits_half_precision(vectors: NDArray[Any]) -> bool:
     """False for NaN too."""
     return bool((np.abs(vectors) <= np.finfo(np.float16).max).all())
-
-
-def open_encoder(folder: Path) -> Encoder:  # SHIM
-    from paracap.inference import captioner
-
-    return captioner.open_encoder(folder)

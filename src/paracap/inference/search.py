@@ -12,7 +12,7 @@ import numpy as np
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.backend import Backend, Floats, Ids
 from paracap.inference.filters import LogitFilter, token_filters
-from paracap.text.vocabulary import SpecialIds, Vocabulary
+from paracap.text.vocabulary import SpecialIds
 
 
 class Candidate(NamedTuple):
@@ -78,7 +78,7 @@ def search(
     backend: Backend,
     photos: int,
     settings: DecodeSettings,
-    special: SpecialIds = Vocabulary.special,
+    special: SpecialIds,
     filters: Sequence[LogitFilter] | None = None,
 ) -> list[list[Candidate]]:
     """Each photo's candidates, best first. By default, under the filters that know nothing of sentences."""

@@ -25,7 +25,7 @@ from paracap.encoders.store import open_store, write_store
 from paracap.export import bundle as bundle_module
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import check_encoder
-from paracap.inference.encoder import open_encoder
+from paracap.inference.captioner import open_encoder
 from paracap.inference.streams import LOOK_AHEAD
 from paracap.policies.storage import load_policy, new_policy
 

@@ -13,7 +13,7 @@ from PIL import Image
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings, ModelSettings
 from paracap.export.bundle import export_bundle
-from paracap.inference.encoder import open_encoder
+from paracap.inference.captioner import open_encoder
 from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.stages import run_component
 

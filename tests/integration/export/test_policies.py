@@ -11,7 +11,8 @@ from paracap.core.settings.schema import DecodeSettings, ModelSettings
 from paracap.export.bundle import export_bundle
 from paracap.export.parity import TorchBackend, check_decoder
 from paracap.inference.attention import NO_ATTENTION, attend
-from paracap.inference.encoder import Regions, open_encoder
+from paracap.inference.captioner import open_encoder
+from paracap.inference.encoder import Regions
 from paracap.inference.search import search
 from paracap.policies.base import PolicyConfig, widen_floats
 from paracap.policies.recurrent import RecurrentPolicy
@@ -57,7 +58,8 @@ def exported(request, build_once, encoder, photos):
 def test_a_bundle_writes_what_pytorch_does(exported, encoder, photos):
     policy, folder = exported
     regions = encoder.encode([encoder.read(photo) for photo in photos])
-    expected = [policy.tokenizer.decode(found[0].tokens) for found in search(TorchBackend(policy, regions), 5, DECODE)]
+    found = search(TorchBackend(policy, regions), 5, DECODE, policy.tokenizer.special)
+    expected = [policy.tokenizer.decode(best.tokens) for best, *_ in found]
     captioner = paracap.load(folder)
     assert captioner.caption(photos) == expected
     assert captioner.caption([photos[0].read_bytes(), Image.open(photos[1])]) == expected[:2]

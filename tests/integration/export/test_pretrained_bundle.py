@@ -11,8 +11,8 @@ from paracap.core.files import write_json
 from paracap.core.settings.schema import DecodeSettings, ModelSettings, TrainSettings
 from paracap.export.bundle import export_bundle
 from paracap.export.parity import TorchBackend, check_decoder
-from paracap.inference.captioner import Captioner
-from paracap.inference.encoder import Regions, open_encoder
+from paracap.inference.captioner import Captioner, open_encoder
+from paracap.inference.encoder import Regions
 from paracap.inference.manifest import ENCODER_INFO, ImportedInfo
 from paracap.inference.search import search
 from paracap.training.hardware import CPU
@@ -43,7 +43,7 @@ def bundle(tmp_path_factory, tuned, regions):
 
 
 def test_its_bundle_describes_each_photo_as_pytorch_does(corpus, tuned, regions, bundle):
-    found = search(TorchBackend(tuned, regions), 4, DECODE)
+    found = search(TorchBackend(tuned, regions), 4, DECODE, tuned.tokenizer.special)
     expected = [texts[0] for texts in corpus.references("val")[:4]]
     assert Captioner(bundle).describe(regions) == [tuned.tokenizer.decode(it[0].tokens) for it in found] == expected
     rng = np.random.default_rng(0)

@@ -188,9 +188,8 @@ def test_the_baseline_is_greedy_search_with_the_objectives_penalty(corpus, name,
     with torch.no_grad():
         objective.policy.output[-1].bias[4] += 2  # So that it would repeat itself.
     regions = corpus.regions.take(batch.items)
-    found = search(
-        TorchBackend(objective.policy, regions), 2, DecodeSettings(beam=1, repeat_penalty=penalty, max_tokens=10)
-    )
+    greedy = DecodeSettings(beam=1, repeat_penalty=penalty, max_tokens=10)
+    found = search(TorchBackend(objective.policy, regions), 2, greedy, objective.policy.tokenizer.special)
     baselines = [[token for token in row if token > END] for row in objective.roll_out(batch)[2:].tolist()]
     assert baselines == [list(candidates[0].tokens) for candidates in found]
 

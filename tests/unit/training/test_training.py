@@ -66,9 +66,8 @@ def test_each_objective_reaches_every_weight_of_each_policy(corpus, name, object
 def test_validation_writes_what_greedy_search_does(corpus, name):
     torch.manual_seed(0)
     policy, settings = corpus.new_policy(ModelSettings(policy=name, width=16)).eval(), TrainSettings(max_tokens=10)
-    found = search(
-        TorchBackend(policy, corpus.regions.take(corpus.rows("val"))), 8, DecodeSettings(beam=1, max_tokens=10)
-    )
+    backend = TorchBackend(policy, corpus.regions.take(corpus.rows("val")))
+    found = search(backend, 8, DecodeSettings(beam=1, max_tokens=10), policy.tokenizer.special)
     engine = fastest_engine(policy, CPU)
     validator = Validator(corpus, settings, engine, Trainer(engine, corpus, settings).batches)
     assert validator.paragraphs() == [corpus.vocabulary.decode(candidates[0].tokens) for candidates in found]
