@@ -8,7 +8,7 @@ import numpy as np
 from harness import data_folder
 
 from paracap.core.files import read_json
-from paracap.evaluation.significance import run_control
+from paracap.evaluation.gate import run_control
 
 TRIALS = 100
 

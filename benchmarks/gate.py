@@ -11,8 +11,7 @@ from harness import data_folder
 from numpy.typing import NDArray
 
 from paracap.core.files import read_json
-from paracap.evaluation.gate import FIRST_ERROR_RATE
-from paracap.evaluation.significance import lead
+from paracap.evaluation.gate import FIRST_ERROR_RATE, lead
 from paracap.metrics.base import Stats
 
 SERIES, NIGHTS = 2000, 30

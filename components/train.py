@@ -14,7 +14,7 @@ from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired
 from paracap.encoders.store import open_store
-from paracap.metrics.names import label, number_format
+from paracap.metrics.names import format_score, label
 from paracap.pipeline.checkpoints import checkpoint_file, fingerprint, release_checkpoint, start_folder
 from paracap.pipeline.inputs import plugin_names
 from paracap.policies.storage import save_policy
@@ -93,7 +93,7 @@ def report_epoch(settings: TrainSettings, metrics: Metrics, log: TrainingLog | N
     if log:
         log.epoch(metrics)
     name, key = ("cross-entropy", "loss_xe") if "loss_xe" in metrics else ("reward", "reward")
-    monitored = format(metrics[f"val_{settings.monitor}"], number_format(settings.monitor))
+    monitored = format_score(settings.monitor, metrics[f"val_{settings.monitor}"])
     scores = f"{name} {metrics[key]:.2f}, val {label(settings.monitor)} {monitored}"
     note(f"Epoch {metrics['epoch']} of {settings.epochs}, {duration(metrics['seconds'])}: {scores}")
 

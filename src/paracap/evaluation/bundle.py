@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from paracap.core.items import Item
 from paracap.core.progress import note, progress
 from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
-from paracap.evaluation.significance import misplace
 from paracap.inference.captioner import Captioner
 from paracap.metrics.base import Scores
 from paracap.metrics.names import ALL_METRICS
@@ -24,6 +25,12 @@ class EvalResult(NamedTuple):
     @classmethod
     def of(cls, paragraphs: list[str], scorer: Scorer) -> "EvalResult":
         return cls(paragraphs, scorer.score(paragraphs), scorer.score(misplace(paragraphs)))
+
+
+def misplace(texts: Sequence[str], random: np.random.Generator | int = 0) -> list[str]:
+    """Move every text to another's place. Shuffled, since neighbours are often alike."""
+    ring = np.random.default_rng(random).permutation(len(texts))
+    return [texts[index] for index in np.roll(ring, 1)[ring.argsort()]]
 
 
 def caption_items(

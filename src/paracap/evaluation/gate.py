@@ -1,16 +1,18 @@
-"""Decide whether a challenger should take the champion's place. Both are scored as bundles, on the same photos."""
+"""Decide whether a model may become champion: against the champion, or if there is none, against the wrong photo."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
 
 from paracap.core.items import Item
 from paracap.core.settings.schema import GateSettings
 from paracap.encoders.cache import FeatureCache
-from paracap.evaluation.bundle import EvalResult, caption_items
-from paracap.evaluation.significance import CONTROL_METRIC, lead
+from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.inference.captioner import Captioner
 from paracap.metrics.base import Difference, Stats
 from paracap.metrics.names import format_score, label
@@ -23,12 +25,44 @@ TIMED_PHOTOS = 5
 SECONDS_ALWAYS_ALLOWED = 0.1  # A ratio of two very short times is mostly noise.
 FLAWS = {"repeats_sentence": "repeat a sentence", "ends_mid_sentence": "end in mid-sentence"}
 
+# Whatever else is scored, this says whether a model looks at the photo. A metric of style alone never could.
+CONTROL_METRIC = "cider"
+SHUFFLES, MOST_PHOTOS, ROUNDING = 40, 400, 1e-6
+# From each number of photos on, how many of the shuffles must be beaten. A handful of photos can prove nothing.
+NEEDED = {0: 30, 20: 36, 50: 39}
+MORE_FOR_EACH_REFUSAL = 2  # Each retraining is another chance for a blind model.
+
 
 @dataclass(frozen=True)
 class Verdict:
     result: Literal["passed", "refused", "too-few-photos", "not-comparable"]
     reason: str
     metrics: dict[str, float] = field(default_factory=dict)
+
+
+class Control(NamedTuple):
+    photos: int
+    score: float
+    wrong_score: float  # The mean over the shuffles.
+    beaten: int  # How many of the shuffles score less than the paragraphs on their own photos.
+    needed: int
+
+    @property
+    def is_passed(self) -> bool:
+        return self.beaten >= self.needed and self.score > self.wrong_score
+
+
+def run_control(
+    paragraphs: Sequence[str], items: Sequence[Item | Sequence[str]], refusals: int = 0, metric: str = CONTROL_METRIC
+) -> Control:
+    """A permutation test. One shuffle, as in the reports, would pass half of all blind models."""
+    random = np.random.default_rng(0)
+    rows = random.permutation(len(paragraphs))[:MOST_PHOTOS]
+    scorer, texts = Scorer([items[row] for row in rows], [metric]), [paragraphs[row] for row in rows]
+    own = scorer.score(texts)[metric].overall
+    wrong = np.array([scorer.score(misplace(texts, random))[metric].overall for _ in range(SHUFFLES)])
+    needed = max(count for photos, count in NEEDED.items() if len(rows) >= photos) + MORE_FOR_EACH_REFUSAL * refusals
+    return Control(len(rows), own, float(wrong.mean()), int(np.sum(own > wrong + ROUNDING)), min(needed, SHUFFLES))
 
 
 def too_few(items: Sequence[Item], settings: GateSettings) -> Verdict | None:
@@ -87,6 +121,23 @@ def decide(
     objections = list(_objections(metrics, people, gaps[1], settings))
     metrics |= {"photos": len(items), "attempt": attempt}
     return Verdict("passed" if is_enough and not objections else "refused", " ".join([summary, *objections]), metrics)
+
+
+def lead(ours: Stats, theirs: Stats, groups: Sequence[str] | None = None, error_rate: float = 0.025) -> Difference:
+    """A paired t interval, each end of which is wrong with `error_rate`. A bootstrap cannot reach such thin tails.
+
+    Photos of one group succeed or fail together, so the standard error is the jackknife's over groups.
+    """
+    labels = np.arange(len(ours.counts)) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+    def without_each_group(stats: Stats) -> np.ndarray:
+        sums = np.column_stack([np.bincount(labels, column) for column in stats.counts.T])
+        return stats.score(sums.sum(axis=0) - sums)
+
+    gain, gains = ours.overall - theirs.overall, without_each_group(ours) - without_each_group(theirs)
+    variance = (len(gains) - 1) * np.mean((gains - gain) ** 2)
+    reach = float(stdtrit(len(gains) - 1, 1 - error_rate) * np.sqrt(variance))
+    return Difference(gain, (gain - reach, gain + reach))
 
 
 def _objections(

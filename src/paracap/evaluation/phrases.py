@@ -9,13 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from scipy import sparse
 
 from paracap.core.items import Item
 from paracap.encoders.matching import AT_ONCE, fit_matcher, unit
 from paracap.encoders.store import Store
-from paracap.inference.backend import Floats, Ids
 from paracap.inference.consensus import LONGEST, PhraseTable, words_said_once
 from paracap.inference.encoder import Regions
 from paracap.inference.filters import Punctuation
@@ -63,7 +61,7 @@ def count_phrases(
     )
 
 
-def _ngrams(texts: Sequence[list[int]], orders: Sequence[int], pad: int) -> tuple[NDArray[np.int32], sparse.csr_array]:
+def _ngrams(texts: Sequence[list[int]], orders: Sequence[int], pad: int) -> tuple[np.ndarray, sparse.csr_array]:
     """The distinct n-grams [n-grams, LONGEST], padded on the left and sorted, and their uses [texts, n-grams]."""
     tokens = np.array([pad] * LONGEST + [token for text in texts for token in (*text, pad)], np.int32)
     windows = sliding_window_view(tokens, LONGEST)[1:] if texts else np.zeros((0, LONGEST), np.int32)
@@ -78,7 +76,7 @@ def _ngrams(texts: Sequence[list[int]], orders: Sequence[int], pad: int) -> tupl
     return ngrams, sparse.csr_array(cells, shape=(len(texts), len(ngrams)))
 
 
-def _unrelated(texts: Sequence[list[int]], pad: int) -> Ids:
+def _unrelated(texts: Sequence[list[int]], pad: int) -> np.ndarray:
     """The numbers of the texts that are left once each family of copies and variants is cut down to its longest."""
     pairs = (_ngrams(texts, [2], pad)[1] > 0).astype(np.int32)
     sizes = pairs.sum(axis=1)
@@ -91,7 +89,7 @@ def _unrelated(texts: Sequence[list[int]], pad: int) -> Ids:
     return np.sort(order[kept])
 
 
-def _clusters(vectors: Floats) -> sparse.csr_array:
+def _clusters(vectors: np.ndarray) -> sparse.csr_array:
     """[clusters, texts]: 1 for a member. By spherical k-means, whose small clusters are dissolved."""
     # More texts hold more that are really alike: 20 of 1,300, and 60 of 15,000.
     usual_size = max(2 * SMALLEST_CLUSTER, math.sqrt(len(vectors)) / 2)
@@ -105,6 +103,6 @@ def _clusters(vectors: Floats) -> sparse.csr_array:
     return members
 
 
-def _members(vectors: Floats, centroids: Floats) -> sparse.csr_array:
+def _members(vectors: np.ndarray, centroids: np.ndarray) -> sparse.csr_array:
     nearest, count = (vectors @ centroids.T).argmax(axis=1), len(vectors)
     return sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), shape=(len(centroids), count))

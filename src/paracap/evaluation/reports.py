@@ -10,9 +10,8 @@ from paracap.core.plugins import is_plugin
 from paracap.data.dataset import training_texts
 from paracap.data.demo.scenes import Scene, score_facts
 from paracap.encoders.cache import FeatureCache
-from paracap.evaluation.bundle import EvalResult, caption_items
+from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.evaluation.retrieval import RetrievalModel, try_retrieval
-from paracap.evaluation.significance import misplace
 from paracap.inference.captioner import Captioner
 from paracap.metrics import claims
 from paracap.metrics.names import ALL_METRICS, NGRAM_METRICS

@@ -42,13 +42,9 @@ def shown(scores: Collection[str], built_in: Iterable[str] = (*LABELS, *DEMO_LAB
     return [name for name in built_in if name in scores] + list(filter(is_plugin, scores))
 
 
-def number_format(name: str) -> str:
-    return ".3f" if is_plugin(name) else ".1f"  # The user's own metric is not times 100.
-
-
 def format_score(name: str, value: float | None, interval: Sequence[float] | None = None, sign: str = "") -> str:
-    """Such as "31.2 (29.0 to 33.1)"."""
-    spec = sign + number_format(name)
+    """Such as "31.2 (29.0 to 33.1)". The user's own metric is not times 100, so it gets more decimals."""
+    spec = f"{sign}.{3 if is_plugin(name) else 1}f"
     ends = f" ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else ""
     return "-" if value is None else f"{value:{spec}}{ends}"
 

@@ -14,9 +14,8 @@ from paracap.core.settings.schema import GateSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
-from paracap.evaluation.gate import Verdict, compare, too_few
+from paracap.evaluation.gate import SHUFFLES, Verdict, compare, run_control, too_few
 from paracap.evaluation.reports import METRICS, PREDICTIONS
-from paracap.evaluation.significance import SHUFFLES, run_control
 from paracap.inference.captioner import Captioner
 from paracap.registry import promotion, webhook
 from paracap.registry.training_record import read_seen

@@ -14,7 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
 from paracap.encoders.store import Store
-from paracap.evaluation.significance import lead, misplace
+from paracap.evaluation.bundle import misplace
+from paracap.evaluation.gate import lead
 from paracap.inference.attention import attend
 from paracap.inference.captioner import Captioner
 from paracap.inference.streams import batched

@@ -17,7 +17,7 @@ from paracap.core.items import in_split
 from paracap.core.settings.params import edit_params
 from paracap.data.dataset import load_items
 from paracap.data.demo.recipe import generate
-from paracap.evaluation.significance import misplace
+from paracap.evaluation.bundle import misplace
 from paracap.inference import manifest
 from paracap.metrics.scorer import Scorer
 from paracap.pipeline import dvc_repo

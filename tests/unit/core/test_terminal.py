@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from paracap.cli.app import app
 from paracap.core import progress
 from paracap.core.escape import for_terminal
-from paracap.reporting.sweep_table import as_csv
+from paracap.reporting.sweep import as_csv
 
 
 def test_help_has_each_commands_whole_first_line_under_a_heading():

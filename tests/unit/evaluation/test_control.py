@@ -5,7 +5,8 @@ import random
 import pytest
 
 from paracap.core.files import write_json, write_json_lines
-from paracap.evaluation.significance import misplace, run_control
+from paracap.evaluation.bundle import misplace
+from paracap.evaluation.gate import run_control
 from paracap.registry.gate import objection
 
 WORDS = [f"{first}{second}" for first in ("ba", "ko", "mi", "tu", "ze") for second in ("l", "m", "n", "r", "s", "t")]
@@ -22,7 +23,7 @@ def half_right(references):
 
 @pytest.mark.parametrize("count", [2, 3, 244])
 def test_the_control_moves_every_paragraph_and_loses_none(count):
-    moved = misplace(range(count))
+    moved = list(map(int, misplace(list(map(str, range(count))))))
     assert sorted(moved) == list(range(count))
     assert all(item != place for place, item in enumerate(moved))
 

@@ -8,8 +8,7 @@ import pytest
 from paracap.core.items import Item
 from paracap.core.settings.schema import GateSettings
 from paracap.evaluation.bundle import EvalResult
-from paracap.evaluation.gate import FIRST_ERROR_RATE, decide, too_few
-from paracap.evaluation.significance import lead
+from paracap.evaluation.gate import FIRST_ERROR_RATE, decide, lead, too_few
 from paracap.metrics.base import Stats
 from paracap.metrics.scorer import Scorer
 

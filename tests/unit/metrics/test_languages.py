@@ -8,7 +8,7 @@ from paracap.inference.filters import Punctuation
 from paracap.metrics.names import NGRAM_METRICS
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
-from paracap.reporting.sweep_table import cut_to_length
+from paracap.reporting.sweep import cut_to_length
 from paracap.text.scored_words import tokenize
 from paracap.text.vocabulary import Vocabulary
 

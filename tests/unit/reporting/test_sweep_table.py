@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paracap.metrics.scorer import Scorer
-from paracap.reporting.sweep_table import as_csv, cut_to_length, paired_over_seeds, tabulate
+from paracap.reporting.sweep import as_csv, cut_to_length, paired_over_seeds, tabulate
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,7 @@ from paracap.metrics.java import find_java
 from paracap.pipeline.inputs import require_named
 from paracap.pipeline.pins import pinned
 from paracap.pipeline.sweeps.trials import Trial, split_for_trials, stage_folders
-from paracap.reporting.sweep_curves import curve_rows, draw_curves
-from paracap.reporting.sweep_table import Result, as_csv, tabulate
+from paracap.reporting.sweep import Result, as_csv, curve_rows, draw_curves, tabulate
 from paracap.training.recipes import warm_up_of
 
 
