@@ -79,6 +79,12 @@ def test_every_setting_and_source_file_exists(page):
             assert any((folder / name).exists() for folder in folders), name
 
 
+@pytest.mark.parametrize(("page", "file"), [("training.md", "my_policy.py"), ("evaluation.md", "my_metric.py")])
+def test_the_worked_examples_are_the_tested_files(page, file):
+    example = (ROOT / "tests" / "examples" / file).read_text(encoding="utf-8")
+    assert ("python", f"# {file}\n{example}") in FENCED.findall((ROOT / "docs" / page).read_text(encoding="utf-8"))
+
+
 def test_the_reference_is_up_to_date():
     assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == REFERENCE["reference"](), "Run `make docs`."
 
