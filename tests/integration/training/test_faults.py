@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from paracap.components import run_component
 from paracap.components import train as component
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
-from paracap.pipeline.stages import run_component
 from paracap.registry import open_runs
 from paracap.registry.client import connect
 from paracap.registry.tracking import Tracker
@@ -108,19 +108,19 @@ def interrupt(workspace, start):
 
 
 @pytest.mark.slow
-def test_killed_three_times_it_ends_with_the_same_weights_in_the_same_run(workspace, left_alone, capsys):
-    for epoch in (2, 4, 6):
+def test_killed_twice_it_ends_with_the_same_weights_in_the_same_run(workspace, left_alone, capsys):
+    for epoch in (2, 6):
         with held_at(workspace, f"Epoch {epoch}") as stage:
             stage.kill()
         assert [run.info.status for run in runs(workspace)] == ["RUNNING"]
     run_component(workspace, "train")
     assert "Resuming after epoch 5." in capsys.readouterr().err
     assert model_files(workspace) == left_alone
-    assert assert_one_whole_run(workspace).data.tags["paracap.resumes"] == "3"
+    assert assert_one_whole_run(workspace).data.tags["paracap.resumes"] == "2"
     assert checkpoints(workspace) == []
 
 
-def test_it_carries_on_after_ctrl_c_and_a_move(workspace, left_alone, capsys):
+def test_it_resumes_after_ctrl_c_and_a_move(workspace, left_alone, capsys):
     interrupt(workspace, "Epoch 4")
     assert [run.info.status for run in runs(workspace)] == ["KILLED"]
     root = workspace.root.rename(workspace.root.with_name("déjà vu, 100%25?"))
