@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from paracap.components import run_component
 from PIL import Image
 
 from paracap.core.errors import ParacapError
@@ -15,7 +16,6 @@ from paracap.core.settings.schema import DecodeSettings, ModelSettings
 from paracap.export.bundle import export_bundle
 from paracap.inference.captioner import open_encoder
 from paracap.pipeline.scaffold import create_workspace
-from paracap.pipeline.stages import run_component
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_policy.py"
 COLOURS = ("red", "blue")

@@ -14,9 +14,8 @@ from paracap.components import train as component
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
-from paracap.registry import open_runs
 from paracap.registry.client import connect
-from paracap.registry.tracking import Tracker
+from paracap.registry.tracking import open_tracker
 
 EPOCHS = 8
 
@@ -168,7 +167,6 @@ def test_a_full_disk_is_named_and_costs_one_epoch(workspace, left_alone, capsys)
             run_component(workspace, "train")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    open_runs._held.cache_clear()  # The stage's process would have ended here, with its run still open.
     run_component(workspace, "train")
     said = capsys.readouterr().err
     assert "Resuming after epoch 2." in said
@@ -204,15 +202,17 @@ def test_training_outlives_its_server_and_the_runs_are_put_right_later(
 
     mlflow_server.start()
     assert [run.info.status for run in runs(workspace)] == ["RUNNING"]
-    with connect(workspace) as client:
-        tracker = Tracker(client, workspace)
+    with open_tracker(workspace) as tracker:
+        tracker.close_abandoned()
         assert [run.info.status for run in runs(workspace)] == ["KILLED"]
         tracker.model_run(workspace.settings())
     assert_one_whole_run(workspace)
 
 
-def test_the_run_of_a_living_process_is_neither_closed_nor_taken(workspace):
-    with connect(workspace) as client:
-        opened = {Tracker(client, workspace).resume_training(workspace.settings(), False) for _ in range(2)}
+def test_a_run_that_is_open_under_another_lock_is_neither_closed_nor_taken(workspace):
+    opened = set()
+    for lock in ("another", "workspace"):
+        with open_tracker(workspace, lock) as tracker:
+            opened.add(tracker.training_run(workspace.settings(), "job", even_finished=False))
     assert len(opened) == 2
     assert [run.info.status for run in runs(workspace)] == ["RUNNING"] * 2
