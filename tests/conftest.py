@@ -222,6 +222,7 @@ def ready_to_train(tmp_path_factory):
     photos = [replace(photo, split="train" if row < 27 else "val") for row, photo in enumerate(corpus.items)]
     save_items(workspace.photos_file, photos)
     corpus.vocabulary.save(workspace.vocabulary_file)
+    write_json(workspace.split_summary, {"images": "unused"})
     write_store(workspace.features, [corpus.regions], len(photos))
     write_json(workspace.encoder / "encoder.json", {"name": "made-up", "revision": None})
     np.save(workspace.bank_file, corpus.bank[:27])
