@@ -17,7 +17,6 @@ from paracap.inference.captioner import Captioner
 from paracap.registry.load import Found, NoSuchVersionError
 from paracap.serving.metrics import Metrics
 from paracap.serving.schemas import ProblemKind
-from paracap.text.vocabulary import START
 
 log = logging.getLogger(__name__)
 
@@ -139,8 +138,8 @@ class AliasWatcher:
 
 def _warm_up(captioner: Captioner) -> None:
     """Check that it can write, and pay for its slow first run before any request does."""
-    regions = captioner.encoder.example()
+    regions, start = captioner.encoder.example(), np.array([captioner.vocabulary.special.start])
     # A search would turn NaN into words without complaint.
-    if np.isnan(captioner.decoder.begin(regions).step(np.array([START]), np.array([0]))).any():
+    if np.isnan(captioner.decoder.begin(regions.named()).step(start, np.array([0]))).any():
         raise ParacapError("The model gives NaN for a test image.", "Train or export it again.")
     captioner.describe(regions)

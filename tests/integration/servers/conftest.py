@@ -1,9 +1,10 @@
-"""A team's servers on loopback, set up as infra/compose.yaml sets them up: each wants a password.
+"""Shared servers on loopback, started with the commands and variables in infra/compose.yaml.
 
 PARACAP_TEST_SERVERS may name a folder with the environments mlflow/ and prefect/, to try other releases of those.
 """
 
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -22,6 +23,7 @@ import psutil
 import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from ruamel.yaml import YAML
 from werkzeug.security import generate_password_hash
 
 from paracap.core.environment import turn_off_telemetry
@@ -29,7 +31,7 @@ from paracap.core.environment import turn_off_telemetry
 # Old and new releases of the servers report to their makers unless they are told not to.
 turn_off_telemetry()
 
-PASSWORD = secrets.token_hex(12)
+PASSWORD = f"x{secrets.token_hex(12)}"  # YAML would read digits alone as a number.
 BUCKET = "paracap"
 OTHER_RELEASES = os.environ.get("PARACAP_TEST_SERVERS")
 
@@ -37,6 +39,19 @@ OTHER_RELEASES = os.environ.get("PARACAP_TEST_SERVERS")
 def program(name, *folders):
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found).resolve() if found else pytest.skip(f"{name} is not installed (see docs/development.md)")
+
+
+def from_compose(service, replacements):
+    """Its command and its variables, with the containers' addresses replaced and a password for each blank."""
+    text = (Path(__file__).parents[3] / "infra" / "compose.yaml").read_text()
+    for old, new in ({"--host=0.0.0.0": "--host=127.0.0.1"} | replacements).items():
+        assert old in text
+        text = text.replace(old, new)
+    text = re.sub(r"\$\{\w+:\?.*?\}", PASSWORD, re.sub(r"\$\{\w+:-(.*?)\}", r"\1", text))
+    found = YAML(typ="safe").load(text)["services"][service]
+    name, *arguments = found["command"].split() if isinstance(found["command"], str) else found["command"]
+    assert "--host=127.0.0.1" in arguments
+    return [server_program(name), *arguments], found["environment"]
 
 
 def server_program(name):
@@ -140,24 +155,19 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def team_mlflow(tmp_path_factory, postgres, s3):
+def shared_mlflow(tmp_path_factory, postgres, s3):
     """The variables that lead to it, as its administrator. The account `reader` has the same password."""
     folder, (port,) = tmp_path_factory.mktemp("mlflow"), free_ports(1)
+    command, variables = from_compose("mlflow", {"5000": str(port), "@postgres/": f"@127.0.0.1:{postgres}/"})
+    variables |= s3 | {"PATH": f"{command[0].parent}{os.pathsep}{os.environ['PATH']}"}
+    variables["MLFLOW_AUTH_CONFIG_PATH"] = "auth.ini"  # So that every release treats `reader` alike.
     (folder / "auth.ini").write_text(
         "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///accounts.db\n"
         f"admin_username = admin\nadmin_password = {PASSWORD}\n"
     )
-    command = [server_program("mlflow"), "server", "--app-name=basic-auth", "--host=127.0.0.1", f"--port={port}"]
-    driver = "psycopg2" if OTHER_RELEASES else "psycopg"  # MLflow 2 has no other.
-    command += [f"--backend-store-uri=postgresql+{driver}://paracap@127.0.0.1:{postgres}/mlflow", "--workers=1"]
-    command += [f"--artifacts-destination=s3://{BUCKET}/mlflow"]
-    variables = s3 | {
-        "PATH": f"{command[0].parent}{os.pathsep}{os.environ['PATH']}",
-        "PGPASSWORD": PASSWORD,
-        "MLFLOW_AUTH_CONFIG_PATH": "auth.ini",
-        "MLFLOW_FLASK_SERVER_SECRET_KEY": secrets.token_hex(),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
+    if OTHER_RELEASES:  # MLflow 2 has no paracap beside it, no checks of hosts and origins, and only the older driver.
+        flags = [it.replace("paracap-basic", "basic").replace("psycopg", "psycopg2") for it in command[1:]]
+        command[1:] = [it.replace("workers=2", "workers=1") for it in flags if "allowed" not in it]
     uri = f"http://127.0.0.1:{port}"
     with running(command, folder, lambda: httpx.get(f"{uri}/health", trust_env=False).is_success, variables):
         users, reader = f"{uri}/api/2.0/mlflow/users/create", {"username": "reader", "password": PASSWORD}
@@ -171,17 +181,12 @@ def team_mlflow(tmp_path_factory, postgres, s3):
 
 
 @pytest.fixture(scope="module")
-def team_prefect(tmp_path_factory, postgres):
+def shared_prefect(tmp_path_factory, postgres):
     """The variables that lead to it."""
     folder, (port,) = tmp_path_factory.mktemp("prefect"), free_ports(1)
-    command = [server_program("prefect"), "server", "start", "--host=127.0.0.1", f"--port={port}", "--no-ui"]
-    variables = {
-        "PGPASSWORD": PASSWORD,
-        "PREFECT_HOME": str(folder),
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"postgresql+asyncpg://paracap@127.0.0.1:{postgres}/prefect",
-        "PREFECT_SERVER_API_AUTH_STRING": f"admin:{PASSWORD}",
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-    }
+    places = {"4200": str(port), "@postgres/": f"@127.0.0.1:{postgres}/", "/home/paracap/ui": str(folder / "ui")}
+    command, variables = from_compose("prefect", places)
+    variables |= {"PREFECT_HOME": str(folder), "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
     api = f"http://127.0.0.1:{port}/api"
     with running(command, folder, lambda: httpx.get(f"{api}/health", trust_env=False).is_success, variables):
         yield {"PREFECT_API_URL": api, "PREFECT_API_AUTH_STRING": f"admin:{PASSWORD}"}

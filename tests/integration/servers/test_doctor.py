@@ -28,14 +28,16 @@ def server():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.append(self.path)
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
             is_known = self.headers["Authorization"] == f"Basic {b64encode(LOGIN.encode()).decode()}"
-            self.send_response(404 if "no-such" in self.path else 200 if is_known or "shared" not in self.path else 401)
+            status = 404 if "no-such" in self.path else 200 if is_known or "shared" not in self.path else 401
+            self.send_response(status)
             self.send_header("Content-Type", "application/json" if "/api/" in self.path else "text/html")
             self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(b"{}" if "/api/" in self.path else b"<html>")
+            if self.command != "HEAD":
+                self.wfile.write(b"{}" if "/api/" in self.path and status == 200 else b"Some text.")
 
-        do_HEAD = do_GET  # noqa: N815
+        do_HEAD = do_POST = do_GET  # noqa: N815
 
         def log_message(self, *arguments):
             pass
