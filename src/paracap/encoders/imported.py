@@ -76,7 +76,7 @@ def _read_one(encoder: ImportedEncoder, entries: Sequence[Row | Path]) -> Region
     """Files that overlap give a photo more than once, which is harmless only if they agree."""
     first, *others = map(encoder.read, entries)
     for entry, other in zip(entries[1:], others, strict=True):
-        if not all(map(np.array_equal, first, other)):
+        if not all(map(np.array_equal, first.named().values(), other.named().values())):
             raise ParacapError(
                 f"One photo has different features in {origin(entries[0])} and in {origin(entry)}.",
                 "Remove one of them.",

@@ -18,7 +18,6 @@ from paracap.core.files import read_json
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.hub import locate
 from paracap.encoders.processor import load_model, read_preprocessing
-from paracap.encoders.sources import EncoderSource
 from paracap.inference.manifest import Preprocessing
 
 PLUGIN_SIZE = 224
@@ -87,7 +86,7 @@ class DetectorEncoder(nn.Module):
 
 
 def load_encoder(settings: FeatureSettings) -> GridEncoder | DetectorEncoder:
-    if EncoderSource(settings).kind == "plugin":
+    if plugins.is_plugin(settings.encoder):
         return _load_plugin(settings).eval()
     folder, revision = locate(settings.encoder)
     try:

@@ -20,7 +20,7 @@ class EncoderSource:
 
     def __init__(self, settings: FeatureSettings, root: Path = Path()) -> None:
         self.name, self.path = settings.encoder, _absolute(root, settings.encoder)
-        self.is_local = self.path.exists()
+        self.is_local = not is_plugin(self.name) and self.path.exists()
         weights = settings.weights and str(_absolute(root, settings.weights))
         encoder = str(self.path) if self.is_local else self.name
         self.settings = settings.model_copy(update={"encoder": encoder, "weights": weights})
@@ -50,14 +50,13 @@ class EncoderSource:
         return f"{self.name} is on this machine." if self.is_local else f"{self.name} is your own module."
 
     def _kind(self) -> Kind:
+        if is_plugin(self.name):
+            return "plugin"
         if self.path.suffix.lower() in (".yaml", ".yml"):
             return "detectron2"
         if self.path.is_dir() and not any(self.path.glob("model*.safetensors")):
             return "imported" if any(map(is_feature_file, self.path.rglob("*"))) else "pretrained"
-        if is_feature_file(self.path):
-            return "imported"
-        # On Windows, C:model is a path.
-        return "plugin" if is_plugin(self.name) and not (self.is_local or Path(self.name).drive) else "pretrained"
+        return "imported" if is_feature_file(self.path) else "pretrained"
 
 
 def encoder_source(settings: FeatureSettings, root: Path) -> EncoderSource:

@@ -159,10 +159,10 @@ class Neighbours:
         is_word, is_stop = self.punctuation.is_word, self.punctuation.is_stop
         return Consensus(partial(self._bonus, texts, words), is_word | is_stop, self.said_once, is_stop, weight)
 
-    def _bonus(self, texts: Ids, words: Floats, written: Ids, photos: Ids) -> Floats:
+    def _bonus(self, texts: NDArray[np.int32], words: Floats, written: Ids, photos: Ids) -> Floats:
         """`texts` joins each photo's neighbours, and `words` [photos, V] is what a word earns by itself."""
         start, bonus, size = self.punctuation.special.start, ORDER_WEIGHTS[0] * words[photos], words.shape[1]
-        own = np.pad(written, ((0, 0), (LONGEST, 0)), constant_values=start).astype(np.int32)
+        own = np.pad(written, ((0, 0), (LONGEST, 0)), constant_values=start)
         used_words, *used_phrases = _followers(own, own != start)
         bonus[used_words] = 0
         # Places in the neighbours, narrowed to those that follow the paragraph's last words.

@@ -53,8 +53,8 @@ class Detectron2Encoder(Encoder):
     _lock = threading.Lock()
     _worker: "_Worker | None" = None
 
-    def read(self, image: ImageSource) -> Pixels:
-        return read_unsquashed(image, self.info.shorter_side, self.info.longest_side, self.info.srgb)
+    def read(self, source: ImageSource) -> Pixels:
+        return read_unsquashed(source, self.info.shorter_side, self.info.longest_side, self.info.srgb)
 
     def encode(self, photos: Sequence[Pixels]) -> Regions:
         return Regions.join([self._regions(pixels) for pixels in photos])

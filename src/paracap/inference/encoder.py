@@ -45,7 +45,7 @@ class Regions(NamedTuple):
         return self._asdict()
 
     def take(self, rows: slice | Sequence[int]) -> Self:
-        return self._make(array[rows] for array in self)
+        return type(self)(self.vectors[rows], self.boxes[rows], self.mask[rows])
 
     def split(self) -> list[Self]:
         """A batch of one for each photo."""

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from paracap.components import run_component
 from PIL import Image
 
 from paracap.core.settings.params import edit_params
@@ -17,7 +18,6 @@ from paracap.export.encoder_cache import provide_encoder
 from paracap.inference.captioner import open_encoder
 from paracap.inference.encoder import OnnxEncoder
 from paracap.pipeline.scaffold import create_workspace
-from paracap.pipeline.stages import run_component
 
 
 def add_photos(folder, numbers):

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from paracap.components import evaluate
+from paracap.components import evaluate, run_component
 from typer.testing import CliRunner
 
 import paracap
@@ -23,8 +23,7 @@ from paracap.encoders.imported import import_features
 from paracap.encoders.store import open_store
 from paracap.evaluation.bundle import caption_items
 from paracap.pipeline import dvc_repo
-from paracap.pipeline.inputs import require_watched_inputs, watch_feature_inputs
-from paracap.pipeline.stages import run_component
+from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.policies.base import PolicyConfig
 from paracap.policies.storage import new_policy, save_policy
 from paracap.text.vocabulary import Vocabulary
@@ -163,10 +162,7 @@ def test_dvc_notices_when_the_files_change(new_workspace, tmp_path, monkeypatch)
     (file := tmp_path / "all #1.tsv").write_text("".join(map(row, range(24))))
     workspace = new_workspace(f"features.encoder={file}")
     monkeypatch.chdir(workspace.root)
-    settings, plain = workspace.settings().features, workspace.dvc_file.read_text()
-    with pytest.raises(ParacapError, match="DVC would not notice"):
-        require_watched_inputs(workspace, settings)
-    watch_feature_inputs(workspace, settings)
+    update_dvc_file(workspace)
     run_component(workspace, "split")
     assert [dvc_repo.reproduce(workspace, "features") for _ in range(2)] == [True, False]
 
@@ -174,5 +170,3 @@ def test_dvc_notices_when_the_files_change(new_workspace, tmp_path, monkeypatch)
     file.write_text("".join(row(number + 1, number) for number in range(24)))
     assert dvc_repo.reproduce(workspace, "features")
     assert read_json(workspace.encoder / "encoder.json") != before
-    watch_feature_inputs(workspace, FeatureSettings())
-    assert workspace.dvc_file.read_text() == plain

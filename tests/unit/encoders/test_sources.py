@@ -22,7 +22,7 @@ ZOO_NAME = "COCO-Detection/faster_rcnn_R_101_C4_3x.yaml"
         ("resnet@refs:main", "pretrained", True),
         (r"C:\models\resnet", "pretrained", True),
         ("C:/models/resnet", "pretrained", True),
-        ("saved:model", "pretrained", False),
+        ("./saved:model", "pretrained", False),
         (ZOO_NAME, "detectron2", False),
         ("features.tsv.0", "imported", False),
     ],
