@@ -1,4 +1,4 @@
-"""Kill the demo at seeded, random moments, and hold what it ends with against a run that was left alone.
+"""Kill the demo at seeded, random moments, and compare what it ends with to a run that was left alone.
 
 To save time the kills are chained: each falls in the run that recovers from the one before.
 """
@@ -22,9 +22,8 @@ from paracap.core.files import file_digest, write_json
 from paracap.core.processes import is_alive
 from paracap.core.workspace import Workspace
 from paracap.pipeline.stages import STAGES
-from paracap.registry.client import connect
 from paracap.registry.report import REPORT
-from paracap.registry.versions import Registry
+from paracap.registry.versions import open_registry
 
 PHASES = ["init", "start", *STAGES]
 # `kill -9` of everything, as a container's stop does; of the command alone; and of the stage alone, as for memory.
@@ -106,24 +105,25 @@ def set_scenes(root: Path, scenes: int | None) -> None:
 
 def outcome(root: Path) -> dict[str, object]:
     workspace = Workspace(root, root)
-    with connect(workspace) as client:
+    with open_registry(workspace) as registry:
+        client = registry.client
         runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
         training = [run.info for run in runs if "paracap.fingerprint" in run.data.tags]
         files = [*workspace.model.rglob("*"), *workspace.bundle.rglob("*"), *workspace.reports.rglob("*")]
         files = [file for file in files if file.name != REPORT]  # It names the model, and each folder has its own.
         return {
             "files": {str(file.relative_to(root)): file_digest(file) for file in files if file.is_file()},
-            "versions": [(it.aliases, it.bundle) for it in Registry(client, workspace).versions()],
+            "versions": [(it.aliases, it.bundle) for it in registry.versions()],
             "training runs": [
                 (run.status, sorted(point.step for point in client.get_metric_history(run.run_id, "loss")))
                 for run in training
             ],
             "runs still running": sum(run.info.status == "RUNNING" for run in runs),
-            "leftovers": [*root.rglob(".*.draft"), *root.rglob(".*.tmp"), *workspace.state.glob("checkpoints/*")],
+            "stray files": [*root.rglob(".*.draft"), *root.rglob(".*.tmp"), *workspace.state.glob("checkpoints/*")],
         }
 
 
-def troubled_run(root: Path, stops: list[tuple[str, float, str]], scenes: int | None) -> list[str]:
+def interrupted_run(root: Path, stops: list[tuple[str, float, str]], scenes: int | None) -> list[str]:
     """Make a workspace and run it to its end through these stops. Returns the victims of those that landed."""
     landed = []
     for phase, seconds, victim in stops:
@@ -171,7 +171,7 @@ def main() -> None:
             plan = [(it, rng.choice(VICTIMS)) for it in phases] + [(it, CTRL_C) for it in rng.sample(PHASES, 3)]
             stops = [(phase, rng.uniform(0, lengths[phase]), victim) for phase, victim in plan]
             root = alone.with_name(f"killed café {number}")
-            landed = troubled_run(root, sorted(stops, key=lambda it: list(lengths).index(it[0])), options.scenes)
+            landed = interrupted_run(root, sorted(stops, key=lambda it: list(lengths).index(it[0])), options.scenes)
             kills, interrupts = kills + len(landed) - landed.count(CTRL_C), interrupts + landed.count(CTRL_C)
             for key, found in outcome(root).items():
                 if found != expected[key]:

@@ -86,7 +86,10 @@ def _start_temporary_server(workspace: Workspace) -> Supervised:
     os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", "2")  # Nobody will restart it, so do not wait minutes for it.
     process = start_server(workspace, 0, secrets.token_hex(24))
     atexit.register(process.stop)  # After Prefect's own handlers, which send the last logs and states.
-    import prefect.flow_engine  # noqa: F401 (it takes seconds, which the server needs anyway)
+    # Every flow needs these two. They take seconds, which the server needs anyway.
+    import prefect.flow_engine  # noqa: F401
+
+    import paracap.registry.tracking  # noqa: F401
 
     process.wait_until(lambda: is_healthy(f"{os.environ['PREFECT_API_URL']}/health"))
     return process

@@ -1,6 +1,7 @@
 """Write dvc.yaml from the table of stages, and keep it up to date without losing what its user added."""
 
 import io
+from collections.abc import Container
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -30,29 +31,38 @@ PLOTS = [
 def update_dvc_file(workspace: Workspace) -> list[str]:
     """Create or migrate it, and list the files that the settings name. Returns those that it did not list yet."""
     document, settings = _load(workspace.dvc_file), workspace.settings()
-    before, sections, added = _dump(document), read_yaml(workspace.params_file), []
-    next(it for it in document["vars"] if FORMAT_KEY in it)[FORMAT_KEY] = WORKSPACE_FORMAT
-    stages = document.setdefault("stages", CommentedMap())
-    for index, (name, stage) in enumerate(STAGES.items()):
-        if name not in stages:
-            stages.insert(index, name, {"desc": stage.description, "cmd": f"paracap stage {name}"})
-            stages.yaml_set_comment_before_after_key(name, before="\n")
-        entry = stages[name]
-        _extend(entry, "deps", [path.as_posix() for path in stage.deps])
+    before, params, added = _dump(document), read_yaml(workspace.params_file), []
+    try:
+        next(it for it in document["vars"] if FORMAT_KEY in it)[FORMAT_KEY] = WORKSPACE_FORMAT
+        entries = {name: _complete(document.setdefault("stages", CommentedMap()), name, params) for name in STAGES}
+    except (AttributeError, LookupError, StopIteration, TypeError):
+        raise ParacapError("dvc.yaml is not laid out as DVC expects.", "`dvc status` says what to correct.") from None
+    for name in (name for name in STAGES if STAGES[name].deps):
         with suppress(ParacapError):  # A named file is missing, and its own stage says so.
-            added += _replace_marked(entry, _marked_deps(workspace, settings, name))
-        for section in stage.sections:  # DVC refuses one that params.yaml lacks, as an older file may.
-            if section in sections:
-                _extend(entry, "params", [section])
-            elif section in entry.get("params", []):
-                entry["params"].remove(section)
-        _extend(entry, "outs", [path.as_posix() for path in stage.outs])
-        _extend(entry, "outs", [{path.as_posix(): {"cache": False}} for path in stage.git_outs])
-        for key, value in stage.options.items():
-            entry.setdefault(key, deepcopy(value))
+            added += _replace_marked(entries[name]["deps"], _marked_deps(workspace, settings, name))
     if (text := _dump(document)) != before:
         write_text(workspace.dvc_file, text)
     return added
+
+
+def _complete(stages: CommentedMap, name: str, params: Container[str]) -> Any:
+    """The stage's entry, with whatever it lacked of its row in the table."""
+    stage = STAGES[name]
+    if name not in stages:
+        stages.insert(list(STAGES).index(name), name, {"desc": stage.description, "cmd": f"paracap stage {name}"})
+        stages.yaml_set_comment_before_after_key(name, before="\n")
+    entry = stages[name]
+    _extend(entry, "deps", [path.as_posix() for path in stage.deps])
+    for section in stage.sections:  # DVC refuses one that params.yaml lacks, as an older file may.
+        if section in params:
+            _extend(entry, "params", [section])
+        elif section in entry.get("params", []):
+            entry["params"].remove(section)
+    _extend(entry, "outs", [path.as_posix() for path in stage.outs])
+    _extend(entry, "outs", [{path.as_posix(): {"cache": False}} for path in stage.git_outs])
+    for key, value in stage.options.items():
+        entry.setdefault(key, deepcopy(value))
+    return entry
 
 
 def _marked_deps(workspace: Workspace, settings: Settings, name: str) -> list[str]:
@@ -64,9 +74,8 @@ def _marked_deps(workspace: Workspace, settings: Settings, name: str) -> list[st
     return images + [workspace.relative(path).replace("${", r"\${") for path in paths]
 
 
-def _replace_marked(entry: dict[str, Any], wanted: list[str]) -> list[str]:
+def _replace_marked(deps: CommentedSeq, wanted: list[str]) -> list[str]:
     """Returns those that are new. A file that the user has listed stays theirs."""
-    deps = entry.get("deps", CommentedSeq())
     for index in reversed(range(len(deps))):
         comment = deps.ca.items.get(index, [None])[0]
         is_marked = comment and comment.value.startswith((MARK, MARK_OF_FORMAT_1))

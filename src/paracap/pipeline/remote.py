@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dvc.exceptions import CheckoutError
+
 from paracap.core.errors import ParacapError, TransientError, causes, full_disk
 from paracap.core.workspace import Workspace
 from paracap.pipeline.dvc_repo import repository
@@ -43,8 +45,6 @@ def _using_remote(workspace: Workspace) -> Iterator[Any]:
 
 
 def _explain(error: Exception) -> ParacapError:
-    from dvc.exceptions import CheckoutError
-
     said = ": ".join(dict.fromkeys(str(it).partition("\n")[0] for it in causes(error)[:2]))
     if "unsaved files" in said:
         return ParacapError(

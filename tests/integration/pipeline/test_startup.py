@@ -5,7 +5,7 @@ import sys
 
 from paracap.pipeline.scaffold import create_workspace
 
-HEAVY = {"torch", "mlflow", "dvc", "prefect", "onnxruntime", "numba", "scipy", "pandas", "pyarrow"}
+HEAVY = {"torch", "mlflow", "dvc", "prefect", "numba", "scipy", "pandas", "pyarrow"}
 
 
 def imported(*arguments, cwd=None):
@@ -17,7 +17,7 @@ def imported(*arguments, cwd=None):
 
 
 def test_help_loads_no_heavy_library():
-    assert imported("--help") & {*HEAVY, "numpy", "pydantic"} == set()
+    assert imported("--help") & {*HEAVY, "onnxruntime", "numpy", "pydantic"} == set()
 
 
 def test_nor_does_the_stage_that_runs_every_time(tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -125,6 +126,16 @@ def test_a_bare_run_stops_at_once_for_a_file_that_dvc_had_not_been_told_of(works
     assert stages_run == ["scan"]
     assert len(repro(workspace)) == 40
     assert set(dvc_repo.input_hashes(workspace)) == {"data", "artifacts/scan.json", "house.py"}
+
+
+def test_an_experiment_in_a_temporary_copy_may_name_a_new_file(workspace, stages_run):
+    (workspace.root / "house.py").write_text("def score(paragraphs, references, images): ...")
+    for git in ("config user.name test", "config user.email test@localhost", "add --all", "commit --message Data"):
+        subprocess.run(["git", *git.split()], check=True)
+    before = workspace.dvc_file.read_text()
+    with Repo() as repo:
+        assert repo.experiments.run(["split"], params=["train.monitor='house:score'"], tmp_dir=True)
+    assert (stages_run, workspace.dvc_file.read_text()) == (["scan", "split"], before)
 
 
 def test_a_broken_link_in_the_data_is_named(workspace):

@@ -140,6 +140,9 @@ def test_a_damaged_or_newer_file_is_refused(workspace):
     workspace.dvc_file.write_text("vars:\n  - paracap_workspace: 1\nstages: [")
     with pytest.raises(ParacapError, match=r"dvc\.yaml is not valid YAML"):
         update(workspace)
+    workspace.dvc_file.write_text("vars:\n  - paracap_workspace: 1\nstages:\n  split:\n    deps:")
+    with pytest.raises(ParacapError, match="dvc status"):
+        update(workspace)
     workspace.dvc_file.write_text(f"vars:\n  - paracap_workspace: {WORKSPACE_FORMAT + 1}\n")
     with pytest.raises(ParacapError, match="Upgrade paracap"):
         Workspace.find(workspace.root)

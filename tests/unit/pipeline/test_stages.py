@@ -47,6 +47,7 @@ def test_the_repositorys_dvc_file_is_what_the_table_gives(tmp_path):
     shutil.copy(ROOT / "params.yaml", tmp_path)
     (tmp_path / "src" / "paracap").mkdir(parents=True)
     update_dvc_file(Workspace(tmp_path, tmp_path))
+    assert update_dvc_file(Workspace(tmp_path, tmp_path)) == []
     own, expected = (read_yaml(folder / "dvc.yaml") for folder in (ROOT, tmp_path))
     for entry in (*own["stages"].values(), *expected["stages"].values()):
         entry.get("deps", []).sort()
