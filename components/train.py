@@ -53,11 +53,10 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     corpus = load_corpus(workspace)
     hardware, job = find_hardware(settings.compute, local_rank()), fingerprint(workspace, settings)
     start = start_folder(workspace, job) if start_folder(workspace, job).exists() else None
-    files = {"checkpoint": checkpoint_file(workspace, job), "start_from": start}
+    fit = partial(train, checkpoint=checkpoint_file(workspace, job), start_from=start)
     with join_group(hardware, job) as group:
-        fit = partial(train, corpus, settings.model, settings.train, hardware, group, **files)
         if not group.is_main:
-            fit()
+            fit(corpus, settings.model, settings.train, hardware, group)
             return
         where = f"{hardware}, with {group.size} processes" if group.distributed else str(hardware)
         note(f"Training {settings.model.policy} under {settings.train.objective} on {where}.")
@@ -67,7 +66,8 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
             note(f"Starting from the weights of version {settings.train.start_from}.")
         log = TrainingLog(workspace, run_id)
         log.hardware(where)
-        policy, state = fit(partial(report_epoch, settings.train, log=log))
+        report = partial(report_epoch, settings.train, log=log)
+        policy, state = fit(corpus, settings.model, settings.train, hardware, group, report)
     with replacing_folder(workspace.model) as draft:
         save_policy(policy, draft)
         if start:

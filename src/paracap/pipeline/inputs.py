@@ -91,7 +91,8 @@ def files_in(top: Path) -> Iterator[Path]:
 
 def _digests(workspace: Workspace, stage: str, paths: Sequence[Path]) -> list[str]:
     """One for each file or folder. They may hold gigabytes, so a file is read again only once it has changed."""
-    cache_file, cache, digests = workspace.state / "digests" / f"{stage}.json", {}, []
+    cache: dict[str, str] = {}
+    cache_file, digests = workspace.state / "digests" / f"{stage}.json", []
     with suppress(FileNotFoundError, ValueError):
         cache = read_json(cache_file) if paths else {}
     known = len(cache)
