@@ -30,7 +30,6 @@ class Decoder:
 
     def begin(self, inputs: Arrays) -> "OnnxBackend":
         """The start graph takes those of `inputs` that it names, and half precision as float32."""
-        inputs = getattr(inputs, "named", lambda: inputs)()  # SHIM
         wanted = {name: inputs[name] for name in self.start.inputs}
         fed = {name: it.astype(np.float32) if it.dtype == np.float16 else it for name, it in wanted.items()}
         return OnnxBackend(self, self.start.run(fed, keep=self.start.outputs)[1], len(next(iter(inputs.values()))))
