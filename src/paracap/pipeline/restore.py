@@ -163,7 +163,7 @@ class Restoration:
                 _copy(file, folder / "images" / name)
                 # Its groups' names are not on record, and without them the split would reserve other photos of val.
                 split = "test" if item.reserved else item.split
-                rows += [{"image": name, "text": text, "split": split} for text in item.references]
+                rows += [{**item.fields, "image": name, "text": text, "split": split} for text in item.references]
             else:
                 lost.append(photo.image)
         write_json_lines(folder / "texts.jsonl", rows)

@@ -12,8 +12,7 @@ from paracap.pipeline.pins import pinned
 from paracap.pipeline.runner import refresh_inputs
 from paracap.pipeline.stages import STAGES
 from paracap.registry import promotion
-from paracap.registry.client import connect
-from paracap.registry.versions import CHAMPION, Registry
+from paracap.registry.versions import CHAMPION, open_registry
 
 # On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
 INPUTS_TAG = "paracap.retrained_on"
@@ -32,21 +31,20 @@ def inputs_digest(workspace: Workspace) -> str:
 
 def has_new_inputs(workspace: Workspace) -> bool:
     refresh_inputs(workspace)
-    with connect(workspace) as client:
-        registry = Registry(client, workspace)
-        promotion.notice_champion(registry)
+    with open_registry(workspace) as registry:
+        promotion.sync_champion(registry)
         return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)
 
 
 def record_inputs(workspace: Workspace, digest: str) -> None:
-    with connect(workspace) as client:
-        Registry(client, workspace).set_model_tag(INPUTS_TAG, digest)
+    with open_registry(workspace) as registry:
+        registry.set_model_tag(INPUTS_TAG, digest)
 
 
 def start_from_champion(workspace: Workspace) -> None:
     """By its number and in params.yaml, so that DVC sees it and the model can be made again."""
-    with connect(workspace) as client:
-        champion = Registry(client, workspace).with_alias(CHAMPION)
+    with open_registry(workspace) as registry:
+        champion = registry.with_alias(CHAMPION)
     if champion and dvc_repo.has_new_data(workspace):
         write_text(workspace.params_file, edit_params(workspace.params_file, [f"train.start_from={champion.version}"]))
 

@@ -18,7 +18,7 @@ class Input:
     path: str
     md5: str
     size: int
-    is_data: bool  # Whether the split stage read it.
+    is_data: bool  # Whether it is data.path or data.images.
 
     @property
     def is_inside(self) -> bool:
@@ -34,15 +34,8 @@ def inputs(stages: Stages) -> list[Input]:
     made = [out["path"] for stage in stages.values() for out in stage.get("outs", [])]
     data = stages.get("split", {}).get("params", {}).get("params.yaml", {}).get("data", {})
     data_paths = [PurePosixPath(path) for key in ("path", "images") if (path := data.get(key))]
-    read_by_split = {dep["path"] for dep in stages.get("split", {}).get("deps", [])}
-
-    def is_data(name: str) -> bool:
-        """With the linked folders in the data, and the split lists beside it."""
-        path = PurePosixPath(name)
-        return name in read_by_split and any(path.is_relative_to(it) or path.parent == it.parent for it in data_paths)
-
     found = {
-        dep["path"]: Input(dep["path"], dep["md5"], dep.get("size", 0), is_data(dep["path"]))
+        dep["path"]: Input(dep["path"], dep["md5"], dep.get("size", 0), PurePosixPath(dep["path"]) in data_paths)
         for stage in stages.values()
         for dep in stage.get("deps", [])
         if "md5" in dep and not any(map(PurePosixPath(dep["path"]).is_relative_to, made))

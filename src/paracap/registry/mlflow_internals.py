@@ -110,9 +110,9 @@ def artifact_repository(uri: str, tracking_uri: str) -> Any:
     return get_artifact_repository(uri, tracking_uri)
 
 
-def http_get(server: str, route: str, **options: Any) -> Any:
+def http_get(server: str, route: str) -> Any:
     """A `requests.Response`, under MLflow's own login and TLS settings. No public call gives a server's release."""
     from mlflow.utils.credentials import get_default_host_creds
     from mlflow.utils.rest_utils import http_request
 
-    return http_request(get_default_host_creds(server), route, "GET", **options)
+    return http_request(get_default_host_creds(server), route, "GET")

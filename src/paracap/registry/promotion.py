@@ -97,6 +97,3 @@ def _record(registry: Registry, version: Version, event: str, how: str) -> None:
     listed = " ".join(map(str, [*champions, version.version][-MAX_HISTORY:]))
     registry.set_model_tag(HISTORY_TAG, listed)
     webhook.tell(event, registry.name, f"Version {version.version} became champion {how}", version=version.version)
-
-
-notice_champion = sync_champion  # SHIM

@@ -103,9 +103,6 @@ class Tracker:
             self._log_settings(run, settings)
         return run
 
-    def resume_training(self, settings: Settings, even_finished: bool) -> str:  # SHIM
-        return self.training_run(settings, fingerprint(self.workspace, settings), even_finished)
-
     def finish_training(self, run: str) -> None:
         model = self.workspace.model
         self.log_epochs(run, read_json(model / HISTORY))
@@ -211,14 +208,6 @@ class TrainingLog:
         except ParacapError as error:
             self._next_try = time.monotonic() + SECONDS_BETWEEN_TRIES
             note(f"{error.cause}\nTraining does not wait for MLflow. Its metrics will be sent later.")
-
-
-def fingerprint(workspace: Workspace, settings: Settings) -> str:  # SHIM
-    from paracap.pipeline.inputs import input_digests
-
-    inputs = (workspace.photos_file, workspace.vocabulary_file, workspace.encoder / ENCODER_INFO, workspace.bank_file)
-    digests = [*map(file_digest, inputs), *input_digests(workspace, settings)]
-    return value_digest([settings.model_dump(include={"model", "train"}), digests])
 
 
 def scores(reports: Path) -> dict[str, float]:

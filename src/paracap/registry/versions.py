@@ -95,9 +95,6 @@ class Registry:
         digest = bundle_digest(self.workspace.bundle)
         return next((version for version in self.versions() if version.bundle == digest), None)
 
-    def holding(self, bundle: Path) -> Version | None:  # SHIM
-        return self.current()
-
     def with_alias(self, alias: str) -> Version | None:
         model = self.model()
         if model is None or alias not in model.aliases:
@@ -148,9 +145,12 @@ class Registry:
         return None
 
     def root(self, version: Version) -> Artifact:
-        # Not its `source`, which for a version that was copied from another model names that model.
-        root = self.client.get_model_version_download_uri(self.name, str(version.version)).rsplit("/", 2)[0]
-        return Artifact(self.workspace, beside_run(root, version.run_id) if COPIED_TAG in self.tags(version) else root)
+        stored = self.client.get_model_version(self.name, str(version.version))
+        source = stored.source or ""
+        if source.startswith("models:"):  # It was copied from another model.
+            source = self.client.get_model_version_download_uri(self.name, str(version.version))
+        root = source.rsplit("/", 2)[0]
+        return Artifact(self.workspace, beside_run(root, version.run_id) if COPIED_TAG in stored.tags else root)
 
     def files(self, version: Version, part: str) -> Artifact:
         return self.root(version).part(part, version.bundle)

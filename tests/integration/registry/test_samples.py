@@ -4,39 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import paracap
-from paracap.cli.app import app
 from paracap.core.workspace import Workspace
-
-SAMPLES = Path(__file__).parents[2] / "samples"
-
-
-@pytest.fixture(params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda archive: archive.name)
-def sample(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path / "workspace")
-    return tmp_path
 
 
 def then(sample):
     return json.loads((sample / "then.json").read_bytes())
-
-
-def command(*arguments):
-    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
-
-
-def versions():
-    return json.loads(command("models", "--json"))
 
 
 def assert_captions_as(sample, model, version):
@@ -50,8 +27,8 @@ def test_bundles_caption_as_they_did(sample):
     assert_captions_as(sample, 1, "1")
 
 
-def test_the_registry_lists_rolls_back_and_promotes(sample):
-    for now, before in zip(versions(), then(sample)["models"], strict=True):
+def test_the_registry_lists_rolls_back_and_promotes(sample, command):
+    for now, before in zip(json.loads(command("models", "--json")), then(sample)["models"], strict=True):
         assert {key: now[key] for key in before} == before
     command("rollback")
     assert_captions_as(sample, "champion", "1")
@@ -59,20 +36,20 @@ def test_the_registry_lists_rolls_back_and_promotes(sample):
     assert_captions_as(sample, "champion", "2")
 
 
-def test_the_settings_and_the_grid_open(sample):
+def test_the_settings_and_the_sweep_open(sample, command):
     settings = Workspace.find().settings()
     assert (settings.names.model, settings.model.width, settings.train.epochs) == ("sample", 24, 3)
     trials = [line.split()[:2] for line in command("ablate", "grid.yaml", "--list").splitlines()[1:]]
     assert trials == [["updown", "0"], ["fc", "0"], ["updown", "1"], ["fc", "1"]]
 
 
-def test_a_version_is_restored_with_its_data(sample):
+def test_a_version_is_restored_with_its_data(sample, command):
     command("restore", "2", str(sample / "restored"))
     assert (sample / "restored/data/captions.csv").read_bytes() == Path("data/captions.csv").read_bytes()
 
 
 @pytest.mark.slow
-def test_new_data_trains_a_version_that_the_gate_compares_with_the_old_champion(sample):
+def test_new_data_trains_a_version_that_the_gate_compares_with_the_old_champion(sample, command):
     # They are given to test, where the gate looks for photos that neither model has met.
     with Path("data/new.csv").open("w", encoding="utf-8") as table:
         table.write("image,caption,split\n")
@@ -80,7 +57,7 @@ def test_new_data_trains_a_version_that_the_gate_compares_with_the_old_champion(
             shutil.copy(photo, "data")
             table.write(f"{photo.name},This is {photo.stem}.,test\n")
     subprocess.run([sys.executable, "-m", "paracap", "run", "--set", "gate.min_photos=2"], check=True)
-    *_, old, new = versions()
+    *_, old, new = json.loads(command("models", "--json"))
     assert (old["aliases"], new["version"], new["against"]) == (["champion"], 3, 2)
     assert new["verdict"] in ("passed", "refused")
     assert_captions_as(sample, "champion", "2")

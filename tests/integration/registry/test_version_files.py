@@ -2,51 +2,42 @@
 
 import gzip
 import io
-import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 from mlflow.artifacts import download_artifacts
-from typer.testing import CliRunner
+from paracap.components import run_component
+from paracap.flows.run import run_pipeline
 
 import paracap
-from paracap.cli.app import app
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
+from paracap.evaluation.gate import Verdict
 from paracap.inference.manifest import bundle_digest
 from paracap.pipeline import dvc_repo, recovery
-from paracap.registry.client import connect, tracking_uri
-from paracap.registry.tracking import Tracker
-from paracap.registry.training_record import read_exposure
-from paracap.registry.versions import Registry
-
-SAMPLE = Path(__file__).parents[2] / "samples" / "0.1.0.tar.xz"
-
-
-def command(*arguments, status=0):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done.stdout
+from paracap.registry.promotion import HISTORY_TAG
+from paracap.registry.tracking import open_tracker
+from paracap.registry.training_record import read_seen
+from paracap.registry.versions import EXPERIMENT_TAG, open_registry
 
 
 def collect_every_run(registry, database):
     client = registry.client
     for run in client.search_runs([it.experiment_id for it in client.search_experiments()]):
         client.delete_run(run.info.run_id)
-    gc = ["gc", "--backend-store-uri", f"sqlite:///{database}", "--tracking-uri", tracking_uri(registry.workspace)]
+    gc = ["gc", "--backend-store-uri", f"sqlite:///{database}", "--tracking-uri", client.tracking_uri]
     subprocess.run([sys.executable, "-m", "mlflow", *gc], check=True)
     assert [registry.run_of(version) for version in registry.versions()] == [None] * len(registry.versions())
 
 
 def mlflows_own_bundle(registry, folder):
-    uri = tracking_uri(registry.workspace)
+    uri = registry.client.tracking_uri
     model = download_artifacts(f"models:/{registry.name}@champion", dst_path=folder, tracking_uri=uri, registry_uri=uri)
     return Path(model, "artifacts", "bundle")
 
@@ -61,49 +52,48 @@ def contents(folder):
     return b"\n".join(found)
 
 
-def test_the_versions_of_an_earlier_release_outlive_their_runs(tmp_path, monkeypatch):
-    with tarfile.open(SAMPLE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path / "workspace")
-    workspace, then = Workspace.find(), json.loads((tmp_path / "then.json").read_bytes())["captions"]
+def test_the_versions_of_an_earlier_release_outlive_their_runs(sample, command):
+    workspace, then = Workspace.find(), read_json(sample / "then.json")["captions"]
     assert ["version 2" in command("upgrade") for _ in range(2)] == [True, False]
     assert dvc_repo.has_new_data(workspace)  # Its split is of format 1, so even a bare `dvc repro` makes it again.
-    with connect(workspace) as client:
-        registry = Registry(client, workspace)
+    with open_registry(workspace) as registry:
         collect_every_run(registry, workspace.mlflow_database)
         champion = registry.resolve("champion")
-        assert bundle_digest(mlflows_own_bundle(registry, tmp_path / "loaded")) == champion.bundle
-        assert read_exposure(registry, champion).trained
+        assert bundle_digest(mlflows_own_bundle(registry, sample / "loaded")) == champion.bundle
+        assert read_seen(registry, champion).trained
     for number, expected in then.items():
-        assert paracap.load(number).caption([tmp_path / "photos" / it for it in expected]) == list(expected.values())
-    command("restore", 1, tmp_path / "restored")
+        assert paracap.load(number).caption([sample / "photos" / it for it in expected]) == list(expected.values())
+    command("restore", 1, sample / "restored")
     assert "Version 1" in command("rollback")
 
 
-def test_a_new_version_outlives_its_run(shop, registry, tmp_path):
-    shop.run()
+def test_a_new_version_outlives_its_run(shop, registry, command, tmp_path):
     version = registry.resolve("champion")
     shutil.rmtree(shop.workspace.mlflow_artifacts / version.run_id)  # All that `mlflow gc` does on the disk.
     assert bundle_digest(mlflows_own_bundle(registry, tmp_path / "loaded")) == version.bundle
-    assert read_exposure(registry, version).trained
+    assert read_seen(registry, version).trained
     command("restore", 1, tmp_path / "restored")
 
 
-def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop, mlflow_server, tmp_path, monkeypatch):
+def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(
+    shop, mlflow_server, command, tmp_path, monkeypatch
+):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server.uri)
     workspace = shop.workspace
     (workspace.root / "raw.csv").write_text("Told in confidence.")
     deps = "stage teb\n    deps:\n"
     workspace.dvc_file.write_text(workspace.dvc_file.read_text().replace(deps, f"{deps}      - raw.csv\n"))
     shop.run()
-    photos = load_items(workspace.photos_file)
+    run_component(workspace, "register")  # DVC does not know that the registry is another.
+    assert "champion" in command("models", "--json")
+    items = load_items(workspace.photos_file)
     with pytest.raises(ParacapError), recovery.recording(workspace, "split"):
-        raise ParacapError(f"{photos[0].photo.image} is missing.", "Add it.")
-    with connect(workspace) as client:  # As a grid records a trial.
-        run, result = Registry(client, workspace).resolve("1").run_id, {"scores": {"paragraphs": {"recall": [1, 2]}}}
-        Tracker(client, workspace).log_json(run, result | {"paragraphs": list(photos[0].references)}, "result.json")
+        raise ParacapError(f"{items[0].photo.image} is missing.", "Add it.")
+    with open_tracker(workspace) as tracker:  # As a sweep records a trial.
+        run, result = tracker.model_run(workspace.settings()), {"scores": {"paragraphs": {"recall": [1, 2]}}}
+        tracker.log_json(run, result | {"paragraphs": list(items[0].references)}, "result.json")
     assert read_json(next(mlflow_server.folder.rglob("result.json"))) == result
-    secrets = ["Acme", "in confidence", *(word for item in photos for word in (item.photo.image, *item.references))]
+    secrets = ["Acme", "in confidence", *(word for item in items for word in (item.photo.image, *item.references))]
     sent = contents(mlflow_server.folder)
     assert [secret for secret in secrets if secret.encode() in sent] == []
 
@@ -112,17 +102,23 @@ def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(shop,
     sent = contents(mlflow_server.folder)
     assert all(secret.encode() in sent for secret in secrets)
 
-    with connect(workspace) as client:
-        registry = Registry(client, workspace)
+    with open_registry(workspace) as registry:
         collect_every_run(registry, mlflow_server.folder / "mlflow.db")
         champion = registry.resolve("champion")
         for bundle in (registry.fetch_bundle(champion), mlflows_own_bundle(registry, tmp_path / "loaded")):
             assert bundle_digest(bundle) == champion.bundle
-        assert read_exposure(registry, champion).trained
-    command("promote", 2)
-    shop.run("decode.beam=5")
-    command("promote", 3)  # Now only its lack of texts keeps version 1's split from being cleaned.
-    command("clean", "--yes")
-    assert "all its 40 photos" in command("restore", 1, tmp_path / "from DVC")
+        assert read_seen(registry, champion).trained
+        # Now only its lack of texts keeps version 1's split from being cleaned.
+        registry.client.delete_registered_model_alias(registry.name, "champion")
+        registry.set_model_tag(HISTORY_TAG, "2")
+    assert "Versions 2 stay" in command("clean", "--yes")
+    assert "all its 48 photos" in command("restore", 1, tmp_path / "from DVC")
     shutil.rmtree(workspace.root / ".dvc" / "cache")
     assert "mlflow.upload_data" in command("restore", 1, tmp_path / "lost", status=1)
+
+
+def test_whoever_types_paracap_run_gets_the_verdict_on_an_experiment(shop, registry, monkeypatch):
+    monkeypatch.setattr("paracap.registry.gate._compare", lambda *given: Verdict("passed", "As given."))
+    registry.set_tags(registry.current(), {EXPERIMENT_TAG: "a-try"})
+    run_pipeline(shop.workspace)
+    assert (registry.current().aliases, registry.current().verdict) == (["challenger"], "passed")
