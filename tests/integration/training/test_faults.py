@@ -34,7 +34,7 @@ def edit(workspace, *assignments):
 @pytest.fixture(scope="module")
 def untrained(ready_to_train, tmp_path_factory):
     root = tmp_path_factory.mktemp("faults") / "untrained"
-    workspace = copy_of(ready_to_train, root, f"train.epochs={EPOCHS}", "model.dropout=0.3")
+    workspace = copy_of(ready_to_train, root, f"train.epochs={EPOCHS}", "train.batch_size=27", "model.dropout=0.3")
     with connect(workspace):
         return workspace
 
