@@ -23,7 +23,7 @@ def export_decoder(policy: Policy, folder: Path) -> None:
     state = first
     # A key-value cache starts empty, so its example is taken a few steps in. A prefix is empty by then.
     for _ in range(EXAMPLE_STEPS):
-        _, state, _ = policy.step(token, memory, state)
+        _, state, _ = policy.next_logits(token, memory, state)
     # A step's rows are as many as its tokens and its memory, but the state that they are taken from may have others.
     more_rows = torch.zeros(EXAMPLE_ROWS + 1, dtype=torch.long)
     state = take_rows({name: it if it.numel() else first[name] for name, it in state.items()}, more_rows)

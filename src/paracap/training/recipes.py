@@ -1,4 +1,7 @@
-"""How the objectives differ, and what each epoch does under them."""
+"""How the objectives differ, and what each epoch does under them.
+
+Imitation is the CRL paper's word for cross-entropy on the reference texts.
+"""
 
 from typing import Literal, NamedTuple
 
