@@ -1,7 +1,7 @@
 """Score a bundle on some items. Every decision about a model comes through here, so what is scored is what ships."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class EvalResult(NamedTuple):
     wrong_image: Scores
 
     @classmethod
-    def of(cls, paragraphs: list[str], scorer: Scorer) -> "EvalResult":
+    def of(cls, paragraphs: list[str], scorer: Scorer) -> Self:
         return cls(paragraphs, scorer.score(paragraphs), scorer.score(misplace(paragraphs)))
 
 

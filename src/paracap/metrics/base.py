@@ -15,8 +15,6 @@ from paracap.core.items import Item
 RESAMPLES = 1000
 FEWEST_IMAGES_FOR_CIDER = 100
 
-Interval = tuple[float, float]
-
 
 class MetricUnavailableError(ParacapError):
     """It cannot be computed on this machine or this data. A report leaves it out, with a warning."""
@@ -76,7 +74,7 @@ class Metric:
 
 class Difference(NamedTuple):
     value: float
-    interval: Interval
+    interval: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +99,7 @@ class Scores:
             raise ParacapError(f"{name} is needed here. {self.warnings[-1]}", "Or name another metric in params.yaml.")
         return self.stats[name]
 
-    def intervals(self) -> dict[str, Interval]:
+    def intervals(self) -> dict[str, tuple[float, float]]:
         """Where each score would fall 95 times in 100 on another draw of as many images."""
         return {name: _central_95(scores) for name, scores in self._resampled.items()}
 
@@ -144,6 +142,6 @@ def cider_warnings(metrics: Collection[str], images: int) -> list[str]:
     ]
 
 
-def _central_95(values: np.ndarray) -> Interval:
+def _central_95(values: np.ndarray) -> tuple[float, float]:
     low, high = np.percentile(values, [2.5, 97.5])
     return float(low), float(high)

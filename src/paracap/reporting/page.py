@@ -62,8 +62,8 @@ class Run(NamedTuple):
     kept_epoch: int
     rival: Rival | None
 
-    def prediction(self, row: int) -> Mapping[str, Any]:
-        return self.predictions[self.items[row].photo.digest]
+    def prediction(self, item: Item) -> Mapping[str, Any]:
+        return self.predictions[item.photo.digest]
 
 
 def sample(items: Sequence[Item]) -> list[int]:
@@ -72,8 +72,8 @@ def sample(items: Sequence[Item]) -> list[int]:
 
 
 def render(run: Run) -> str:
-    drawn = list(map(run.prediction, sample(run.items)))
-    chosen = choose_examples({row: run.prediction(row)["cider"] for row in _by_content(run.items, "val")})
+    drawn = [run.prediction(run.items[row]) for row in sample(run.items)]
+    chosen = choose_examples({row: run.prediction(run.items[row])["cider"] for row in _by_content(run.items, "val")})
     assets = {kind: (files(__package__) / f"templates/report.{kind}").read_text("utf-8") for kind in ("css", "js")}
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     template = Environment(loader=PackageLoader(__package__), autoescape=True, **options).get_template("report.html")
@@ -97,8 +97,7 @@ def _comparisons(run: Run) -> list[list[dict[str, Any]]]:
     items, rival = [run.items[row] for row in rows], run.rival
 
     def model(about: Sequence[Item]) -> System:
-        paragraphs = [run.predictions[item.photo.digest]["paragraph"] for item in about]
-        return System(f"Version {run.version}", "this model", paragraphs)
+        return System(f"Version {run.version}", "this model", [run.prediction(item)["paragraph"] for item in about])
 
     others = _baselines(run.items, rows, model(items).paragraphs, run.store)
     if rival is None or len(shared := [item for item in items if item.photo.digest in rival.paragraphs]) < 2:
@@ -165,7 +164,7 @@ def choose_examples(scores: Mapping[int, float]) -> dict[str, list[int]]:
 
 def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
     """Each row's prediction, with its photo and where the model attended for each word."""
-    predictions = list(map(run.prediction, rows))
+    predictions = [run.prediction(run.items[row]) for row in rows]
     attended = attend(run.bundle, run.store.take(rows), [_clipped(row["paragraph"]) for row in predictions])
     for row, found in zip(predictions, attended, strict=True):
         digits = [""] * len(found.words)

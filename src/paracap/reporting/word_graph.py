@@ -11,7 +11,6 @@ import numpy as np
 from paracap.text.english import parts_of_speech
 from paracap.text.words import split_words
 
-OTHER = "other"
 # By the first two letters of the Penn Treebank's tags.
 CLASSES = {"NN": "noun", "VB": "verb", "JJ": "adjective", "DT": "determiner", "IN": "preposition", "TO": "preposition"}
 # The lexicon has "la", "die" and many names, so knowing most of a text's words is not enough.
@@ -57,7 +56,7 @@ def _classify(sentences: Sequence[Sequence[str]]) -> dict[str, str] | None:
     tags = parts_of_speech(counts)
     if ONLY_ENGLISH.isdisjoint(counts) or sum(counts[word] for word in tags) <= ENGLISH_SHARE * counts.total():
         return None
-    classes = {word: CLASSES.get(tag[:2], OTHER) for word, tag in tags.items()}
+    classes = {word: CLASSES.get(tag[:2], "other") for word, tag in tags.items()}
     # The lexicon was counted on newspapers and books, where "bear" and "sink" are verbs.
     described = Counter(
         word
@@ -89,7 +88,7 @@ def _draw(phrases: Phrases, classes: Mapping[str, str], spacing: float, most_use
     nodes = []
     for word, uses in counts.most_common():
         (x, y), radius = places[word].tolist(), min(spacing, 16) * (0.3 + 0.7 * (uses / most_uses) ** 0.4)
-        nodes.append(Node(word, uses, classes.get(word, OTHER), x, y, radius))
+        nodes.append(Node(word, uses, classes.get(word, "other"), x, y, radius))
     edges = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*places[one], *places[other]) for one, other in graph.edges)
     return {"nodes": nodes, "labelled": _labelled(nodes), "edges": edges, "pairs": len(pairs)}
 
