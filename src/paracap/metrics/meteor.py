@@ -1,6 +1,8 @@
 """METEOR 1.5 for English. Its jar aligns the words; the score is formed here, so that a bootstrap needs no Java."""
 
 import atexit
+import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -17,10 +19,10 @@ import numpy as np
 from paracap.core.errors import ParacapError
 from paracap.core.progress import progress
 from paracap.metrics.base import MetricUnavailableError
-from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
 from paracap.text.english import is_english
 
 NEEDS_ENGLISH = "METEOR is left out: its stems and synonyms are English, and the references are not."
+INSTALL_JAVA = "Install Java (`apt install default-jre-headless`, `brew install openjdk`) and put it on PATH."
 
 # The jar's parameters for English (Denkowski and Lavie, 2014).
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -32,6 +34,8 @@ _STAGE_MATCHES = slice(4, 20)  # For each stage, a pair for content words and a 
 
 # The paraphrase table fits in 400 MB. Left to itself, Java would grow to 1.4 GB.
 _MEMORY_OPTIONS = ("-Xmx768m", "-XX:+UseSerialGC")
+# METEOR parses numbers in the machine's locale, and reads and writes text in its encoding.
+_PORTABLE_OPTIONS = "-Duser.language=en -Duser.country=US -Dfile.encoding=UTF-8 -XX:-UsePerfData"
 # Named relative to the jar's folder: METEOR finds the table by a URL, which breaks on a path with a space.
 _JAR_ARGUMENTS = ("-jar", "meteor-1.5.jar", "-", "-", "-stdio", "-l", "en", "-norm", "-a", "data/paraphrase-en.gz")
 _OVERLOADED = "Shorten any text of many thousand words, or try again when the machine is less busy."
@@ -68,6 +72,21 @@ def formula(counts: np.ndarray) -> np.ndarray:
         fragmentation = counts[..., _CHUNKS] / counts[..., _MATCHED].mean(axis=-1)
     # With nothing matched the ratios are 0 / 0, and the score is 0.
     return np.nan_to_num(harmonic_mean * (1 - _GAMMA * fragmentation**_BETA))
+
+
+def find_java() -> Path:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java") or (home and shutil.which("java", path=Path(home, "bin")))
+    if not java:
+        raise ParacapError("Java was not found.", INSTALL_JAVA)
+    return Path(java).absolute()
+
+
+def java_environment(java: Path) -> dict[str, str]:
+    """Variables under which a bare `java` is this one, and the user's options for other programs do not reach it."""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("JAVA_OPTIONS")}
+    path = os.pathsep.join([str(java.parent), *os.get_exec_path()])
+    return environment | {"JAVA_TOOL_OPTIONS": _PORTABLE_OPTIONS, "PATH": path}
 
 
 class MeteorProcess:

@@ -20,8 +20,7 @@ import numpy as np
 
 from paracap.core.errors import ParacapError
 from paracap.metrics.base import Scores, cider_warnings, references_signature
-from paracap.metrics.java import find_java, java_environment
-from paracap.metrics.meteor import NEEDS_ENGLISH
+from paracap.metrics.meteor import NEEDS_ENGLISH, find_java, java_environment
 from paracap.metrics.names import ALL_METRICS, BLEU_ORDERS
 from paracap.text.english import is_english
 from paracap.text.scored_words import CHARACTERS, needs_characters, tokenize

@@ -20,7 +20,7 @@ from paracap.core.escape import without_logins
 from paracap.core.processes import is_healthy, last_error
 from paracap.core.settings.schema import FeatureSettings
 from paracap.core.workspace import NoWorkspaceError, Workspace
-from paracap.metrics.java import INSTALL_JAVA, find_java, java_environment
+from paracap.metrics.meteor import INSTALL_JAVA, find_java, java_environment
 from paracap.registry.databases import MLFLOW, PREFECT, Database
 from paracap.registry.remote_errors import refused_by_mlflow
 

@@ -4,7 +4,7 @@ import pytest
 
 from paracap.core.errors import ParacapError
 from paracap.metrics import meteor
-from paracap.metrics.java import find_java
+from paracap.metrics.meteor import find_java
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,7 @@ def photos(first_run):
 @pytest.fixture
 def without_java(monkeypatch):
     """METEOR takes seconds to start."""
-    monkeypatch.setattr("paracap.metrics.java.shutil", type("NoPrograms", (), {"which": lambda *_, **__: None}))
+    monkeypatch.setattr("paracap.metrics.meteor.shutil", type("NoPrograms", (), {"which": lambda *_, **__: None}))
 
 
 def test_the_first_run_says_whether_its_model_earned_the_champions_place(first_run, workspace):

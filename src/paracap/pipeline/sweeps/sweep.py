@@ -14,7 +14,7 @@ from paracap.core.items import in_split
 from paracap.core.settings.sweep import SweepSpec, read_sweep
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
-from paracap.metrics.java import find_java
+from paracap.metrics.meteor import find_java
 from paracap.pipeline.inputs import require_named
 from paracap.pipeline.pins import pinned
 from paracap.pipeline.sweeps.trials import Trial, split_for_trials, stage_folders
