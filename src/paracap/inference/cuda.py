@@ -13,7 +13,7 @@ import onnxruntime
 from paracap.core.errors import ParacapError
 
 
-class Card(NamedTuple):
+class Gpu(NamedTuple):
     driver_cuda: int  # The newest major version of CUDA that the driver runs.
     capability: tuple[int, int]
 
@@ -36,7 +36,7 @@ CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPAB
 
 def prepare_cuda() -> bool:
     """Load the CUDA libraries. False if there is no GPU; raises if there is one that cannot be used."""
-    gpu = find_card()
+    gpu = find_gpu()
     if gpu is None:
         return False
     build_cuda = int(onnxruntime.cuda_version.partition(".")[0]) if getattr(onnxruntime, "cuda_version", "") else None
@@ -55,7 +55,7 @@ def prepare_cuda() -> bool:
     return True
 
 
-def find_card() -> Card | None:
+def find_gpu() -> Gpu | None:
     """Asks the driver, since the GPU build of ONNX Runtime lists CUDA as available on any machine."""
     driver = _load("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     if driver is None or (status := driver.cuInit(0)) == NO_DEVICE:
@@ -70,10 +70,10 @@ def find_card() -> Card | None:
     driver.cuDeviceGet(ctypes.byref(device), 0)
     driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, device)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, device)
-    return Card(version.value // 1000, (major.value, minor.value))
+    return Gpu(version.value // 1000, (major.value, minor.value))
 
 
-def check_build(gpu: Card, build_cuda: int | None) -> None:
+def check_build(gpu: Gpu, build_cuda: int | None) -> None:
     """Raise unless a build of ONNX Runtime for this major version of CUDA (None: for no GPU) runs on the GPU."""
     suited = [cuda for cuda, build in BUILDS.items() if gpu.capability >= build.oldest_capability]
     if build_cuda is None:

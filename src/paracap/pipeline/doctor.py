@@ -78,9 +78,9 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
 
 
 def _gpu() -> str:
-    from paracap.inference.cuda import find_card
+    from paracap.inference.cuda import find_gpu
 
-    if (gpu := find_card()) is None:
+    if (gpu := find_gpu()) is None:
         hidden = "CUDA_VISIBLE_DEVICES" in os.environ
         hint = "CUDA_VISIBLE_DEVICES may be hiding one." if hidden else "If there is one, see what `nvidia-smi` says."
         raise AbsentError("No NVIDIA GPU was found, so the CPU does the work.", hint)

@@ -18,7 +18,7 @@ from torch import Tensor
 from paracap.core.errors import ParacapError
 from paracap.core.progress import note
 from paracap.core.settings.schema import ComputeSettings
-from paracap.inference.cuda import Card, find_card, pip_command
+from paracap.inference.cuda import Gpu, find_gpu, pip_command
 
 
 class Build(NamedTuple):
@@ -39,19 +39,19 @@ def gpu_count() -> int:
         if torch.cuda.is_available() and _has_kernels_for_the_gpu():
             return torch.cuda.device_count()
     try:
-        if card := find_card():
-            note(f"The GPU is not used. PyTorch {torch.__version__} cannot run on it or its driver.\n{hint_for(card)}")
+        if gpu := find_gpu():
+            note(f"The GPU is not used. PyTorch {torch.__version__} cannot run on it or its driver.\n{hint_for(gpu)}")
     except ParacapError as error:
         note(f"The GPU is not used. {error}")
     return 0
 
 
-def hint_for(card: Card) -> str:
-    major, minor = card.capability
+def hint_for(gpu: Gpu) -> str:
+    major, minor = gpu.capability
     suited = [build for build in BUILDS if 10 * major + minor in build.capabilities]
     if not suited:
         return f"No build of PyTorch that paracap knows runs on a GPU of compute capability {major}.{minor}."
-    runnable = [build for build in suited if build.cuda <= card.driver_cuda]
+    runnable = [build for build in suited if build.cuda <= gpu.driver_cuda]
     build = runnable[0] if runnable else suited[0]
     # uv knows where each build is published.
     install = [sys.executable, "-m", "uv", "pip", "install", "--torch-backend", build.name]

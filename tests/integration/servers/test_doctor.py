@@ -55,7 +55,7 @@ def doctor(tmp_path, monkeypatch, server, restored_environment):
     monkeypatch.chdir(tmp_path / "here")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
-    monkeypatch.setattr(cuda, "find_card", lambda: None)
+    monkeypatch.setattr(cuda, "find_gpu", lambda: None)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5e9))
     address = f"http://{server.host}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
     for name, value in {"HF_HUB_CACHE": str(tmp_path / "hub"), "HUGGINGFACE_CO_URL_TEMPLATE": address}.items():
@@ -96,7 +96,7 @@ def test_a_broken_machine(doctor, tmp_path, monkeypatch):
     (tmp_path / "java").write_text("#!/bin/sh\necho 'No runtime.' >&2; exit 1")
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2e8))
-    monkeypatch.setattr(cuda, "find_card", lambda: cuda.Card(11, (8, 0)))
+    monkeypatch.setattr(cuda, "find_gpu", lambda: cuda.Gpu(11, (8, 0)))
     monkeypatch.setattr("paracap.pipeline.doctor.COUNT_GPUS", "import no_torch")
     broken = doctor().broken
     assert list(broken) == ["GPU", "ONNX Runtime", "Java", "Disk"]

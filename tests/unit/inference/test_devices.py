@@ -10,7 +10,7 @@ import pytest
 
 from paracap.core.errors import ParacapError
 from paracap.inference import cuda, sessions
-from paracap.inference.cuda import Card, check_build
+from paracap.inference.cuda import Gpu, check_build
 from paracap.inference.sessions import CPU, Session
 
 HOPPER, PASCAL, KEPLER = (9, 0), (6, 1), (3, 5)
@@ -29,7 +29,7 @@ def fill(size):
     return {"value": np.ones(1, np.float32), "shape": np.array([size])}
 
 
-@pytest.mark.parametrize(("gpu", "build"), [(Card(13, HOPPER), 13), (Card(13, PASCAL), 12), (Card(14, HOPPER), 14)])
+@pytest.mark.parametrize(("gpu", "build"), [(Gpu(13, HOPPER), 13), (Gpu(13, PASCAL), 12), (Gpu(14, HOPPER), 14)])
 def test_a_build_that_suits_the_gpu_and_the_driver_passes(gpu, build):
     assert check_build(gpu, build) is None
 
@@ -37,13 +37,13 @@ def test_a_build_that_suits_the_gpu_and_the_driver_passes(gpu, build):
 @pytest.mark.parametrize(
     ("gpu", "build", "cause", "hint"),
     [
-        (Card(12, HOPPER), 13, "the driver runs CUDA 12", "install 'onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27'"),
-        (Card(13, PASCAL), 13, "compute capability 6.1", "install 'onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27'"),
-        (Card(13, HOPPER), None, "the CPU alone", "install 'onnxruntime-gpu[cuda,cudnn]>=1.32'"),
-        (Card(12, HOPPER), None, "the CPU alone", "uninstall --yes onnxruntime onnxruntime-gpu &&"),
-        (Card(11, HOPPER), 13, "the driver runs CUDA 11", "driver to 580"),
-        (Card(11, PASCAL), 13, "compute capability 6.1", "driver to 525"),
-        (Card(11, KEPLER), 12, "compute capability 3.5", "No build supports"),
+        (Gpu(12, HOPPER), 13, "the driver runs CUDA 12", "install 'onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27'"),
+        (Gpu(13, PASCAL), 13, "compute capability 6.1", "install 'onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27'"),
+        (Gpu(13, HOPPER), None, "the CPU alone", "install 'onnxruntime-gpu[cuda,cudnn]>=1.32'"),
+        (Gpu(12, HOPPER), None, "the CPU alone", "uninstall --yes onnxruntime onnxruntime-gpu &&"),
+        (Gpu(11, HOPPER), 13, "the driver runs CUDA 11", "driver to 580"),
+        (Gpu(11, PASCAL), 13, "compute capability 6.1", "driver to 525"),
+        (Gpu(11, KEPLER), 12, "compute capability 3.5", "No build supports"),
     ],
 )
 def test_a_build_that_cannot_use_the_gpu_names_one_that_can(gpu, build, cause, hint):
@@ -53,7 +53,7 @@ def test_a_build_that_cannot_use_the_gpu_names_one_that_can(gpu, build, cause, h
 
 
 def test_missing_libraries_are_named_with_the_command_for_this_environment(monkeypatch):
-    monkeypatch.setattr(cuda, "find_card", lambda: Card(13, HOPPER))
+    monkeypatch.setattr(cuda, "find_gpu", lambda: Gpu(13, HOPPER))
     monkeypatch.setattr(cuda, "_load", lambda name: None if "cudnn" in name else object())
     monkeypatch.setattr(cuda, "find_spec", lambda name: None)
     monkeypatch.setattr(onnxruntime, "cuda_version", "13.0", raising=False)
@@ -65,9 +65,9 @@ def test_missing_libraries_are_named_with_the_command_for_this_environment(monke
 
 
 @pytest.mark.skipif(cuda._load("libcuda.so.1") is not None, reason="this machine has a real NVIDIA driver")
-@pytest.mark.parametrize("gpu", [Card(11, HOPPER), Card(13, HOPPER)], ids=["old driver", "provider fails to start"])
+@pytest.mark.parametrize("gpu", [Gpu(11, HOPPER), Gpu(13, HOPPER)], ids=["old driver", "provider fails to start"])
 def test_an_unusable_gpu_is_explained_once_and_the_cpu_takes_over(graph, monkeypatch, capsys, gpu):
-    monkeypatch.setattr(cuda, "find_card", lambda: gpu)
+    monkeypatch.setattr(cuda, "find_gpu", lambda: gpu)
     assert [Session(graph).provider, Session(graph).provider] == [CPU, CPU]
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("The GPU is not used.")) == ("", 1)
@@ -76,14 +76,14 @@ def test_an_unusable_gpu_is_explained_once_and_the_cpu_takes_over(graph, monkeyp
 
 
 def test_no_gpu_is_an_error_only_when_one_is_demanded(graph, monkeypatch, capsys):
-    monkeypatch.setattr(cuda, "find_card", lambda: None)
+    monkeypatch.setattr(cuda, "find_gpu", lambda: None)
     assert (Session(graph).provider, capsys.readouterr().err) == (CPU, "")
     with pytest.raises(ParacapError, match="No NVIDIA GPU"):
         Session(graph, "cuda")
 
 
 def test_forcing_the_cpu_does_not_wake_the_driver(graph, monkeypatch):
-    monkeypatch.setattr(cuda, "find_card", lambda: pytest.fail("the driver was asked"))
+    monkeypatch.setattr(cuda, "find_gpu", lambda: pytest.fail("the driver was asked"))
     assert Session(graph, "cpu").provider == CPU
 
 
