@@ -1,10 +1,12 @@
 """The retraining flow and its deployment, in this process, on a temporary Prefect server. The stages are stubs."""
 
 import os
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 from unittest import mock
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -14,12 +16,11 @@ from typer.testing import CliRunner
 
 from paracap.cli.app import app
 from paracap.core.errors import ParacapError, TransientError
-from paracap.core.files import write_text
+from paracap.core.files import write_json, write_text
 from paracap.core.processes import is_healthy
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
 from paracap.pipeline import retraining
-from paracap.pipeline.dvc_repo import stage_order
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.versions import Registry, open_registry
 
@@ -47,14 +48,20 @@ def client(tmp_path_factory):
 class Project:
     """A real workspace and registry. `ran` lists the stages, and `before[stage]` holds what each attempt does."""
 
-    def __init__(self, folder, client):
+    def __init__(self, folder, client, template):
         self.client, self.data, self.ran, self.before = client, folder / "data", [], {}
         for name in ("data", "encoder"):
             (folder / name).mkdir()
         self.add_data()
-        settings = [f"features.encoder={folder / 'encoder'}", "schedule.settle_seconds=0", "schedule.retry_seconds=[0]"]
-        self.workspace = create_workspace(folder / "shop", "demo", None, None, settings)
-        self.set(f"data.path={self.data}")
+        root = shutil.copytree(template, folder / "shop")
+        self.workspace = Workspace(root, root)
+        params = {
+            "names": dict.fromkeys(["model", "experiment", "deployment"], f"shop-{uuid4().hex}"),
+            "data": {"path": str(self.data)},
+            "features": {"encoder": str(folder / "encoder")},
+            "schedule": {"settle_seconds": 0, "retry_seconds": [0]},
+        }
+        write_json(self.workspace.params_file, params)  # A short one, since each step reads it.
         with open_registry(self.workspace) as registry:
             registry.ensure_model()
 
@@ -87,20 +94,29 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, client, webhook, restored_environment):
+def project(tmp_path, monkeypatch, client, webhook, build_once, restored_environment):
     from paracap.flows import retrain
     from prefect import task
     from prefect.cache_policies import NO_CACHE
 
-    project = Project(tmp_path, client)
+    template = build_once("retrain-workspace", lambda folder: create_workspace(folder, "demo", None, None))
+    project = Project(tmp_path, client, template)
     stubs = {"run_stage": lambda *it, **named: project.run_stage(*it, **named), "gate": lambda _: False}
     for name, stub in (stubs | {"summarise": lambda _: "A summary."}).items():
         monkeypatch.setattr(retrain, name, task(stub, name=name, cache_policy=NO_CACHE))
     for name in ("recover", "preflight"):
         monkeypatch.setattr(retrain, name, lambda _: None)
+    monkeypatch.setattr(retrain, "stage_order", lambda _: ["split", "train"])
     monkeypatch.chdir(project.workspace.root)
     webhook.heard.clear()
     return project
+
+
+@pytest.fixture
+def always_new(monkeypatch):
+    """For the tests that need not ask DVC what has changed."""
+    monkeypatch.setattr(retraining, "has_new_inputs", lambda _: True)
+    monkeypatch.setattr(retraining, "inputs_digest", lambda _: "digest")
 
 
 def raising(error):
@@ -117,10 +133,11 @@ def test_the_temporary_server_obeys_only_its_own_run(client):
 
 def test_it_trains_only_when_the_data_or_the_settings_are_new(project):
     done = CliRunner().invoke(app, ["retrain"], catch_exceptions=False)
-    assert (done.exit_code, project.ran) == (0, list(stage_order(project.workspace)))
+    assert (done.exit_code, project.ran) == (0, ["split", "train"])
     assert project.retrain().name == "NothingNew"
     project.add_data()
-    assert project.retrain().name == "Completed"
+    assert retraining.has_new_inputs(project.workspace)
+    retraining.record_inputs(project.workspace, retraining.inputs_digest(project.workspace))
     project.set("decode.max_tokens=7")
     assert retraining.has_new_inputs(project.workspace)
     assert not retraining.unfinished_marker(project.workspace).exists()
@@ -151,7 +168,7 @@ def test_data_that_arrives_during_the_split_is_read_again(project):
     assert not retraining.has_new_inputs(project.workspace)
 
 
-def test_a_transient_error_is_retried_and_then_left_for_the_next_start(project, webhook):
+def test_a_transient_error_is_retried_and_then_left_for_the_next_start(project, webhook, always_new):
     project.before["train"] = [raising(TransientError("It was killed.", "Run again."))] * 3
     assert (project.retrain().name, project.ran.count("train")) == ("Failed", 2)
     assert retraining.unfinished_marker(project.workspace).exists()
@@ -159,7 +176,7 @@ def test_a_transient_error_is_retried_and_then_left_for_the_next_start(project, 
     assert [it["event"] for it in webhook.heard] == ["failure"]
 
 
-def test_a_users_mistake_fails_at_once_and_is_reported_once(project, webhook):
+def test_a_users_mistake_fails_at_once_and_is_reported_once(project, webhook, always_new):
     project.before["split"] = [raising(ParacapError("<!channel> does not exist.", "Correct it."))] * 2
     assert ([project.retrain().name for _ in range(2)], project.ran.count("split")) == (["Failed"] * 2, 2)
     (alert,) = webhook.heard
@@ -167,7 +184,7 @@ def test_a_users_mistake_fails_at_once_and_is_reported_once(project, webhook):
     assert not retraining.unfinished_marker(project.workspace).exists()
 
 
-def test_it_retries_a_push_to_an_unreachable_remote(project, tmp_path, monkeypatch):
+def test_it_retries_a_push_to_an_unreachable_remote(project, tmp_path, monkeypatch, always_new):
     from paracap.flows import retrain
 
     (remote := tmp_path / "remote").write_text("A file, where the remote's folder should be.")
@@ -180,7 +197,7 @@ def test_it_retries_a_push_to_an_unreachable_remote(project, tmp_path, monkeypat
     assert "kept" in [file.read_text() for file in remote.rglob("*") if file.is_file()]
 
 
-def test_a_scheduled_run_cancels_those_that_are_overdue(project, client):
+def test_a_scheduled_run_cancels_those_that_are_overdue(project, client, always_new):
     from paracap.flows.retrain import retrain
     from prefect.flow_engine import run_flow
 

@@ -11,6 +11,7 @@ from base64 import b64encode
 from contextlib import ExitStack
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 from colour_service import until
@@ -25,7 +26,7 @@ from paracap.data.demo.recipe import generate
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.versions import open_registry
 
-SMALL = ["features.size=32", "features.grid=2", "model.policy=fc", "model.width=16", "train.objective=xe"]
+SMALL = ["model.policy=fc", "model.width=16", "train.objective=xe"]
 SMALL += ["train.epochs=1", "train.max_tokens=20", "decode.max_tokens=20", "decode.beam=1"]
 SMALL += ["schedule.cron=null", "schedule.settle_seconds=0"]
 
@@ -75,11 +76,14 @@ class Up:
 
 
 @pytest.fixture
-def running(tmp_path, tiny_encoder, webhook):
+def running(tmp_path, webhook):
     (tmp_path / "demo.json").write_text('{"scenes": 40}')
     generate(tmp_path / "demo.json", tmp_path / "data")
     (tmp_path / "data" / "scenes.json").unlink()
-    settings = [*SMALL, f"features.encoder={tiny_encoder}"]
+    (tmp_path / "features").mkdir()  # Imported ones, so that no encoder is exported.
+    for number, photo in enumerate(sorted((tmp_path / "data" / "images").iterdir())):
+        np.savez(tmp_path / "features" / photo.stem, features=np.random.default_rng(number).random((2, 4)))
+    settings = [*SMALL, f"features.encoder={tmp_path / 'features'}"]
     workspace = create_workspace(tmp_path / "our shop", str(tmp_path / "data"), None, "demo", settings)
     with httpx.Client(timeout=120, trust_env=False, verify=False) as web:
         started = Up(workspace, tmp_path, web)
@@ -118,6 +122,7 @@ def check_scheduled_retraining(up):
     up.schedule(3)
     up.wait_for(lambda: "[split]" in up.log.read_text())
     up.schedule("null")
+    up.wait_for(lambda: re.search(r"Version 1 of .* champion\.|Retraining (failed|crashed)", up.log.read_text()))
     ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
     run = up.wait_for(lambda: up.read("flow_runs", flow_runs=ended, sort="START_TIME_ASC"))[0]
     assert (run["auto_scheduled"], run["state_name"]) == (True, "Completed")
