@@ -84,19 +84,19 @@ def write_bundle(folder, noun):
 
 
 @pytest.fixture(scope="session")
-def bundle(tmp_path_factory):
+def colour_bundle(tmp_path_factory):
     return cache(lambda noun: write_bundle(tmp_path_factory.mktemp(noun) / "bundle", noun))
 
 
 @pytest.fixture(scope="session")
-def add_version(bundle):
+def add_version(colour_bundle):
     def add(client, model, noun, artifacts=None):
         """What the register stage leaves in MLflow, less the scores and the pyfunc."""
         if not (experiment := client.get_experiment_by_name(model)):
             experiment = client.get_experiment(client.create_experiment(model, artifacts))
             client.create_registered_model(model)
-        run, digest = client.create_run(experiment.experiment_id).info, bundle_digest(bundle(noun))
-        client.log_artifacts(run.run_id, str(bundle(noun)), f"models/{digest[:16]}/{BUNDLE_IN_MODEL}")
+        run, digest = client.create_run(experiment.experiment_id).info, bundle_digest(colour_bundle(noun))
+        client.log_artifacts(run.run_id, str(colour_bundle(noun)), f"models/{digest[:16]}/{BUNDLE_IN_MODEL}")
         tags = {FORMAT_TAG: REGISTRY_FORMAT, BUNDLE_TAG: digest}
         client.create_model_version(model, f"{run.artifact_uri}/models/{digest[:16]}", run.run_id, tags)
 
@@ -158,12 +158,12 @@ class HeldEncoder:
 
 
 @pytest.fixture
-def start(tmp_path, bundle, connect_to):
+def start(tmp_path, colour_bundle, connect_to):
     """Starts a service in this process, and returns its client. With no `resolve`, it serves one model."""
     with ExitStack() as stack:
 
         def start(resolve=None, token="", challenger=None, **settings):
-            fixed = Found("shop/1", "cup", lambda _: bundle("cup"))
+            fixed = Found("shop/1", "cup", lambda _: colour_bundle("cup"))
             limits = ServeSettings(poll_seconds=0.02, **settings)
             service = Service(resolve or (lambda: fixed), challenger, tmp_path / "downloads", limits)
             stack.enter_context(service)

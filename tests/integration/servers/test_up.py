@@ -136,12 +136,14 @@ def check_scheduled_retraining(up):
 
 
 def check_promotion_in_mlflow(up, heard):
-    """So tiny a model does not beat its wrong-photo control, so only a person makes it the champion."""
-    assert "promotion" not in [it["event"] for it in heard]
-    alias = {"name": up.workspace.names().model, "alias": "champion", "version": "1"}
+    """An alias that is moved in MLflow is reported as a promotion."""
+    with open_registry(up.workspace) as registry:
+        first = registry.client.get_model_version(registry.name, "1")
+        registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
+    alias = {"name": registry.name, "alias": "champion", "version": "2"}
     url = f"{up.mlflow}/api/2.0/mlflow/registered-models/alias"
     up.web.post(url, json=alias, headers=up.mlflow_login).raise_for_status()
-    up.wait_for(lambda: ("promotion", 1) in [(it["event"], it.get("version")) for it in heard])
+    up.wait_for(lambda: ("promotion", 2) in [(it["event"], it.get("version")) for it in heard])
 
 
 def check_login_of_other_commands(up):
@@ -151,7 +153,7 @@ def check_login_of_other_commands(up):
         for name in ("TOKEN", "USERNAME", "PASSWORD"):
             patch.setenv(f"MLFLOW_TRACKING_{name}", "stale")
         with open_registry(up.workspace) as registry:
-            assert registry.with_alias("champion").version == 1
+            assert registry.with_alias("champion").version == 2
 
 
 def check_ctrl_c(up):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-from colour_service import Calls, add_version, bundle, png, start, until  # noqa: F401
+from colour_service import Calls, add_version, colour_bundle, png, start, until  # noqa: F401
 
 from paracap.serving.server import create_server
 
@@ -48,7 +48,7 @@ def launch(tmp_path):
 
         def launch(folder, *arguments, **environment):
             log = tmp_path / "serve.log"
-            command = [sys.executable, "-m", "paracap", "serve", "--port", "0", "--set", "serve.poll_seconds=0.2"]
+            command = [sys.executable, "-m", "paracap", "serve", "--port", "0", "--set", "serve.poll_seconds=0.1"]
             # `connect` leaves its own number of retries in this process's environment.
             inherited = {
                 name: it for name, it in os.environ.items() if not name.startswith(("PARACAP_", "MLFLOW_HTTP"))

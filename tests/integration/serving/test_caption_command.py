@@ -17,9 +17,9 @@ from paracap.inference.captioner import Captioner
 
 
 @pytest.fixture
-def caption(tmp_path, monkeypatch, bundle):
+def caption(tmp_path, monkeypatch, colour_bundle):
     monkeypatch.chdir(tmp_path)
-    return lambda *words, noun="cup": CliRunner().invoke(app, ["caption", "--model", str(bundle(noun)), *words])
+    return lambda *words, noun="cup": CliRunner().invoke(app, ["caption", "--model", str(colour_bundle(noun)), *words])
 
 
 @pytest.fixture
@@ -70,11 +70,11 @@ def test_what_was_written_is_no_reference_until_it_is_edited(caption, put, optio
 
 
 @pytest.mark.parametrize(("name", "as_json"), [("a.txt", False), ("a.png.caption", False), ("all.jsonl", True)])
-def test_nor_is_what_was_printed_into_a_file(caption, put, bundle, name, as_json):
+def test_nor_is_what_was_printed_into_a_file(caption, put, colour_bundle, name, as_json):
     put({"a.png": "red", "b.png": "blue"})
     Path("b.txt").write_text("Mine.")
     with Path(name).open("w") as file, redirect_stdout(file):
-        command([Path("a.png")], str(bundle("cup")), as_json=as_json)
+        command([Path("a.png")], str(colour_bundle("cup")), as_json=as_json)
     assert [record.text for record in read_source(Path()).records] == ["Mine."]
     assert "A red cup." in [record.text for record in read_source(Path(), keep_drafts=True).records]
 

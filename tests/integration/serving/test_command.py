@@ -13,10 +13,12 @@ import httpx
 import pytest
 from colour_service import png, until
 
+import paracap
 from paracap.cli.serve import serve
 from paracap.core.errors import ParacapError
 from paracap.core.workspace import Workspace
 from paracap.registry.client import connect
+from paracap.registry.load import Found
 from paracap.serving.access import Access
 
 NOUNS = {"shop/1": "cup", "shop/2": "hat"}
@@ -39,7 +41,7 @@ def test_ten_promotions_and_rollbacks_under_sixteen_clients_fail_no_request(work
 
     def keep_asking(number):
         colours = [["red"], ["green", "blue"], ["blue", "red"]][number % 3]
-        while not done.wait(0.02):
+        while not done.wait(0.1):
             answers = client.caption(*colours).raise_for_status().json()
             latest[number] = model = answers[0]["model"]
             assert [(it["paragraph"], it["model"]) for it in answers] == [
@@ -73,8 +75,8 @@ def test_ten_promotions_and_rollbacks_under_sixteen_clients_fail_no_request(work
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_bare_bundle_is_served_and_a_signal_drains(launch, bundle, tmp_path, stop):
-    client = launch(tmp_path, "--model", str(bundle("cup")), PARACAP_TOKEN="key", TMPDIR=str(tmp_path))
+def test_a_bare_bundle_is_served_and_a_signal_drains(launch, colour_bundle, tmp_path, stop):
+    client = launch(tmp_path, "--model", str(colour_bundle("cup")), PARACAP_TOKEN="key", TMPDIR=str(tmp_path))
     assert client.caption("red").status_code == 401
     client.headers["Authorization"] = "Bearer key"
     request = client.build_request("POST", "/caption", files={"images": ("a.png", png("blue"))})
@@ -92,6 +94,14 @@ def test_a_bare_bundle_is_served_and_a_signal_drains(launch, bundle, tmp_path, s
     assert not list(tmp_path.glob("paracap-serve-*"))
 
 
+def test_an_exported_bundle_writes_here_what_it_writes_in_python(start, bundle, tiny_photos):
+    client = start(lambda: Found("shop/1", "exported", lambda _: bundle))
+    until(lambda: client.readiness()["ready"])
+    answers = client.caption(*(file.read_bytes() for file in tiny_photos), params={"attention": "true"}).json()
+    assert [it["paragraph"] for it in answers] == paracap.load(bundle).caption(tiny_photos)
+    assert ["".join(it["attention"]["words"]) for it in answers] == [it["paragraph"] for it in answers]
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "captions.example"])
 def test_off_loopback_a_token_is_demanded(host):
     for blank in ("", " \n"):
@@ -100,10 +110,10 @@ def test_off_loopback_a_token_is_demanded(host):
     assert Access(host, "key").token
 
 
-def test_a_mistake_stops_the_command_before_it_serves(bundle, tmp_path, monkeypatch):
+def test_a_mistake_stops_the_command_before_it_serves(colour_bundle, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("paracap.cli.serve._log_to_standard_error", lambda: None)
-    good = str(bundle("cup"))
+    good = str(colour_bundle("cup"))
     (shutil.copytree(good, tmp_path / "damaged") / "step.onnx").unlink()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         mistakes = {

@@ -76,7 +76,7 @@ def test_by_keyboard_from_a_photo_to_its_attention_and_the_clipboard(start, visi
     expect(page.get_by_role("button", name="Choose photos")).to_be_focused()
 
 
-def test_on_a_phone_with_a_token_and_a_challenger(start, visit, bundle):
+def test_on_a_phone_with_a_token_and_a_challenger(start, visit, colour_bundle):
     versions = []
 
     def challenger():
@@ -98,7 +98,7 @@ def test_on_a_phone_with_a_token_and_a_challenger(start, visit, bundle):
     expect(page.locator("#challenger")).to_contain_text("There is no challenger.")
     expect(compare).not_to_be_checked()
 
-    versions.append(Found("shop/2", "hat", lambda _: bundle("hat")))
+    versions.append(Found("shop/2", "hat", lambda _: colour_bundle("hat")))
     until(lambda: client.post("/challenger", headers={"Authorization": "Bearer sécret".encode()}).json()["ready"])
     compare.tap()
     expect(page.locator(".paragraph")).to_have_text(["A blue cup.", "A blue hat.", "A green cup.", "A green hat."])
@@ -122,7 +122,7 @@ def test_names_paragraphs_and_errors_stay_text(start, visit, monkeypatch):
     expect(page.locator(".words img, .words b")).to_have_count(0)
 
 
-def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, visit, bundle):
+def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, visit, colour_bundle):
     versions = []
 
     def champion():
@@ -135,7 +135,7 @@ def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, v
     expect(page.get_by_role("alert")).to_have_text("No model is loaded yet. Nothing is registered. Train one.")
     choose(page, {"a.png": png("red")})
     expect(page.locator(".paragraph")).to_contain_text("No model is loaded yet.")
-    versions.append(Found("shop/1", "cup", lambda _: bundle("cup")))
+    versions.append(Found("shop/1", "cup", lambda _: colour_bundle("cup")))
     until(lambda: client.readiness()["ready"])
     page.get_by_role("button", name="Try again").click()
     expect(page.locator(".paragraph")).to_have_text("A red cup.")

@@ -12,7 +12,7 @@ CHALLENGER = {"params": {"model": "challenger"}}
 
 
 @pytest.fixture
-def alias(bundle):
+def alias(colour_bundle):
     class Alias:
         noun, asked = None, 0
 
@@ -20,7 +20,7 @@ def alias(bundle):
             self.asked += 1
             if not (noun := self.noun):
                 raise NoSuchVersionError("No such alias.", "Choose another.")
-            return Found(f"shop/{noun}", noun, lambda spare: spare if noun == "broken" else bundle(noun))
+            return Found(f"shop/{noun}", noun, lambda spare: spare if noun == "broken" else colour_bundle(noun))
 
     return Alias()
 

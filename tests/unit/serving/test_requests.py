@@ -116,8 +116,8 @@ def test_concurrent_requests_share_a_search_and_not_a_failure(start, monkeypatch
     assert (client.metric("paracap_batch_photos_count"), client.metric("paracap_batch_photos_sum")) == (2, 14)
 
 
-def test_a_model_of_imported_features_takes_npz_files(start, bundle, tmp_path):
-    folder, features = shutil.copytree(bundle("cup"), tmp_path / "imported"), io.BytesIO()
+def test_a_model_of_imported_features_takes_npz_files(start, colour_bundle, tmp_path):
+    folder, features = shutil.copytree(colour_bundle("cup"), tmp_path / "imported"), io.BytesIO()
     absent = ImportedInfo(name="mine", revision=None, regions=2, width=3, has_boxes=False, features_digest="0")
     write_manifest(folder, "fc", absent, read_manifest(folder).decode)
     np.savez(features, features=[[0.0, 1.0, 0.0]])

@@ -41,9 +41,9 @@ class Alias:
 
 
 @pytest.fixture
-def alias(bundle):
+def alias(colour_bundle):
     alias = Alias()
-    alias.point(1, bundle("cup"))
+    alias.point(1, colour_bundle("cup"))
     return alias
 
 
@@ -79,48 +79,48 @@ def rewrite_table(values):
         (rewrite_table(np.full((10, 10), np.nan)), "gives NaN"),
     ],
 )
-def test_a_broken_version_leaves_the_old_one_serving(watcher, alias, bundle, tmp_path, spoil, said):
-    spoil(shutil.copytree(bundle("hat"), tmp_path / "broken"))
+def test_a_broken_version_leaves_the_old_one_serving(watcher, alias, colour_bundle, tmp_path, spoil, said):
+    spoil(shutil.copytree(colour_bundle("hat"), tmp_path / "broken"))
     alias.point(2, tmp_path / "broken")
     watcher.poll()
     assert watcher.captioner.caption(png("red")) == ["A red cup."]
     assert watcher.problem.kind == "load_failed"
     assert said in watcher.problem.detail
     assert len(list((tmp_path / "downloads").iterdir())) == 1
-    alias.point(1, bundle("cup"))
+    alias.point(1, colour_bundle("cup"))
     watcher.poll()
     assert (watcher.problem, alias.downloads) == (None, 2)
 
 
-def test_a_broken_version_is_tried_ever_more_rarely_until_it_is_fixed(watcher, alias, bundle, tmp_path):
-    damage(broken := shutil.copytree(bundle("hat"), tmp_path / "broken"))
+def test_a_broken_version_is_tried_ever_more_rarely_until_it_is_fixed(watcher, alias, colour_bundle, tmp_path):
+    damage(broken := shutil.copytree(colour_bundle("hat"), tmp_path / "broken"))
     alias.point(2, broken)
     for _ in range(40):
         watcher.poll()
     assert alias.downloads == 1 + 6  # At polls 1, 3, 6, 11, 20 and 37.
-    shutil.copy(bundle("hat") / "step.onnx", broken)
+    shutil.copy(colour_bundle("hat") / "step.onnx", broken)
     for _ in range(30):
         assert watcher.captioner.name == "shop/1"
         watcher.poll()
     assert (watcher.captioner.name, watcher.problem) == ("shop/2", None)
 
 
-def test_a_registry_that_is_back_ends_the_backoff(watcher, alias, bundle, tmp_path):
+def test_a_registry_that_is_back_ends_the_backoff(watcher, alias, colour_bundle, tmp_path):
     alias.point(2, tmp_path / "late")
     for _ in range(20):
         watcher.poll()
     answer, alias.answer = alias.answer, ConnectionError("away")
     watcher.poll()
-    shutil.copytree(bundle("hat"), tmp_path / "late")
+    shutil.copytree(colour_bundle("hat"), tmp_path / "late")
     alias.answer = answer
     watcher.poll()
     assert watcher.captioner.name == "shop/2"
 
 
-def test_old_versions_leave_disk_and_memory(start, alias, bundle, tmp_path):
+def test_old_versions_leave_disk_and_memory(start, alias, colour_bundle, tmp_path):
     client, models = start(alias), []
     for version, noun in enumerate(["cup", "hat", "cup", "hat"], 1):
-        alias.point(version, bundle(noun))
+        alias.point(version, colour_bundle(noun))
         until(lambda version=version: client.metric("paracap_model", model=f"shop/{version}"))
         assert client.says() == f"A red {noun}."
         assert client.metric("paracap_model", model=f"shop/{version - 1}") is None
@@ -129,7 +129,7 @@ def test_old_versions_leave_disk_and_memory(start, alias, bundle, tmp_path):
     assert [model() is None for model in models] == [True, True, True, False]
 
 
-def test_each_problem_shows_in_readiness_metrics_and_one_line_of_log(start, bundle, tmp_path, caplog):
+def test_each_problem_shows_in_readiness_metrics_and_one_line_of_log(start, colour_bundle, tmp_path, caplog):
     caplog.set_level(logging.INFO, "paracap.serving")
     alias = Alias()
     absent, client = alias.answer, start(alias)
@@ -139,7 +139,7 @@ def test_each_problem_shows_in_readiness_metrics_and_one_line_of_log(start, bund
         503,
         503,
     ]
-    alias.point(1, bundle("cup"))
+    alias.point(1, colour_bundle("cup"))
     until(lambda: client.readiness() == {"ready": True, "model": "shop/1", "problem": None, "detail": None})
     problems = {
         "not_found": absent,
@@ -161,7 +161,7 @@ def test_each_problem_shows_in_readiness_metrics_and_one_line_of_log(start, bund
     assert warnings[3:] == [f"{client.readiness()['detail']} Still serving shop/1."]
 
 
-def test_a_registry_that_hangs_is_reported_and_holds_up_no_request(start, alias, bundle, monkeypatch):
+def test_a_registry_that_hangs_is_reported_and_holds_up_no_request(start, alias, colour_bundle, monkeypatch):
     monkeypatch.setattr(watcher_module, "REGISTRY_TIMEOUT_SECONDS", 0.2)
     answering, holder = threading.Event(), {"Authorization": "Bearer key"}
     answering.set()
@@ -172,7 +172,7 @@ def test_a_registry_that_hangs_is_reported_and_holds_up_no_request(start, alias,
     assert client.readiness()["detail"] is None
     assert "has not answered" in client.get("/ready", headers=holder).json()["detail"]
     assert client.caption("red", headers=holder).status_code == 200
-    alias.point(2, bundle("hat"))
+    alias.point(2, colour_bundle("hat"))
     answering.set()
     until(lambda: client.readiness() == {"ready": True, "model": "shop/2", "problem": None, "detail": None})
 
