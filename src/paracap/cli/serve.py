@@ -6,16 +6,12 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from paracap.cli import completion
 from paracap.core.errors import ParacapError
-
-if TYPE_CHECKING:
-    from paracap.core.settings.schema import Settings
-    from paracap.core.workspace import Workspace
 
 NAME_VARIABLE = "PARACAP_MODEL_NAME"
 
@@ -47,6 +43,8 @@ def serve(
     """
     from paracap.core.files import scratch_folder
     from paracap.core.processes import listen
+    from paracap.core.settings.params import read_sections, section_settings
+    from paracap.core.workspace import Workspace
     from paracap.registry.load import Found, Reference, names_a_folder
     from paracap.serving.access import TOKEN_VARIABLE, Access
     from paracap.serving.app import create_app
@@ -55,8 +53,18 @@ def serve(
 
     access = Access(host, os.environ.get(TOKEN_VARIABLE, ""))
     is_folder = names_a_folder(model, name)
-    workspace = _find_workspace(needed=not (is_folder or (name and os.environ.get("MLFLOW_TRACKING_URI"))))
-    settings = _settings(workspace, name, assignments or [])
+    try:
+        workspace = Workspace.find()
+    except ParacapError as error:
+        if not (is_folder or (name and os.environ.get("MLFLOW_TRACKING_URI"))):
+            other = f"With no workspace, give --model a bundle folder, or set MLFLOW_TRACKING_URI and {NAME_VARIABLE}."
+            raise ParacapError(error.cause, f"{error.hint} {other}") from None
+        workspace = None
+    # A mistake in another section must not stop the service.
+    values = read_sections(workspace.params_file, ["format", "names", "serve"]) if workspace else {}
+    if name:
+        values["names"] = {"model": name, "experiment": "unused", "deployment": "unused"}
+    settings = section_settings("serve", values, assignments or [], "in params.yaml, or after --set or --name")
     _log_to_standard_error()
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port, "the service"))
@@ -73,33 +81,6 @@ def serve(
             service = Service(reference(model).poll, reference("challenger").poll, downloads, settings.serve)
         run(service, create_app(service, access, "" if is_folder else model), listener)
     os._exit(0)  # Python would wait for the threads of any download that MLflow has begun.
-
-
-def _find_workspace(needed: bool) -> "Workspace | None":
-    from paracap.core.workspace import Workspace
-
-    try:
-        return Workspace.find()
-    except ParacapError as error:
-        if not needed:
-            return None
-        otherwise = f"With no workspace, give --model a bundle folder, or set MLFLOW_TRACKING_URI and {NAME_VARIABLE}."
-        raise ParacapError(error.cause, f"{error.hint} {otherwise}") from None
-
-
-def _settings(workspace: "Workspace | None", name: str | None, assignments: list[str]) -> "Settings":
-    """Only `names` and `serve` are read, so that a mistake in another section does not stop the service."""
-    from paracap.core.settings.params import FIELDS, assign, read_sections, validate
-    from paracap.core.settings.schema import NameSettings
-
-    values = read_sections(workspace.params_file, ["format", "names", "serve"]) if workspace else {}
-    if name or not workspace:
-        values["names"] = dict.fromkeys(NameSettings.model_fields, "unused") | {"model": name or "unused"}
-    hint = f"Choose from: {', '.join(key for key in FIELDS if key.startswith('serve.'))}."
-    if unused := [it for it in assignments if not it.strip().startswith("serve.")]:
-        raise ParacapError(f"The setting {unused[0].partition('=')[0]} has no use here.", hint)
-    assign(values, assignments, hint)
-    return validate(values | {"data": {"path": "unused"}}, "in params.yaml, or after --set or --name")
 
 
 def _log_to_standard_error() -> None:

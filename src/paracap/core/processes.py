@@ -1,6 +1,5 @@
 """Other processes on this machine: whether one is alive, why it stopped, and which ports they leave free."""
 
-import errno
 import os
 import re
 import socket
@@ -46,12 +45,9 @@ def listen(host: str, port: int, what: str, flag: str = "--port") -> socket.sock
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            hint = f"Stop what uses it, or choose another with {flag}."
-            raise ParacapError(f"Port {port} is taken, so {what} cannot start.", hint) from None
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        hint = f"Check the address and {flag}."
-        raise ParacapError(f"{host}, port {port}, cannot be used for {what}: {reason}.", hint) from None
+        hint = f"Check the address, stop what uses the port, or choose another with {flag}."
+        raise ParacapError(f"Port {port} of {host} cannot be used for {what}: {reason}.", hint) from None
 
 
 def is_healthy(url: str) -> bool:

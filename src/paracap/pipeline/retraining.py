@@ -16,6 +16,7 @@ from paracap.registry.versions import CHAMPION, open_registry
 
 # On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
 INPUTS_TAG = "paracap.retrained_on"
+LAST_FAILURE = "retraining-failure.json"
 REPEAT_ALERT_SECONDS = 20 * 3600  # Under a day, so that a nightly run always alerts.
 
 
@@ -55,20 +56,16 @@ def unfinished_marker(workspace: Workspace) -> Path:
 
 
 def finish(workspace: Workspace) -> None:
-    for file in (unfinished_marker(workspace), _last_failure(workspace)):
+    for file in (unfinished_marker(workspace), workspace.state / LAST_FAILURE):
         file.unlink(missing_ok=True)
 
 
 def is_new_failure(workspace: Workspace, message: str) -> bool:
     """A lasting failure is reported once a day, and not at every run."""
-    file = _last_failure(workspace)
+    file = workspace.state / LAST_FAILURE
     with suppress(OSError, ValueError):
         if read_json(file) == message and time.time() - file.stat().st_mtime < REPEAT_ALERT_SECONDS:
             return False
     with suppress(OSError, ValueError):
         write_json(file, message)
     return True
-
-
-def _last_failure(workspace: Workspace) -> Path:
-    return workspace.state / "retraining-failure.json"

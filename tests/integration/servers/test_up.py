@@ -183,7 +183,7 @@ def test_a_taken_port_or_a_second_start_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(ParacapError, match=rf"(?s)Port {port} is taken.*--prefect-port"):
+        with pytest.raises(ParacapError, match=rf"(?s)Port {port} .*in use.*--prefect-port"):
             command.up(workspace, free, port)
         with FileLock(workspace.state / "up.lock"), pytest.raises(ParacapError, match="already running"):
             command.up(workspace, free, port)

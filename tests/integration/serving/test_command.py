@@ -117,7 +117,7 @@ def test_a_mistake_stops_the_command_before_it_serves(colour_bundle, tmp_path, m
     (shutil.copytree(good, tmp_path / "damaged") / "step.onnx").unlink()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         mistakes = {
-            r"Port \d+ is taken": {"model": good, "port": taken.getsockname()[1]},
+            r"Port \d+ .*in use": {"model": good, "port": taken.getsockname()[1]},
             "step.onnx is missing": {"model": "damaged"},
             "is not a bundle": {"model": "./absent"},
             "set MLFLOW_TRACKING_URI and PARACAP_MODEL_NAME": {"name": "shop"},

@@ -93,14 +93,19 @@ def is_pinned(model: str) -> bool:
 
 def data_settings(path: str, assignments: Iterable[str]) -> DataSettings:
     """How to read the data at `path`, for a command that has no params.yaml."""
-    offered = [key for key in FIELDS if key.startswith("data.") and key not in ("data.path", "data.images")]
+    return section_settings("data", {"data": {"path": path}}, assignments, "after --set").data
+
+
+def section_settings(section: str, values: dict[str, Any], assignments: Iterable[str], where: str) -> Settings:
+    """For a command whose --set changes one section. What `values` lacks of the required settings is left unused."""
+    offered = [key for key in FIELDS if key.startswith(f"{section}.") and key not in ("data.path", "data.images")]
     hint = f"Choose from: {', '.join(offered)}."
-    values: dict[str, Any] = {}
-    assign(values, assignments, hint)
-    if unused := [key for key in flatten(values) if key not in offered]:
-        raise ParacapError(f"The setting {unused[0]} has no use here.", hint)
-    names = dict.fromkeys(NameSettings.model_fields, "unused")
-    return validate({"names": names, "data": values.get("data", {}) | {"path": path}}, "after --set").data
+    for assignment in assignments:
+        assign(values, [assignment], hint)
+        if (key := assignment.partition("=")[0].strip()) not in offered:
+            raise ParacapError(f"The setting {key} has no use here.", hint)
+    required = {"names": dict.fromkeys(NameSettings.model_fields, "unused"), "data": {"path": "unused"}}
+    return validate(required | values, where)
 
 
 def settings_from_edit(text: str) -> Settings:
