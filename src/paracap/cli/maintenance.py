@@ -59,11 +59,7 @@ def upgrade() -> None:
     with workspace.lock():
         for database in embedded_databases(workspace):
             name, backup = workspace.relative(database.file), database.upgrade()
-            print(
-                f"Migrated {name}. Its backup is {workspace.relative(backup)}."
-                if backup
-                else f"{name} needs no upgrade."
-            )
+            print(f"Migrated {name}. Its backup is {backup.name}." if backup else f"{name} needs no upgrade.")
         if workspace.mlflow_database.exists() or not is_embedded():
             with open_registry(workspace) as registry:
                 for version in migrate_versions(registry, everything=True):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,10 +50,12 @@ def planning(registry: Registry, keep: int) -> Iterator[Plan]:
     left = [f"Versions {first_few((it.version for it in kept), limit=12)} stay as they are."] if kept else []
     if size := freed_bytes([workspace.state / "trials"]):
         left.append(f"The trials of sweeps stay. Delete .paracap/trials when you are done, for {decimal(size)}.")
-    if reason := why_cache_is_left(workspace):
-        left.append(f"DVC's cache stays, because {reason}.")
-    with nullcontext([]) if reason else unused_outputs(workspace, *_outputs(registry, versions, kept)) as cached:
-        parts["Earlier outputs in DVC's cache"] = cached
+    with ExitStack() as stack:
+        if reason := why_cache_is_left(workspace):
+            left.append(f"DVC's cache stays, because {reason}.")
+        else:
+            cached = unused_outputs(workspace, *_outputs(registry, versions, kept))
+            parts["Earlier outputs in DVC's cache"] = stack.enter_context(cached)
         yield Plan({what: paths for what, paths in parts.items() if paths}, left)
 
 

@@ -113,10 +113,10 @@ class Restoration:
         """Linked folders, split lists and outside photos. dvc.lock has one hash for all, so False if any differs."""
         recorded = output_hashes([self.stages.get("scan", {})])
         now = scan_data(self.here, self.new.settings().data)
-        for scan in (now | {"digests": {}}, now):  # The version may have had none.
-            write_json(self.new.scan_file, scan)
+        for digests in ({}, now["digests"]):  # The version may have had none.
+            write_json(self.new.scan_file, now | {"digests": digests})
             if not recorded or present_hash(self.here, self.new.scan_file) in recorded:
-                for name in scan["digests"]:
+                for name in digests:
                     if not (Path(name).is_absolute() or ".." in Path(name).parts):
                         _copy(self.here.root / name, self.new.root / name)
                 return True

@@ -56,8 +56,8 @@ def try_to_update_report(registry: Registry) -> None:
 def update_report(registry: Registry) -> Path:
     """The caller holds the workspace's lock."""
     workspace, reports = registry.workspace, registry.workspace.reports
-    file, inputs = reports / REPORT, [workspace.photos_file, workspace.model / HISTORY, reports / METRICS]
-    inputs.append(reports / DETAILS)
+    file = reports / REPORT
+    inputs = [workspace.photos_file, workspace.model / HISTORY, reports / METRICS, reports / DETAILS]
     if not (all(path.exists() for path in (workspace.bundle, *inputs)) and (version := registry.current())):
         raise ParacapError("This workspace holds no scored and registered model.", HINT)
     # So a promotion changes no report: the champion that it was measured against is then the one before it.
@@ -105,8 +105,8 @@ def fetch_report(registry: Registry, version: Version) -> Path:
 
 def _in_run(registry: Registry, version: Version) -> Artifact | None:
     """Versions that differ only in decoding share a run."""
-    run = registry.run_of(version)
-    return run and Artifact(registry.workspace, run.info.artifact_uri, f"reports/version-{version.version}")
+    run, folder = registry.run_of(version), f"reports/version-{version.version}"
+    return Artifact(registry.workspace, run.info.artifact_uri, folder) if run else None
 
 
 def _kept_here(workspace: Workspace, version: Version) -> Path:
@@ -183,7 +183,7 @@ def _caption_for_a_while(registry: Registry, rival: Version, ours: Captioner, it
     """By digest. A slow model is compared on fewer photos, and the gate still uses them all."""
     theirs, cache = Captioner(registry.fetch_bundle(rival)), FeatureCache.of(registry.workspace)
     theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
-    deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, {}
+    deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, dict[str, str]()
     for batch in batched(items, RIVAL_BATCH):
         (regions,) = cache.batches(theirs.encoder, batch)
         paragraphs |= dict(zip((item.photo.digest for item in batch), theirs.describe(regions), strict=True))
