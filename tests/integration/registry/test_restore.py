@@ -120,3 +120,21 @@ def test_photos_in_a_linked_folder_are_checked_too(shop, restore, tmp_path):
     assert ("data is unchanged" in said, (restored.root / "data/more/scene-0001.png").exists()) == (True, True)
     shutil.copy(shop.data / "scene-0002.png", more / "scene-0001.png")
     assert "only 47 of its 48 photos" in restore(5, tmp_path / "part", status=1)[0]
+
+
+def test_a_split_list_comes_back_with_the_data_unless_it_has_changed(shop, restore, tmp_path):
+    texts, names = shop.workspace.root / "texts", sorted(file.name for file in shop.data.glob("*.png"))
+    texts.mkdir()
+    (shop.data / "captions.csv").rename(texts / "captions.csv")
+    lists = {"train.txt": names[:20], "val.txt": names[20:40], "test.txt": names[40:]}
+    for name, part in lists.items():
+        (texts / name).write_text("\n".join(part))
+    shop.run("data.path=texts/captions.csv", "data.images=data")
+    _, same = restore(5, tmp_path / "same")
+    assert {name: (same.root / "texts" / name).read_text().split() for name in lists} == lists
+
+    (texts / "test.txt").unlink()
+    _, rebuilt = restore(5, tmp_path / "rebuilt")
+    assert not (rebuilt.root / "texts").exists()
+    run_component(rebuilt, "split")
+    assert listed(rebuilt.photos_file) == listed(shop.workspace.photos_file)
