@@ -23,7 +23,7 @@ def time_scorers(predictions: list[str], references: list[list[str]]) -> dict[st
     """From raw text to scores, with nothing remembered from an earlier round."""
 
     def ours() -> dict[str, float | None]:
-        ptb._remembered_words.cache_clear()
+        ptb._cached_words.cache_clear()
         return Scorer(references, NGRAM_METRICS).score(predictions).overall
 
     def peer() -> dict[str, float]:

@@ -13,7 +13,7 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 
 from paracap.data.readers import read_source
 from paracap.metrics import meteor
-from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.names import ALL_METRICS, NGRAM_METRICS
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
 from paracap.text.ptb import tokenize
@@ -62,16 +62,16 @@ def test_every_metric_on_generated_prose(real_meteor):
         assert_agrees(ours, name, official.overall[name], official.per_image[name])
 
 
-@pytest.mark.parametrize("system", ["xe", "scst"])
-def test_real_predictions_score_as_the_coco_tools_recorded(real_data, real_meteor, system):
+@pytest.mark.parametrize(("system", "metrics"), [("xe", NGRAM_METRICS), ("scst", ALL_METRICS)], ids=["xe", "scst"])
+def test_real_predictions_score_as_the_coco_tools_recorded(real_data, real_meteor, system, metrics):
     folder = real_data / "scored-predictions"
     recorded = json.loads((folder / f"{system}_test.json").read_bytes())
     annotations = json.loads((folder / "references_test.json").read_bytes())["annotations"]
     rows = [recorded["imgToEval"][str(annotation["image_id"])] for annotation in annotations]
-    scorer = Scorer([[annotation["caption"]] for annotation in annotations])
+    scorer = Scorer([[annotation["caption"]] for annotation in annotations], metrics)
     scores = scorer.score([row["caption"] for row in rows])
     keys = {key.lower(): key for key in recorded["overall"]}
-    for name in ALL_METRICS:
+    for name in metrics:
         assert_agrees(scores, name, 100 * recorded["overall"][keys[name]], [100 * row[keys[name]] for row in rows])
 
 

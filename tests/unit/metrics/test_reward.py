@@ -47,8 +47,8 @@ def test_memory_does_not_grow_with_new_words():
         for batch in batches:
             scorer.stats("cider", scorer.items[:1] * 50, [f"a red word{batch}x{row}" for row in range(50)])
         # The tokenizer's cache is the one store that fills, and it has a limit.
-        assert ptb._remembered_words.cache_info().maxsize is not None
-        ptb._remembered_words.cache_clear()
+        assert ptb._cached_words.cache_info().maxsize is not None
+        ptb._cached_words.cache_clear()
         gc.collect()  # This also empties Python's own lists of spare objects.
         return tracemalloc.get_traced_memory()[0]
 
