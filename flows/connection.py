@@ -97,7 +97,8 @@ def _start_temporary_server(workspace: Workspace) -> Supervised:
 
 def _check_login_and_version() -> None:
     """Through Prefect's own client, which knows the user's profile, keys and certificates."""
-    from prefect.client.orchestration import ServerType, get_client
+    from prefect.client.base import ServerType
+    from prefect.client.orchestration import get_client
 
     try:
         with get_client(sync_client=True) as client:

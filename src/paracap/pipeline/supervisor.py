@@ -30,12 +30,9 @@ class Supervised(subprocess.Popen[bytes]):
         log.parent.mkdir(parents=True, exist_ok=True)
         python = [sys.executable, "-P", "-m"]
         with log.open("wb") as file:
-            super().__init__(
-                [*python, __name__, *python, *module],
-                stdin=subprocess.PIPE,
-                start_new_session=True,  # Out of the reach of Ctrl-C, so that the owner can stop each in turn.
-                **{"stdout": file, "stderr": file} | options,
-            )
+            options = {"stdin": subprocess.PIPE, "stdout": file, "stderr": file, **options}
+            # Its own session is out of the reach of Ctrl-C, so that the owner can stop each process in turn.
+            super().__init__([*python, __name__, *python, *module], start_new_session=True, **options)
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -81,7 +81,8 @@ class _Connection(H11Protocol):
 
     def __init__(self, waiting: dict["_Connection", asyncio.TimerHandle | None], limit: int, **options: Any) -> None:
         """`waiting` holds every connection that awaits its client, with its deadline, the longest silent first."""
-        super().__init__(**options | {"app_state": {"connection": self}})
+        options["app_state"] = {"connection": self}  # It reaches the app as the scope's state.
+        super().__init__(**options)
         self._waiting, self._limit, self._is_lost = waiting, limit, False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
