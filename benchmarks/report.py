@@ -19,7 +19,7 @@ from harness import record
 from paracap.core.files import read_json, read_json_lines, write_json, write_json_lines
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, save_items
-from paracap.encoders.store import open_store, write_store
+from paracap.encoders.store import Store, write_store
 from paracap.evaluation.reports import PREDICTIONS
 from paracap.inference.manifest import read_manifest, write_manifest
 from paracap.registry.client import connect
@@ -40,7 +40,7 @@ def copy_of(source: Workspace, root: Path, times: int) -> Workspace:
     save_items(copy.photos_file, photos * times)
     shutil.copyfile(source.vocabulary_file, copy.vocabulary_file)
     write_json(copy.split_summary, read_json(source.split_summary) | {"images": str(source.photo_folder())})
-    store = open_store(source.features)
+    store = Store(source.features)
     batches = (store.take(slice(row, row + 64)) for _ in range(times) for row in range(0, len(photos), 64))
     write_store(copy.features, batches, times * len(photos))
     for file in (copy.reports / PREDICTIONS).iterdir():

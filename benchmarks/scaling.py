@@ -22,7 +22,7 @@ from paracap.core.items import Item, Split
 from paracap.core.settings.schema import ComputeSettings, ModelSettings, TebSettings, TrainSettings
 from paracap.data.dataset import training_texts
 from paracap.data.readers import read_source
-from paracap.encoders.store import open_store, write_store
+from paracap.encoders.store import Store, write_store
 from paracap.inference.encoder import Regions
 from paracap.text.vocabulary import Vocabulary
 from paracap.training.corpus import Corpus
@@ -61,7 +61,7 @@ def measure(photos: list[Item], vocabulary: Vocabulary, store: Path, settings: T
         ends.append(time.perf_counter())
         peaks.append(round(peak_memory_mb()))
 
-    corpus = Corpus(photos, open_store(store), bank, vocabulary)
+    corpus = Corpus(photos, Store(store), bank, vocabulary)
     train(corpus, ModelSettings(), settings, find_hardware(ComputeSettings()), on_epoch=on_epoch)
     return {"photos": len(photos), "seconds": np.diff(ends).round(1).tolist(), "peak_mb": peaks}
 

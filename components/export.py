@@ -7,7 +7,7 @@ from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired, parity_items
 from paracap.encoders.cache import FeatureCache
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.evaluation.tuning import settle_decoding
 from paracap.export.bundle import export_bundle
 from paracap.inference.captioner import open_encoder
@@ -24,6 +24,6 @@ def run(workspace: Workspace, settings: Settings) -> None:
             policy = load_policy(workspace.model, workspace.vocabulary_file)
             difference = export_bundle(draft, policy, encoder, settings.decode, next(cache.batches(encoder, checked)))
         note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
-        unpaired, store = load_unpaired(workspace.photos_file), open_store(workspace.features)
+        unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
         settle_decoding(draft, items, unpaired, store, cache, settings.train.monitor)
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())

@@ -13,7 +13,7 @@ from paracap.core.progress import duration, note
 from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.metrics.names import format_score, label
 from paracap.pipeline.checkpoints import checkpoint_file, fingerprint, release_checkpoint, start_folder
 from paracap.pipeline.inputs import plugin_names
@@ -81,7 +81,7 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
 def load_corpus(workspace: Workspace) -> Corpus:
     return Corpus(
         load_items(workspace.photos_file),
-        open_store(workspace.features),
+        Store(workspace.features),
         np.load(workspace.bank_file),
         Vocabulary.load(workspace.vocabulary_file),
         load_unpaired(workspace.photos_file),

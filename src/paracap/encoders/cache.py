@@ -16,7 +16,7 @@ from paracap.core.files import replacing
 from paracap.core.items import Item, Photo
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.inference.captioner import SEARCH_BATCH
 from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, Regions
 from paracap.inference.manifest import read_encoder_info
@@ -59,7 +59,7 @@ class FeatureCache:
                 "Import the files that it was trained on again, with `dvc repro --force features`.",
             )
         rows = {item.photo: row for row, item in enumerate(load_items(self.workspace.photos_file))}
-        return map(open_store(self.workspace.features).take, batched((rows[it] for it in photos), SEARCH_BATCH))
+        return map(Store(self.workspace.features).take, batched((rows[it] for it in photos), SEARCH_BATCH))
 
 
 def cached(

@@ -61,6 +61,3 @@ def write_store(folder: Path, batches: Iterable[Regions], photos: int) -> None:
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.tobytes())
             advance(len(batch.mask))
-
-
-open_store = Store

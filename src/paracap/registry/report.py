@@ -18,7 +18,7 @@ from paracap.core.settings.params import flatten
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
 from paracap.inference.captioner import Captioner
 from paracap.inference.manifest import read_encoder_info
@@ -126,7 +126,7 @@ def _describe(registry: Registry, version: Version, card: str) -> None:
 def _gather(registry: Registry, version: Version, rival: Version | None, key: str) -> Run:
     workspace = registry.workspace
     bundle, items = Captioner(workspace.bundle), load_items(workspace.photos_file)
-    store, val = open_store(workspace.features), in_split(items, "val")
+    store, val = Store(workspace.features), in_split(items, "val")
     rows = read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl")
     if (
         [(row["image"], tuple(row["references"])) for row in rows] != [(it.photo.image, it.references) for it in val]

@@ -16,7 +16,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, read_json_lines
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.detectron2 import export_detectron2
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.inference.captioner import open_encoder
 from paracap.inference.detectron2 import ENVIRONMENT, python_command
 from paracap.pipeline.dvc_repo import is_up_to_date
@@ -83,7 +83,7 @@ def test_from_features_to_a_caption(model, new_workspace, data, tmp_path):
     workspace = new_workspace(f"features.encoder={own}/narrow.yaml", f"features.weights={own}/final.pth")
     paracap(workspace.root, "run")
 
-    regions = open_store(workspace.features).take(slice(None))
+    regions = Store(workspace.features).take(slice(None))
     counts = regions.mask.sum(1)
     assert regions.vectors.shape == (24, 50, 64)
     assert 1 < counts.min() < 50

@@ -12,7 +12,7 @@ from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.dataset import load_items
 from paracap.encoders.sources import EncoderSource
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.export import encoder as exporter
 from paracap.export.encoder_cache import provide_encoder
 from paracap.inference.captioner import open_encoder
@@ -55,7 +55,7 @@ def test_after_50_photos_are_added_50_are_encoded(tiny_encoder, tmp_path, monkey
     assert "Encoded 50 photos, and had 70" in said
 
     direct = encoder.encode([encoder.read(data / item.photo.image) for item in load_items(workspace.photos_file)])
-    np.testing.assert_allclose(open_store(workspace.features).take(slice(None)).vectors, direct.vectors, atol=1e-3)
+    np.testing.assert_allclose(Store(workspace.features).take(slice(None)).vectors, direct.vectors, atol=1e-3)
 
 
 def contents(folder):

@@ -20,7 +20,7 @@ from paracap.core.settings.schema import EvaluateSettings, FeatureSettings
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.imported import import_features
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.evaluation.bundle import caption_items
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.dvc_file import update_dvc_file
@@ -56,7 +56,7 @@ def workspace(new_workspace):
 
 
 def test_each_photo_gets_its_own_first_regions_and_a_mask_for_fewer(workspace):
-    store = open_store(workspace.features)
+    store = Store(workspace.features)
     for place, item in enumerate(load_items(workspace.photos_file)):
         expected, found = vectors_of(int(item.photo.image[-6:-4]))[:4], store.take([place])
         assert found.mask[0].tolist() == [slot < len(expected) for slot in range(4)]
@@ -152,7 +152,7 @@ def test_npz_files_without_boxes_are_matched_by_name(tmp_path):
         np.savez(tmp_path / f"{number}.jpg.npz", feat=vectors_of(number))
     photos = [Item.of_photo(name, name, "train", ()) for name in ("2.jpg", "1.jpg")]
     info = import_features(FeatureSettings(encoder=str(tmp_path)), photos, tmp_path / "store")
-    found = open_store(tmp_path / "store").take([0])
+    found = Store(tmp_path / "store").take([0])
     assert not info.has_boxes
     np.testing.assert_array_equal(found.vectors[found.mask], vectors_of(2).astype(np.float16))
     assert found.boxes[found.mask].tolist() == [[0, 0, 1, 1]] * 4

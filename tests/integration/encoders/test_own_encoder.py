@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from paracap.core.images import read_pixels
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.dataset import load_items
-from paracap.encoders.store import open_store
+from paracap.encoders.store import Store
 from paracap.inference.captioner import open_encoder
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_encoder.py"
@@ -33,7 +33,7 @@ def test_the_example_is_exported_with_its_weights_and_runs_without_its_code(new_
     photo = data / load_items(workspace.photos_file)[0].photo.image
     with torch.no_grad():
         expected = network(torch.tensor(read_pixels(photo, 32)).permute(2, 0, 1)[None] / 255).flatten(2).mT
-    stored = open_store(workspace.features).take([0])
+    stored = Store(workspace.features).take([0])
     np.testing.assert_allclose(stored.vectors, expected, atol=1e-3)
 
     (workspace.root / EXAMPLE.name).unlink()

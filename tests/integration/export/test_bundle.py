@@ -21,7 +21,7 @@ from paracap.core.items import Item
 from paracap.core.settings.schema import DecodeSettings, FeatureSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.pretrained import load_encoder
-from paracap.encoders.store import open_store, write_store
+from paracap.encoders.store import Store, write_store
 from paracap.export import bundle as bundle_module
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import check_encoder
@@ -163,7 +163,7 @@ def test_the_cache_encodes_a_photo_once_and_the_store_holds_the_same(encoder, ph
     write_store(tmp_path / "store", cache.batches(encoder, listed), 5)
     assert cache.newly_encoded == 3 + 2 + 2
 
-    store = open_store(tmp_path / "store").take(range(5))
+    store = Store(tmp_path / "store").take(range(5))
     for stored, direct in zip(store, encoder.encode([encoder.read(path) for path in photos]), strict=True):
         np.testing.assert_allclose(stored, direct, rtol=1e-3)
     with pytest.raises(ParacapError, match="changed or gone"):
