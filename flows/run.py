@@ -7,6 +7,7 @@ from paracap.components import run_component
 
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
+from paracap.pipeline.dvc_file import is_frozen
 from paracap.pipeline.recovery import recording
 from paracap.pipeline.runner import preflight, recover
 
@@ -20,7 +21,8 @@ def run_pipeline(workspace: Workspace, assignments: Sequence[str] = ()) -> None:
         if up_to_date := preflight(workspace, assignments):
             note("Every stage is up to date.")
             # DVC cannot see the registry, which may have been emptied or swapped for a server's.
-            run_component(workspace, "register")
+            if not is_frozen(workspace, "register"):
+                run_component(workspace, "register")
         else:
             with using_prefect(workspace):
                 from .train import train  # Prefect reads its settings as it is imported.

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Client, Listener
+from tempfile import TemporaryDirectory, gettempdir
 
 from paracap.components import run_component
 from prefect import get_run_logger, task
@@ -16,6 +17,7 @@ from paracap.core.addresses import mlflow_page
 from paracap.core.escape import for_markdown
 from paracap.core.progress import NOTES_ADDRESS, duration, note
 from paracap.core.workspace import Workspace
+from paracap.pipeline.dvc_file import is_frozen
 from paracap.pipeline.dvc_repo import commit
 from paracap.pipeline.recovery import recording
 from paracap.pipeline.runner import reproduce_stage
@@ -34,7 +36,7 @@ def run_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
     note(f"[{stage}]")
     with logging_notes():
         started = time.monotonic()
-        if stage in EVERY_TIME:
+        if stage in EVERY_TIME and not is_frozen(workspace, stage):
             run_component(workspace, stage)
             commit(workspace, stage)
         elif not reproduce_stage(workspace, stage, force):
@@ -54,12 +56,12 @@ def gate(workspace: Workspace) -> bool:
 def summarise(workspace: Workspace) -> str:
     """Leave a summary in Prefect's UI. Returns its first sentence."""
     with open_registry(workspace) as registry:
-        version = registry.current()
-        assert version
+        if (version := registry.current()) is None:
+            return "The model is not registered."
         run = registry.run_of(version)
     role = "the champion" if CHAMPION in version.aliases else "not the champion"
-    said = f"Version {version.version} of {registry.name} is {role}."
-    lines = [f"### {for_markdown(said)}", ""]
+    headline = f"Version {version.version} of {registry.name} is {role}."
+    lines = [f"### {for_markdown(headline)}", ""]
     if version.verdict:
         lines += [f"Gate: **{for_markdown(version.verdict)}**. {for_markdown(version.reason or '')}", ""]
     lines += ["| Score | Value |", "|---|---|"]
@@ -71,8 +73,8 @@ def summarise(workspace: Workspace) -> str:
             lines.append(f"[Its MLflow run](<{page}/#/experiments/{run.info.experiment_id}/runs/{version.run_id}>).")
     else:
         lines.append(f"The MLflow run is {version.run_id}.")
-    create_markdown_artifact("\n".join(lines), key="summary", description=for_markdown(said))
-    return said
+    create_markdown_artifact("\n".join(lines), key="summary", description=for_markdown(headline))
+    return headline
 
 
 @contextmanager
@@ -87,8 +89,11 @@ def logging_notes() -> Iterator[None]:
                     return
                 logger.info("%s", message.decode())
 
-    # It lies in a temporary folder that only this user can open.
-    with Listener(backlog=64) as listener:
+    # Only this user can open the folder. A socket's path may have only about 100 characters.
+    with (
+        TemporaryDirectory(dir="/tmp" if len(gettempdir()) > 60 else None) as folder,
+        Listener(f"{folder}/notes", backlog=64) as listener,
+    ):
         reader = threading.Thread(target=forward, daemon=True)
         reader.start()
         os.environ[NOTES_ADDRESS] = str(listener.address)

@@ -27,7 +27,9 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
 
     with open_registry(workspace) as registry:
         version, champion = registry.current(), registry.with_alias(CHAMPION)
-    assert version is not None
+    if version is None:
+        print("The model is not registered, because dvc.yaml freezes that stage. Its scores are in reports/.")
+        return
     metrics, details = read_json(workspace.reports / METRICS), read_json(workspace.reports / DETAILS)
     ranked = sorted(read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl"), key=lambda row: row["cider"])
     examples = {level: ranked[int(rank * len(ranked))] for level, rank in EXAMPLES.items()}

@@ -46,6 +46,10 @@ def update_dvc_file(workspace: Workspace) -> list[str]:
     return added
 
 
+def is_frozen(workspace: Workspace, name: str) -> bool:
+    return bool(read_yaml(workspace.dvc_file)["stages"][name].get("frozen"))
+
+
 def _complete(stages: CommentedMap, name: str, params: Container[str]) -> Any:
     """The stage's entry, with whatever it lacked of its row in the table."""
     stage = STAGES[name]

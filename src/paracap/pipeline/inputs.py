@@ -67,7 +67,10 @@ def named_digests(workspace: Workspace, settings: Settings, name: str) -> list[s
 def outside_inputs(workspace: Workspace, settings: Settings, name: str) -> list[Path]:
     """What this stage reads that people may change or copy files into."""
     if name != "split":
-        return named_files(workspace, settings, name)
+        # Of a plugin's package only the code, since it may keep a log or a cache there.
+        code = plugins.source_files(workspace.root, plugin_names(settings))
+        named = named_files(workspace, settings, name)
+        return [file for it in named for file in (it.rglob("[!.]*.py") if it in code and it.is_dir() else [it])]
     paths = [settings.data.path, settings.data.images, *_links_and_lists(workspace.root, settings.data)]
     return [workspace.root / path for path in paths if path]
 

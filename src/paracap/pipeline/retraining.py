@@ -11,7 +11,7 @@ from paracap.pipeline import dvc_repo
 from paracap.pipeline.pins import pinned
 from paracap.pipeline.runner import refresh_inputs
 from paracap.pipeline.stages import STAGES
-from paracap.registry import promotion
+from paracap.registry import gate, promotion
 from paracap.registry.versions import CHAMPION, open_registry
 
 # On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
@@ -22,12 +22,13 @@ REPEAT_ALERT_SECONDS = 20 * 3600  # Under a day, so that a nightly run always al
 
 def inputs_digest(workspace: Workspace) -> str:
     """A digest of the data, the other files and the settings that a retraining's outcome depends on."""
-    sections = {"gate", *(name for stage in STAGES.values() for name in stage.sections)}
+    sections = {name for stage in STAGES.values() for name in stage.sections}
     # As the stages will leave them, or their pins would count as a change the next night.
     settings = pinned(workspace, workspace.settings(), sections)
     # Otherwise each promotion would be a reason to train again.
     ignored = {"train": {"start_from"}} if settings.schedule.warm_start else None
-    return value_digest([settings.model_dump(include=sections, exclude=ignored), dvc_repo.input_hashes(workspace)])
+    values = settings.model_dump(include=sections, exclude=ignored)
+    return value_digest([values, gate.settings_key(workspace, settings.gate), dvc_repo.input_hashes(workspace)])
 
 
 def has_new_inputs(workspace: Workspace) -> bool:

@@ -45,8 +45,6 @@ class Pretrained(RegionInputPolicy):
     def __init__(self, config: PolicyConfig) -> None:
         base = BaseFiles.find(config.settings.base)
         super().__init__(replace(config, settings=config.settings.model_copy(update={"base": base.name})))
-        # Unused, but their random numbers are drawn, so that a seed gives the weights that it gave in paracap 0.1.0.
-        nn.Embedding(len(self.tokenizer), self.settings.width), nn.Linear(self.settings.width, len(self.tokenizer))
         model = base.load()
         self._embeddings = model.get_input_embeddings().weight.detach()
         width = self.state_width = self._embeddings.shape[1]

@@ -36,7 +36,7 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
             return False
         # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
         settings, tags = workspace.settings().gate, registry.tags(challenger)
-        case = value_digest([file_digest(workspace.photos_file), _settings_key(workspace, settings)])
+        case = value_digest([file_digest(workspace.photos_file), settings_key(workspace, settings)])
         if tags.get(DECIDED_TAG) == case or promotion.PROMOTED_TAG in tags:
             return False
         verdict = _compare(registry, champion, challenger, settings)
@@ -50,7 +50,7 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
         return True
 
 
-def _settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, object]:
+def settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, object]:
     """With the metric's code. The default metric is left out, so that a verdict from before it was a setting holds."""
     key = settings.model_dump(exclude={"metric"} if settings.metric == "cider" else None)
     for source in plugins.source_files(workspace.root, [settings.metric]):

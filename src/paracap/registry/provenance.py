@@ -17,6 +17,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from paracap.core.files import file_digest, read_json, value_digest, write_json, write_text
+from paracap.core.plugins import source_files
 from paracap.core.settings.params import read_yaml, validate, write_params
 from paracap.core.workspace import Workspace
 from paracap.data.demo.recipe import is_recipe
@@ -84,6 +85,8 @@ def _copy_project(workspace: Workspace, stages: Stages, folder: Path) -> None:
 def _pack_small_inputs(workspace: Workspace, stages: Stages, archive: Path, with_data: bool) -> None:
     """The user's plugins, a detector's config, the demo's recipe. Never photos, and never .dvc/config's keys."""
     files = {workspace.root / ".dvcignore"}
+    for source in source_files(workspace.root, [workspace.settings().gate.metric]):  # The gate is not a stage.
+        files.update([source, *source.rglob("*.py")])
     for it in inputs(stages):
         top = workspace.root / it.path
         if it.is_inside and it.size <= MAX_INPUT_BYTES and (not it.is_data or is_recipe(top)):

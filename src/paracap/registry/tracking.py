@@ -48,10 +48,10 @@ class Tracker:
     def __init__(self, client: MlflowClient, workspace: Workspace, lock: str = "workspace") -> None:
         self.client, self.workspace = client, workspace
         self.experiment = self._experiment(workspace.names().experiment)
-        # Not its path or its host's name, which containers share or change.
+        # Not its path or its host's name, which containers share or change. The inode tells a copy from its original.
         if not (id_file := workspace.state / "id").exists():
             write_text(id_file, secrets.token_hex(8))
-        self._owner = {OWNER_TAG: f"{lock}-{id_file.read_text(encoding='utf-8')}"}
+        self._owner = {OWNER_TAG: f"{lock}-{id_file.read_text(encoding='utf-8')}-{id_file.stat().st_ino}"}
 
     def start(self, name: str, settings: Settings | None, tags: Mapping[str, str]) -> str:
         tags = {**_lineage(self.workspace), **self._owner, **tags}

@@ -91,6 +91,8 @@ def test_under_a_flow_a_stage_prints_no_error_and_its_notes_reach_the_log(tmp_pa
     from paracap.flows import steps
 
     workspace, logged = small_demo(tmp_path, scenes=60), []
+    (long := tmp_path / ("too long for a socket " * 5)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(long))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         steps, "get_run_logger", lambda: type("Log", (), {"info": lambda _, __, it: logged.append(it)})()

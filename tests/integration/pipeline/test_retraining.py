@@ -31,3 +31,11 @@ def test_a_lasting_failure_is_reported_once_until_a_run_succeeds(workspace):
     reported = [retraining.is_new_failure(workspace, message) for message in "aabb"]
     retraining.finish(workspace)
     assert [*reported, retraining.is_new_failure(workspace, "b")] == [True, False, True, False, True]
+
+
+def test_an_edit_to_the_gates_metric_is_a_reason_to_run(workspace):
+    write_text(workspace.root / "house.py", "")
+    write_text(workspace.params_file, edit_params(workspace.params_file, ["gate.metric=house:score"]))
+    before = retraining.inputs_digest(workspace)
+    write_text(workspace.root / "house.py", "# Corrected.")
+    assert retraining.inputs_digest(workspace) != before

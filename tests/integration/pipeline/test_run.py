@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -181,6 +182,18 @@ def test_a_finished_workspace_has_nothing_to_do(workspace, champion):
     assert re.findall(r"Running stage '(\w+)'", call("dvc", "repro", activated=True).stdout) == ["scan"]
     assert command("run").stderr == "Every stage is up to date.\n"
     assert (aliases(), len(runs(workspace)), workspace.dvc_lock.read_text()) == ({1: ["champion"]}, 1, lock)
+
+
+def test_a_frozen_register_stage_registers_nothing(workspace, monkeypatch):
+    from paracap.flows import steps
+
+    stages = workspace.dvc_file.read_text()
+    write_text(workspace.dvc_file, stages.replace("  register:\n", "  register:\n    frozen: true\n"))
+    workspace.mlflow_database.unlink()
+    monkeypatch.setattr(steps, "logging_notes", nullcontext)
+    steps.run_stage.fn(workspace, "register")
+    assert "not registered" in command("run").stdout
+    assert aliases() == {}
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,13 @@ import pytest
 from paracap.components import run_component
 
 from paracap.core.errors import ParacapError
-from paracap.core.files import file_digest, read_json, value_digest
+from paracap.core.files import file_digest, read_json, value_digest, write_text
+from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.pipeline import dvc_repo
-from paracap.registry.artifacts import PROVENANCE
+from paracap.registry.artifacts import PROVENANCE, Artifact
+from paracap.registry.provenance import SMALL_INPUTS, save_provenance
 
 
 @pytest.fixture
@@ -138,3 +140,11 @@ def test_a_split_list_comes_back_with_the_data_unless_it_has_changed(shop, resto
     assert not (rebuilt.root / "texts").exists()
     run_component(rebuilt, "split")
     assert listed(rebuilt.photos_file) == listed(shop.workspace.photos_file)
+
+
+def test_the_gates_own_metric_is_kept_though_no_stage_reads_it(shop, tmp_path):
+    workspace = shop.workspace
+    write_text(workspace.root / "house.py", "")
+    write_text(workspace.params_file, edit_params(workspace.params_file, ["gate.metric=house:score"]))
+    save_provenance(Artifact(workspace, (tmp_path / "kept").as_uri(), PROVENANCE))
+    assert "house.py" in ZipFile(tmp_path / "kept" / PROVENANCE / SMALL_INPUTS).namelist()
