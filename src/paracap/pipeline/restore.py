@@ -113,7 +113,7 @@ class Restoration:
         """Linked folders, split lists and outside photos. dvc.lock has one hash for all, so False if any differs."""
         recorded = output_hashes([self.stages.get("scan", {})])
         now = scan_data(self.here, self.new.settings().data)
-        for digests in ({}, now["digests"]):  # The version may have had none.
+        for digests in (dict[str, str](), now["digests"]):  # The version may have had none.
             write_json(self.new.scan_file, now | {"digests": digests})
             if not recorded or present_hash(self.here, self.new.scan_file) in recorded:
                 for name in digests:

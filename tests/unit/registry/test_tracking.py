@@ -1,8 +1,11 @@
-"""Runs that their process left open."""
+"""No run stays open, or is left behind."""
+
+from pathlib import Path
 
 import pytest
 
 from paracap.core.files import write_json
+from paracap.registry.preflight import require_write_access
 from paracap.registry.tracking import Tracker
 
 
@@ -45,3 +48,10 @@ def test_a_run_that_lost_its_server_is_resumed_and_then_completed_from_the_model
     assert list(ends(tracker).values()) == [("FINISHED", None)]
     assert sorted(point.step for point in tracker.client.get_metric_history(run, "val_bleu_4")) == [1, 2]
     assert tracker.training_run(settings, "job", even_finished=False) != run
+
+
+def test_the_check_for_write_access_leaves_no_run_or_file(empty, tracker):
+    for _ in range(2):  # With no registered model yet, and with one.
+        require_write_access(empty.workspace)
+    assert (ends(tracker), list(filter(Path.is_file, empty.workspace.mlflow_artifacts.rglob("*")))) == ({}, [])
+    assert empty.registry.model()
