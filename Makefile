@@ -18,9 +18,8 @@ test-fast: install  ## Run the tests that need no subprocess, export or server
 test: install bytecode  ## Run every test but the slow ones and detectron2's
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
-# Whole files, since their slow tests build on the others.
 test-slow: install bytecode  ## Run the tests that are too long for CI
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m '' --numprocesses=2 --dist=loadfile $$(grep -rl --include='test_*.py' mark.slow tests)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses=2 --dist=worksteal
 
 test-detectron2: install  ## Set detectron2 up (2 GB; needs micromamba), and run the tests that need it
 	$(BIN)/paracap setup-detectron2

@@ -112,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=PRESETS, default="default")
     preset = parser.parse_args().preset
-    # The benchmark's model must never reach a team's registry.
+    # The benchmark's model must never reach a shared registry.
     for name in REDIRECTIONS:
         os.environ.pop(name, None)
     stanford = data_folder().resolve() / "stanford"

@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from paracap.components import run_component
-
 from paracap.core.workspace import Workspace
 from paracap.data.demo.recipe import generate
 from paracap.pipeline.dvc_repo import repository

@@ -1,4 +1,4 @@
-"""What every benchmark needs: the data, a fair race between two functions, and the file of results."""
+"""What every benchmark needs: the data, a fair comparison of two functions, and the file of results."""
 
 import os
 import resource
@@ -20,7 +20,7 @@ def data_folder() -> Path:
     return Path(os.environ["PARACAP_TEST_DATA"])
 
 
-def race(label: str, ours: Callable[[], object], peer: Callable[[], object]) -> dict[str, float]:
+def compare(label: str, ours: Callable[[], object], peer: Callable[[], object]) -> dict[str, float]:
     """Median times. The two take turns, so that a machine's other work slows both alike."""
     rounds = [(*_timed(ours), *_timed(peer)) for _ in range(ROUNDS)]
     seconds, cpu_seconds, peer_seconds, peer_cpu_seconds = map(statistics.median, zip(*rounds, strict=True))

@@ -75,7 +75,7 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
-        os.environ.pop(name, None)  # These versions are not for a team's registry.
+        os.environ.pop(name, None)  # These versions are not for a shared registry.
     source, results = Workspace.find(Path(sys.argv[1])), {}
     for times in (1, 10):
         with TemporaryDirectory() as folder:

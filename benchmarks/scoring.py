@@ -9,7 +9,7 @@ from typing import Any
 
 import coco_peer
 import numpy as np
-from harness import data_folder, race, record
+from harness import compare, data_folder, record
 
 from paracap.data.readers import read_source
 from paracap.metrics.names import BLEU_ORDERS, NGRAM_METRICS
@@ -30,7 +30,7 @@ def time_scorers(predictions: list[str], references: list[list[str]]) -> dict[st
         return coco_peer.score(predictions, references)
 
     _check_agreement(ours(), peer())
-    return race("Scoring", ours, peer)
+    return compare("Scoring", ours, peer)
 
 
 def time_commands(predictions: Path, references: Path) -> dict[str, float]:
@@ -43,7 +43,7 @@ def time_commands(predictions: Path, references: Path) -> dict[str, float]:
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
     _check_agreement(run(ours), run(peer))
-    return race("Whole command", lambda: run(ours), lambda: run(peer))
+    return compare("Whole command", lambda: run(ours), lambda: run(peer))
 
 
 def time_rewards(texts: list[str], references: list[list[str]], training: list[list[str]]) -> dict[str, float]:
@@ -64,7 +64,7 @@ def time_rewards(texts: list[str], references: list[list[str]], training: list[l
 
     for our_batch, peer_batch in zip(ours(), peer(), strict=True):
         _check_agreement(our_batch, peer_batch)
-    return race("Reward", ours, peer)
+    return compare("Reward", ours, peer)
 
 
 def _with_end(text: str) -> str:

@@ -12,7 +12,7 @@ from paracap.evaluation.reports import METRICS, write_reports
 from paracap.evaluation.retrieval import RetrievalModel
 from paracap.inference.captioner import Captioner
 from paracap.metrics import meteor
-from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.names import COCO_METRICS
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -25,7 +25,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
         FeatureCache.of(workspace),
         load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
         [_retrieval_model(workspace, name) for name in dict.fromkeys(models) if name and settings.evaluate.judge],
-        [*ALL_METRICS, *settings.evaluate.metrics],
+        [*COCO_METRICS, *settings.evaluate.metrics],
     )
     for warning in warnings:
         note(warning)

@@ -19,11 +19,11 @@ def run(workspace: Workspace, settings: Settings) -> None:
     encoder, items = open_encoder(workspace.encoder), load_items(workspace.photos_file)
     cache, checked = FeatureCache.of(workspace), parity_items(items)
     # Until its decoding is tuned, a bundle would load and write other paragraphs than the ones that are scored.
-    with replacing_folder(workspace.bundle) as draft:
+    with replacing_folder(workspace.bundle) as temp:
         with working("Exporting the bundle"):
             policy = load_policy(workspace.model, workspace.vocabulary_file)
-            difference = export_bundle(draft, policy, encoder, settings.decode, next(cache.batches(encoder, checked)))
+            difference = export_bundle(temp, policy, encoder, settings.decode, next(cache.batches(encoder, checked)))
         note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
-        settle_decoding(draft, items, unpaired, store, cache, settings.train.monitor)
+        settle_decoding(temp, items, unpaired, store, cache, settings.train.monitor)
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())

@@ -68,12 +68,12 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
         log.hardware(where)
         report = partial(report_epoch, settings.train, log=log)
         policy, state = fit(corpus, settings.model, settings.train, hardware, group, report)
-    with replacing_folder(workspace.model) as draft:
-        save_policy(policy, draft)
+    with replacing_folder(workspace.model) as temp:
+        save_policy(policy, temp)
         if start:
-            shutil.copy(start / INHERITED, draft)
-        write_json(draft / HISTORY, state.history)
-        write_json(draft / TRAINING, {"fingerprint": job, "best_epoch": state.best_epoch})
+            shutil.copy(start / INHERITED, temp)
+        write_json(temp / HISTORY, state.history)
+        write_json(temp / TRAINING, {"fingerprint": job, "best_epoch": state.best_epoch})
     note(f"Kept epoch {state.best_epoch}.")
     log.finish()
 

@@ -5,11 +5,11 @@ import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from paracap.components.trial import steps
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
+from paracap.components.trial import steps
 from paracap.core.errors import ParacapError, first_few, from_os_error
 from paracap.core.progress import note, progress_lines
 from paracap.pipeline.sweeps.runs import record_sweep

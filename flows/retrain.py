@@ -150,4 +150,4 @@ def _alert(message: str, run_id: str) -> bool:
         model = Workspace.find().names().model
     except ParacapError:
         model = "paracap"
-    return webhook.tell("failure", model, message, flow_run=run_id)
+    return webhook.notify("failure", model, message, flow_run=run_id)

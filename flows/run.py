@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 
 from paracap.components import run_component
-
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
 from paracap.pipeline.dvc_file import is_frozen

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Client, Listener
 from tempfile import TemporaryDirectory, gettempdir
 
-from paracap.components import run_component
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from paracap.components import run_component
 from paracap.core.addresses import mlflow_page
 from paracap.core.escape import for_markdown
 from paracap.core.progress import NOTES_ADDRESS, duration, note

@@ -12,7 +12,7 @@ def ablate(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="GRID", help="A YAML file, or a built-in sweep such as crl-paper.", autocompletion=completion.grids
+            metavar="GRID", help="A YAML file, or a built-in sweep such as crl-paper.", autocompletion=completion.sweeps
         ),
     ],
     listing: Annotated[bool, typer.Option("--list", help="Say what would run, and stop.")] = False,

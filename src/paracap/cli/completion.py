@@ -32,7 +32,7 @@ def presets() -> list[str]:
     return list(PRESETS)
 
 
-def grids() -> list[str]:
+def sweeps() -> list[str]:
     from paracap.core.settings.sweep import SHIPPED
 
     return sorted(file.stem for file in SHIPPED.glob("*.yaml"))

@@ -17,7 +17,7 @@ def clean(
 
     from paracap.core.workspace import Workspace
     from paracap.pipeline.clean import delete, freed_bytes, planning
-    from paracap.pipeline.recovery import remove_dead_drafts
+    from paracap.pipeline.recovery import remove_stale_temp_files
     from paracap.registry.versions import open_registry
 
     workspace = Workspace.find()
@@ -38,7 +38,7 @@ def clean(
             agreed = set(shown.paths)
             freed = freed_bytes(paths := [path for path in plan.paths if path in agreed])
             delete(paths)
-        remove_dead_drafts(workspace)
+        remove_stale_temp_files(workspace)
     print(f"Freed {decimal(freed)}.")
 
 

@@ -12,7 +12,7 @@ import typer
 from paracap.cli.tables import columns
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json_lines
-from paracap.metrics.names import ALL_METRICS, LABELS, STYLE_ROWS
+from paracap.metrics.names import COCO_METRICS, LABELS, STYLE_ROWS
 
 
 def score(
@@ -20,8 +20,8 @@ def score(
     references: Annotated[Path, typer.Argument(help="COCO annotations, or a data set that paracap can train on.")],
     against: Annotated[Path | None, typer.Option(help="Another system's predictions, for a paired difference.")] = None,
     metrics: Annotated[
-        str, typer.Option(metavar="LIST", help=f"Some of {', '.join(ALL_METRICS)}.", show_default="all")
-    ] = ",".join(ALL_METRICS),
+        str, typer.Option(metavar="LIST", help=f"Some of {', '.join(COCO_METRICS)}.", show_default="all")
+    ] = ",".join(COCO_METRICS),
     split: Annotated[str | None, typer.Option(help="Use only this split of the references, such as test.")] = None,
     common: Annotated[bool, typer.Option("--common", help="Score only the images that every file has.")] = False,
     training: Annotated[
@@ -60,7 +60,7 @@ def score(
 def _holds_only_scores(file: Path) -> bool:
     with file.open("rb") as lines, suppress(ValueError, RecursionError):
         rows = map(json.loads, lines)
-        return all(isinstance(row, dict) and {"image"} < row.keys() <= {"image", *ALL_METRICS} for row in rows)
+        return all(isinstance(row, dict) and {"image"} < row.keys() <= {"image", *COCO_METRICS} for row in rows)
     return False
 
 
@@ -69,7 +69,7 @@ def _score_rows(result: dict[str, Any]) -> list[list[str]]:
     rows = [[f"Images: {result['images']:,}", "score", "95% interval" if result["intervals"] else ""]]
     if other:
         rows[0] += ["against", "difference", "95% interval"]
-    for name in filter(result.__contains__, ALL_METRICS):
+    for name in filter(result.__contains__, COCO_METRICS):
         row = [LABELS[name], _number(result[name]), _interval(result["intervals"].get(name))]
         if other:
             difference, interval = other["differences"].get(name), other["difference_intervals"].get(name)

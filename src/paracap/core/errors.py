@@ -23,11 +23,11 @@ class ParacapError(Exception):
 
 
 class TransientError(ParacapError):
-    """It may pass by itself, as a server's absence does. A scheduled run waits, and tries again."""
+    """A temporary failure, such as an unreachable server. A scheduled run waits, and retries."""
 
 
 def from_os_error(error: OSError) -> ParacapError:
-    """A full disk or a forbidden folder is the user's to mend, wherever it turns up."""
+    """A full disk or a forbidden folder is the user's to fix, wherever it turns up."""
     where = f": {error.filename}" if error.filename else ""
     hint = "Check the path, its permissions and the free space."
     return full_disk(error) or ParacapError(f"{error.strerror or error}{where}.", hint)

@@ -20,48 +20,48 @@ def replacing(target: Path) -> Iterator[Path]:
     What is replaced hands on its permissions.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = _draft_of(target), _draft_of(target)
+    temp, old = _temp_path(target), _temp_path(target)
     try:
-        yield draft
-        _keep_permissions(target, draft)
+        yield temp
+        _keep_permissions(target, temp)
         if target.is_dir():
             target.rename(old)  # Deleting takes time, and a kill would leave part of it under its own name.
-        draft.replace(target)
+        temp.replace(target)
     finally:
-        remove(draft)
+        remove(temp)
         remove(old)
 
 
-def _keep_permissions(target: Path, draft: Path) -> None:
+def _keep_permissions(target: Path, temp: Path) -> None:
     # There may be nothing to replace, and some file systems have no permissions.
     with suppress(OSError):
-        old, new = target.stat(), draft.lstat()
+        old, new = target.stat(), temp.lstat()
         # Those of a link are another file's.
-        if stat.S_IFMT(old.st_mode) != stat.S_IFMT(new.st_mode) or (draft.is_file() and new.st_nlink > 1):
+        if stat.S_IFMT(old.st_mode) != stat.S_IFMT(new.st_mode) or (temp.is_file() and new.st_nlink > 1):
             return
-        draft.chmod(stat.S_IMODE(old.st_mode))
-        shutil.copystat(target, draft)  # With any access control list.
-        os.utime(draft, ns=(new.st_atime_ns, new.st_mtime_ns))
+        temp.chmod(stat.S_IMODE(old.st_mode))
+        shutil.copystat(target, temp)  # With any access control list.
+        os.utime(temp, ns=(new.st_atime_ns, new.st_mtime_ns))
         if old.st_gid != new.st_gid:
             try:
-                os.chown(draft, -1, old.st_gid)
+                os.chown(temp, -1, old.st_gid)
             except PermissionError:  # What one group could do is not given to another.
-                draft.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG)
+                temp.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG)
         if old.st_uid != new.st_uid:
-            os.chown(draft, old.st_uid, -1)
+            os.chown(temp, old.st_uid, -1)
 
 
 @contextmanager
 def replacing_folder(target: Path) -> Iterator[Path]:
-    with replacing(target) as draft:
-        draft.mkdir()
-        yield draft
+    with replacing(target) as temp:
+        temp.mkdir()
+        yield temp
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A temporary folder that is named like a half-written output, so that recovery after a kill deletes it too."""
-    folder = _draft_of(parent / "scratch")
+    folder = _temp_path(parent / "scratch")
     folder.mkdir(parents=True)
     try:
         yield folder
@@ -69,13 +69,13 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         remove(folder)
 
 
-def draft_owner(path: Path) -> int | None:
+def temp_file_owner(path: Path) -> int | None:
     """The id of the process that began this half-written output. None if it is not one."""
     found = re.fullmatch(r"\..+\.(\d+)-[0-9a-f]{8}\.draft", path.name)
     return int(found[1]) if found else None
 
 
-def _draft_of(target: Path) -> Path:
+def _temp_path(target: Path) -> Path:
     return target.with_name(f".{target.name}.{os.getpid()}-{secrets.token_hex(4)}.draft")
 
 
@@ -87,10 +87,10 @@ def remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
-    with replacing(path) as draft:
+    with replacing(path) as temp:
         if path.is_file():  # Private while it is written, since what it replaces may be.
-            draft.touch(0o600)
-        draft.write_text(text, encoding=encoding, newline="\n")
+            temp.touch(0o600)
+        temp.write_text(text, encoding=encoding, newline="\n")
 
 
 def write_json(path: Path, value: object) -> None:

@@ -95,8 +95,8 @@ def read_unchanged(photo_folder: Path, photo: Photo) -> bytes:
 
 
 def _write(file: Path, arrays: Arrays) -> Arrays:
-    with replacing(file) as draft:
-        draft.write_bytes(save(arrays | {"checksum": np.array(_checksums(arrays), np.uint32)}))
+    with replacing(file) as temp:
+        temp.write_bytes(save(arrays | {"checksum": np.array(_checksums(arrays), np.uint32)}))
     return arrays
 
 

@@ -11,7 +11,7 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.inference.captioner import Captioner
 from paracap.metrics.base import Scores
-from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.names import COCO_METRICS
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
 
@@ -48,7 +48,7 @@ def score_trial(
     bundle: Captioner, items: Sequence[Item], cache: FeatureCache, at_length: bool, metrics: Sequence[str] = ()
 ) -> dict[str, Any]:
     """What a sweep keeps of a trial. With `at_length`, also the longest paragraphs that the bundle allows."""
-    scorer, decode = Scorer(items, [*ALL_METRICS, *metrics], cache.photo_folder), bundle.manifest.decode
+    scorer, decode = Scorer(items, [*COCO_METRICS, *metrics], cache.photo_folder), bundle.manifest.decode
     paragraphs, scores, wrong = EvalResult.of(caption_items(bundle, items, cache), scorer)
     for warning in scores.warnings:
         note(warning)

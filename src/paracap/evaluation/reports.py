@@ -14,7 +14,7 @@ from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.evaluation.retrieval import RetrievalModel, try_retrieval
 from paracap.inference.captioner import Captioner
 from paracap.metrics import claims
-from paracap.metrics.names import ALL_METRICS, NGRAM_METRICS
+from paracap.metrics.names import COCO_METRICS, NGRAM_METRICS
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
 
@@ -28,7 +28,7 @@ def write_reports(
     cache: FeatureCache,
     truth: Mapping[str, Scene] | None,
     retrieval_models: Sequence[RetrievalModel] = (),
-    metrics: Sequence[str] = ALL_METRICS,
+    metrics: Sequence[str] = COCO_METRICS,
 ) -> list[str]:
     """Score val and test, and return any warnings. `truth` is what each scene holds, when the data is the demo."""
     headline: dict[str, Any] = {}

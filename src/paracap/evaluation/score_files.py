@@ -7,7 +7,7 @@ from paracap.core.errors import ParacapError, first_few
 from paracap.evaluation.score_matching import Aligned, align
 from paracap.evaluation.score_reading import TextSet, TextsOrPath, read_texts
 from paracap.metrics.base import Scores
-from paracap.metrics.names import ALL_METRICS, checked_metrics
+from paracap.metrics.names import COCO_METRICS, checked_metrics
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
@@ -18,7 +18,7 @@ def score(
     predictions: TextsOrPath,
     references: TextsOrPath,
     *,
-    metrics: str | Sequence[str] = ALL_METRICS,
+    metrics: str | Sequence[str] = COCO_METRICS,
     against: TextsOrPath | None = None,
     split: str | None = None,
     common: bool = False,

@@ -32,16 +32,16 @@ EXPORT_HINT = "To be exported, a policy must not branch on a tensor's values, or
 def export_bundle(folder: Path, policy: Policy, encoder: Encoder, decode: DecodeSettings, check: Regions) -> float:
     """Write the bundle, unless it disagrees with PyTorch on the regions `check`. Returns the largest difference."""
     name = policy.settings.policy
-    with replacing_folder(folder) as draft:
+    with replacing_folder(folder) as temp:
         for file in encoder_files(encoder.folder, encoder.info):
-            shutil.copyfile(file, draft / file.name)
+            shutil.copyfile(file, temp / file.name)
         with user_code(name, "model.policy", EXPORT_HINT) if is_plugin(name) else nullcontext():
-            export_decoder(policy, draft)
-        policy.tokenizer.save(draft / VOCABULARY)
-        _copy_runtime(draft / "source" / "paracap")
-        write_text(draft / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS + policy.tokenizer.requirements) + "\n")
-        write_manifest(draft, name, encoder.info, decode)
-        return check_decoder(policy, Captioner(draft).decoder, check, decode)
+            export_decoder(policy, temp)
+        policy.tokenizer.save(temp / VOCABULARY)
+        _copy_runtime(temp / "source" / "paracap")
+        write_text(temp / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS + policy.tokenizer.requirements) + "\n")
+        write_manifest(temp, name, encoder.info, decode)
+        return check_decoder(policy, Captioner(temp).decoder, check, decode)
 
 
 def _copy_runtime(copy: Path) -> None:

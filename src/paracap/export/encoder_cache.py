@@ -43,8 +43,8 @@ def provide_encoder(source: EncoderSource, folder: Path, check_photos: Sequence[
             return
         shutil.rmtree(cache, ignore_errors=True)
         _export(source, folder, check_photos)
-        with replacing_folder(cache / f"{key}-{_checksum(folder)}") as draft:
-            shutil.copytree(folder, draft, dirs_exist_ok=True)
+        with replacing_folder(cache / f"{key}-{_checksum(folder)}") as temp:
+            shutil.copytree(folder, temp, dirs_exist_ok=True)
 
 
 def _export(source: EncoderSource, folder: Path, check_photos: Sequence[ImageSource]) -> None:

@@ -81,7 +81,7 @@ class PhraseTable(NamedTuple):
             return cls(**arrays)
 
     def save(self, file: Path) -> None:
-        with replacing(file) as draft, draft.open("wb") as stream:
+        with replacing(file) as temp, temp.open("wb") as stream:
             np.savez_compressed(stream, **self._asdict())
 
 

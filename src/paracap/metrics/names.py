@@ -14,8 +14,8 @@ LABELS = {
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
 }
-ALL_METRICS = tuple(LABELS)
-NGRAM_METRICS = tuple(name for name in ALL_METRICS if name != "meteor")
+COCO_METRICS = tuple(LABELS)
+NGRAM_METRICS = tuple(name for name in COCO_METRICS if name != "meteor")
 BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 DEMO_LABELS = {"facts_true": "Facts true, %"}
 HEADLINE = ("cider", "bleu_4", "meteor", "rouge_l")
@@ -57,5 +57,5 @@ def checked_metrics(names: str | Sequence[str]) -> tuple[str, ...]:
     unknown = [repr(typed) for name, typed in wanted.items() if name not in LABELS]
     if unknown or not wanted:
         cause = f"There is no metric called {first_few(unknown)}." if unknown else "No metric was named."
-        raise ParacapError(cause, f"Choose from {', '.join(ALL_METRICS)}.")
-    return tuple(name for name in ALL_METRICS if name in wanted)
+        raise ParacapError(cause, f"Choose from {', '.join(COCO_METRICS)}.")
+    return tuple(name for name in COCO_METRICS if name in wanted)

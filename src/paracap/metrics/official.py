@@ -21,7 +21,7 @@ import numpy as np
 from paracap.core.errors import ParacapError
 from paracap.metrics.base import Scores, cider_warnings, references_signature
 from paracap.metrics.meteor import NEEDS_ENGLISH, find_java, java_environment
-from paracap.metrics.names import ALL_METRICS, BLEU_ORDERS
+from paracap.metrics.names import BLEU_ORDERS, COCO_METRICS
 from paracap.text.english import is_english
 from paracap.text.scored_words import CHARACTERS, needs_characters, tokenize
 
@@ -33,7 +33,7 @@ _HINT = "Leave out --official: paracap's own scorer computes the same metrics."
 class OfficialScorer:
     """Like `Scorer`, but its scores have no intervals: the tools do not give up the counts behind them."""
 
-    def __init__(self, references: Sequence[Sequence[str]], metrics: Sequence[str] = ALL_METRICS) -> None:
+    def __init__(self, references: Sequence[Sequence[str]], metrics: Sequence[str] = COCO_METRICS) -> None:
         self._metrics, self._by_character = metrics, needs_characters(chain(*references))
         self._references = [list(map(self._one_line, texts)) for texts in references]
         tools = f"pycocoevalcap:{version('pycocoevalcap')}" + (f"+{CHARACTERS}" if self._by_character else "")

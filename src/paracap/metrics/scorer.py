@@ -9,7 +9,7 @@ from paracap.core import plugins
 from paracap.core.items import Item, Text
 from paracap.metrics.base import Metric, MetricUnavailableError, Scores, Stats, cider_warnings, references_signature
 from paracap.metrics.coco import CocoMetric, References
-from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.names import COCO_METRICS
 from paracap.text import ptb, scored_words
 
 # Change a name here whenever a change to the code moves that score.
@@ -29,7 +29,7 @@ class Scorer:
     def __init__(
         self,
         items: Iterable[Item | Sequence[str]],
-        metrics: Iterable[str] = ALL_METRICS,
+        metrics: Iterable[str] = COCO_METRICS,
         photo_folder: Path = Path(),
         setting: str = "evaluate.metrics",
         as_reward: bool = False,

@@ -20,7 +20,7 @@ from paracap.data.readers import read_source, stanford
 from paracap.encoders.sources import encoder_source, local_folder
 from paracap.pipeline.stages import STAGES
 
-PLUGIN_SETTINGS = [*(setting for stage in STAGES.values() for setting in stage.plugins), "gate.metric"]
+PLUGIN_SETTINGS = [*(setting for stage in STAGES.values() for setting in stage.plugin_settings), "gate.metric"]
 
 
 def plugin_names(settings: Settings, keys: Sequence[str] = PLUGIN_SETTINGS) -> dict[str, str]:
@@ -53,7 +53,7 @@ def named_models(workspace: Workspace, settings: Settings, sections: Iterable[st
 def named_files(workspace: Workspace, settings: Settings, name: str) -> list[Path]:
     """The files and folders that the settings name for this stage."""
     stage = STAGES[name]
-    files = plugins.source_files(workspace.root, plugin_names(settings, stage.plugins))
+    files = plugins.source_files(workspace.root, plugin_names(settings, stage.plugin_settings))
     if "features" in stage.sections:
         return [*files, *encoder_source(settings.features, workspace.root).files]
     folders = (local_folder(it, workspace.root) for it in named_models(workspace, settings, stage.sections).values())

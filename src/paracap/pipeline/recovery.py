@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from paracap.core.errors import ParacapError, from_os_error
-from paracap.core.files import draft_owner, read_json, remove, write_json
+from paracap.core.files import read_json, remove, temp_file_owner, write_json
 from paracap.core.processes import is_alive
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
@@ -35,14 +35,14 @@ def recording(workspace: Workspace, stage: str) -> Iterator[None]:
 
 def record_killed_stage(workspace: Workspace) -> None:
     if (workspace.state / MARKER).exists():
-        remove_dead_drafts(workspace)
+        remove_stale_temp_files(workspace)
         stage = "unknown"
         with suppress(ValueError):  # A power cut can leave the file empty.
             stage = read_json(workspace.state / MARKER)["stage"]
         _record(workspace, stage, "KILLED", "Its process was killed.")
 
 
-def remove_dead_drafts(workspace: Workspace) -> None:
+def remove_stale_temp_files(workspace: Workspace) -> None:
     """Other commands write here without the lock, so a half-written file goes only if its process has."""
     paths = list(workspace.root.iterdir())
     downloads = workspace.fetched_photos, workspace.root / "data" / "stanford"
@@ -50,7 +50,7 @@ def remove_dead_drafts(workspace: Workspace) -> None:
         for folder, folders, files in os.walk(top):
             paths += [Path(folder, name) for name in (*folders, *files) if name.startswith(".")]
     for path in paths:
-        if (owner := draft_owner(path)) and not is_alive(owner):
+        if (owner := temp_file_owner(path)) and not is_alive(owner):
             remove(path)
 
 

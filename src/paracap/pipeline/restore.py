@@ -40,8 +40,8 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> "Rest
         for path in (here.root, *((here.root / it.path).resolve() for it in inputs(read_stages(record / LOCK)))):
             if folder.is_relative_to(path):
                 raise ParacapError(f"{folder} lies inside {path}.", "Name a folder beside it.")
-        with replacing_folder(folder) as draft:
-            new = Workspace(draft, draft)
+        with replacing_folder(folder) as temp:
+            new = Workspace(temp, temp)
             restoration = Restoration(here, new, record)
             restoration.bring_inputs()
             restoration.pin_models(registry.bundle(version))

@@ -28,7 +28,7 @@ class StageKilledError(StageCrashedError, TransientError):
 
 def recover(workspace: Workspace) -> None:
     """Undo what an earlier run left half done. The caller holds the lock."""
-    recovery.remove_dead_drafts(workspace)
+    recovery.remove_stale_temp_files(workspace)
     dvc_repo.repair(workspace)
 
 

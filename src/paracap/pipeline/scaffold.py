@@ -23,7 +23,7 @@ from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
 from paracap.data.readers import read_source
 from paracap.data.stanford_download import download_stanford
 from paracap.pipeline.dvc_file import update_dvc_file
-from paracap.pipeline.recovery import remove_dead_drafts
+from paracap.pipeline.recovery import remove_stale_temp_files
 
 DEMO, STANFORD = "demo", "stanford"
 INFRA = Path(__file__).parent / "templates" / "infra"
@@ -69,7 +69,7 @@ def create_workspace(
 
     workspace.state.mkdir(parents=True, exist_ok=True)
     workspace.unfinished_mark.touch()
-    remove_dead_drafts(workspace)
+    remove_stale_temp_files(workspace)
     write_params(workspace.params_file, settings)
     update_dvc_file(workspace)
     written = _write_infra(root)
@@ -184,8 +184,8 @@ def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
     content = file.read_bytes() if file.exists() else b""
     newline = b"\r\n" if b"\r\n" in content else b"\n"
     if added := b"".join(line + newline for line in map(str.encode, lines) if line not in content.splitlines()):
-        with replacing(file) as draft:
-            draft.write_bytes(content + (newline if content and not content.endswith(b"\n") else b"") + added)
+        with replacing(file) as temp:
+            temp.write_bytes(content + (newline if content and not content.endswith(b"\n") else b"") + added)
 
 
 def _first_commit(workspace: Workspace, paths: list[str]) -> None:

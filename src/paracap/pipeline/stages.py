@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paracap.core.workspace import Workspace
 
-AT = Workspace(Path(), Path())  # Its paths are relative, as dvc.yaml has them.
+PATHS = Workspace(Path(), Path())  # Its paths are relative, as dvc.yaml has them.
 SCAN = "scan"
 
 
@@ -18,9 +18,9 @@ class Stage:
     description: str
     deps: Sequence[Path] = ()
     outs: Sequence[Path] = ()
-    sections: Sequence[str] = ()  # Those of params.yaml. The files that they name are dependencies too.
-    plugins: Sequence[str] = ()  # The settings that may name a `module:name` that it runs.
-    packages: str = ""  # Those of the library that its component reaches. A test holds them to its imports.
+    sections: Sequence[str] = ()  # Its own in params.yaml. The files that they name are dependencies too.
+    plugin_settings: Sequence[str] = ()  # Those that may name a `module:name` that it runs.
+    packages: str = ""  # The library packages that its component imports, sorted. A test checks them.
     git_outs: Sequence[Path] = ()  # Small outputs that git holds, and DVC does not.
     options: Mapping[str, object] = field(default_factory=dict)  # Further keys of its entry in dvc.yaml.
 
@@ -29,61 +29,61 @@ class Stage:
 STAGES = {
     SCAN: Stage(
         "Hash the data that DVC does not reach, such as linked folders and split lists",
-        outs=[AT.scan_file],
+        outs=[PATHS.scan_file],
         options={"always_changed": True},
     ),
     "split": Stage(
         "Read and check the data, divide it, and build the vocabulary from the training texts",
-        deps=[Path("${data.path}"), AT.scan_file],
-        outs=[AT.split],
+        deps=[Path("${data.path}"), PATHS.scan_file],
+        outs=[PATHS.split],
         sections=["data"],
         packages="core data text",
     ),
     "features": Stage(
         "Export the encoder and run every photo through it, or import features",
-        deps=[AT.photos_file],
-        outs=[AT.encoder, AT.features],
+        deps=[PATHS.photos_file],
+        outs=[PATHS.encoder, PATHS.features],
         sections=["features"],
-        plugins=["features.encoder"],
+        plugin_settings=["features.encoder"],
         packages="core data encoders export inference policies text",
     ),
     "teb": Stage(
         "Fit the Text Embedding Bank on the training paragraphs",
-        deps=[AT.photos_file],
-        outs=[AT.bank_file],
+        deps=[PATHS.photos_file],
+        outs=[PATHS.bank_file],
         sections=["teb"],
         packages="core data text training",
     ),
     "train": Stage(
         "Train the policy, and keep its best epoch on validation",
-        deps=[AT.photos_file, AT.vocabulary_file, AT.features, AT.bank_file],
-        outs=[AT.model],
+        deps=[PATHS.photos_file, PATHS.vocabulary_file, PATHS.features, PATHS.bank_file],
+        outs=[PATHS.model],
         sections=["model", "train"],
-        plugins=["model.policy", "train.reward", "train.monitor"],
+        plugin_settings=["model.policy", "train.reward", "train.monitor"],
         packages="core data encoders inference metrics policies text training",
     ),
     "export": Stage(
         "Write the ONNX bundle, and check it against PyTorch",
-        deps=[AT.photos_file, AT.vocabulary_file, AT.encoder, AT.model],
-        outs=[AT.bundle],
+        deps=[PATHS.photos_file, PATHS.vocabulary_file, PATHS.encoder, PATHS.model],
+        outs=[PATHS.bundle],
         sections=["decode"],
-        plugins=["model.policy", "train.monitor"],
+        plugin_settings=["model.policy", "train.monitor"],
         packages="core data encoders evaluation export inference metrics policies reporting text",
     ),
     "evaluate": Stage(
         "Score the bundle on val and test, beside the wrong-image control",
-        deps=[AT.photos_file, AT.bundle],
-        outs=[AT.reports / "predictions"],
-        git_outs=[AT.reports / "details.json", AT.reports / "control.json"],
+        deps=[PATHS.photos_file, PATHS.bundle],
+        outs=[PATHS.reports / "predictions"],
+        git_outs=[PATHS.reports / "details.json", PATHS.reports / "control.json"],
         sections=["evaluate"],
-        plugins=["evaluate.metrics"],
+        plugin_settings=["evaluate.metrics"],
         packages="core data encoders evaluation inference metrics text training",
         options={"metrics": [{"reports/metrics.json": {"cache": False}}]},
     ),
     # It has no outputs, so DVC's run cache can never stand in for it.
     "register": Stage(
         "Add the bundle to MLflow's registry, with its scores",
-        deps=[AT.model, AT.bundle, AT.reports / "metrics.json"],
+        deps=[PATHS.model, PATHS.bundle, PATHS.reports / "metrics.json"],
         sections=["names"],
     ),
 }

@@ -1,4 +1,4 @@
-"""One LSTM that sees the photo only as a whole. Under `xe` this is the papers' Image-Flat."""
+"""One LSTM on the pooled ("fc") features. Trained with cross-entropy, this is the papers' Image-Flat."""
 
 import torch
 from torch import Tensor, nn

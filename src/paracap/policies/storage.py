@@ -115,4 +115,6 @@ def _check_step_matches_forward(policy: Policy) -> None:
     memory, state = policy.start(policy.example_inputs(len(tokens)))
     for token, expected in zip(tokens.T, policy.logits(policy(tokens, memory, state)).unbind(1), strict=True):
         logits, state, _ = policy.next_logits(token, memory, state)
-        torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3, msg="Its step and forward disagree.")
+        torch.testing.assert_close(
+            logits, expected, atol=1e-3, rtol=1e-3, msg="step() and forward() give different logits."
+        )

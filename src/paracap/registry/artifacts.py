@@ -70,8 +70,8 @@ class Artifact:
     def copy_to(self, target: Self) -> None:
         """Copy a folder: on one disk, by hard links."""
         if self.local and target.local:
-            with replacing(target.local) as draft:
-                shutil.copytree(self.local, draft, copy_function=_link)
+            with replacing(target.local) as temp:
+                shutil.copytree(self.local, temp, copy_function=_link)
         else:
             with working(f"Copying {self.path}"), self.downloading() as folder:
                 target._repository().log_artifacts(str(folder), target.path)

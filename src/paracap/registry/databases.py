@@ -1,7 +1,7 @@
 """A workspace's SQLite databases, MLflow's and Prefect's: making one, checking it, and `paracap upgrade`.
 
 Left alone, both libraries migrate a database in place as they open it, with no backup, and MLflow cannot finish a
-migration that was interrupted. So they are only ever given a draft. An empty database, migrated once for each release
+migration that was interrupted. So they are only ever given a copy. An empty database, migrated once for each release
 of the library, is kept as a template: a new database is a copy of it, and one with its schema revision is up to date.
 """
 
@@ -42,7 +42,7 @@ def _migrate_mlflow(file: Path) -> None:
 
 
 def _migrate_prefect(file: Path) -> None:
-    """In another process, since Prefect reads its database from the environment, once. That may name a team's."""
+    """In another process, since Prefect reads its database from the environment, once. That may name a shared one."""
     env = {name: value for name, value in os.environ.items() if not (name.startswith("PREFECT") and "DATABASE" in name)}
     env["PREFECT_HOME"] = str(file.parent)
     env["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = sqlite_url(file, "sqlite+aiosqlite")
@@ -100,8 +100,8 @@ class Database:
             if not self.require_usable():  # Unless another process has just made it.
                 for ending in ("-journal", "-wal", "-shm"):
                     self.file.with_name(self.file.name + ending).unlink(missing_ok=True)
-                with replacing(self.file) as draft:
-                    _copy(self._template().file, draft)
+                with replacing(self.file) as temp:
+                    _copy(self._template().file, temp)
 
     def upgrade(self) -> Path | None:
         """Returns the backup, or None if there was nothing to do. A copy is migrated, so a failure changes nothing."""
@@ -109,11 +109,11 @@ class Database:
             return None
         backup = self.file.with_name(f"{self.file.name}.{self._revision()}.backup")
         with self._explaining(), scratch_folder(self.file.parent) as scratch:
-            _copy(self.file, scratch / "draft.db")
-            self._migrate(scratch / "draft.db")
-            with replacing(backup) as draft:
-                _copy(self.file, draft)
-            _copy(scratch / "draft.db", self.file)
+            _copy(self.file, scratch / "temp.db")
+            self._migrate(scratch / "temp.db")
+            with replacing(backup) as temp:
+                _copy(self.file, temp)
+            _copy(scratch / "temp.db", self.file)
         return backup
 
     @property
@@ -130,15 +130,15 @@ class Database:
         with suppress(ParacapError):  # A damaged one is made again.
             if template._revision():
                 return template
-        with scratch_folder(folder) as scratch, replacing(template.file) as draft:
-            self._migrate(scratch / "draft.db")
-            _copy(scratch / "draft.db", draft)
+        with scratch_folder(folder) as scratch, replacing(template.file) as temp:
+            self._migrate(scratch / "temp.db")
+            _copy(scratch / "temp.db", temp)
         return template
 
-    def _migrate(self, draft: Path) -> None:
+    def _migrate(self, temp: Path) -> None:
         name = self.library.name
         try:
-            self.library.migrate(draft)
+            self.library.migrate(temp)
         except Exception as error:  # A migration script may raise anything.
             if "Can't locate revision" in str(error):
                 raise ParacapError(

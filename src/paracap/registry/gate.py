@@ -114,7 +114,7 @@ def _act(
     else:
         event = "waiting"
         message += f" It waits for a person: `paracap promote {challenger.version}`."
-    webhook.tell(event, registry.name, message, version=challenger.version, verdict=verdict.result, **verdict.metrics)
+    webhook.notify(event, registry.name, message, version=challenger.version, verdict=verdict.result, **verdict.metrics)
 
 
 def choose_first_champion(registry: Registry, version: Version) -> None:
@@ -130,7 +130,7 @@ def choose_first_champion(registry: Registry, version: Version) -> None:
     elif reason != version.reason:
         message = f"Version {version.version} is not made the first champion. {reason} {version.how_to_use}"
         note(message)
-        webhook.tell("refusal", registry.name, message, version=version.version, verdict="refused")
+        webhook.notify("refusal", registry.name, message, version=version.version, verdict="refused")
 
 
 def objection(reports: Path, refusals: int = 0) -> str | None:

@@ -1,4 +1,4 @@
-"""Find out before training, and not after it, whether a team's MLflow will take the result."""
+"""Find out before training, and not after it, whether a shared MLflow will take the result."""
 
 import os
 from contextlib import suppress

@@ -96,4 +96,4 @@ def _record(registry: Registry, version: Version, event: str, how: str) -> None:
     # Last, since `sync_champion` does all this again until the history ends with the champion.
     listed = " ".join(map(str, [*champions, version.version][-MAX_HISTORY:]))
     registry.set_model_tag(HISTORY_TAG, listed)
-    webhook.tell(event, registry.name, f"Version {version.version} became champion {how}", version=version.version)
+    webhook.notify(event, registry.name, f"Version {version.version} became champion {how}", version=version.version)

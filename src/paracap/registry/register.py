@@ -15,7 +15,7 @@ from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.evaluation.reports import DETAILS
 from paracap.inference.manifest import bundle_digest, holds_training_texts, read_manifest, verify_files
-from paracap.metrics.names import ALL_METRICS
+from paracap.metrics.names import COCO_METRICS
 from paracap.registry import artifacts
 from paracap.registry.artifacts import MODELS, PROVENANCE, Artifact, beside_run
 from paracap.registry.client import is_database, is_embedded, may_upload_data
@@ -67,7 +67,7 @@ def add_version(registry: Registry, run: str) -> Version:
     else:
         version = _create_version(registry, run)
     # One bundle can be scored again: on more test photos, or with Java now there for METEOR.
-    stale = dict.fromkeys(key for key in version.scores if key.rpartition(".")[2] in ALL_METRICS or is_plugin(key))
+    stale = dict.fromkeys(key for key in version.scores if key.rpartition(".")[2] in COCO_METRICS or is_plugin(key))
     registry.set_tags(version, stale | _score_tags(registry.workspace))
     # A known version keeps whatever aliases people have given it, unless the model is left with none at all.
     is_unplaced = UNPLACED_TAG in registry.tags(version) and not version.aliases
@@ -143,8 +143,8 @@ def _repair_files(registry: Registry, version: Version) -> None:
     bundle, stored = registry.workspace.bundle, registry.bundle(version).local
     if stored and not is_intact(stored, bundle_digest(bundle)):
         verify_files(bundle, read_manifest(bundle))
-        with replacing(stored) as draft:
-            shutil.copytree(bundle, draft)
+        with replacing(stored) as temp:
+            shutil.copytree(bundle, temp)
         note(f"The files of version {version.version} were damaged or gone, and have been replaced.")
 
 
@@ -165,8 +165,8 @@ def _share_files(registry: Registry, version: Version) -> None:
                         and stat.st_size >= MIN_SHARED_BYTES
                         and file_digest(earlier / name) == digest
                     ):
-                        with replacing(bundle / name) as draft:
-                            draft.hardlink_to(earlier / name)
+                        with replacing(bundle / name) as temp:
+                            temp.hardlink_to(earlier / name)
 
 
 def migrate_versions(registry: Registry, everything: bool = False) -> list[Version]:

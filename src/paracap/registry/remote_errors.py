@@ -1,4 +1,4 @@
-"""What to tell a user when a team's MLflow server, database or storage cannot be used."""
+"""What to tell a user when a shared MLflow server, database or storage cannot be used."""
 
 import regex
 

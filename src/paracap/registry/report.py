@@ -89,12 +89,12 @@ def update_report(registry: Registry) -> Path:
 
 def fetch_report(registry: Registry, version: Version) -> Path:
     file, in_run = registry.workspace.reports / f"report-{version.version}.html", _in_run(registry, version)
-    with replacing(file) as draft:
+    with replacing(file) as temp:
         if (kept := _kept_here(registry.workspace, version)).exists():
-            shutil.copyfile(kept, draft)
+            shutil.copyfile(kept, temp)
         elif in_run and (in_run / REPORT).exists():
             with (in_run / REPORT).downloading() as stored:
-                shutil.copyfile(stored, draft)
+                shutil.copyfile(stored, temp)
         else:
             raise ParacapError(
                 f"Version {version.version} has no report in MLflow. A shared one needs mlflow.upload_data for that.",

@@ -99,8 +99,8 @@ def fetch_start(workspace: Workspace, number: int, folder: Path) -> None:
                 note(f"{from_scratch} {obstacle}.")
                 return
             write_json(weights / INHERITED, seen.to_json())
-            with replacing(folder) as draft:
-                weights.rename(draft)
+            with replacing(folder) as temp:
+                weights.rename(temp)
 
 
 def _obstacle(workspace: Workspace, weights: Path, seen: SeenSplits) -> str | None:

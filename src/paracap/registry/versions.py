@@ -177,8 +177,8 @@ class Registry:
             )
         kept = (downloads or self.workspace.state) / "bundles" / version.bundle[:16]
         if not (stored.local or is_intact(kept, version.bundle)):
-            with replacing(kept) as draft, working("Downloading the model"), stored.downloading(kept.parent) as folder:
-                folder.rename(draft)
+            with replacing(kept) as temp, working("Downloading the model"), stored.downloading(kept.parent) as folder:
+                folder.rename(temp)
         return stored.local or kept
 
 

@@ -1,4 +1,4 @@
-"""Tell a team of a failure, a verdict or a promotion.
+"""Notify a webhook of a failure, a verdict or a promotion.
 
 The address comes from the environment and is never shown, since it is usually a secret and params.yaml is not.
 """
@@ -33,7 +33,7 @@ def payload(event: str, model: str, message: str, **details: object) -> dict[str
     return {"event": event, "model": model, "message": message, "text": text, **details}
 
 
-def tell(event: str, model: str, message: str, **details: object) -> bool:
+def notify(event: str, model: str, message: str, **details: object) -> bool:
     """Returns whether it was delivered. It never raises: a chat service that is down must not fail a run."""
     if not (address := os.environ.get(ADDRESS)):
         return False

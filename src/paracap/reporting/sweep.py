@@ -95,8 +95,8 @@ def draw_curves(rows: list[Row], file: Path) -> None:
             (lines[variant],) = axes.plot(xs.mean(0), ys.mean(0), color=colour, linestyle=dashes, marker=".")
             axes.fill_between(xs.mean(0), ys.min(0), ys.max(0), color=colour, alpha=0.12, linewidth=0)
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4, frameon=False)
-    with replacing(file) as draft:
-        figure.savefig(draft, format="png", dpi=130)
+    with replacing(file) as temp:
+        figure.savefig(temp, format="png", dpi=130)
 
 
 def cut_to_length(paragraph: str, model: str) -> str:

@@ -87,7 +87,7 @@ class Trainer:
         for name, weights in self.objective.named_parameters():
             tensors |= _prefixed(f"adam/{name}/", self.optimiser.state.get(weights, {}))
         content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
-        with replacing(file) as draft, draft.open("wb") as stream:
+        with replacing(file) as temp, temp.open("wb") as stream:
             stream.writelines([_header(content), content])
             stream.flush()
             os.fsync(stream.fileno())  # Or a power cut could cost both this checkpoint and the last.

@@ -11,8 +11,8 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from paracap.components import split
 
+from paracap.components import split
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import data_settings
 from paracap.data import download, hosts, stanford_download

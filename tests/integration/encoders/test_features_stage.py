@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-from paracap.components import run_component
 from PIL import Image
 
+from paracap.components import run_component
 from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.dataset import load_items

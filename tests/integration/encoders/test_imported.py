@@ -7,12 +7,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from paracap.components import evaluate, run_component
 from typer.testing import CliRunner
 
 import paracap
 from paracap.cli.app import app
 from paracap.cli.summary import truth_lines
+from paracap.components import evaluate, run_component
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, read_json_lines
 from paracap.core.items import Item, in_split

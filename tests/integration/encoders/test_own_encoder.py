@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from paracap.components import run_component
 from safetensors.torch import save_file
 
+from paracap.components import run_component
 from paracap.core.images import read_pixels
 from paracap.core.settings.schema import FeatureSettings
 from paracap.data.dataset import load_items

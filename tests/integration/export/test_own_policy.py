@@ -8,9 +8,9 @@ from pathlib import Path
 
 import httpx
 import pytest
-from paracap.components import run_component
 from PIL import Image
 
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings, ModelSettings
 from paracap.export.bundle import export_bundle

@@ -13,7 +13,7 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 
 from paracap.data.readers import read_source
 from paracap.metrics import meteor
-from paracap.metrics.names import ALL_METRICS, NGRAM_METRICS
+from paracap.metrics.names import COCO_METRICS, NGRAM_METRICS
 from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
 from paracap.text.ptb import tokenize
@@ -58,11 +58,11 @@ def test_every_metric_on_generated_prose(real_meteor):
     references = [[paragraph() for _ in range(draw.choice([1, 1, 2, 5]))] for _ in range(120)]
     predictions = [references[0][0], "", "😀 ||| 日本語\r\u2028dog", *(paragraph() for _ in references[3:])]
     ours, official = Scorer(references).score(predictions), OfficialScorer(references).score(predictions)
-    for name in ALL_METRICS:
+    for name in COCO_METRICS:
         assert_agrees(ours, name, official.overall[name], official.per_image[name])
 
 
-@pytest.mark.parametrize(("system", "metrics"), [("xe", NGRAM_METRICS), ("scst", ALL_METRICS)], ids=["xe", "scst"])
+@pytest.mark.parametrize(("system", "metrics"), [("xe", NGRAM_METRICS), ("scst", COCO_METRICS)], ids=["xe", "scst"])
 def test_real_predictions_score_as_the_coco_tools_recorded(real_data, real_meteor, system, metrics):
     folder = real_data / "scored-predictions"
     recorded = json.loads((folder / f"{system}_test.json").read_bytes())
@@ -80,7 +80,7 @@ def test_an_awkward_text_changes_no_other_image(real_meteor, text):
     plain = Scorer(REFERENCES).score(PREDICTIONS)
     as_prediction = Scorer(REFERENCES).score([text, *PREDICTIONS[1:]])
     as_reference = Scorer([[text], *REFERENCES[1:]]).score(PREDICTIONS)
-    for name in ALL_METRICS:
+    for name in COCO_METRICS:
         assert np.isfinite(as_prediction.per_image[name]).all()
         assert as_prediction.per_image[name][1:].tolist() == plain.per_image[name][1:].tolist()
         # CIDEr's weights come from all the references, by definition.

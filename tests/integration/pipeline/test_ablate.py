@@ -9,12 +9,12 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
-from paracap.components import split
-from paracap.components.trial import steps
 from PIL import Image
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
+from paracap.components import split
+from paracap.components.trial import steps
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.workspace import Workspace

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from paracap.components import run_component
 from ruamel.yaml import YAML
 
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import DataSettings

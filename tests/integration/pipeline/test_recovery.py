@@ -11,14 +11,14 @@ import time
 
 import psutil
 import pytest
-from paracap.components import run_component
-from paracap.flows.run import run_pipeline
 
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.files import replacing_folder
 from paracap.core.processes import is_alive
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import BusyError, Workspace
+from paracap.flows.run import run_pipeline
 from paracap.pipeline import dvc_repo, scaffold
 from paracap.pipeline.runner import recover, reproduce_stage
 from paracap.pipeline.scaffold import create_workspace

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import pytest
 from dvc.repo import Repo
-from paracap.components import run_component
 from typer.testing import CliRunner
 
 import paracap
 from paracap.cli.app import app
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, read_json_lines, write_json, write_text
 from paracap.core.settings.params import FIELDS, edit_params

@@ -12,10 +12,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from paracap.components import run_component
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
+from paracap.components import run_component
 from paracap.core.files import file_digest, value_digest, write_json, write_json_lines, write_text
 from paracap.core.items import in_split
 from paracap.core.settings.params import edit_params

@@ -12,12 +12,12 @@ import pytest
 from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
 from mlflow.store.tracking.dbmodels.initial_models import Base
-from paracap.flows.connection import start_server
-from paracap.flows.run import run_pipeline
 from sqlalchemy import create_engine
 
 from paracap.cli.maintenance import upgrade
 from paracap.core.errors import ParacapError
+from paracap.flows.connection import start_server
+from paracap.flows.run import run_pipeline
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.client import connect
 from paracap.registry.databases import MLFLOW, Database, embedded_databases, sqlite_url

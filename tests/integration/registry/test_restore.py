@@ -7,8 +7,8 @@ from importlib.metadata import distributions
 from zipfile import ZipFile
 
 import pytest
-from paracap.components import run_component
 
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, value_digest, write_text
 from paracap.core.settings.params import edit_params

@@ -10,15 +10,15 @@ from zipfile import ZipFile
 
 import pytest
 from mlflow.artifacts import download_artifacts
-from paracap.components import run_component
-from paracap.flows.run import run_pipeline
 
 import paracap
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.evaluation.gate import Verdict
+from paracap.flows.run import run_pipeline
 from paracap.inference.manifest import bundle_digest
 from paracap.pipeline import dvc_repo, recovery
 from paracap.registry.promotion import HISTORY_TAG

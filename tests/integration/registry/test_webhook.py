@@ -21,7 +21,7 @@ def waits(monkeypatch):
 )
 def test_one_that_fails_is_tried_again_and_never_named(webhook, waits, capsys, answers, tries, told):
     webhook.heard[:], webhook.answers[:] = [], answers
-    assert hook.tell("failure", "shop", "It broke.") == told
+    assert hook.notify("failure", "shop", "It broke.") == told
     said = capsys.readouterr().err
     assert (len(webhook.heard), "was not told" in said, "secret" in said) == (tries, not told, False)
 
@@ -31,12 +31,12 @@ def test_it_waits_as_it_is_asked_to_for_up_to_a_minute(webhook, waits, monkeypat
     end = handler.end_headers
     monkeypatch.setattr(handler, "end_headers", lambda it: (it.send_header("Retry-After", next(asked)), end(it)))
     webhook.answers[:] = [429, 503]
-    assert hook.tell("failure", "shop", "It broke.")
+    assert hook.notify("failure", "shop", "It broke.")
     assert waits == [7, 60]
 
 
 def test_a_password_in_an_error_is_not_passed_on(webhook):
-    hook.tell("failure", "shop", "No answer from https://me:hush@mlflow.test/api.")
+    hook.notify("failure", "shop", "No answer from https://me:hush@mlflow.test/api.")
     assert webhook.heard[-1]["message"] == "No answer from https://mlflow.test/api."
 
 
@@ -55,6 +55,6 @@ def test_no_proxy_or_address_makes_it_raise_or_show_the_address(
         for exempt in ("no_proxy", "NO_PROXY") if name == "http_proxy" else ():
             monkeypatch.delenv(exempt, raising=False)
         monkeypatch.setenv(name, value.replace("CLOSED", f"127.0.0.1:{closed.getsockname()[1]}"))
-        assert not hook.tell("failure", "shop", "It broke.")
+        assert not hook.notify("failure", "shop", "It broke.")
     said = capsys.readouterr().err + caplog.text
     assert ("was not told" in said, "secret" in said) == (True, False)

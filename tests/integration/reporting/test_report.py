@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from paracap.components import register
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
+from paracap.components import register
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, read_json_lines, write_json, write_text
 from paracap.core.items import Item

@@ -11,7 +11,6 @@ from uuid import uuid4
 import httpx
 import pytest
 from dvc.cli import main as dvc
-from paracap.flows import connection
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
@@ -20,6 +19,7 @@ from paracap.core.files import write_json, write_text
 from paracap.core.processes import is_healthy
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
+from paracap.flows import connection
 from paracap.pipeline import retraining
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.versions import Registry, open_registry
@@ -95,9 +95,10 @@ class Project:
 
 @pytest.fixture
 def project(tmp_path, monkeypatch, client, webhook, build_once, restored_environment):
-    from paracap.flows import retrain
     from prefect import task
     from prefect.cache_policies import NO_CACHE
+
+    from paracap.flows import retrain
 
     template = build_once("retrain-workspace", lambda folder: create_workspace(folder, "demo", None, None))
     project = Project(tmp_path, client, template)
@@ -198,8 +199,9 @@ def test_it_retries_a_push_to_an_unreachable_remote(project, tmp_path, monkeypat
 
 
 def test_a_scheduled_run_cancels_those_that_are_overdue(project, client, always_new):
-    from paracap.flows.retrain import retrain
     from prefect.flow_engine import run_flow
+
+    from paracap.flows.retrain import retrain
 
     project.set("schedule.cron=null")
     deployment = project.pool().deployment

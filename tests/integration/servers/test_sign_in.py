@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import httpx
 import pytest
 import uvicorn
-from paracap.flows.guard import behind_secret
 from starlette.datastructures import Headers
 from starlette.responses import HTMLResponse
 
 from paracap.core.addresses import publishing
 from paracap.core.workspace import Workspace
+from paracap.flows.guard import behind_secret
 
 
 @pytest.fixture

@@ -16,13 +16,13 @@ import psutil
 import pytest
 from colour_service import until
 from filelock import FileLock
-from paracap.flows import up as command
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_text
 from paracap.core.processes import is_alive
 from paracap.core.settings.params import edit_params
 from paracap.data.demo.recipe import generate
+from paracap.flows import up as command
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.versions import open_registry
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
 from paracap.components import run_component
 from paracap.components import train as component
-
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace

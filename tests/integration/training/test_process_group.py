@@ -13,9 +13,9 @@ import psutil
 import pytest
 import torch
 from mlflow import MlflowClient
-from paracap.components import run_component
 from safetensors.torch import load_file
 
+from paracap.components import run_component
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.core.settings.params import edit_params

@@ -4,7 +4,7 @@ import pytest
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import BUILT_IN_METRICS
 from paracap.metrics.base import Scores, Stats
-from paracap.metrics.names import ALL_METRICS, checked_metrics
+from paracap.metrics.names import COCO_METRICS, checked_metrics
 from paracap.metrics.scorer import Scorer
 
 REFERENCES = [["A red car is parked."], ["Two dogs run on the grass."], ["A bird flies high.", "One bird is up."]]
@@ -22,7 +22,7 @@ def test_metrics_come_in_the_order_of_papers_however_they_are_typed():
 
 
 def test_the_settings_take_every_built_in_metric():
-    assert BUILT_IN_METRICS == ALL_METRICS
+    assert BUILT_IN_METRICS == COCO_METRICS
 
 
 @pytest.mark.parametrize(("images", "metric", "warnings"), [(99, "cider", 1), (100, "cider", 0), (1, "bleu_4", 0)])

@@ -106,7 +106,7 @@ def empty(place, monkeypatch):
     with open_registry(workspace) as registry:
         shop = Shop(registry)
         monkeypatch.setattr(
-            "paracap.registry.webhook.tell", lambda event, *_, version, **__: shop.events.append((event, version))
+            "paracap.registry.webhook.notify", lambda event, *_, version, **__: shop.events.append((event, version))
         )
         yield shop
 

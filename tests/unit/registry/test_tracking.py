@@ -1,10 +1,12 @@
 """No run stays open, or is left behind."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from paracap.core.files import write_json
+from paracap.core.workspace import Workspace
 from paracap.registry.preflight import require_write_access
 from paracap.registry.tracking import Tracker
 
@@ -55,3 +57,10 @@ def test_the_check_for_write_access_leaves_no_run_or_file(empty, tracker):
         require_write_access(empty.workspace)
     assert (ends(tracker), list(filter(Path.is_file, empty.workspace.mlflow_artifacts.rglob("*")))) == ({}, [])
     assert empty.registry.model()
+
+
+def test_a_copy_of_the_workspace_leaves_the_originals_run_open(tracker, tmp_path_factory):
+    tracker.start("training", None, {})
+    copy = shutil.copytree(tracker.workspace.root, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+    Tracker(tracker.client, Workspace(copy, copy)).close_abandoned()
+    assert ends(tracker) == {"training": ("RUNNING", None)}

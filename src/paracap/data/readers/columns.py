@@ -109,7 +109,9 @@ def choose_columns(table: Table, rules: Rules, find: Finder) -> Columns:
     if not rules.is_header(table.header):
         raise no_header(table.name, [table.header])
     settings = rules.settings
-    given = (None,) * 3 if table.fixed else (settings.image_column, rules.text_column(table), settings.split_column)
+    given = (
+        (None,) * 3 if table.fixed_columns else (settings.image_column, rules.text_column(table), settings.split_column)
+    )
     image = _named(table, "image_column", given[0]) or _image(table, settings.download, find)
     text = _named(table, "text_column", given[1]) or _text(table)
     fields = {name: choice[0] for name in settings.fields if (choice := _first(table, [_key(name)]))}

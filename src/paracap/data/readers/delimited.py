@@ -134,7 +134,7 @@ def _is_token_file(text: str) -> bool:
 
 
 def _token_table(name: str, text: str) -> Table:
-    table = Table(name, "line", ["image", "caption"], fixed=True)
+    table = Table(name, "line", ["image", "caption"], fixed_columns=True)
     for number, line in enumerate(_token_lines(text), 1):
         match = _TOKEN_LINE.fullmatch(line.lstrip(" "))
         if match and "\t" not in match[2].strip():

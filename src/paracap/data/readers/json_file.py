@@ -51,7 +51,7 @@ def _document(name: str, document: dict[str, Any], rules: Rules) -> list[Table]:
         case {"annotations": list(annotations), "images": list(images)}:
             return [_coco(name, annotations, images)]
         case {"images": [{"sentences": list(), "filename": str()}, *_] as images}:
-            return [_objects(name, "image", enumerate(map(_karpathy, images), 1), fixed=True)]
+            return [_objects(name, "image", enumerate(map(_karpathy, images), 1), fixed_columns=True)]
         case {"columns": list(header), "data": list(rows)} if all(isinstance(row, list) for row in rows):
             return [Table(name, "entry", list(map(as_string, header)), list(enumerate(rows, 1)))]
     if document and all(map(is_photo_name, document)):
@@ -70,8 +70,8 @@ def _document(name: str, document: dict[str, Any], rules: Rules) -> list[Table]:
     return lists[:1] or [_objects(name, "entry", [(1, document)])]
 
 
-def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed: bool = False) -> Table:
-    table = Table(name, unit, [], fixed=fixed)
+def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed_columns: bool = False) -> Table:
+    table = Table(name, unit, [], fixed_columns=fixed_columns)
     column_of: dict[str, int] = {}
     for number, row in rows:
         if isinstance(row, dict):

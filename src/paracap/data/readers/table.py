@@ -39,7 +39,7 @@ class Table:
     header: list[str]
     rows: list[Row] = field(default_factory=list)
     rejected: list[Issue] = field(default_factory=list)
-    fixed: bool = False  # The format fixes the columns, so the settings that name columns are for other files.
+    fixed_columns: bool = False  # The format fixes the columns, so the settings that name columns are for other files.
     # For a row's number, the columns that seem to end at a separator that belongs to their text.
     cut_short: dict[int, set[int]] = field(default_factory=dict)
 

@@ -20,7 +20,7 @@ from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.inference.manifest import ENCODER_INFO
 from paracap.pipeline.inputs import files_in, named_digests
-from paracap.pipeline.stages import AT, STAGES, upstream
+from paracap.pipeline.stages import PATHS, STAGES, upstream
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ def split_for_trials(workspace: Workspace, run_split: Callable[[Workspace, Setti
             summary["images"] = workspace.relative(folder / photos.relative_to(scratch))
         if not folder.exists():
             scratch.rename(folder)
-        write_json(folder / AT.split_summary, summary)
+        write_json(folder / PATHS.split_summary, summary)
     return replace(draft, folders={"split": folder})
 
 
@@ -126,7 +126,7 @@ def attempt_all(trials: Sequence[T], attempt: Callable[[T], bool]) -> None:
 
 def trial_encoders(workspace: Workspace) -> list[Path]:
     """The folders of those that any sweep has used. One may be running, since it takes no lock on the workspace."""
-    return [file.parent for file in _trials(workspace).glob(f"features/*/{AT.encoder / ENCODER_INFO}")]
+    return [file.parent for file in _trials(workspace).glob(f"features/*/{PATHS.encoder / ENCODER_INFO}")]
 
 
 def _trials(workspace: Workspace) -> Path:

@@ -1,4 +1,4 @@
-# Each policy under imitation, at the size of the objectives grid.
+# Each policy under cross-entropy, at the size of the objectives sweep.
 preset: default
 split: test
 same_length: true
