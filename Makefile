@@ -6,7 +6,7 @@ UV := $(shell command -v uv || echo .uv/bin/uv)
 # Where .ci/run puts the programs that some tests need.
 export PATH := $(PATH):$(CURDIR)/.servers/tools/bin
 
-.PHONY: run test-fast test test-slow test-detectron2 bench check-kills check-install check-servers lint format docs install bytecode lock
+.PHONY: run test-fast test test-external test-slow test-detectron2 bench check-kills check-install check-servers lint format docs install bytecode lock
 
 run: install  ## Train, export, score and register the model that params.yaml describes
 	@$(BIN)/paracap run
@@ -15,8 +15,11 @@ test-fast: install  ## Run the tests that need no subprocess, export or server
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal tests/unit
 
 # Three processes keep two cores busy, since many tests wait on a server.
-test: install bytecode  ## Run every test but the slow ones and detectron2's
+test: install bytecode  ## Also run each command end to end
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+
+test-external: install bytecode  ## Test against the COCO tools' Java programs, PostgreSQL and S3
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'external and not slow' tests/integration/metrics tests/integration/servers
 
 test-slow: install bytecode  ## Run the tests that are too long for CI
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses=2 --dist=worksteal

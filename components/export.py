@@ -8,7 +8,7 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired, parity_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import Store
-from paracap.evaluation.tuning import settle_decoding
+from paracap.evaluation.tuning import tune_decoding
 from paracap.export.bundle import export_bundle
 from paracap.inference.captioner import open_encoder
 from paracap.policies.storage import load_policy
@@ -25,5 +25,5 @@ def run(workspace: Workspace, settings: Settings) -> None:
             difference = export_bundle(temp, policy, encoder, settings.decode, next(cache.batches(encoder, checked)))
         note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
-        settle_decoding(temp, items, unpaired, store, cache, settings.train.monitor)
+        tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor)
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())

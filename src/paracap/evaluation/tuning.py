@@ -32,7 +32,7 @@ from paracap.text.words import SENTENCE_ENDS, split_words
 LEAST_CONSENSUS_GAIN = 0.01
 
 
-def settle_decoding(
+def tune_decoding(
     folder: Path, items: Sequence[Item], unpaired: Sequence[str], store: Store, cache: FeatureCache, monitor: str
 ) -> None:
     bundle, texts = Captioner(folder), training_texts(items)
@@ -52,22 +52,22 @@ def settle_decoding(
         before, after = score(decode).overall, score(changed).overall
         is_better = after > before + margin * score(decode).scale
         tried = f"{format_score(monitor, after)} with, {format_score(monitor, before)} without"
-        note(f"Paragraphs {'will' if is_better else 'will not'} {effect}. Val {label(monitor)}: {tried}.")
+        note(f"Tried {effect}, and {'kept' if is_better else 'dropped'} it. Val {label(monitor)}: {tried}.")
         return changed if is_better else decode
 
     if asked.min_tokens is None and not asked.length:
         median = median_low(len(bundle.vocabulary.encode(text)) for text in texts)
         if median < decode.max_tokens:
-            decode = better(f"have at least {median} tokens", min_tokens=median)
+            decode = better(f"a length of at least {median} tokens", min_tokens=median)
     if asked.length is None and (usual := usual_words(texts)) < decode.max_tokens:
-        decode = better(f"aim at the usual {usual} words", length=usual, min_tokens=0)
+        decode = better(f"aiming at the usual {usual} words", length=usual, min_tokens=0)
     if asked.consensus and (table := count_phrases(bundle.vocabulary, items, unpaired, store)):
         bundle.phrases = Phrases(table, bundle.punctuation)
-        decode = better("lean to common phrases", LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
+        decode = better("consensus (common phrases)", LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
         if decode.consensus:
             table.save(folder / PHRASES)
     elif asked.consensus:
-        note("Paragraphs will not lean to common phrases: too few unrelated training texts share any.")
+        note("Consensus is off: too few unrelated training texts share any phrase.")
     write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)
 
 

@@ -40,7 +40,7 @@ def test_a_length_and_phrases_are_kept_only_if_the_monitor_gains(bundle, tiny_ph
 
     monkeypatch.setattr(tuning, "caption_items", caption_items)
     regions = before.encoder.encode([before.encoder.read(photo) for photo in photos])
-    tuning.settle_decoding(folder, items, unpaired, regions, FeatureCache(tmp_path, tmp_path), f"{__name__}:spelled")
+    tuning.tune_decoding(folder, items, unpaired, regions, FeatureCache(tmp_path, tmp_path), f"{__name__}:spelled")
     after = paracap.load(folder)
     decode = after.manifest.decode
     assert (decode.length, decode.consensus, decode.whole_sentences) == (4 * helps, 9 * helps, True)

@@ -18,6 +18,8 @@ from paracap.metrics.official import OfficialScorer
 from paracap.metrics.scorer import Scorer
 from paracap.text.ptb import tokenize
 
+pytestmark = pytest.mark.external
+
 REFERENCES = [["A red car is parked."], ["Two dogs run on the grass."], ["A bird flies high.", "One bird is up."]]
 PREDICTIONS = ["A red car is here.", "Two dogs sit on the grass.", "A bird is high."]
 AWKWARD = ["", " ", "a\nb", "a\r\nb\rc", "a\fb\vc\x85d\u2028e\u2029f", "a ||| b", "|||", "😀", "犬 كلب", "\ud83d\x00"]

@@ -26,6 +26,8 @@ from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.stage_process import started_by_dvc
 from paracap.registry import preflight as access
 
+pytestmark = pytest.mark.external
+
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 SMALL = ["features.encoder=encoder", "features.size=32", "features.grid=2", "model.policy=fc", "model.width=16"]
 SMALL += ["train.objective=xe", "train.epochs=1", "train.max_tokens=30", "decode.max_tokens=30", "decode.beam=1"]

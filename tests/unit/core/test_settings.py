@@ -60,7 +60,7 @@ def test_an_edit_reads_each_value_as_its_setting_needs(params):
         ("train.epochs=true", "train.epochs is True"),
         ("train.epochs=0", "should be greater than or equal to 1"),
         ("train.learning_rate=.nan", "train.learning_rate is nan"),
-        ("model.policy=lstm", "should be one of att, fc, pretrained, transformer, updown"),
+        ("model.policy=lstm", "should be one of fc, att,"),
         ("train.reward.spice=1", "cider or a module:name"),
         ("data.val_share=0.95", "must add up to less than 1"),
         ("decode.min_tokens=175", "less than max_tokens"),

@@ -1,5 +1,7 @@
 import csv
 import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pytest
@@ -7,7 +9,7 @@ from pyarrow import parquet
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
-from paracap.cli.caption_files import as_coco, as_table
+from paracap.cli.caption_files import write_coco, write_table
 from paracap.core.errors import ParacapError
 from paracap.evaluation import score_matching
 from paracap.evaluation.score_files import score
@@ -60,10 +62,18 @@ def test_every_form_reads_on_either_side(write, form, encoding):
 
 
 PARAGRAPHS = {f"{image}.jpg": text for image, text in TEXTS.items()}
+
+
+def written_by(write):
+    with TemporaryDirectory() as folder:
+        write(file := Path(folder, "output"), PARAGRAPHS, "demo/1")
+        return file.read_text(encoding="utf-8")
+
+
 OWN_OUTPUT = {
     "--json": json_lines(CAPTIONS),
-    "--csv": as_table(PARAGRAPHS, "demo/1"),
-    "--coco": as_coco(PARAGRAPHS, "demo/1"),
+    "--csv": written_by(write_table),
+    "--coco": written_by(write_coco),
     "--coco with no checksums": "[\n"
     + ",\n".join(json.dumps({"image_id": it, "file_name": f"{it}.jpg", "caption": text}) for it, text in TEXTS.items())
     + "\n]\n",

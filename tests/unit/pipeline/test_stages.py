@@ -58,7 +58,7 @@ def test_each_stage_has_a_component_and_each_section_one_stage():
     assert {path.stem for path in (ROOT / "components").glob("[!_]*.py")} == {*STAGES, "trial"}
     watched = [section for stage in STAGES.values() for section in stage.sections]
     assert sorted([*watched, "compute", "mlflow", "gate", "schedule", "serve"]) == sorted(SECTIONS)
-    assert {setting for stage in STAGES.values() for setting in stage.plugins} <= set(FIELDS)
+    assert {setting for stage in STAGES.values() for setting in stage.plugin_settings} <= set(FIELDS)
 
 
 def test_each_stage_comes_after_those_that_it_reads():

@@ -59,7 +59,7 @@ def test_its_own_loss_is_logged_and_counts_as_its_option_says(corpus):
     ("policy", "options", "message"),
     [
         ("variants:Misshapen", {}, r'variants\.py", line \d+, in recur'),
-        ("variants:TwoFaced", {}, "step and forward disagree"),
+        ("variants:TwoFaced", {}, "different logits"),
         ("variants:Unfinished", {}, "abstract.*init_state"),
         ("variants:paracap", {}, "not a subclass of Policy"),
         ("variants:Regularised", {"decai": 1}, r"model\.options\.decai.*\n.*are: decay"),
