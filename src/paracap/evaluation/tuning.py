@@ -59,7 +59,7 @@ def tune_decoding(
         median = median_low(len(bundle.vocabulary.encode(text)) for text in texts)
         if median < decode.max_tokens:
             decode = better(f"a length of at least {median} tokens", min_tokens=median)
-    if asked.length is None and (usual := usual_words(texts)) < decode.max_tokens:
+    if asked.length is None and not asked.min_tokens and (usual := usual_words(texts)) < decode.max_tokens:
         decode = better(f"aiming at the usual {usual} words", length=usual, min_tokens=0)
     if asked.consensus and (table := count_phrases(bundle.vocabulary, items, unpaired, store)):
         bundle.phrases = Phrases(table, bundle.punctuation)

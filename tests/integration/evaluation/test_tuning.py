@@ -7,6 +7,7 @@ import pytest
 import paracap
 from paracap.core.files import file_digest
 from paracap.core.items import Item
+from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation import tuning
 from paracap.inference.manifest import write_manifest
@@ -57,3 +58,13 @@ def test_a_length_and_phrases_are_kept_only_if_the_monitor_gains(bundle, tiny_ph
         assert together == [after.caption(photo, length=12)[0] for photo in photos]
         after.phrases = None
         assert together != after.caption(photos, length=12)
+
+
+def test_a_shortest_length_that_the_user_set_is_not_tuned_away(bundle, tmp_path, monkeypatch):
+    folder, encoder = shutil.copytree(bundle, tmp_path / "bundle"), paracap.load(bundle).manifest.encoder
+    write_manifest(folder, "updown", encoder, DecodeSettings(min_tokens=9, length=None))
+    items = [Item.of_photo(split, split, split, TEXTS) for split in ("train", "val")]
+    monkeypatch.setattr(tuning, "caption_items", lambda *given: [str(given[-1].length)])
+    tuning.tune_decoding(folder, items, [], None, FeatureCache(tmp_path, tmp_path), f"{__name__}:spelled")
+    decode = paracap.load(folder).manifest.decode
+    assert (decode.min_tokens, decode.length) == (9, 0)

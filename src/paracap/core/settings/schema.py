@@ -207,7 +207,7 @@ class DecodeSettings(Section):
             raise ValueError("min_tokens must be less than max_tokens")
         if (self.length or 0) >= self.max_tokens:
             raise ValueError("length must be less than max_tokens")
-        if self.length != 0 and self.min_tokens:
+        if self.length and self.min_tokens:
             raise ValueError("length and min_tokens cannot both be set, so make one of them 0")
         return self
 
