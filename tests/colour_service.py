@@ -18,7 +18,7 @@ from paracap.core.files import file_digest
 from paracap.core.settings.schema import DecodeSettings, ServeSettings
 from paracap.inference.manifest import OnnxInfo, Preprocessing, bundle_digest, write_manifest
 from paracap.registry.artifacts import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
-from paracap.registry.load import Found
+from paracap.registry.reference import Found
 from paracap.serving.access import Access
 from paracap.serving.app import create_app
 from paracap.serving.service import Service

@@ -45,7 +45,8 @@ def serve(
     from paracap.core.processes import listen
     from paracap.core.settings.params import read_sections, section_settings
     from paracap.core.workspace import Workspace
-    from paracap.registry.load import Found, Reference, names_a_folder
+    from paracap.registry.load import names_a_folder
+    from paracap.registry.reference import Found, Reference
     from paracap.serving.access import TOKEN_VARIABLE, Access
     from paracap.serving.app import create_app
     from paracap.serving.server import run

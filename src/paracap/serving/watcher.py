@@ -14,7 +14,7 @@ import numpy as np
 from paracap.core.errors import ParacapError
 from paracap.core.escape import without_logins
 from paracap.inference.captioner import Captioner
-from paracap.registry.load import Found, NoSuchVersionError
+from paracap.registry.reference import Found, NoSuchVersionError
 from paracap.serving.metrics import Metrics
 from paracap.serving.schemas import ProblemKind
 

@@ -18,7 +18,7 @@ from paracap.cli.serve import serve
 from paracap.core.errors import ParacapError
 from paracap.core.workspace import Workspace
 from paracap.registry.client import connect
-from paracap.registry.load import Found
+from paracap.registry.reference import Found
 from paracap.serving.access import Access
 
 NOUNS = {"shop/1": "cup", "shop/2": "hat"}

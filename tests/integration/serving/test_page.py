@@ -5,7 +5,7 @@ from colour_service import png, until
 from playwright.sync_api import expect
 
 from paracap.inference.captioner import Captioner
-from paracap.registry.load import Found, NoSuchVersionError
+from paracap.registry.reference import Found, NoSuchVersionError
 
 HOSTILE = "<img src=x onerror=alert(1)><b>=1+1"
 # How dark the shade is over the left and the right of the photo.

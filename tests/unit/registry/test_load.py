@@ -6,8 +6,9 @@ from contextlib import closing
 
 from paracap.core.workspace import Workspace
 from paracap.registry.artifacts import BUNDLE_TAG, FORMAT_TAG
-from paracap.registry.load import Reference, names_a_folder
+from paracap.registry.load import names_a_folder
 from paracap.registry.mlflow_internals import REDIRECTIONS
+from paracap.registry.reference import Reference
 
 
 def quick_answer(home, reference):

@@ -5,7 +5,7 @@ import weakref
 import pytest
 from colour_service import until
 
-from paracap.registry.load import Found, NoSuchVersionError
+from paracap.registry.reference import Found, NoSuchVersionError
 from paracap.serving import service, watcher
 
 CHALLENGER = {"params": {"model": "challenger"}}

@@ -11,7 +11,7 @@ from colour_service import FORM, PART, HeldEncoder, png, until
 from python_multipart.multipart import File
 
 from paracap.inference.manifest import ImportedInfo, read_manifest, write_manifest
-from paracap.registry.load import Found
+from paracap.registry.reference import Found
 from paracap.serving import batcher, uploads
 
 

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from paracap.core.errors import ParacapError
 from paracap.inference.manifest import read_manifest, write_manifest
-from paracap.registry.load import Found, NoSuchVersionError
+from paracap.registry.reference import Found, NoSuchVersionError
 from paracap.serving import watcher as watcher_module
 from paracap.serving.metrics import Metrics
 from paracap.serving.watcher import AliasWatcher
