@@ -55,7 +55,7 @@ def write_store(folder: Path, batches: Iterable[Regions], photos: int) -> None:
         # Appended and not mapped: a full disk is then an error, where a write to a mapping would be a crash.
         files = [stack.enter_context((folder / f"{name}.npy").open("wb")) for name in Regions._fields]
         for batch in batches:
-            for file, array in zip(files, batch, strict=True):
+            for file, array in zip(files, batch.named().values(), strict=True):
                 if file.tell() == 0:
                     header = {"descr": array.dtype.str, "fortran_order": False, "shape": (photos, *array.shape[1:])}
                     np.lib.format.write_array_header_1_0(file, header)
