@@ -25,19 +25,8 @@ from paracap.encoders.store import Store, write_store
 from paracap.export import bundle as bundle_module
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import check_encoder
-from paracap.inference.captioner import open_encoder
 from paracap.inference.streams import LOOK_AHEAD
 from paracap.policies.storage import load_policy, new_policy
-
-
-@pytest.fixture(scope="module")
-def photos(tiny_photos):
-    return tiny_photos
-
-
-@pytest.fixture(scope="module")
-def encoder(exported_encoder):
-    return open_encoder(exported_encoder)
 
 
 def test_a_grid_has_a_box_for_each_cell(encoder, photos):

@@ -11,7 +11,6 @@ from paracap.core.settings.schema import DecodeSettings, ModelSettings
 from paracap.export.bundle import export_bundle
 from paracap.export.parity import TorchBackend, check_decoder
 from paracap.inference.attention import NO_ATTENTION, attend
-from paracap.inference.captioner import open_encoder
 from paracap.inference.encoder import Regions
 from paracap.inference.search import search
 from paracap.policies.base import PolicyConfig, widen_floats
@@ -20,16 +19,6 @@ from paracap.policies.storage import FROM_SCRATCH, load_policy, new_policy, save
 from paracap.text.vocabulary import START, Vocabulary
 
 DECODE = DecodeSettings(beam=3, max_tokens=20)
-
-
-@pytest.fixture(scope="module")
-def photos(tiny_photos):
-    return tiny_photos
-
-
-@pytest.fixture(scope="module")
-def encoder(exported_encoder):
-    return open_encoder(exported_encoder)
 
 
 @pytest.fixture(scope="module", params=FROM_SCRATCH)

@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
@@ -64,8 +63,6 @@ GRAPHS = {
     "select.onnx": """(int64[N] rows, float[M,3] "memory.c") => (float[N,3] "next.memory.c") {
         "next.memory.c" = Gather("memory.c", rows) }""",
 }
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-STAY_HERE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-background-networking"]
 
 
 def write_bundle(folder, noun):
@@ -145,14 +142,6 @@ def studio(first, tmp_path, monkeypatch):
     monkeypatch.chdir(root)
     with connect(workspace := replace(first, root=root, home=root)) as client:
         yield Studio(Registry(client, workspace))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("there is no chromium on PATH to open the report with")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", *STAY_HERE])
 
 
 @pytest.fixture
