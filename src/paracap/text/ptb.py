@@ -19,14 +19,14 @@ VERSION = 1
 _LONGEST_TOKEN = 500
 
 # These lists were found by trying words on Stanford's tokenizer. The first keep their full stop in any letter case.
-_TITLES = """
+TITLES = """
     adj adm adv alex assoc asst atty attys ave brig capt cf cie cmdr col comdr cpl dept det dr drs elec ens ft gen gov
     govs hon insp invt jos lieut lt maj messrs mfg mlle mme mr mrs ms msgr mt mtg natl pfc ph pres prof profs pvt rep
     reps rev sen sens sfc sgt spc st ste supt supts treas vs wm
 """
 
 # So do these, and they also shed one letter typed straight after the stop: "etc.A" is two tokens.
-_MAY_END_A_SENTENCE = """
+MAY_END_A_SENTENCE = """
     al ala apr ariz assn aug bancorp bhd bldg blvd bros calif co colo conn corp cos ct dak dec ed.d esq est etc ext feb
     fla fri ga inc ind intl jan jr jul jun kan kans ky ltd mar md mich minn mo mon mont neb nev nov oct okla penn ph.d
     plc ppte pptes ppty pptys pte ptes pty ptys rd rt sep sept seq sq sr sys tel tenn thu thurs tue tues univ va vt wed
@@ -36,10 +36,10 @@ _MAY_END_A_SENTENCE = """
 # Like those, but only with a capital, since most are also ordinary words.
 _STATES = "Ark Az Del Ill La Mass Miss Ore Pa Tex Wash"
 
-_BEFORE_A_NUMBER = "art ca fig figs no nos op pp prop"
+BEFORE_A_NUMBER = "art ca fig figs no nos op pp prop"
 
 # Before one of these, the stop in "plan B." ends a sentence and is not part of an initial.
-_SENTENCE_OPENERS = """
+SENTENCE_OPENERS = """
     A About According Additionally After An As At But Earlier He Her Here However If In It Last Many More Mr. Ms. Now
     Once One Other Our She Since So Some Such That The Their Then There These They This We What When While Yet You
 """
@@ -90,7 +90,7 @@ _COMPOUND = rf"{_COMPOUND_PART}(?:{_HYPHEN}{_COMPOUND_PART})*"
 _DOTTED_COMPOUND = rf"[A-Za-z0-9][A-Za-z0-9.,]*+(?:-(?:{_INITIALS}\.|[A-Za-z0-9]+))+"
 _SLASHED_PART = r"[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
 _FIRM = r"[A-Z]+(?:(?:&amp;|[&+])[A-Z]+)+"
-_FINAL_ABBREVIATION = rf"(?:{_any_case(_MAY_END_A_SENTENCE)}|{_capitalised(_STATES)})\."
+_FINAL_ABBREVIATION = rf"(?:{_any_case(MAY_END_A_SENTENCE)}|{_capitalised(_STATES)})\."
 _URL_PATH = r"""[^\s"<>|()]+[^\s"<>|(){}.,!?\-]"""
 _FILE_TYPES = """
     bat bmp c class cgi cpp dll doc docx exe gif gz h htm html jar java jpeg jpg mov mp3 pdf php pl png ppt ps py sql
@@ -144,10 +144,10 @@ _RULES = (
     _rule(rf"{_SLASHED_PART}(?:/{_SLASHED_PART}){{1,2}}"),
     _rule(r"[A-Z]*\$"),
     # Full stops that belong to the word.
-    _rule("[A-Za-z]", before=rf"\.\s+{_capitalised(_SENTENCE_OPENERS)}\s"),
+    _rule("[A-Za-z]", before=rf"\.\s+{_capitalised(SENTENCE_OPENERS)}\s"),
     _rule(_FINAL_ABBREVIATION, before="(?s:..)?"),
-    _rule(rf"(?:{_any_case(_TITLES)}|{_INITIALS}|[A-Za-z])\."),
-    _rule(rf"{_any_case(_BEFORE_A_NUMBER)}\.", before=r"\s?\d"),
+    _rule(rf"(?:{_any_case(TITLES)}|{_INITIALS}|[A-Za-z])\."),
+    _rule(rf"{_any_case(BEFORE_A_NUMBER)}\.", before=r"\s?\d"),
     _rule(rf"{_LETTER_OR_DIGIT}+(?:\.{_LETTER_OR_DIGIT}+)*\.{_any_case(_FILE_TYPES)}", before=r"[\s.,!?]"),
     _rule(rf"(?:{_WORD}|{_DOTTED_COMPOUND}|{_COMPOUND}|{_FIRM})\.", before="[,;:、]"),
     # Compounds.
@@ -170,7 +170,7 @@ _RULES = (
 # Most tokens are a word, a comma or a full stop with a space to follow, and need no contest among the rules.
 _PLAIN = re.compile(r"[.,](?=\s)|[A-Za-z]{2,}(?=\.\s)|[A-Za-z]+(?=,?\s)")
 _SPECIAL_WORDS = frozenset(
-    " ".join([_FUSED_WORDS, _TITLES, _MAY_END_A_SENTENCE, _STATES, _BEFORE_A_NUMBER]).lower().split()
+    " ".join([_FUSED_WORDS, TITLES, MAY_END_A_SENTENCE, _STATES, BEFORE_A_NUMBER]).lower().split()
 )
 
 # Brackets are not here: the COCO tools look for them in capitals after lowering the text, and so keep them.
