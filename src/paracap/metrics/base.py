@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -70,6 +70,39 @@ class Metric:
         if bad := np.flatnonzero(~np.isfinite(values)).tolist():
             raise ValueError(f"it gave {values[bad[0]]} for {texts[bad[0]]!r}")
         return Stats.mean_of(values)._replace(sentences=sentences)
+
+
+class SentenceChecker(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def support(self, items: Sequence[Item], sentences: Sequence[Sequence[str]], /) -> list[dict[str, float]]:
+        """For each item, the probability that each of its sentences is true of its photo."""
+
+
+class ImageTextEmbedder(Protocol):
+    """An `ImageTextModel`, which this package may not import, since it needs PyTorch."""
+
+    name: str
+
+    @property
+    def revision(self) -> str | None: ...
+
+    def embed_photos(self, items: Sequence[Item], /) -> np.ndarray: ...
+
+    def embed_texts(self, texts: Sequence[str], /) -> np.ndarray: ...
+
+
+class Models(NamedTuple):
+    """What the metrics that look at a photo look with."""
+
+    checker: SentenceChecker | None = None  # evaluate.checker, which measures.
+    reward_checker: SentenceChecker | None = None  # decode.checker, which rewards and reranks.
+    judge: ImageTextEmbedder | None = None  # evaluate.judge
+    objects: Mapping[str, Collection[str]] | None = None  # People's labels of each photo, by its item's id.
+
+
+NO_MODELS = Models()
 
 
 class Difference(NamedTuple):

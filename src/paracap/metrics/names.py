@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.plugins import is_plugin
 
-LABELS = {
+_COCO_LABELS = {
     "bleu_1": "BLEU-1",
     "bleu_2": "BLEU-2",
     "bleu_3": "BLEU-3",
@@ -14,11 +14,15 @@ LABELS = {
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
 }
-COCO_METRICS = tuple(LABELS)
+# Truth is never shown without the other three.
+_TRUTH_LABELS = {"truth": "Truth", "coverage": "Coverage", "words": "Words", "true_content": "True content"}
+_CHAIR_LABELS = {"chair_s": "CHAIR, paragraphs", "chair_i": "CHAIR, mentions", "object_recall": "Objects named"}
+LABELS = _COCO_LABELS | _TRUTH_LABELS | {"clipscore": "CLIPScore"} | _CHAIR_LABELS
+COCO_METRICS, TRUTH_METRICS, CHAIR_METRICS = map(tuple, (_COCO_LABELS, _TRUTH_LABELS, _CHAIR_LABELS))
 NGRAM_METRICS = tuple(name for name in COCO_METRICS if name != "meteor")
 BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 DEMO_LABELS = {"facts_true": "Facts true, %"}
-HEADLINE = ("cider", "bleu_4", "meteor", "rouge_l")
+HEADLINE = (*TRUTH_METRICS, "cider", "bleu_4", "meteor", "rouge_l", "clipscore")
 # Each style statistic's label and format.
 STYLE_ROWS = {
     "mean_words": ("Words a paragraph", ".1f"),
@@ -57,5 +61,5 @@ def checked_metrics(names: str | Sequence[str]) -> tuple[str, ...]:
     unknown = [repr(typed) for name, typed in wanted.items() if name not in LABELS]
     if unknown or not wanted:
         cause = f"There is no metric called {first_few(unknown)}." if unknown else "No metric was named."
-        raise ParacapError(cause, f"Choose from {', '.join(COCO_METRICS)}.")
-    return tuple(name for name in COCO_METRICS if name in wanted)
+        raise ParacapError(cause, f"Choose from {', '.join(LABELS)}.")
+    return tuple(name for name in LABELS if name in wanted)

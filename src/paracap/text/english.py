@@ -8,6 +8,8 @@ from collections.abc import Container, Iterable
 from importlib.metadata import distribution
 from pathlib import Path
 
+from paracap.text.scored_words import tokenize
+
 _LEXICON = "textblob/en/en-lexicon.txt"
 _FOREIGN = "FW"  # The tag of "la", "de" and "une".
 
@@ -22,3 +24,7 @@ def is_english(words: Iterable[str]) -> bool:
     """Whether the lexicon has half of these lower-case words, as it does even of product titles full of brands."""
     counts = Counter(word for word in words if word[0].isalpha())
     return 2 * sum(counts[word] for word, tag in parts_of_speech(counts).items() if tag != _FOREIGN) >= counts.total()
+
+
+def are_english(texts: Iterable[str]) -> bool:
+    return is_english(word for text in texts for word in tokenize(text))
