@@ -1,6 +1,6 @@
 """What a search needs from a model."""
 
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,4 +17,12 @@ class Backend(Protocol):
 
         Rows may be repeated, reordered or left out, which is all that a beam or a finished paragraph needs.
         """
+        ...
+
+
+class ForkableBackend(Backend, Protocol):
+    """For a search that goes back."""
+
+    def fork(self) -> Self:
+        """A back end at the same place. Steps of either leave the other as it is."""
         ...

@@ -7,8 +7,9 @@ select: rows, memory.* -> next.memory.*   (which is memory[rows])
 Memory and state never leave the device. A step sends it tokens and rows, and takes logits back.
 """
 
+import copy
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -52,6 +53,10 @@ class OnnxBackend:
         (fetched,), state = self._graphs.step.run(inputs, fetch=[output], keep=[NEXT + name for name in self._state])
         self._state = _as_inputs(state)
         return fetched
+
+    def fork(self) -> Self:
+        """It costs nothing, since a step replaces tensors and never changes one."""
+        return copy.copy(self)
 
 
 def _as_inputs(outputs: Resident) -> Resident:
