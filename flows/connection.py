@@ -47,7 +47,10 @@ def using_prefect(workspace: Workspace) -> Iterator[None]:
     try:
         if url:
             _check_login_and_version()
-        yield
+        from .killed_runs import owning_runs
+
+        with owning_runs(workspace):
+            yield
     except (RuntimeError, httpx.HTTPError) as error:
         if isinstance(error, RuntimeError) and "Failed to reach API" not in str(error):
             raise

@@ -27,6 +27,7 @@ from paracap.registry.versions import CHAMPION, open_registry
 
 from .automations import close_lost_runs, end_runs
 from .deploy import DEPLOYMENT, describe_schedule, flow_name, register
+from .killed_runs import IN_PROGRESS, close_killed_runs
 
 POLL_SECONDS = 2
 
@@ -49,8 +50,7 @@ class LocalPool:
         self._deploy()
         if not is_own_server:  # It may be unreachable just as a run ends, and never learn of that.
             close_lost_runs(self.client, self.deployment)
-        in_progress = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
-        end_runs(self.deployment, in_progress, Crashed(message="`paracap up` was stopped during this run."))
+        end_runs(self.deployment, IN_PROGRESS, Crashed(message="`paracap up` was stopped during this run."))
         if unfinished_marker(workspace).exists():
             note("Resuming a retraining that was interrupted.")
             self.client.create_flow_run_from_deployment(self.deployment)
@@ -66,13 +66,14 @@ class LocalPool:
         return any(it.last_heartbeat_time and it.last_heartbeat_time >= self.started for it in workers)
 
     def watch(self, processes: Sequence[Supervised]) -> None:
-        """Until a process stops, follow the schedule in params.yaml and the promotions made in MLflow's UI."""
+        """Until a process stops, follow the schedule in params.yaml, killed commands, and promotions in MLflow's UI."""
         champion = problem = None
         while True:
             time.sleep(POLL_SECONDS)
             for process in processes:
                 process.require_running()
             try:
+                close_killed_runs(self.workspace)
                 if self.schedule != describe_schedule(self.workspace):
                     self._deploy()
                     note(f"Retraining now runs {self.schedule}.")

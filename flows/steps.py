@@ -17,17 +17,12 @@ from paracap.core.addresses import mlflow_page
 from paracap.core.escape import for_markdown
 from paracap.core.progress import NOTES_ADDRESS, duration, note
 from paracap.core.workspace import Workspace
-from paracap.pipeline.dvc_file import is_frozen
+from paracap.pipeline.dvc_file import has_own_command, is_frozen
 from paracap.pipeline.dvc_repo import commit
 from paracap.pipeline.recovery import recording
-from paracap.pipeline.runner import reproduce_stage
-from paracap.pipeline.stages import SCAN
+from paracap.pipeline.runner import EVERY_TIME, reproduce_stage
 from paracap.registry.gate import run_gate
 from paracap.registry.versions import CHAMPION, open_registry
-
-# DVC sees neither all the data nor the registry, so it cannot know that these are up to date. They run in the flow's
-# own process, which has already spent the seconds that their imports take.
-EVERY_TIME = (SCAN, "register")
 
 
 @task(task_run_name="{stage}", cache_policy=NO_CACHE)
@@ -36,10 +31,11 @@ def run_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
     note(f"[{stage}]")
     with logging_notes():
         started = time.monotonic()
-        if stage in EVERY_TIME and not is_frozen(workspace, stage):
+        always = stage in EVERY_TIME and not is_frozen(workspace, stage)
+        if always and not has_own_command(workspace, stage):
             run_component(workspace, stage)
             commit(workspace, stage)
-        elif not reproduce_stage(workspace, stage, force):
+        elif not reproduce_stage(workspace, stage, force or always):
             note("Up to date.")
             return False
         note(f"Done in {duration(time.monotonic() - started)}.")

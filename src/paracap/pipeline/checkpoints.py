@@ -7,14 +7,14 @@ from paracap.core.files import file_digest, remove, value_digest
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.inference.manifest import ENCODER_INFO
-from paracap.pipeline.inputs import named_digests
+from paracap.pipeline.inputs import code_digests, named_digests
 from paracap.pipeline.stages import STAGES
 
 
 def fingerprint(workspace: Workspace, settings: Settings) -> str:
-    """Names a training job by its settings, its data and the user's own code."""
+    """Names a training job by its settings, its data and its code, both the user's and paracap's."""
     inputs = (workspace.photos_file, workspace.vocabulary_file, workspace.encoder / ENCODER_INFO, workspace.bank_file)
-    digests = [*map(file_digest, inputs), *named_digests(workspace, settings, "train")]
+    digests = [*map(file_digest, inputs), *named_digests(workspace, settings, "train"), *code_digests("train")]
     return value_digest([settings.model_dump(include=set(STAGES["train"].sections)), digests])
 
 

@@ -20,6 +20,7 @@ from paracap.pipeline.stages import STAGES
 
 # A comment tells the dependencies that paracap adds and removes from the user's own.
 MARK, MARK_OF_FORMAT_1 = "# Managed by paracap.", "# `paracap run` keeps this input"
+COMMAND = "paracap stage {}"
 IMAGES = "${data.images}"  # It had no mark in format 1.
 HISTORY = "artifacts/model/history.json"
 PLOTS = [
@@ -50,11 +51,15 @@ def is_frozen(workspace: Workspace, name: str) -> bool:
     return bool(read_yaml(workspace.dvc_file)["stages"][name].get("frozen"))
 
 
+def has_own_command(workspace: Workspace, name: str) -> bool:
+    return bool(read_yaml(workspace.dvc_file)["stages"][name].get("cmd") != COMMAND.format(name))
+
+
 def _complete(stages: CommentedMap, name: str, params: Container[str]) -> Any:
     """The stage's entry, with whatever it lacked of its row in the table."""
     stage = STAGES[name]
     if name not in stages:
-        stages.insert(list(STAGES).index(name), name, {"desc": stage.description, "cmd": f"paracap stage {name}"})
+        stages.insert(list(STAGES).index(name), name, {"desc": stage.description, "cmd": COMMAND.format(name)})
         stages.yaml_set_comment_before_after_key(name, before="\n")
     entry = stages[name]
     _extend(entry, "deps", [path.as_posix() for path in stage.deps])

@@ -1,8 +1,10 @@
-"""What the stages read besides each other's outputs: the data, and the files and plugins that settings name."""
+"""What the stages read besides each other's outputs: the data, the files and plugins that settings name, and code."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib import resources
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from paracap.data.readers import read_source, stanford
 from paracap.encoders.sources import encoder_source, local_folder
 from paracap.pipeline.stages import STAGES
 
+LIBRARY = Path(__file__).parents[1]
 PLUGIN_SETTINGS = [*(setting for stage in STAGES.values() for setting in stage.plugin_settings), "gate.metric"]
 
 
@@ -64,6 +67,12 @@ def named_digests(workspace: Workspace, settings: Settings, name: str) -> list[s
     return _digests(workspace, name, named_files(workspace, settings, name))
 
 
+def code_digests(name: str) -> list[str]:
+    """Of paracap's own code for this stage, so that no model or table mixes two versions of it."""
+    components = Path(str(resources.files("paracap.components")))
+    return [_code_digest(it) for it in (components, *map(LIBRARY.joinpath, STAGES[name].packages.split()))]
+
+
 def outside_inputs(workspace: Workspace, settings: Settings, name: str) -> list[Path]:
     """What this stage reads that people may change or copy files into."""
     if name != "split":
@@ -92,23 +101,28 @@ def files_in(top: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in files)
 
 
+@cache  # A process goes on running the code that it has loaded.
+def _code_digest(package: Path) -> str:
+    return value_digest([file_digest(file) for file in sorted(files_in(package)) if file.suffix == ".py"])
+
+
 def _digests(workspace: Workspace, stage: str, paths: Sequence[Path]) -> list[str]:
     """One for each file or folder. They may hold gigabytes, so a file is read again only once it has changed."""
-    cache: dict[str, str] = {}
+    known: dict[str, str] = {}
     cache_file, digests = workspace.state / "digests" / f"{stage}.json", []
     with suppress(FileNotFoundError, ValueError):
-        cache = read_json(cache_file) if paths else {}
-    known = len(cache)
+        known = read_json(cache_file) if paths else {}
+    count = len(known)
     for top in paths:
         members = {}
         for file in (it for it in files_in(top) if it.is_file() and not is_hidden(it.name)):
             status = file.stat()
-            if (key := f"{file}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}") not in cache:
-                cache[key] = file_digest(file)
-            members[file.relative_to(top).as_posix()] = cache[key]
+            if (key := f"{file}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}") not in known:
+                known[key] = file_digest(file)
+            members[file.relative_to(top).as_posix()] = known[key]
         digests.append(value_digest(members))
-    if len(cache) > known:
-        write_json(cache_file, cache)
+    if len(known) > count:
+        write_json(cache_file, known)
     return digests
 
 

@@ -8,9 +8,10 @@ from paracap.core.files import read_json, value_digest, write_json, write_text
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
 from paracap.pipeline import dvc_repo
+from paracap.pipeline.dvc_file import has_own_command
 from paracap.pipeline.pins import pinned
-from paracap.pipeline.runner import refresh_inputs
-from paracap.pipeline.stages import STAGES
+from paracap.pipeline.runner import refresh_inputs, reproduce_stage
+from paracap.pipeline.stages import SCAN, STAGES
 from paracap.registry import gate, promotion
 from paracap.registry.versions import CHAMPION, open_registry
 
@@ -33,6 +34,8 @@ def inputs_digest(workspace: Workspace) -> str:
 
 def has_new_inputs(workspace: Workspace) -> bool:
     refresh_inputs(workspace)
+    if has_own_command(workspace, SCAN):
+        reproduce_stage(workspace, SCAN)
     with open_registry(workspace) as registry:
         promotion.sync_champion(registry)
         return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)

@@ -10,10 +10,15 @@ from paracap.core.settings.params import edit_params, settings_from_edit
 from paracap.core.workspace import Workspace
 from paracap.data.readers import require_data
 from paracap.pipeline import dvc_repo, recovery
-from paracap.pipeline.dvc_file import update_dvc_file
+from paracap.pipeline.dvc_file import has_own_command, update_dvc_file
 from paracap.pipeline.inputs import require_named, scan_data
 from paracap.pipeline.stage_process import require_server_access
+from paracap.pipeline.stages import SCAN
 from paracap.registry.databases import MLFLOW, Database
+
+# DVC sees neither all the data nor the registry, so it cannot know that these are up to date. Unless the user has
+# edited their commands they run in the caller's own process, which has already spent the seconds of their imports.
+EVERY_TIME = (SCAN, "register")
 
 
 class StageCrashedError(ParacapError):
@@ -45,7 +50,8 @@ def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
         if edited is not None:  # Only now that the new settings are known to be good.
             write_text(workspace.params_file, edited)
         refresh_inputs(workspace)
-        if not (up_to_date := dvc_repo.is_up_to_date(workspace)):
+        has_commands_to_run = any(has_own_command(workspace, stage) for stage in EVERY_TIME)
+        if not (up_to_date := not has_commands_to_run and dvc_repo.is_up_to_date(workspace)):
             require_server_access(workspace)
         return up_to_date
 

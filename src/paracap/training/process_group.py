@@ -80,7 +80,7 @@ def local_rank() -> int:
 
 @contextmanager
 def join_group(hardware: Hardware, job: str) -> Iterator[ProcessGroup]:
-    """`job` names the settings and the data, which every process must share."""
+    """`job` names the settings, the data and the code, which every process must share."""
     if not _under_torchrun():
         yield SINGLE_PROCESS
         return
@@ -95,8 +95,8 @@ def join_group(hardware: Hardware, job: str) -> Iterator[ProcessGroup]:
     jobs, kinds = zip(*group.gather([(job, (hardware.device.type, hardware.dtype == torch.float16))]), strict=True)
     if len(set(jobs)) > 1:
         raise ParacapError(
-            "The machines do not have the same settings and data.",
-            "Copy the first machine's workspace to the others, or update them with `git pull` and `dvc pull`.",
+            "The machines do not have the same settings and data, or the same code.",
+            "Give each the same paracap, and the first machine's workspace: by a copy, or `git pull` and `dvc pull`.",
         )
     # fp16's gradients are scaled, and could not be averaged with others.
     if len(set(kinds)) > 1:

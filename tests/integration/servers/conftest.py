@@ -186,6 +186,8 @@ def shared_prefect(tmp_path_factory, postgres):
     folder, (port,) = tmp_path_factory.mktemp("prefect"), free_ports(1)
     places = {"4200": str(port), "@postgres/": f"@127.0.0.1:{postgres}/", "/home/paracap/ui": str(folder / "ui")}
     command, variables = from_compose("prefect", places)
+    if OTHER_RELEASES:  # They have no paracap beside them.
+        command = [server_program("prefect"), "server", "start", "--host=127.0.0.1", f"--port={port}"]
     variables |= {"PREFECT_HOME": str(folder), "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
     api = f"http://127.0.0.1:{port}/api"
     with running(command, folder, lambda: httpx.get(f"{api}/health", trust_env=False).is_success, variables):

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 import httpx
 import pytest
+from colour_service import until
 from dvc.cli import main as dvc
 from typer.testing import CliRunner
 
@@ -23,6 +24,14 @@ from paracap.flows import connection
 from paracap.pipeline import retraining
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry.versions import Registry, open_registry
+
+MANUAL_RUN = """
+from paracap.core.workspace import Workspace
+from paracap.flows.connection import using_prefect
+with using_prefect(Workspace.find()):
+    from prefect import flow, runtime, task
+    flow(lambda: task(lambda: input(f"{runtime.flow_run.id}\\n"))())()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -219,6 +228,26 @@ def test_up_closes_the_run_that_it_was_killed_under_and_resumes_it(project, clie
     retraining.unfinished_marker(project.workspace).touch()
     project.pool()
     assert project.states(deployment) == ["Crashed", "Scheduled"]
+
+
+def test_the_next_command_closes_a_killed_ones_run_and_task_and_leaves_a_living_ones(project, client):
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    from paracap.flows.killed_runs import close_killed_runs
+
+    def states():
+        ours = FlowRunFilter.model_validate({"id": {"any_": [run]}})
+        found = *client.read_flow_runs(flow_run_filter=ours), *client.read_task_runs(flow_run_filter=ours)
+        return [it.state_name for it in found]
+
+    with subprocess.Popen([sys.executable, "-c", MANUAL_RUN], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as manual:
+        run = manual.stdout.readline().decode().strip()
+        until(lambda: states() == ["Running", "Running"])
+        close_killed_runs(project.workspace)
+        assert states() == ["Running", "Running"]
+        manual.kill()
+    with connection.using_prefect(project.workspace):
+        assert states() == ["Crashed", "Crashed"]
 
 
 def test_deploy_registers_the_schedule_on_a_pool_that_up_then_leaves_alone(project, client):

@@ -146,6 +146,22 @@ def test_mlflows_ui_works_and_another_ports_page_cannot_use_its_login(workspace,
     assert (seen, client.get_registered_model(name).aliases) == ([None, None], {"champion": "1"})
 
 
+@pytest.mark.skipif("PARACAP_TEST_SERVERS" in os.environ, reason="it is about the release in the images")
+def test_neither_prefect_nor_its_ui_calls_another_host(shared_prefect, browser, other_site):
+    api, login = shared_prefect.values()
+    with httpx.Client(base_url=api, auth=tuple(login.split(":")), timeout=120, trust_env=False) as web:
+        # Prefect's own route answers 404 to this one, and asks GitHub for those that it knows.
+        assert web.get("/collections/views/unknown").json() == {}
+        web.post("/flows/", json={"name": "our-flow"}).raise_for_status()
+    with browser.new_context() as context:
+        context.add_init_script(f"localStorage.setItem('prefect-password', btoa('{login}'))")
+        page = context.new_page()
+        page.goto(api.removesuffix("api") + "v2/flows", timeout=120_000)
+        page.get_by_text("our-flow").wait_for(timeout=120_000)
+        fetched = page.evaluate("url => fetch(url, {mode: 'no-cors'}).then(() => true, () => false)", other_site)
+    assert not fetched
+
+
 def test_prefect_gives_a_browser_no_login_to_attach_by_itself(shared_prefect):
     """A browser attaches cookies, and passwords that a server has prompted for. The UI's own lies in its storage."""
     url, other = f"{shared_prefect['PREFECT_API_URL']}/flows/filter", {"Origin": "http://localhost:1"}

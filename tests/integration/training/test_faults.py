@@ -14,6 +14,7 @@ from paracap.components import train as component
 from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
+from paracap.pipeline import inputs
 from paracap.registry.client import connect
 from paracap.registry.tracking import open_tracker
 
@@ -131,11 +132,14 @@ def test_it_resumes_after_ctrl_c_and_a_move(workspace, left_alone, capsys):
     assert list(root.parent.iterdir()) == [root]
 
 
-@pytest.mark.parametrize("change", ["setting", "data"])
-def test_another_jobs_checkpoint_is_neither_used_nor_lost(workspace, capsys, change):
+@pytest.mark.parametrize("change", ["setting", "data", "code"])
+def test_another_jobs_checkpoint_is_neither_used_nor_lost(workspace, capsys, monkeypatch, tmp_path, change):
     interrupt(workspace, "Epoch 3")
     if change == "setting":
         edit(workspace, "train.seed=1")
+    elif change == "code":
+        monkeypatch.setattr(inputs, "LIBRARY", shutil.copytree(inputs.LIBRARY, tmp_path / "paracap"))
+        (inputs.LIBRARY / "training" / "loop.py").write_text("# Changed.")
     else:
         np.save(workspace.bank_file, -np.load(workspace.bank_file))
     interrupt(workspace, "Epoch 2")

@@ -5,6 +5,7 @@ import pytest
 
 from paracap.core.files import write_text
 from paracap.core.settings.params import assign, validate
+from paracap.pipeline import inputs
 from paracap.pipeline.sweeps import trials
 from paracap.pipeline.sweeps.trials import StageFolders, attempt_all, make_once, stage_folders
 
@@ -16,7 +17,7 @@ def folders(root, *assignments):
     values = dict(BARE)
     assign(values, assignments, "")
     split = StageFolders(root, root, {"split": Path("split")}, validate(values, ""))
-    return stage_folders(split, split.settings(), root / "components", scoring=None)
+    return stage_folders(split, split.settings(), scoring=None)
 
 
 def changed(before, after):
@@ -61,8 +62,8 @@ def test_so_does_an_edit_to_a_file_that_it_names(tmp_path, setting, file, stages
 )
 def test_so_does_an_edit_to_paracap(tmp_path, monkeypatch, file, stages):
     before = folders(tmp_path)
-    monkeypatch.setattr(trials, "LIBRARY", shutil.copytree(trials.LIBRARY, tmp_path / "paracap"))
-    (trials.LIBRARY / file).write_text("# Changed.")
+    monkeypatch.setattr(inputs, "LIBRARY", shutil.copytree(inputs.LIBRARY, tmp_path / "paracap"))
+    (inputs.LIBRARY / file).write_text("# Changed.")
     assert changed(before, folders(tmp_path)) == stages
 
 

@@ -42,15 +42,14 @@ class Sweep:
         for _, settings in jobs:
             require_named(workspace, settings)
         split, trials = split_for_trials(workspace, split_component.run), []
-        components = Path(str(split_component.__file__)).parent
         for variant, settings in jobs:
             at_length = spec.same_length and variant == spec.baseline_variant
             scoring = spec.split, at_length, _has_java()  # A trial is scored again once METEOR can run.
             warm_up = None
             if train := warm_up_of(settings.train):
                 job = settings.model_copy(update={"train": train})
-                warm_up = replace(split, folders=stage_folders(split, job, components, scoring), own_settings=job)
-            folders = stage_folders(split, settings, components, scoring)
+                warm_up = replace(split, folders=stage_folders(split, job, scoring), own_settings=job)
+            folders = stage_folders(split, settings, scoring)
             trials.append(Trial(split.root, split.home, folders, settings, variant, warm_up, spec.split, at_length))
         items = in_split(load_items(split.photos_file), spec.split)
         if len(items) < 2:

@@ -7,7 +7,6 @@ never run again.
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,14 +18,13 @@ from paracap.core.progress import note
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.inference.manifest import ENCODER_INFO
-from paracap.pipeline.inputs import files_in, named_digests
+from paracap.pipeline.inputs import code_digests, named_digests
 from paracap.pipeline.stages import PATHS, STAGES, upstream
 
 T = TypeVar("T")
 
 DONE = "done"
 POLL_SECONDS = 2.0
-LIBRARY = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Trial(StageFolders):
         return self.reports / "result.json"
 
 
-def stage_folders(split: StageFolders, settings: Settings, components: Path, scoring: object) -> dict[str, Path]:
+def stage_folders(split: StageFolders, settings: Settings, scoring: object) -> dict[str, Path]:
     """Name each stage's folder by all that its row in the table of stages lists. `scoring` names the last one too."""
     folders = dict(split.folders)
     for name in [name for name, stage in STAGES.items() if stage.deps and stage.outs and name not in folders]:
@@ -75,7 +73,7 @@ def stage_folders(split: StageFolders, settings: Settings, components: Path, sco
             [folders[it].name for it in upstream(name)],
             settings.model_dump(include=set(STAGES[name].sections)),
             named_digests(split, settings, name),
-            [_code_digest(it) for it in (components, *map(LIBRARY.joinpath, STAGES[name].packages.split()))],
+            code_digests(name),
             scoring if name == "evaluate" else None,
         ]
         folders[name] = _trials(split) / name / value_digest(inputs)[:20]
@@ -131,9 +129,3 @@ def trial_encoders(workspace: Workspace) -> list[Path]:
 
 def _trials(workspace: Workspace) -> Path:
     return workspace.state / "trials"
-
-
-@cache
-def _code_digest(package: Path) -> str:
-    """One table must never mix the results of two versions of the code."""
-    return value_digest([file_digest(file) for file in sorted(files_in(package)) if file.suffix == ".py"])

@@ -122,7 +122,7 @@ services:
   prefect:
     <<: *paracap
     # Its UI sends the password from its own origin's storage, so no other page can use the login.
-    command: prefect server start --host=0.0.0.0 --port=4200
+    command: uvicorn --factory paracap.flows.server:create_app --host=0.0.0.0 --port=4200 --no-access-log
     environment:
       PGPASSWORD: ${POSTGRES_PASSWORD:?Set it in .env}
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://paracap@postgres/prefect
