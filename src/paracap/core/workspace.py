@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
-
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.core.settings.params import read_names, read_params
@@ -103,6 +101,8 @@ class Workspace:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """DVC locks a path at a time, which would let two runs take turns at the stages."""
+        from filelock import FileLock, Timeout  # Captioning takes no lock, and should not wait for this import.
+
         if os.environ.get(LOCK_HELD) == str(self.home):
             yield
             return

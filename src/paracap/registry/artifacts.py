@@ -12,13 +12,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlparse
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlparse
 
 from paracap.core.files import replacing, scratch_folder
 from paracap.core.progress import working
 from paracap.core.workspace import Workspace
-from paracap.registry.databases import sqlite_url
 from paracap.registry.mlflow_internals import artifact_repository
 
 REGISTRY_FORMAT = 2  # In 1, a version's files lay in its run.
@@ -49,7 +47,7 @@ class Artifact:
     def local(self) -> Path | None:
         """Where it is or would be, if that is on this machine's disks."""
         root = urlparse(self.root)
-        return Path(url2pathname(root.path), self.path) if root.scheme in ("file", "") else None
+        return Path(unquote(root.path), self.path) if root.scheme in ("file", "") else None
 
     def exists(self) -> bool:
         return any(file.path == self.path for file in self._repository().list_artifacts(posixpath.dirname(self.path)))
@@ -84,6 +82,8 @@ class Artifact:
 
 
 def tracking_uri(workspace: Workspace) -> str:
+    from paracap.registry.databases import sqlite_url  # Captioning reads this module, and needs nothing of that one.
+
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(workspace.mlflow_database)
 
 

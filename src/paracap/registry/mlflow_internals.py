@@ -8,7 +8,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
-from urllib.request import url2pathname
 
 from paracap.core.workspace import Workspace
 
@@ -78,7 +77,7 @@ def follow_move(workspace: Workspace) -> None:
                 inside[f"{parent}/{artifacts.name}"] += [unquote(rest)] if rest else []
         homes = {Path(home) for (home,) in database.execute(_HOMES)} if inside else set()
     for old, paths in inside.items():
-        home = Path(url2pathname(urlparse(old).path)).parent
+        home = Path(unquote(urlparse(old).path)).parent
         if any((artifacts / path).exists() for path in paths) or home in homes or _is_workspace(home):
             if paths:  # A run may have no files yet, and the next move would then leave no sign.
                 (artifacts / min(paths, key=len)).mkdir(parents=True, exist_ok=True)

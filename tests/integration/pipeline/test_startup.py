@@ -22,3 +22,9 @@ def test_help_loads_no_heavy_library():
 
 def test_nor_does_the_stage_that_runs_every_time(tmp_path):
     assert imported("stage", "scan", cwd=create_workspace(tmp_path, "demo", None, None).root) & HEAVY == set()
+
+
+def test_finding_a_version_loads_nothing_that_only_changing_the_registry_needs():
+    script = "import sys, paracap.registry.reference; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert set(loaded) & {*HEAVY, "filelock", "psutil", "ssl"} == set()

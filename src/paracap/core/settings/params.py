@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -16,7 +16,9 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_text
-from paracap.core.settings.schema import PARAMS_FORMAT, DataSettings, NameSettings, Section, Settings
+from paracap.core.settings.schema import PARAMS_FORMAT, DataSettings, Header, NameSettings, Section, Settings
+
+_Model = TypeVar("_Model", bound=Header)
 
 SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
@@ -39,7 +41,7 @@ def read_params(path: Path) -> Settings:
 
 def read_names(path: Path) -> NameSettings:
     """The names alone, so that a mistake in another section neither stops captioning nor goes unrecorded."""
-    return validate(read_sections(path, ["format", "names"]) | {"data": {"path": "unused"}}, f"in {path.name}").names
+    return _validate(Header, read_sections(path, Header.model_fields), f"in {path.name}").names
 
 
 def read_sections(path: Path, names: Collection[str]) -> dict[str, Any]:
@@ -123,13 +125,17 @@ def write_params(path: Path, settings: Settings) -> None:
 
 
 def validate(values: Mapping[str, Any], where: str) -> Settings:
+    return _validate(Settings, values, where)
+
+
+def _validate(model: type[_Model], values: Mapping[str, Any], where: str) -> _Model:
     stored_format = values.get("format")
     if isinstance(stored_format, int) and stored_format > PARAMS_FORMAT:
         raise ParacapError(
             f"params.yaml has format {stored_format}, and this paracap reads up to {PARAMS_FORMAT}.", "Upgrade paracap."
         )
     try:
-        return Settings.model_validate(values)
+        return model.model_validate(values)
     except ValidationError as error:
         raise ParacapError("\n".join(map(explain, error.errors())), f"Correct the setting {where}.") from None
 

@@ -30,7 +30,8 @@ MetricName = Annotated[str, AfterValidator(_name_a_metric)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    # Each validator is built on first use, since `paracap caption` needs few of them.
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
 
 class NameSettings(Section):
@@ -280,18 +281,23 @@ class ServeSettings(Section):
     poll_seconds: float = Field(2.0, gt=0, le=86400, description="How often the registry is asked where the alias is.")
 
 
-class Settings(Section):
+class Header(Section):
+    """As much of params.yaml as it takes to find the workspace's model."""
+
     format: Literal[1] = Field(1, description="The version of this file's format.")
     names: NameSettings
+
+
+class Settings(Header):
     data: DataSettings
-    features: FeatureSettings = FeatureSettings()
-    teb: TebSettings = TebSettings()
-    model: ModelSettings = ModelSettings()
-    train: TrainSettings = TrainSettings()
-    decode: DecodeSettings = DecodeSettings()
-    evaluate: EvaluateSettings = EvaluateSettings()
-    compute: ComputeSettings = ComputeSettings()
-    mlflow: MlflowSettings = MlflowSettings()
-    gate: GateSettings = GateSettings()
-    schedule: ScheduleSettings = ScheduleSettings()
-    serve: ServeSettings = ServeSettings()
+    features: FeatureSettings = Field(default_factory=FeatureSettings)
+    teb: TebSettings = Field(default_factory=TebSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    decode: DecodeSettings = Field(default_factory=DecodeSettings)
+    evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
+    compute: ComputeSettings = Field(default_factory=ComputeSettings)
+    mlflow: MlflowSettings = Field(default_factory=MlflowSettings)
+    gate: GateSettings = Field(default_factory=GateSettings)
+    schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
+    serve: ServeSettings = Field(default_factory=ServeSettings)
