@@ -163,6 +163,10 @@ decode:
   whole_sentences: null
   # Bias towards phrases common for similar photos, if better on val.
   consensus: 0.0
+  # A model that checks each sentence against the photo, in place of the beam. null: none.
+  checker: null
+  # With a checker, a sentence with less support is not written.
+  min_support: 0.5
 
 # The evaluate stage. A change here retrains nothing.
 evaluate:

@@ -65,6 +65,8 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "length": 0,
         "whole_sentences": False,
         "consensus": 0.0,
+        "checker": None,
+        "min_support": 0.5,
     },
 }
 # Diversity (Melas-Kyriazi et al., 2018) with TEB, which is that paper's best system.

@@ -201,6 +201,14 @@ class DecodeSettings(Section):
         None, description="End on a full stop, and write no sentence twice. null: if most training texts end so."
     )
     consensus: Weight = Field(0.0, description="Bias towards phrases common for similar photos, if better on val.")
+    checker: str | None = Field(
+        None,
+        min_length=1,
+        description="A model that checks each sentence against the photo, in place of the beam. null: none.",
+    )
+    min_support: float = Field(
+        0.5, ge=0, le=1, description="With a checker, a sentence with less support is not written."
+    )
 
     @model_validator(mode="after")
     def leave_room_to_end(self) -> Self:
