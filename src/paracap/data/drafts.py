@@ -28,6 +28,7 @@ UNDETECTED_EDITS = (
 )
 
 _MODEL_NAME = re.compile(r"[^/]+/[0-9]+|bundle/[0-9a-f]{12}")
+_RATED_SENTENCES = re.compile(r"\[\{.text.: .*.support.: ")  # Of `caption --json`, once saved as a table.
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _BARE_COCO_ROW = re.compile(rf'\{{"image_id": (?:\d+|{_STRING}), "file_name": {_STRING}, "caption": {_STRING}\}},?')
 _PARAGRAPHS_BY_DIGEST = re.compile(r'\{\s+"[0-9a-f]{64}": "')
@@ -51,7 +52,8 @@ def draft_keys(row: Mapping[str, object]) -> list[str]:
         return keys and keys + [key for key in row if _column(key) == CHECKSUM_COLUMN]
     is_answer = _MODEL_NAME.fullmatch(str(cells.get("model")).strip())
     is_scored = "references" in cells and "cider" in cells  # reports/predictions
-    return [key for key in row if _column(key) == "paragraph"] if is_answer or is_scored else []
+    keys = [key for key, cell in row.items() if _column(key) == "paragraph" or _RATED_SENTENCES.match(str(cell))]
+    return keys if is_answer or is_scored else []
 
 
 def is_unmarked_output(name: str, content: str) -> bool:

@@ -8,6 +8,7 @@ from paracap.core.errors import ParacapError
 from paracap.data.drafts import LOG, UNDETECTED_EDITS, checksum, log_draft
 
 DRAFT = "A man's café. It is open."
+RATED = [{"text": "A man's café.", "support": 0.9}, {"text": "It is open.", "support": 1}]
 HEADER = "image,paragraph,model,draft_checksum\n"
 
 
@@ -23,6 +24,8 @@ def folder(folder):
         ("out.csv", f"Image;Paragraph;Model;Split\r\nb.jpg;{DRAFT};bundle/0123456789ab;test\r\n"),
         ("out.csv", f"image,caption,Draft Checksum\nb.jpg,<p>{DRAFT}</p>,{checksum(DRAFT)}\n"),
         ("out.txt", json.dumps({"image": "b.jpg", "paragraph": DRAFT, "model": "shop/1"})),
+        ("checked.jsonl", {"image": "b.jpg", "paragraph": DRAFT, "sentences": RATED, "model": "shop/1"}),
+        ("checked.tsv", f"image\tparagraph\tsentences\tmodel\nb.jpg\t{DRAFT}\t{RATED}\tshop/1\n"),
         ("answer.json", [{"image": "b.jpg", "paragraph": DRAFT, "model": "a/1"}, {"image": "c.jpg", "error": "Bad."}]),
         ("val.jsonl", {"image": "b.jpg", "paragraph": DRAFT, "references": ["Ours."], "cider": 0.0, "unsupported": []}),
         ("coco.json", f"[\n{json.dumps({'image_id': 'b.jpg', 'file_name': 'b.jpg', 'caption': DRAFT})}\n]\n"),
@@ -41,6 +44,11 @@ def test_every_form_is_left_out_and_can_still_be_scored(folder, name, content):
 def test_drafts_whose_edits_cannot_be_seen_are_skipped_with_the_way_to_count_them(folder, more):
     (issue,) = folder.add({"out.csv": f"image,paragraph,model\nb.jpg,Corrected.,shop/1\n{more}"}).read().skipped
     assert UNDETECTED_EDITS in issue.problem
+
+
+def test_a_corrected_paragraph_counts_without_the_sentences_of_its_draft(folder):
+    folder.add({"out.jsonl": {"image": "b.jpg", "paragraph": "Corrected.", "sentences": RATED, "model": ""}})
+    assert sorted(folder.records()) == [("a.jpg", "Ours."), ("b.jpg", "Corrected.")]
 
 
 def test_a_table_of_drafts_need_not_have_the_columns_that_the_settings_name(folder):

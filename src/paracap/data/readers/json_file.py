@@ -75,7 +75,8 @@ def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed_column
     column_of: dict[str, int] = {}
     for number, row in rows:
         if isinstance(row, dict):
-            cells = {column_of.setdefault(key.strip().lower(), len(column_of)): cell for key, cell in row.items()}
+            named = ((key.strip().lower(), cell) for key, cell in row.items() if not _rates_sentences(cell))
+            cells = {column_of.setdefault(key, len(column_of)): cell for key, cell in named}
             table.rows.append((number, [cells.get(at) for at in range(max(cells, default=-1) + 1)]))
         else:
             table.reject(number, "it is not a JSON object")
@@ -83,6 +84,14 @@ def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed_column
             raise NoTextsError(f"{name} has over 1,000 keys, so it is no table.", "Give each row the same keys.")
     table.header.extend(column_of)
     return table
+
+
+def _rates_sentences(cell: Any) -> bool:
+    """`caption --json` and `verify` list a text's sentences with their support. Those are no further texts."""
+    match cell:
+        case [{"text": str(), "support": int() | float()}, *_]:
+            return True
+    return False
 
 
 def by_photo(name: str, document: dict[str, Any]) -> Table:
