@@ -17,9 +17,11 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.hub import locate
-from paracap.encoders.processor import load_model, read_preprocessing
+from paracap.encoders.processor import load_model, quiet_transformers, read_preprocessing
 from paracap.inference.manifest import Preprocessing
 
+# Idefics3 and SmolVLM, whose vision tower and connector give the embeddings that their language model reads.
+VISION_LANGUAGE_TYPES = ("idefics3", "smolvlm")
 PLUGIN_SIZE = 224
 PLUGIN_CONTRACT = (
     "It is called with the features settings, and gives an nn.Module that turns pixels [B, 3, S, S], "
@@ -33,12 +35,14 @@ class GridEncoder(nn.Module):
     pooling: Tensor
     boxes: Tensor
 
-    def __init__(self, backbone: nn.Module, preprocessing: Preprocessing, revision: str | None, grid: int) -> None:
+    def __init__(
+        self, backbone: nn.Module, preprocessing: Preprocessing, revision: str | None, grid: int | None
+    ) -> None:
         super().__init__()
         self.backbone, self.preprocessing, self.revision = backbone.eval(), preprocessing, revision
         with torch.no_grad():
             side = math.isqrt(self._tokens(torch.zeros(1, 3, preprocessing.size, preprocessing.size)).shape[1])
-        grid = min(grid, side)
+        grid = min(grid or side, side)
         # Adaptive pooling as a matrix, since ONNX has no operator for it when the grid does not divide the map.
         one_cell_each = torch.eye(side * side).reshape(-1, side, side)
         self.register_buffer("pooling", F.adaptive_avg_pool2d(one_cell_each, grid).flatten(1).T.contiguous())
@@ -93,6 +97,10 @@ def load_encoder(settings: FeatureSettings) -> GridEncoder | DetectorEncoder:
         config = read_json(folder / "config.json")
         if any(name.endswith("ForObjectDetection") for name in config.get("architectures") or ()):
             return DetectorEncoder(folder, revision, settings).eval()
+        if config.get("model_type") in VISION_LANGUAGE_TYPES:
+            tower = _VisionTower(folder)
+            # The language model expects every token, so they are not pooled.
+            return GridEncoder(tower, tower.preprocessing, revision, grid=None).eval()
         backbone = (_TimmBackbone if "pretrained_cfg" in config else _TransformersBackbone)(folder, settings.size)
         return GridEncoder(backbone, backbone.preprocessing, revision, settings.grid).eval()
     except Exception as error:  # Each architecture fails in its own way on a size or an input that it cannot take.
@@ -135,6 +143,21 @@ class _TimmBackbone(nn.Module):
         if features.ndim == 3:
             return features[:, getattr(self.model, "num_prefix_tokens", 0) :]
         return features.flatten(1, 2) if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else features
+
+
+class _VisionTower(nn.Module):
+    """Reads the photo as one tile, at the model's own size: a smaller one costs most of what the model sees."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        model = load_model(folder)
+        self.vision, self.connector = model.vision_model, model.connector
+        processor = quiet_transformers().AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        mean, std = tuple(processor.image_mean), tuple(processor.image_std)
+        self.preprocessing = Preprocessing(size=self.vision.config.image_size, mean=mean, std=std)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.connector(self.vision(pixels).last_hidden_state)
 
 
 class _TransformersBackbone(nn.Module):
