@@ -25,7 +25,6 @@ def folder(folder):
         ("out.csv", f"image,caption,Draft Checksum\nb.jpg,<p>{DRAFT}</p>,{checksum(DRAFT)}\n"),
         ("out.txt", json.dumps({"image": "b.jpg", "paragraph": DRAFT, "model": "shop/1"})),
         ("checked.jsonl", {"image": "b.jpg", "paragraph": DRAFT, "sentences": RATED, "model": "shop/1"}),
-        ("checked.tsv", f"image\tparagraph\tsentences\tmodel\nb.jpg\t{DRAFT}\t{RATED}\tshop/1\n"),
         ("answer.json", [{"image": "b.jpg", "paragraph": DRAFT, "model": "a/1"}, {"image": "c.jpg", "error": "Bad."}]),
         ("val.jsonl", {"image": "b.jpg", "paragraph": DRAFT, "references": ["Ours."], "cider": 0.0, "unsupported": []}),
         ("coco.json", f"[\n{json.dumps({'image_id': 'b.jpg', 'file_name': 'b.jpg', 'caption': DRAFT})}\n]\n"),
@@ -44,6 +43,12 @@ def test_every_form_is_left_out_and_can_still_be_scored(folder, name, content):
 def test_drafts_whose_edits_cannot_be_seen_are_skipped_with_the_way_to_count_them(folder, more):
     (issue,) = folder.add({"out.csv": f"image,paragraph,model\nb.jpg,Corrected.,shop/1\n{more}"}).read().skipped
     assert UNDETECTED_EDITS in issue.problem
+
+
+def test_a_drafts_sentences_are_left_out_when_saved_as_a_table(folder):
+    folder.add({"out.tsv": f"image\tparagraph\tsentences\tmodel\nb.jpg\t{DRAFT}\t{RATED}\tshop/1\n"})
+    assert folder.records() == [("a.jpg", "Ours.")]
+    assert UNDETECTED_EDITS in folder.read().skipped[0].problem
 
 
 def test_a_corrected_paragraph_counts_without_the_sentences_of_its_draft(folder):
