@@ -22,12 +22,7 @@ def ablate(
     seeds: Annotated[
         list[int] | None, typer.Option("--seed", metavar="N", help="Run only this seed. Repeatable.")
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="Change every variant. Repeatable.", autocompletion=completion.settings
-        ),
-    ] = None,
+    assignments: Annotated[list[str] | None, completion.set_option("Change every variant. Repeatable.")] = None,
 ) -> None:
     """Train and score a sweep of variants and seeds, and write one table.
 

@@ -14,9 +14,7 @@ from paracap.cli.ablate import ablate
 from paracap.cli.caption import caption
 from paracap.cli.check import check
 from paracap.cli.detectron2 import setup_detectron2
-from paracap.cli.doctor import doctor
-from paracap.cli.gpu import gpu_check
-from paracap.cli.maintenance import clean, upgrade
+from paracap.cli.maintenance import clean, doctor, gpu_check, upgrade
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score

@@ -12,12 +12,7 @@ def check(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A data set's folder, or its file of texts.")],
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")] = None,
     records: Annotated[bool, typer.Option("--records", help="Print each usable text as JSON Lines.")] = False,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="A data setting. Repeatable.", autocompletion=completion.data_settings
-        ),
-    ] = None,
+    assignments: Annotated[list[str] | None, completion.set_option("A data setting. Repeatable.", "data.")] = None,
 ) -> None:
     """Say what a data set holds and what is wrong with it.
 

@@ -1,8 +1,19 @@
 """What the Tab key offers. Typer keeps those that begin as typed, and with none the shell offers files."""
 
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
+
+import typer
 
 Offers = list[tuple[str, str]]  # Each with the words that zsh and fish show beside it.
+
+
+def set_option(purpose: str, prefix: str = "") -> Any:
+    """A command's `--set`, for the settings whose keys begin with `prefix`."""
+
+    def offers(incomplete: str) -> Offers:
+        return [offer for offer in settings(incomplete) if offer[0].startswith(prefix)]
+
+    return typer.Option("--set", metavar="KEY=VALUE", help=purpose, autocompletion=offers)
 
 
 def settings(incomplete: str) -> Offers:
@@ -16,14 +27,6 @@ def settings(incomplete: str) -> Offers:
     kind = FIELDS[key].annotation if key in FIELDS else None
     values = get_args(kind) if get_origin(kind) is Literal else ("true", "false") if kind is bool else ()
     return [(f"{key}={value}", "") for value in (POLICY_NAMES if key == "model.policy" else values)]
-
-
-def data_settings(incomplete: str) -> Offers:
-    return [offer for offer in settings(incomplete) if offer[0].startswith("data.")]
-
-
-def serve_settings(incomplete: str) -> Offers:
-    return [offer for offer in settings(incomplete) if offer[0].startswith("serve.")]
 
 
 def presets() -> list[str]:

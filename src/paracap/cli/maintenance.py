@@ -1,11 +1,48 @@
-"""`paracap clean` and `paracap upgrade`."""
+"""`paracap doctor`, `gpu-check`, `clean` and `upgrade`."""
 
 import sys
+from itertools import chain
 from typing import Annotated
 
 import typer
 
 from paracap.cli.tables import columns
+from paracap.core.escape import for_terminal, without_logins
+
+
+def doctor() -> None:
+    """Check this machine, the workspace and its servers.
+
+    It changes nothing, and says how to fix what it finds.
+    The exit status is 1 if something is broken. What is merely absent, such as a GPU, does not count.
+    """
+    from paracap.pipeline.doctor import examine
+
+    broken = []
+    for subject, state, details in examine():
+        lines = for_terminal(without_logins(details.strip())).splitlines()
+        print(f"{state:8}{subject:18}" + f"\n{'':26}".join(lines), flush=True)
+        if state == "BROKEN":
+            broken.append(subject)
+    print(f"\nTo fix: {', '.join(broken)}." if broken else "\nNothing is broken.")
+    if broken:
+        raise typer.Exit(1)
+
+
+def gpu_check() -> None:
+    """Check that training and captioning on this machine's GPU agree with the CPU.
+
+    The exit status is 1 if anything disagrees or cannot run there, and 2 if there is no GPU.
+    """
+    from paracap.pipeline.gpu_check import check_captioning, check_training, require_gpu
+
+    gpu, all_agree = require_gpu(), True
+    print(f"{gpu}. Each number is the largest difference from plain PyTorch on the CPU, relative to its size.")
+    for job, agrees, detail in chain(check_training(gpu), check_captioning("cuda")):
+        print(f"{'ok' if agrees else 'FAILED':8}{job:30}{detail}", flush=True)
+        all_agree &= agrees
+    if not all_agree:
+        raise typer.Exit(1)
 
 
 def clean(

@@ -21,15 +21,7 @@ def init(
             autocompletion=completion.presets,
         ),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="Start with this setting. Repeatable.",
-            autocompletion=completion.settings,
-        ),
-    ] = None,
+    assignments: Annotated[list[str] | None, completion.set_option("Start with this setting. Repeatable.")] = None,
 ) -> None:
     """Create a workspace."""
     from paracap.cli.summary import program
@@ -41,15 +33,7 @@ def init(
 
 
 def run(
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="Change params.yaml first. Repeatable.",
-            autocompletion=completion.settings,
-        ),
-    ] = None,
+    assignments: Annotated[list[str] | None, completion.set_option("Change params.yaml first. Repeatable.")] = None,
 ) -> None:
     """Run the stages that are out of date, and register the model."""
     from paracap.cli.summary import print_summary

@@ -27,13 +27,7 @@ def serve(
         str | None, typer.Option(envvar=NAME_VARIABLE, help="The registered model, if not the workspace's.")
     ] = None,
     assignments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="A serve setting, for this run only.",
-            autocompletion=completion.serve_settings,
-        ),
+        list[str] | None, completion.set_option("A serve setting, for this run only.", "serve.")
     ] = None,
 ) -> None:
     """Caption photos on a page and over HTTP, and follow the alias as it moves.

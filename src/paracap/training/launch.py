@@ -5,8 +5,6 @@ import os
 import signal
 import socket
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +14,7 @@ import torch
 
 from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.files import read_json, write_json
+from paracap.core.processes import end_with
 from paracap.training.hardware import gpu_count
 from paracap.training.process_group import RENDEZVOUS_FILE
 
@@ -80,7 +79,7 @@ def launch(module: str, arguments: Sequence[str], processes: int) -> None:
 
 def run_worker(job: Callable[[], None]) -> None:
     """The life of one launched process. Its error is left for `launch`, so that the user reads it once."""
-    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+    end_with(os.getppid())  # A killed stage has let go of the workspace's lock, so its processes must not write there.
     try:
         job()
     except (ParacapError, OSError) as caught:
@@ -95,13 +94,6 @@ def run_worker(job: Callable[[], None]) -> None:
         if Path(os.environ[ERROR_FILE]).exists():
             os._exit(1)
         raise
-
-
-def _end_with_parent(parent: int) -> None:
-    """A killed stage has let go of the workspace's lock, so its processes must not go on to write there."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
 
 
 @contextmanager
