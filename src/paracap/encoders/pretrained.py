@@ -157,7 +157,10 @@ class _VisionTower(nn.Module):
         self.preprocessing = Preprocessing(size=self.vision.config.image_size, mean=mean, std=std)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.connector(self.vision(pixels).last_hidden_state)
+        # The tower's own forward pass would export a padding mask into every layer, and a full tile has no padding.
+        embeddings = self.vision.embeddings
+        patches = embeddings.patch_embedding(pixels).flatten(2).transpose(1, 2) + embeddings.position_embedding.weight
+        return self.connector(self.vision.post_layernorm(self.vision.encoder(patches).last_hidden_state))
 
 
 class _TransformersBackbone(nn.Module):
