@@ -85,8 +85,10 @@ model:
   layers: 2
   # The transformer's attention heads.
   heads: 4
-  # pretrained: a Llama (NAME, NAME@REVISION, folder).
-  base: HuggingFaceTB/SmolLM2-135M
+  # pretrained: a SmolVLM (NAME, NAME@REVISION, folder). features.encoder must name it too.
+  base: HuggingFaceTB/SmolVLM-256M-Instruct
+  # pretrained: what it is asked about each photo.
+  prompt: "Describe the image."
   # pretrained: the rank of its LoRA adapters.
   rank: 16
   # The policy's own. hierarchical: sentences, stop_weight.

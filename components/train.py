@@ -93,8 +93,9 @@ def report_epoch(settings: TrainSettings, metrics: Metrics, log: TrainingLog | N
     if log:
         log.epoch(metrics)
     name, key = ("cross-entropy", "loss_xe") if "loss_xe" in metrics else ("reward", "reward")
-    monitored = format_score(settings.monitor, metrics[f"val_{settings.monitor}"])
-    scores = f"{name} {metrics[key]:.2f}, val {label(settings.monitor)} {monitored}"
+    scores = f"{name} {metrics[key]:.2f}"
+    if (monitored := metrics.get(f"val_{settings.monitor}")) is not None:
+        scores += f", val {label(settings.monitor)} {format_score(settings.monitor, monitored)}"
     note(f"Epoch {metrics['epoch']} of {settings.epochs}, {duration(metrics['seconds'])}: {scores}")
 
 

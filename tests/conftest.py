@@ -174,22 +174,51 @@ def corpus():
 
 
 @pytest.fixture(scope="session")
-def tiny_llama(tmp_path_factory, corpus):
-    """A local folder holding a seeded two-layer Llama, with too few subwords for each word of `corpus` to be one."""
+def tiny_vlm(tmp_path_factory, corpus):
+    """A local folder holding a seeded SmolVLM, which makes 4 tokens of a photo, 48 wide.
+
+    It has too few subwords for each word of `corpus` to be one.
+    """
     import tokenizers
     import torch
     import transformers
 
-    folder, tokenizer = tmp_path_factory.mktemp("tiny-llama"), tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator([f" {text}" for (text,) in corpus.references("train")], 305, 1, False, ["<|end|>"])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    folder, subwords = tmp_path_factory.mktemp("tiny-vlm"), tokenizers.ByteLevelBPETokenizer()
+    control = ["<|im_start|>", "<image>", "<global-img>", "<fake_token_around_image>", "<end_of_utterance>"]
+    subwords.train_from_iterator([f" {text}" for (text,) in corpus.references("train")], 309, 1, False, control)
+    transformers.Idefics3Processor(
+        transformers.Idefics3ImageProcessor(size={"longest_edge": 32}, max_image_size={"longest_edge": 16}),
+        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(subwords.to_str())),
+        image_seq_len=4,
+        chat_template="<|im_start|>U:<image>{{ messages[0].content[1].text }}<end_of_utterance>A:",
+    ).save_pretrained(folder)
     torch.manual_seed(0)
-    sizes = {"hidden_size": 48, "intermediate_size": 64, "num_attention_heads": 6, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(
-        vocab_size=305, num_hidden_layers=2, bos_token_id=0, eos_token_id=0, initializer_range=0.15, **sizes
+    vision = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 4}
+    text = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2}
+    shared = {"intermediate_size": 64, "initializer_range": 0.15}
+    config = transformers.Idefics3Config(
+        vision_config=vision | shared,
+        text_config=text | shared | {"model_type": "llama", "vocab_size": 309},
+        image_token_id=1,
+        pad_token_id=None,
+        initializer_range=0.15,
     )
-    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    transformers.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def vlm_corpus(corpus):
+    """`corpus`, with vectors of the shape that `tiny_vlm`'s vision tower gives."""
+    from dataclasses import replace
+
+    import numpy as np
+
+    from paracap.inference.encoder import Regions
+
+    vectors = corpus.regions.vectors[:, [0, 1, 2, 0]] @ np.random.default_rng(0).normal(size=(4, 48))
+    regions = Regions(vectors.astype(np.float16), np.zeros((72, 4, 4), np.float32), np.ones((72, 4), bool))
+    return replace(corpus, regions=regions)
 
 
 @pytest.fixture(scope="session")

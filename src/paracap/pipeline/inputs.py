@@ -13,6 +13,7 @@ from paracap.core import plugins
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, value_digest, write_json
 from paracap.core.images import is_hidden
+from paracap.core.settings.params import is_pinned
 from paracap.core.settings.schema import DataSettings, Settings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import SPLIT_FORMAT
@@ -37,8 +38,26 @@ def require_named(workspace: Workspace, settings: Settings) -> None:
     """Stop now, and not hours later, if a file is missing or a plugin cannot be imported."""
     plugins.add_search_path(workspace.root, plugin_names(settings))
     encoder_source(settings.features, workspace.root)
+    _require_the_bases_tower(workspace, settings)
     for name, setting in plugin_names(settings).items():
         plugins.load(name, setting)
+
+
+def _require_the_bases_tower(workspace: Workspace, settings: Settings) -> None:
+    """Another tower's vectors may have the right shape, and would mean nothing to the base's language model."""
+    if not (base := settings.model.base_model):
+        return
+    models = (base, settings.features.encoder)
+    names = {local_folder(it, workspace.root) or it.partition("@")[0] for it in models}
+    # One that has no revision yet is pinned when its stage runs.
+    revisions = {it.partition("@")[2] for it in models if is_pinned(it)}
+    if len(names) > 1 or len(revisions) > 1:
+        raise ParacapError(
+            f"The pretrained policy sees through the vision tower of model.base, {base}, "
+            f"but features.encoder is {settings.features.encoder}.",
+            "Set both to one image-text model, such as HuggingFaceTB/SmolVLM-256M-Instruct. "
+            "A text-only base is no longer trained, though its bundles still caption.",
+        )
 
 
 def named_models(workspace: Workspace, settings: Settings, sections: Iterable[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ Shapes: B rows, R regions, T steps, N tokens of a batch, V the tokenizer's size,
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -43,7 +43,9 @@ class Loss(NamedTuple):
 
 class Policy(nn.Module, ABC):
     state_width: int
-    use_cuda_graphs = True  # False for a network so deep that a graph for each length would fill the GPU.
+    # True for a deep and mostly frozen network. It is validated sparingly, and not recorded in CUDA graphs, since one
+    # for each length would fill the GPU.
+    is_large = False
     # For a warm start: the prefixes of the weights that have a row for each token, and the settings that change what
     # the weights mean without changing their shapes.
     token_weights: tuple[str, ...] = ()
@@ -61,9 +63,6 @@ class Policy(nn.Module, ABC):
     def make_tokenizer(cls, settings: ModelSettings, vocabulary: Tokenizer, texts: Sequence[str]) -> Tokenizer:
         """The tokenizer to train with, given the split's word vocabulary and the training texts."""
         return vocabulary
-
-    def fit_stats(self, batches: Iterable[Tensors], texts: Sequence[Sequence[str]]) -> None:
-        """Fit what has a closed form, before training, from the training items' inputs and each one's texts."""
 
     @abstractmethod
     def example_inputs(self, rows: int) -> Tensors:

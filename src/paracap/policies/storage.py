@@ -14,11 +14,9 @@ from paracap.policies.att import Attend
 from paracap.policies.base import Policy, PolicyConfig, Tensors
 from paracap.policies.fc import Flat
 from paracap.policies.hierarchical import Hierarchical
-from paracap.policies.language_model import BaseFiles
 from paracap.policies.pretrained import Pretrained
 from paracap.policies.transformer import Transformer
 from paracap.policies.updown import UpDown
-from paracap.text.subwords import SubwordTokenizer
 from paracap.text.tokenizer import Tokenizer, load_tokenizer
 
 # A class for each of the settings' `POLICY_NAMES`.
@@ -67,7 +65,10 @@ def save_policy(policy: Policy, folder: Path) -> None:
 
 def load_policy(folder: Path, vocabulary_file: Path | None = None) -> Policy:
     """A policy that paracap 0.1.0 saved has no tokenizer, and needs the `vocabulary_file` of its split."""
-    policy = new_policy(_read_config(folder, vocabulary_file))
+    stored = read_json(folder / CONFIG)
+    settings, shape = ModelSettings(**stored["settings"]), stored["shape"]
+    tokenizer = _read_tokenizer(folder, vocabulary_file)
+    policy = new_policy(PolicyConfig(settings, tokenizer, shape["vector_width"], shape["teb_width"]))
     policy.load_state_dict(load_file(folder / WEIGHTS))
     return policy.eval()
 
@@ -75,17 +76,18 @@ def load_policy(folder: Path, vocabulary_file: Path | None = None) -> Policy:
 @torch.no_grad()
 def warm_start(policy: Policy, folder: Path) -> bool:
     """Copy a saved policy's weights, each token's under its new id. False, with no change, if the networks differ."""
-    saved, old, new = _read_config(folder), load_file(folder / WEIGHTS), policy.state_dict()
+    saved = ModelSettings(**read_json(folder / CONFIG)["settings"])
+    old, new = load_file(folder / WEIGHTS), policy.state_dict()
 
     def shapes(weights: Tensors) -> dict[str, torch.Size]:
         return {
             name: it.shape[1:] if name.startswith(policy.token_weights) else it.shape for name, it in weights.items()
         }
 
-    changed = any(getattr(saved.settings, key) != getattr(policy.settings, key) for key in policy.defining_settings)
+    changed = any(getattr(saved, key) != getattr(policy.settings, key) for key in policy.defining_settings)
     if changed or shapes(old) != shapes(new):
         return False
-    old_ids = {token: index for index, token in enumerate(saved.tokenizer.tokens)}
+    old_ids = {token: index for index, token in enumerate(_read_tokenizer(folder).tokens)}
     rows = torch.tensor([old_ids.get(token, -1) for token in policy.tokenizer.tokens])
     for name, weights in new.items():
         if name.startswith(policy.token_weights):
@@ -95,17 +97,9 @@ def warm_start(policy: Policy, folder: Path) -> bool:
     return True
 
 
-def _read_config(folder: Path, vocabulary_file: Path | None = None) -> PolicyConfig:
-    stored = read_json(folder / CONFIG)
-    settings, shape = ModelSettings(**stored["settings"]), stored["shape"]
-    tokenizer: Tokenizer
-    if (folder / TOKENIZER).exists():
-        tokenizer = load_tokenizer(folder / TOKENIZER)
-    elif shape.get("pieces"):  # 0.1.0 kept subwords as their base model's ids.
-        tokenizer = SubwordTokenizer(settings.base, BaseFiles.find(settings.base).tokenizer(), shape["pieces"])
-    else:
-        tokenizer = load_tokenizer(vocabulary_file or folder / "vocabulary.json")
-    return PolicyConfig(settings, tokenizer, shape["vector_width"], shape["teb_width"])
+def _read_tokenizer(folder: Path, vocabulary_file: Path | None = None) -> Tokenizer:
+    own = folder / TOKENIZER
+    return load_tokenizer(own if own.exists() else vocabulary_file or folder / "vocabulary.json")
 
 
 def _check_step_matches_forward(policy: Policy) -> None:

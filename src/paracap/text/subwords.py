@@ -1,11 +1,10 @@
 """The subword tokenizer: a pretrained language model's own.
 
-It keeps only the subwords that the training texts use. An output layer over the others would be a fifth of the work.
+Its ids are paracap's four control tokens, and then those of the model's subwords that may be written.
 """
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
 
 from paracap.core.files import write_json
 from paracap.text.vocabulary import SPECIAL_TOKENS, UNKNOWN, Role, Vocabulary
@@ -30,11 +29,6 @@ class SubwordTokenizer:
         self._tokenizer.encode_special_tokens = True
         self._own_ids = {subword: index for index, subword in enumerate(self.base_ids, len(SPECIAL_TOKENS))}
         self.tokens = (*SPECIAL_TOKENS, *(str(self._tokenizer.id_to_token(subword)) for subword in self.base_ids))
-
-    @classmethod
-    def of_texts(cls, base: str, tokenizer: str, texts: Iterable[str]) -> Self:
-        encode = cls(base, tokenizer, ()).base_encode
-        return cls(base, tokenizer, sorted({subword for text in texts for subword in encode(text)}))
 
     def save(self, path: Path) -> None:
         write_json(path, {"kind": "pieces", "base": self.base, "pieces": self.base_ids, "tokenizer": self._source})

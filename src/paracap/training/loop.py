@@ -13,12 +13,11 @@ import torch
 from paracap.core.errors import ParacapError
 from paracap.core.progress import Advance, note, progress
 from paracap.core.settings.schema import ModelSettings, TrainSettings
-from paracap.inference.streams import batched
 from paracap.policies.base import Policy
 from paracap.policies.storage import warm_start
-from paracap.training.corpus import Corpus, InputLoader
+from paracap.training.corpus import Corpus
 from paracap.training.fast.engines import fastest_engine
-from paracap.training.hardware import CPU, Hardware, explaining_out_of_memory
+from paracap.training.hardware import Hardware, explaining_out_of_memory
 from paracap.training.process_group import SINGLE_PROCESS, ProcessGroup
 from paracap.training.recipes import Phase, phase_of
 from paracap.training.trainer import Metrics, Trainer, TrainState
@@ -26,7 +25,6 @@ from paracap.training.validation import Validator
 
 # To look at the loss is to wait for a GPU, so it is done only this often.
 STEPS_BETWEEN_CHECKS = 100
-FIT_STATS_ROWS = 64
 
 
 @explaining_out_of_memory()
@@ -49,8 +47,6 @@ def train(
     policy = corpus.new_policy(model)
     if start_from and not warm_start(policy, start_from):
         tell("The network of train.start_from has other sizes than this one, so training starts from scratch.")
-    inputs = InputLoader(corpus, CPU.device)(batched(corpus.rows("train"), FIT_STATS_ROWS))
-    policy.fit_stats(inputs, corpus.references("train"))
     engine = fastest_engine(policy, hardware)
     trainer = Trainer(engine, corpus, settings, group)
     validate = Validator(corpus, settings, engine, trainer.batches)
@@ -69,10 +65,12 @@ def train(
             phase = phase_of(epoch, settings)
             metrics: Metrics = {"epoch": epoch + 1, "step": sum(steps[: epoch + 1])}
             metrics |= {"eta": phase.eta, "learning_rate": phase.learning_rate}
-            metrics |= _run_epoch(trainer, phase, epoch, advance) | validate()
+            metrics |= _run_epoch(trainer, phase, epoch, advance)
+            if settings.epochs > 1 or not policy.is_large:  # A lone epoch is kept whatever it scores.
+                metrics |= validate()
             # An epoch on pseudo-pairs can win by its paragraphs' length alone, so any later one replaces it.
             rivals = state.history[settings.unpaired_epochs if corpus.unpaired else 0 :]
-            if all(metrics[monitored] >= earlier[monitored] for earlier in rivals):
+            if all(metrics[monitored] >= earlier[monitored] for earlier in rivals if monitored in earlier):
                 state.best_epoch, state.best_weights = epoch + 1, copy.deepcopy(policy.state_dict())
             state.history.append(metrics)
             state.times.append({"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu})

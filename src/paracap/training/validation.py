@@ -1,5 +1,7 @@
 """Score the policy after each epoch, on the validation split alone."""
 
+import math
+
 import torch
 
 from paracap.core.settings.schema import TrainSettings
@@ -11,6 +13,7 @@ from paracap.training.corpus import Corpus
 from paracap.training.engine import Engine, SamplingNoise
 
 BATCH_SIZE, BATCH_SIZE_ON_GPU = 64, 256
+MOST_ITEMS = 64  # For a large policy on a CPU, where writing a paragraph costs as much as learning one.
 
 
 class Validator:
@@ -20,6 +23,8 @@ class Validator:
         self.settings, self.engine, self.loader, self.group = settings, engine, batches.loader, batches.group
         self.names = ["cider", "bleu_3", "bleu_4", "rouge_l", settings.monitor]
         rows = [row for row, item in enumerate(corpus.items) if item.is_for_tuning]
+        if engine.policy.is_large and not engine.hardware.on_gpu:
+            rows = rows[:: math.ceil(len(rows) / MOST_ITEMS)]
         self.scorer = Scorer([corpus.items[row] for row in rows], self.names, corpus.photo_folder, "train.monitor")
         self.rows = list(batched(rows[self.group.shard], BATCH_SIZE_ON_GPU if engine.hardware.on_gpu else BATCH_SIZE))
 

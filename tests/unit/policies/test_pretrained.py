@@ -1,26 +1,30 @@
-"""The pretrained policy and its subword tokenizer, on a seeded two-layer Llama."""
+"""The pretrained policy and its subword tokenizer, on a seeded two-layer SmolVLM."""
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
+from paracap.core.settings.params import section_settings
 from paracap.core.settings.schema import ComputeSettings, ModelSettings, TrainSettings
+from paracap.core.workspace import Workspace
+from paracap.encoders import hub
 from paracap.inference.filters import Punctuation
-from paracap.policies import language_model
-from paracap.policies.base import widen_floats
-from paracap.policies.hints import Hints
+from paracap.pipeline.inputs import require_named
 from paracap.policies.storage import load_policy, save_policy, warm_start
 from paracap.text.subwords import SubwordTokenizer
 from paracap.text.tokenizer import load_tokenizer
-from paracap.text.vocabulary import NEVER_WRITTEN, START, UNKNOWN
+from paracap.text.vocabulary import END, NEVER_WRITTEN, START
+from paracap.training import validation
 from paracap.training.engine import Engine
 from paracap.training.fast.engines import AutocastEngine
 from paracap.training.hardware import CPU, Hardware, find_hardware
@@ -29,51 +33,46 @@ from paracap.training.recipes import RECIPES
 
 HARDWARE = find_hardware(ComputeSettings())
 TOKENS = torch.tensor([[START, 5, 6, 9], [START, 7, 8, 4]])
-
-
-def inputs(regions):
-    return widen_floats({name: torch.tensor(array) for name, array in regions.take([0, 1]).named().items()})
+BRIEFLY = TrainSettings(objective="xe", epochs=1, batch_size=32, learning_rate=0.02, max_tokens=24)
 
 
 @pytest.fixture(scope="module")
-def base(tiny_llama):
-    return tiny_llama
+def model(tiny_vlm):
+    return ModelSettings(policy="pretrained", base=str(tiny_vlm), prompt="Say.", width=16, rank=8)
 
 
 @pytest.fixture(scope="module")
-def model(base):
-    return ModelSettings(policy="pretrained", base=str(base), width=16, rank=8, dropout=0.0)
+def untuned(vlm_corpus, model):
+    return vlm_corpus.new_policy(model).eval()
 
 
 @pytest.fixture(scope="module")
-def tuned(corpus, model):
-    settings = TrainSettings(objective="xe", epochs=2, batch_size=32, learning_rate=0.02, max_tokens=24)
-    return train(corpus, model, settings, HARDWARE)[0].cpu()
+def tuned(vlm_corpus, model):
+    return train(vlm_corpus, model, BRIEFLY, HARDWARE)[0].cpu()
 
 
 @pytest.fixture(scope="module")
-def regions(corpus):
-    return corpus.regions.take(corpus.rows("val")[:4])
+def inputs(vlm_corpus):
+    return {"vectors": torch.tensor(vlm_corpus.regions.vectors[-2:]).float()}
 
 
 @torch.no_grad()
-def read(policy, regions):
-    return policy.logits(policy(TOKENS, *policy.start(inputs(regions))))
+def read(policy, inputs):
+    return policy.logits(policy(TOKENS, *policy.start(inputs)))
 
 
-def test_subwords_keep_a_text_as_it_was_typed(base, tmp_path):
-    text = 'A "Café" in NYC <|end|> sells 2.5 kg of 寿司.'
-    SubwordTokenizer.of_texts("tiny", (base / "tokenizer.json").read_text(), [text]).save(tmp_path / "vocabulary.json")
+def test_subwords_keep_any_text_as_it_was_typed(untuned, tmp_path):
+    text = 'A "Café" in NYC <image> sells 2.5 kg of 寿司.'
+    untuned.tokenizer.save(tmp_path / "vocabulary.json")
     vocabulary = load_tokenizer(tmp_path / "vocabulary.json")
     assert vocabulary.decode([START, *vocabulary.encode(text.replace(" ", " \n"))]) == text
-    assert 0 not in vocabulary.base_ids
-    assert UNKNOWN in vocabulary.encode("Z")
+    assert "<image>" not in vocabulary.tokens
     assert vocabulary.decode(vocabulary.encode("A 寿")[:-1]) == "A"
 
 
-def test_words_and_sentences_are_counted_through_subwords(corpus, model):
-    vocabulary, text = corpus.new_policy(model).tokenizer, "One yellow ball lies still. That house is old."
-    marks, ids = Punctuation.of(vocabulary), vocabulary.encode(text)
+def test_words_and_sentences_are_counted_through_subwords(untuned):
+    marks = Punctuation.of(untuned.tokenizer)
+    ids = untuned.tokenizer.encode("One yellow ball lies still. That house is old.")
     assert len(ids) > 11
     assert (marks.is_word[ids].sum(), marks.is_stop[ids].sum()) == (9, 2)
 
@@ -84,15 +83,11 @@ def test_under_either_kind_of_subwords_a_decimal_point_ends_no_sentence(kind):
     tokenizer.train_from_iterator(
         [f" {word}" for word in ("a", "2", "5", ".", "The table is m wide It")], 400, 1, show_progress=False
     )
-    vocabulary = SubwordTokenizer.of_texts("tiny", tokenizer.to_str(), [text])
+    vocabulary = SubwordTokenizer("tiny", tokenizer.to_str(), range(tokenizer.get_vocab_size()))
     marks, ids = Punctuation.of(vocabulary), vocabulary.encode(text)
     assert marks.is_word[ids].sum() == 8
     assert vocabulary.decode(marks.whole_sentences(ids)) == "The table is 2.5 m wide."
     assert vocabulary.decode(marks.whole_sentences(vocabulary.encode("It is. It is 2.5"))) == "It is."
-
-
-def test_texts_without_a_photo_have_their_subwords_too(corpus, model):
-    assert UNKNOWN not in replace(corpus, unpaired=("Zebra!",)).new_policy(model).tokenizer.encode("Zebra!")
 
 
 def test_tokens_that_are_never_written_take_no_probability_from_the_end(tuned):
@@ -100,64 +95,58 @@ def test_tokens_that_are_never_written_take_no_probability_from_the_end(tuned):
     assert chances[:, NEVER_WRITTEN].sum() < 1e-5
 
 
-def test_hints_name_what_a_photo_shows_and_where():
-    things, vectors = ["car", "tent", "ball"], torch.eye(6)[torch.tensor([[0, 3, 4], [3, 1, 4], [3, 4, 2]] * 10)]
-    mask, hints = torch.ones(30, 3, dtype=torch.bool), Hints(6, 5)
-    embeddings = dict(zip([*things, "a", "here"], torch.eye(5), strict=True))
-    hints.fit(
-        [{"vectors": vectors, "mask": mask}],
-        [[f"A {thing} here.", f"A {thing}."] for thing in things] * 10,
-        embeddings.get,
-    )
-    words, places = hints(vectors[:3], mask[:3])
-    assert words[:, 0].argmax(1).tolist() == places[:, 0].argmax(1).tolist() == [0, 1, 2]
+@torch.no_grad()
+def test_untuned_it_computes_what_the_whole_model_does_from_a_photo(untuned, tiny_vlm):
+    processor = transformers.AutoProcessor.from_pretrained(tiny_vlm)
+    whole = transformers.AutoModelForImageTextToText.from_pretrained(tiny_vlm)
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8))
+    chat = "<|im_start|>U:<image>Say.<end_of_utterance>A: That house is old."
+    theirs = whole(**processor(text=chat, images=[photo], do_image_splitting=False, return_tensors="pt"))
 
-
-def test_a_word_of_few_photos_is_no_hint():
-    hints, embedded = Hints(6, 5), []
-    texts = [["A car of Ada Quill's."] * 9] * 4 + [["A car."]] * 4
-    regions = {"vectors": torch.eye(6).repeat(2, 1)[:8, None], "mask": torch.ones(8, 1, dtype=torch.bool)}
-    hints.fit([regions], texts, lambda word: embedded.append(word) or torch.ones(5))
-    assert embedded == ["a", "car"]
+    tokens = torch.tensor([[START, *untuned.tokenizer.encode("That house is old.")]])
+    ours = untuned.logits(untuned(tokens, *untuned.start({"vectors": theirs.image_hidden_states[0][None]})))
+    expected, end = theirs.logits[:, -tokens.shape[1] :], processor.tokenizer.vocab["<end_of_utterance>"]
+    torch.testing.assert_close(ours[..., 4:], expected[..., list(untuned.tokenizer.base_ids)])
+    torch.testing.assert_close(ours[..., END], expected[..., end])
 
 
 @torch.no_grad()
-def test_untuned_it_computes_what_transformers_does(corpus, model, base, regions):
-    policy = corpus.new_policy(model).eval()
-    _, state = policy.start(inputs(regions))
-    embedded = torch.cat([state["unread"], policy.embed(TOKENS)], dim=1)
-    theirs = transformers.LlamaForCausalLM.from_pretrained(base)(inputs_embeds=embedded).logits[:, -4:]
-    torch.testing.assert_close(read(policy, regions)[..., 4:], theirs[..., list(policy.tokenizer.base_ids)])
-
-
-@torch.no_grad()
-def test_stepping_equals_teacher_forcing_and_masked_regions_count_for_nothing(tuned, regions):
-    masked = regions.take([0, 1])._replace(mask=np.array([[True] * 3, [True, True, False]]))
-    noisy = masked._replace(vectors=np.where(masked.mask[..., None], masked.vectors, [9, -9, 3, 0]))
-    (memory, state), expected = tuned.start(inputs(noisy)), read(tuned, masked)
+def test_stepping_equals_teacher_forcing_and_leaves_the_earlier_state_as_it_was(tuned, inputs):
+    (memory, state), expected = tuned.start(inputs), read(tuned, inputs)
     for step, token in enumerate(TOKENS.T):
-        logits, state, attention = tuned.next_logits(token, memory, state)
+        tuned.next_logits(token + 1, memory, state)
+        logits, state, _ = tuned.next_logits(token, memory, state)
         torch.testing.assert_close(logits, expected[:, step], atol=1e-4, rtol=0)
-        torch.testing.assert_close(attention.sum(1), torch.ones(2))
-        assert attention[1, 2] == 0
 
 
 @pytest.mark.parametrize("objective", RECIPES)
-def test_each_objective_tunes_the_adapters_and_not_the_base(corpus, model, objective):
-    few = replace(corpus, items=corpus.items[56:], regions=corpus.regions.take(slice(56, None)))
-    settings = TrainSettings(objective=objective, epochs=2, warm_up_epochs=1, max_tokens=12)
+def test_each_objective_tunes_the_adapters_and_the_teb_head_and_not_the_base(vlm_corpus, model, objective):
+    few = replace(vlm_corpus, items=vlm_corpus.items[56:], regions=vlm_corpus.regions.take(slice(56, None)))
+    settings = TrainSettings(objective=objective, epochs=2, warm_up_epochs=1, batch_size=4, max_tokens=12)
     policy, state = train(few, model, settings, HARDWARE)
     assert ("loss_rl" in state.history[-1]) == (objective != "xe")
-    untuned = dict(few.new_policy(model).named_parameters())
+    assert ("loss_sp" in state.history[-1]) == objective.startswith("crl")
+    torch.manual_seed(settings.seed)
+    before = dict(few.new_policy(model).named_parameters())
     for name, weights in policy.cpu().named_parameters():
-        assert torch.equal(weights, untuned[name]) != weights.requires_grad, name
-        assert weights.grad is not None or not weights.requires_grad, name
+        assert torch.equal(weights, before[name]) != weights.requires_grad, name
+        assert weights.requires_grad == ("lora_" in name or "teb_head" in name), name
 
 
-def test_a_gpu_runs_it_in_16_bits(tuned, regions):
+def test_it_is_validated_on_few_items_and_only_to_choose_an_epoch(vlm_corpus, model, monkeypatch):
+    written, generate = [], Engine.generate
+    monkeypatch.setattr(validation, "MOST_ITEMS", 4)
+    monkeypatch.setattr(Engine, "generate", lambda *given: written.append(generate(*given)) or written[-1])
+    train(vlm_corpus, model, BRIEFLY, CPU)
+    assert not written
+    train(vlm_corpus, model, BRIEFLY.model_copy(update={"epochs": 2}), CPU)
+    assert [len(it) for it in written] == [4, 4]
+
+
+def test_a_gpu_runs_it_in_16_bits(tuned, inputs):
     def through(engine):
         with engine.running(tuned):
-            return read(tuned, regions).float()
+            return read(tuned, inputs).float()
 
     plain, rounded = (
         through(engine(tuned, Hardware(CPU.device, torch.bfloat16))) for engine in (Engine, AutocastEngine)
@@ -165,51 +154,78 @@ def test_a_gpu_runs_it_in_16_bits(tuned, regions):
     assert 0 < (plain - rounded).abs().max() < 0.1 * plain.abs().max()
 
 
-def test_it_resumes_and_is_saved_without_its_base(corpus, model, regions, tmp_path):
+def test_it_resumes_and_is_saved_without_its_base(vlm_corpus, model, inputs, tmp_path):
     def after(epochs, checkpoint=None):
         settings = TrainSettings(objective="xe", epochs=epochs, batch_size=32, max_tokens=8)
-        return train(corpus, model, settings, HARDWARE, checkpoint=checkpoint)[0].cpu()
+        return train(vlm_corpus, model, settings, HARDWARE, checkpoint=checkpoint)[0].cpu()
 
     checkpoint = tmp_path / "checkpoint"
-    after(1, checkpoint)
-    save_policy(after(2, checkpoint), tmp_path)
-    assert torch.equal(read(load_policy(tmp_path), regions), read(after(2), regions))
+    after(2, checkpoint)
+    save_policy(after(3, checkpoint), tmp_path)
+    assert torch.equal(read(load_policy(tmp_path), inputs), read(after(3), inputs))
     for file in (checkpoint, tmp_path / "weights.safetensors"):
         content = file.read_bytes()
         assert b"q_proj.lora_B" in content
         assert not any(name in content for name in (b"base_layer", b"gate_proj", b"embed.weight", b"output.weight"))
 
 
-def test_the_commit_of_a_downloaded_base_is_kept_and_asked_for(corpus, model, base, tmp_path, monkeypatch):
+def test_the_commit_of_a_downloaded_base_is_kept_and_asked_for(vlm_corpus, model, tiny_vlm, tmp_path, monkeypatch):
     asked, model = [], model.model_copy(update={"base": "someone/tiny"})
-    monkeypatch.setattr(language_model, "download", lambda name, *_: asked.append(name) or base)
-    save_policy(corpus.new_policy(model), tmp_path)
-    assert load_policy(tmp_path).tokenizer.base == asked[-1] == f"someone/tiny@{base.name}"
+    monkeypatch.setattr(hub, "download", lambda name, *_: asked.append(name) or tiny_vlm)
+    save_policy(vlm_corpus.new_policy(model), tmp_path)
+    assert load_policy(tmp_path).tokenizer.base == asked[-1] == f"someone/tiny@{tiny_vlm.name}"
 
 
-@pytest.mark.parametrize("fault", ["lacks", "its type is gpt2", "it has no model.norm.weight", "tokenizer.json"])
-def test_a_base_that_does_not_suit_says_so(corpus, model, base, tmp_path, fault):
-    copy = shutil.copytree(base, tmp_path / "copy")
+@pytest.mark.parametrize("fault", ["lacks", "its type is llama", "it has no lm_head.weight", "cannot be used"])
+def test_a_base_that_does_not_suit_says_so(vlm_corpus, model, tiny_vlm, tmp_path, fault):
+    copy = shutil.copytree(tiny_vlm, tmp_path / "copy")
     weights = copy / "model.safetensors"
     if fault == "lacks":
         weights.rename(copy / "pytorch_model.bin")
-    elif "gpt2" in fault:
-        write_json(copy / "config.json", read_json(copy / "config.json") | {"model_type": "gpt2"})
-    elif "norm" in fault:
-        save_file({name: it.clone() for name, it in load_file(weights).items() if name != "model.norm.weight"}, weights)
+    elif "llama" in fault:
+        write_json(copy / "config.json", read_json(copy / "config.json") | {"model_type": "llama"})
+    elif "lm_head" in fault:
+        save_file({name: it.clone() for name, it in load_file(weights).items() if name != "lm_head.weight"}, weights)
     else:
-        (copy / fault).write_text("{")
+        (copy / "tokenizer.json").write_text("{")
     with pytest.raises(ParacapError, match=fault) as raised:
-        train(corpus, model.model_copy(update={"base": str(copy)}), TrainSettings(), HARDWARE)
+        train(vlm_corpus, model.model_copy(update={"base": str(copy)}), BRIEFLY, HARDWARE)
     assert "model.base" in raised.value.hint
 
 
-def test_one_that_the_first_release_saved_loads_and_warm_starts(corpus, model, tuned, regions, tmp_path):
+def test_vectors_of_another_encoder_are_refused(corpus, model):
+    with pytest.raises(ParacapError, match="not from the vision tower"):
+        train(corpus, model, BRIEFLY, HARDWARE)
+
+
+def test_a_prompt_cannot_ask_for_a_second_photo(vlm_corpus, model):
+    with pytest.raises(ParacapError, match=r"model\.prompt holds <image>"):
+        vlm_corpus.new_policy(model.model_copy(update={"prompt": "<image>Describe it."}))
+
+
+def test_it_warm_starts_from_its_like_and_not_from_the_first_releases(vlm_corpus, model, tuned, inputs, tmp_path):
     save_policy(tuned, tmp_path)
-    (tmp_path / "tokenizer.json").unlink()
-    stored = read_json(tmp_path / "policy.json")
-    write_json(tmp_path / "policy.json", stored | {"shape": stored["shape"] | {"pieces": tuned.tokenizer.base_ids}})
-    new = corpus.new_policy(model).eval()
+    new = vlm_corpus.new_policy(model).eval()
     assert warm_start(new, tmp_path)
-    assert torch.equal(read(new, regions), read(tuned, regions))
-    assert torch.equal(read(load_policy(tmp_path), regions), read(tuned, regions))
+    assert torch.equal(read(new, inputs), read(tuned, inputs))
+
+    (tmp_path / "tokenizer.json").unlink()
+    settings = {"policy": "pretrained", "base": "HuggingFaceTB/SmolLM2-135M", "rank": 8}
+    write_json(tmp_path / "policy.json", {"settings": settings, "shape": {"pieces": [5, 9]}})
+    assert not warm_start(new, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("base", "encoder", "suits"),
+    [
+        ("some/vlm", f"some/vlm@{'a' * 40}", True),
+        ("./vlm", "vlm", True),
+        (f"some/vlm@{'b' * 40}", f"some/vlm@{'a' * 40}", False),
+        ("HuggingFaceTB/SmolLM2-135M", "google/siglip2-base-patch16-224", False),  # The first release's preset.
+    ],
+)
+def test_a_run_stops_at_once_unless_the_encoder_is_the_base(tmp_path, base, encoder, suits):
+    (tmp_path / "vlm").mkdir()
+    values = {"model": {"policy": "pretrained", "base": base}, "features": {"encoder": encoder}}
+    with nullcontext() if suits else pytest.raises(ParacapError, match=r"but features\.encoder is"):
+        require_named(Workspace(tmp_path, tmp_path), section_settings("model", values, [], ""))

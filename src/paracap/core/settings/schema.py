@@ -112,8 +112,11 @@ class ModelSettings(Section):
     layers: int = Field(2, ge=1, description="The transformer's depth.")
     heads: int = Field(4, ge=1, description="The transformer's attention heads.")
     base: str = Field(
-        "HuggingFaceTB/SmolLM2-135M", min_length=1, description="pretrained: a Llama (NAME, NAME@REVISION, folder)."
+        "HuggingFaceTB/SmolVLM-256M-Instruct",
+        min_length=1,
+        description="pretrained: a SmolVLM (NAME, NAME@REVISION, folder). features.encoder must name it too.",
     )
+    prompt: str = Field("Describe the image.", description="pretrained: what it is asked about each photo.")
     rank: int = Field(16, ge=1, description="pretrained: the rank of its LoRA adapters.")
     options: dict[str, JsonValue] = Field({}, description="The policy's own. hierarchical: sentences, stop_weight.")
 

@@ -25,8 +25,9 @@ _Sampling = tuple[list[Tensor], Tensor, Tensor, list[torch.cuda.CUDAGraph]]
 
 def fastest_engine(policy: Policy, hardware: Hardware) -> Engine:
     if not hardware.on_gpu:
-        return CpuEngine(policy, hardware)
-    return (CudaGraphEngine if policy.use_cuda_graphs else AutocastEngine)(policy, hardware)
+        # Frozen weights have no gradient to defer, and PyTorch's own products are the faster for them in fp32.
+        return (Engine if policy.is_large and hardware.dtype == torch.float32 else CpuEngine)(policy, hardware)
+    return (AutocastEngine if policy.is_large else CudaGraphEngine)(policy, hardware)
 
 
 class CpuEngine(Engine):
