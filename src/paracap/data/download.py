@@ -31,7 +31,8 @@ class UnreachableError(DownloadError):
 
 def open_client(allow_hosts: Collection[str], main_host: str | None = None) -> httpx.Client:
     agent = {"User-Agent": f"paracap/{version('paracap')}"}
-    hooks = {"request": [lambda request: check_request(request, allow_hosts, main_host)]}
+    was_public: dict[str, bool] = {}
+    hooks = {"request": [lambda request: check_request(request, allow_hosts, main_host, was_public)]}
     return httpx.Client(follow_redirects=True, timeout=TIMEOUT_SECONDS, headers=agent, event_hooks=hooks)
 
 

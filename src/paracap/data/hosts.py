@@ -1,6 +1,7 @@
 """Keep a data file's URLs off the private network, where a request could read cloud credentials or drive a service.
 
 The host of most of the URLs is the photo server that the user turned downloading on for, so it may be a private one.
+It may not be both: a name that served photos from the internet could otherwise slip in requests to any private address.
 """
 
 import json
@@ -32,8 +33,13 @@ def may_connect(address: str, allow_private: bool) -> bool:
     return allow_private or (ip.is_global and not ip.is_reserved and not getattr(ip, "is_site_local", False))
 
 
-def check_request(request: httpx.Request, allow_hosts: Collection[str], main_host: str | None) -> None:
-    """An httpx request hook, so it sees each redirect too. `allow_hosts` are the user's own, and are not checked."""
+def check_request(
+    request: httpx.Request, allow_hosts: Collection[str], main_host: str | None, was_public: dict[str, bool]
+) -> None:
+    """An httpx request hook, so it sees each redirect too. `allow_hosts` are the user's own, and are not checked.
+
+    `was_public` remembers where each host's first connection led.
+    """
     request.extensions.pop("trace", None)  # A redirect inherits it.
     host = request.url.raw_host.decode()
     if not {host, request.url.host}.isdisjoint(map(str.lower, allow_hosts)):
@@ -49,10 +55,12 @@ def check_request(request: httpx.Request, allow_hosts: Collection[str], main_hos
         nonlocal is_direct
         if event == "connection.connect_tcp.started":
             is_direct = info["host"] == host
-        stream = info["return_value"] if is_direct and event == "connection.connect_tcp.complete" else None
-        if stream and not may_connect(stream.get_extra_info("server_addr")[0], is_main):
-            stream.close()
-            raise refusal
+        elif is_direct and event == "connection.connect_tcp.complete":
+            address = info["return_value"].get_extra_info("server_addr")[0]
+            is_public = may_connect(address, allow_private=False)
+            if not may_connect(address, is_main) or was_public.setdefault(host, is_public) != is_public:
+                info["return_value"].close()
+                raise refusal
 
     request.extensions["trace"] = check_peer
 

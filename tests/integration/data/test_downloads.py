@@ -129,6 +129,18 @@ def test_nothing_is_sent_if_dns_changes_its_answer_after_the_check(server, dns, 
     assert server.asked["/secret.png"] == 0
 
 
+@pytest.mark.parametrize("starts_public", [True, False])
+def test_the_main_host_cannot_move_between_public_and_private(server, monkeypatch, starts_public):
+    is_public = starts_public
+    monkeypatch.setattr(hosts, "may_connect", lambda _, allow_private: allow_private or is_public)
+    with download.open_client([], "127.0.0.1") as client:
+        client.get(f"{server.url}/first")
+        is_public = not starts_public
+        with pytest.raises(hosts.DownloadError, match="private address"):
+            client.get(f"{server.url}/second")
+    assert server.asked == {"/first": 1}
+
+
 @pytest.mark.parametrize(("host", "fetched"), [("cdn.test", 1), ("wiki", 0), ("db.internal", 0), ("other.test", 0)])
 def test_a_proxy_on_loopback_is_used_but_not_asked_for_private_hosts(
     folder, server, dns, with_third_url, fetch, monkeypatch, host, fetched
