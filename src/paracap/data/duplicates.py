@@ -17,11 +17,11 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from paracap.data.crops import SIDE, Hashes, find_crops
 from paracap.text.words import is_unspaced, split_words
 
 Rows = NDArray[np.intp]
 Pairs = NDArray[np.intp]  # [pairs, 2]
-Hashes = NDArray[np.uint64]
 
 WINDOW, PHOTO_SORTS, TEXT_SORTS, HASHES_A_SORT = 8, 32, 24, 4
 
@@ -31,6 +31,8 @@ TOLERANCES = (
     (24, (24, 5, 5)),  # A third of the size at JPEG quality 50 changes up to 14 bits. Unrelated photos differ in 128.
     (10, (24, 32, 32)),  # Many programs drop the colour profile, which shifts the colours and leaves the outlines.
 )
+# A copy that keeps this much must match by its hash too, which sees the print on a mug where a thumbnail does not.
+UNCROPPED_AREA = 0.98
 # A smaller or flatter picture has no outlines to hash, so it is known by its exact pixels.
 MIN_SIDE, MIN_CONTRAST = 16, 16
 
@@ -75,6 +77,7 @@ class PhotoHashes(NamedTuple):
     fingerprint: str
     coarse_hash: str  # 64 bits. Unlike the fingerprint, it usually survives re-encoding bit for bit.
     pixels: int
+    thumbnail: bytes = bytes(SIDE * SIDE * 3)  # Finds cropped and grey copies. It shows the photo, so is never stored.
 
 
 def hash_photo(photo: Image.Image) -> PhotoHashes:
@@ -82,24 +85,26 @@ def hash_photo(photo: Image.Image) -> PhotoHashes:
     colours = small.resize((GRID, GRID), Image.Resampling.BOX).convert("YCbCr").tobytes().hex()
     grey = small.convert("L")
     if min(photo.size) < MIN_SIDE or np.ptp(np.asarray(grey)) < MIN_CONTRAST:
-        fine = coarse = hashlib.sha256(photo.tobytes()).hexdigest()
-    else:
-        fine, coarse = (np.packbits(imagehash.phash(grey, side).hash).tobytes().hex() for side in (16, 8))
-    return PhotoHashes(fine + colours, coarse, photo.width * photo.height)
+        exact = hashlib.sha256(photo.tobytes()).hexdigest()
+        return PhotoHashes(exact + colours, exact, photo.width * photo.height)
+    fine, coarse = (np.packbits(imagehash.phash(grey, side).hash).tobytes().hex() for side in (16, 8))
+    thumbnail = small.resize((SIDE, SIDE), Image.Resampling.LANCZOS).tobytes()
+    return PhotoHashes(fine + colours, coarse, photo.width * photo.height, thumbnail)
 
 
-def cluster_photos(fingerprints: Sequence[str]) -> Rows:
-    """A label for each, which copies of one photo share."""
+def cluster_photos(fingerprints: Sequence[str], thumbnails: Iterable[bytes] = ()) -> Rows:
+    """A label for each, which copies of one photo share. With their thumbnails, cropped and grey copies do too."""
     table = np.frombuffer(bytes.fromhex("".join(fingerprints)), np.uint8).reshape(-1, HASH_BYTES + 3 * GRID * GRID)
     # Row i + len(table) is row i's mirror image. That negates the DCT's odd columns, which are every other bit.
     hashes = np.vstack([table[:, :HASH_BYTES], table[:, :HASH_BYTES] ^ 0b01010101])
     grids = table[:, HASH_BYTES:].reshape(-1, GRID, GRID, 3)
     colours = np.vstack([grids, grids[:, :, ::-1]]).reshape(-1, 3 * GRID * GRID)
     words, all_bits = hashes.view(np.uint64), np.unpackbits(hashes, axis=1)
+    most_bits = max(bits for bits, _ in TOLERANCES)
 
     def are_close(left: Rows, right: Rows) -> NDArray[np.bool_]:
         distance = np.bitwise_count(words[left] ^ words[right]).sum(axis=1)
-        close = distance <= max(bits for bits, _ in TOLERANCES)
+        close = distance <= most_bits
         difference = abs(colours[left[close]].astype(np.int16) - colours[right[close]])
         shift = difference.reshape(-1, GRID * GRID, 3).max(axis=1)
         close[close] = np.any([(distance[close] <= bits) & (shift <= most).all(axis=1) for bits, most in TOLERANCES], 0)
@@ -111,7 +116,13 @@ def cluster_photos(fingerprints: Sequence[str]) -> Rows:
         columns = [np.packbits(all_bits[:, drawn], axis=1), colours[:, seed, None]]
         return np.ascontiguousarray(np.hstack(columns)).view(">u8").ravel().astype(np.uint64)
 
-    return clusters(len(table), close_pairs(map(key, range(PHOTO_SORTS)), are_close) % len(table))
+    crops = (
+        (photo, copy)
+        for photo, copy, area in find_crops([np.frombuffer(it, np.uint8).reshape(SIDE, SIDE, 3) for it in thumbnails])
+        if area < UNCROPPED_AREA or np.bitwise_count(words[photo] ^ words[copy]).sum() <= most_bits
+    )
+    pairs = [close_pairs(map(key, range(PHOTO_SORTS)), are_close), np.fromiter(crops, np.dtype((np.intp, 2)))]
+    return clusters(len(table), np.vstack(pairs) % len(table))
 
 
 def long_text_words(text: str) -> list[str]:

@@ -89,7 +89,8 @@ def _place_rows(checked: Checked, settings: DataSettings) -> dict[Record, tuple[
 def _group_rows(checked: Checked) -> list[list[Record]]:
     """Rows are joined by a named group, and by near-duplicate photos or texts."""
     rows = [row for rows in checked.by_digest.values() for row in rows]
-    labels = cluster_photos([hashes.fingerprint for hashes in checked.hashes.values()])
+    hashes = checked.hashes.values()
+    labels = cluster_photos([it.fingerprint for it in hashes], [it.thumbnail for it in hashes])
     photo_keys: list[int | None] = []
     for own, label in zip(checked.by_digest.values(), labels.tolist(), strict=True):
         # A widely shared photo stays with the group that named it first.

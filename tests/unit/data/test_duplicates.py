@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from paracap.cli.check_report import report
 from paracap.core.images import open_photo
@@ -41,8 +41,13 @@ def fingerprint(image):
     return hash_photo(open_photo(image)).fingerprint
 
 
+def labels_of(images):
+    hashes = [hash_photo(open_photo(it)) for it in images]
+    return cluster_photos([it.fingerprint for it in hashes], [it.thumbnail for it in hashes]).tolist()
+
+
 def count_photos(images):
-    return len(set(cluster_photos([*map(fingerprint, images)])))
+    return len(set(labels_of(images)))
 
 
 @pytest.mark.parametrize(
@@ -55,11 +60,17 @@ def count_photos(images):
         lambda it: it.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
         lambda it: ImageEnhance.Brightness(it).enhance(1.05),
         lambda it: ImageEnhance.Color(it).enhance(0.7),  # As when a wide-gamut profile is dropped.
+        lambda it: saved(it.convert("L")),
+        lambda it: it.convert("L", (0.2126, 0.7152, 0.0722, 0)),
+        lambda it: saved(it.crop((5, 12, 221, 177))),
+        lambda it: saved(it.crop((30, 0, 210, 180)).resize((128, 128))),
+        lambda it: it.crop((0, 15, 240, 150)),
+        lambda it: it.crop((18, 3, 236, 167)).convert("L").transpose(Image.Transpose.FLIP_LEFT_RIGHT),
     ],
 )
 def test_a_copy_is_the_same_photo_and_another_is_not(copy):
     originals = [picture(seed) for seed in range(20)]
-    labels = cluster_photos([*map(fingerprint, [*originals, *map(copy, originals)])]).tolist()
+    labels = labels_of([*originals, *map(copy, originals)])
     assert labels[:20] == labels[20:]
     assert len(set(labels)) == 20
 
@@ -71,6 +82,26 @@ def test_one_outline_on_white_in_other_colours_is_another_photo():
         return image
 
     assert count_photos(map(shirt, ["darkred", "darkgreen", "navy", "black", "grey"])) == 5
+    assert count_photos([shirt("darkred"), shirt("darkgreen").crop((10, 20, 200, 190))]) == 2
+    assert count_photos([shirt("darkred"), shirt("darkred").crop((10, 20, 200, 190))]) == 1
+
+
+def test_one_mug_with_other_words_is_another_photo():
+    def mug(seed):
+        image, draw = Image.new("RGB", (256, 256), "white"), random.Random(seed)
+        words = "\n".join("".join(draw.choices("abcdefghknopqsu", k=13)) for _ in range(8))
+        ImageDraw.Draw(image).rectangle((30, 30, 190, 225), "lightsteelblue")
+        ImageDraw.Draw(image).text((35, 35), words, "black", font_size=20)
+        return image
+
+    assert count_photos(map(mug, range(10))) == 10
+
+
+def test_a_shops_cropped_photos_are_found_and_its_products_stay_apart(real_data):
+    photos = [open_photo(it) for it in sorted((real_data / "myntra/images").iterdir())[:200]]
+    labels = labels_of([*photos, *(saved(ImageOps.fit(it, (200, 200))) for it in photos)])
+    assert np.mean(np.equal(labels[:200], labels[200:])) > 0.85
+    assert len(set(labels[:200])) == len(set(cluster_photos([*map(fingerprint, photos)])))
 
 
 def test_blank_pictures_are_one_photo_only_if_their_pixels_are_the_same():
@@ -147,7 +178,7 @@ def records(capsys, data, images=None, **settings):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
 
-def test_check_prints_splits_that_keywords_and_thumbnails_do_not_move(folder, capsys):
+def test_check_prints_splits_that_keywords_thumbnails_and_crops_do_not_move(folder, capsys):
     def table(names):
         return {"texts.csv": "image,caption\n" + "".join(f"{name},A photo.\n" for name in names)}
 
@@ -155,7 +186,8 @@ def test_check_prints_splits_that_keywords_and_thumbnails_do_not_move(folder, ca
     before = [row["split"] for row in records(capsys, folder.add(photos | table(photos)).path)]
     photos = {f"{n}.jpg": saved(picture(n), comment="keyword") for n in range(40)}
     photos |= {f"small-{n}.jpg": saved(picture(n).resize((100, 75))) for n in range(40)}
-    assert [row["split"] for row in records(capsys, folder.add(photos | table(photos)).path)] == before * 2
+    photos |= {f"square-{n}.jpg": saved(ImageOps.fit(picture(n), (180, 180))) for n in range(40)}
+    assert [row["split"] for row in records(capsys, folder.add(photos | table(photos)).path)] == before * 3
     assert set(before) == {"train", "val", "test"}
 
 
