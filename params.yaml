@@ -170,11 +170,13 @@ decode:
   # With a checker, a sentence with less support is not written.
   min_support: 0.5
 
-# The evaluate stage. A change here retrains nothing.
+# The evaluate stage. A change here retrains nothing, unless train.monitor uses the checker.
 evaluate:
   # Your own metrics to log beside the built-in ones: module:name.
   metrics: []
-  # An image-text model that finds each paragraph's photo. null: not measured.
+  # The model that measures truth, here and in the gate. null: not measured.
+  checker: null
+  # An image-text model for retrieval and CLIPScore. null: not measured.
   judge: null
 
 # How the train stage uses the machine. A change here retrains nothing.
@@ -197,6 +199,8 @@ gate:
   metric: cider
   # 0: it must be shown better. Else no worse by this much of the metric.
   margin: 0.0
+  # A loss of this much truth must be ruled out. Such a gain can win.
+  truth_margin: 5.0
   # With fewer photos to compare on, the verdict is too-few-photos.
   min_photos: 30
   # This share more of its paragraphs than of people's may repeat or break off.

@@ -1,6 +1,7 @@
 """Made-up photos whose contents are known, and a checker that knows them but is as unsure as a real one."""
 
 import random
+from functools import cache
 
 from paracap.core.items import Item
 
@@ -10,6 +11,7 @@ THINGS += ("chair", "plate", "fence", "tree", "wall", "road", "lamp", "door", "h
 FACTS = [f"The {thing} is {colour}." for thing in THINGS for colour in COLOURS]
 
 
+@cache
 def facts(row):
     """Twelve true sentences, each about another thing. The reference has the first eight."""
     draw = random.Random(f"facts {row}")
@@ -20,10 +22,12 @@ def falsehoods(row, count, seed=0):
     return random.Random(f"{row} {seed}").sample([it for it in FACTS if it not in facts(row)], count)
 
 
+@cache
 def plausible(row):
     """False, and yet nearly all in the reference's words: its things, in other colours."""
     things = [sentence.split()[1] for sentence in facts(row)[:8]]
-    return [next(it for it in falsehoods(row, 140) if it.split()[1] == thing) for thing in things]
+    wrong = falsehoods(row, 148)
+    return [next(it for it in wrong if it.split()[1] == thing) for thing in things]
 
 
 def items(count):

@@ -8,14 +8,14 @@ from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.inference.manifest import ENCODER_INFO
 from paracap.pipeline.inputs import code_digests, named_digests
-from paracap.pipeline.stages import STAGES
+from paracap.pipeline.stages import stage_settings
 
 
 def fingerprint(workspace: Workspace, settings: Settings) -> str:
     """Names a training job by its settings, its data and its code, both the user's and paracap's."""
     inputs = (workspace.photos_file, workspace.vocabulary_file, workspace.encoder / ENCODER_INFO, workspace.bank_file)
     digests = [*map(file_digest, inputs), *named_digests(workspace, settings, "train"), *code_digests("train")]
-    return value_digest([settings.model_dump(include=set(STAGES["train"].sections)), digests])
+    return value_digest([stage_settings("train", settings), digests])
 
 
 def checkpoint_file(workspace: Workspace, job: str) -> Path:

@@ -16,7 +16,7 @@ from paracap.core.settings.params import read_yaml
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import FORMAT_KEY, WORKSPACE_FORMAT, Workspace
 from paracap.pipeline.inputs import named_files
-from paracap.pipeline.stages import STAGES
+from paracap.pipeline.stages import STAGES, borrowed
 
 # A comment tells the dependencies that paracap adds and removes from the user's own.
 MARK, MARK_OF_FORMAT_1 = "# Managed by paracap.", "# `paracap run` keeps this input"
@@ -42,6 +42,8 @@ def update_dvc_file(workspace: Workspace) -> list[str]:
     for name in (name for name in STAGES if STAGES[name].deps):
         with suppress(ParacapError):  # A named file is missing, and its own stage says so.
             added += _replace_marked(entries[name]["deps"], _marked_deps(workspace, settings, name))
+        if "params" in entries[name]:
+            added += _replace_marked(entries[name]["params"], borrowed(name, settings))
     if (text := _dump(document)) != before:
         write_text(workspace.dvc_file, text)
     return added

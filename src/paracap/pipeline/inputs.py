@@ -21,7 +21,7 @@ from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
 from paracap.data.readers import read_source, stanford
 from paracap.encoders.sources import encoder_source, local_folder
-from paracap.pipeline.stages import STAGES
+from paracap.pipeline.stages import STAGES, borrowed
 
 LIBRARY = Path(__file__).parents[1]
 PLUGIN_SETTINGS = [*(setting for stage in STAGES.values() for setting in stage.plugin_settings), "gate.metric"]
@@ -61,7 +61,7 @@ def _require_the_bases_tower(workspace: Workspace, settings: Settings) -> None:
 
 
 def named_models(workspace: Workspace, settings: Settings, sections: Iterable[str]) -> dict[str, str]:
-    """The pretrained models that these sections use, each a folder or a name on Hugging Face, by setting."""
+    """The pretrained models that these sections or settings use, each a folder or a name on Hugging Face."""
     models = {}
     if "features" in sections and encoder_source(settings.features, workspace.root).model:
         models["features.encoder"] = settings.features.encoder
@@ -69,6 +69,9 @@ def named_models(workspace: Workspace, settings: Settings, sections: Iterable[st
         models["model.base"] = settings.model.base
     if "evaluate" in sections and settings.evaluate.judge:
         models["evaluate.judge"] = settings.evaluate.judge
+    for section, checker in (("decode", settings.decode.checker), ("evaluate", settings.evaluate.checker)):
+        if checker and (section in sections or f"{section}.checker" in sections):
+            models[f"{section}.checker"] = checker
     return models
 
 
@@ -78,7 +81,8 @@ def named_files(workspace: Workspace, settings: Settings, name: str) -> list[Pat
     files = plugins.source_files(workspace.root, plugin_names(settings, stage.plugin_settings))
     if "features" in stage.sections:
         return [*files, *encoder_source(settings.features, workspace.root).files]
-    folders = (local_folder(it, workspace.root) for it in named_models(workspace, settings, stage.sections).values())
+    models = named_models(workspace, settings, [*stage.sections, *borrowed(name, settings)])
+    folders = (local_folder(it, workspace.root) for it in models.values())
     return [*files, *filter(None, folders)]
 
 

@@ -10,7 +10,7 @@ from paracap.core.files import write_json
 from paracap.core.plugins import add_search_path
 from paracap.core.processes import end_with
 from paracap.core.progress import forward_note, note
-from paracap.core.settings.params import read_sections
+from paracap.core.settings.params import flatten, read_sections
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import LOCK_HELD, LOCK_HOLDER, WORKSPACE_FORMAT, Workspace, stored_format
 from paracap.pipeline import recovery
@@ -19,7 +19,7 @@ from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.inputs import outside_inputs, plugin_names
 from paracap.pipeline.pins import write_pins
 from paracap.pipeline.settle import requiring_unchanged
-from paracap.pipeline.stages import STAGES, upstream
+from paracap.pipeline.stages import STAGES, borrowed, upstream
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def running(workspace: Workspace, name: str) -> Iterator[Settings]:
         _require_current_dvc_file(workspace)
         if {"train", "export"}.intersection(upstream(name)):
             drop_released_checkpoints(workspace)
-        write_pins(workspace, sections)
+        write_pins(workspace, [*sections, *borrowed(name, workspace.settings())])
         used, settings = read_sections(workspace.params_file, sections), workspace.settings()
         add_search_path(workspace.root, plugin_names(settings))
         try:
@@ -45,7 +45,7 @@ def running(workspace: Workspace, name: str) -> Iterator[Settings]:
                 raise no_room from error
             raise
         # DVC reads the settings after the stage ends, and would file this result under the new ones.
-        if read_sections(workspace.params_file, sections) != used:
+        if read_sections(workspace.params_file, sections) != used or _has_other_checkers(workspace, name, settings):
             raise ParacapError(
                 f"The settings of {name} changed in params.yaml while it ran.", "Run again to use the new ones."
             )
@@ -79,6 +79,13 @@ def require_server_access(workspace: Workspace) -> None:
         from paracap.registry.preflight import require_write_access  # It loads MLflow, which takes seconds.
 
         require_write_access(workspace)
+
+
+def _has_other_checkers(workspace: Workspace, name: str, used: Settings) -> bool:
+    if not (keys := borrowed(name, used)):
+        return False
+    now = flatten(read_sections(workspace.params_file, ["decode", "evaluate"]))
+    return any(now.get(key) != flatten(used)[key] for key in keys)
 
 
 def _require_current_dvc_file(workspace: Workspace) -> None:

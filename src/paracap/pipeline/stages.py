@@ -5,8 +5,10 @@ A new stage is a row here, and a module of the same name in components/.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
+from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 
 PATHS = Workspace(Path(), Path())  # Its paths are relative, as dvc.yaml has them.
@@ -87,6 +89,19 @@ STAGES = {
         sections=["names"],
     ),
 }
+
+
+def borrowed(name: str, settings: Settings) -> list[str]:
+    """The settings of later stages that this one reads too: the checkers that it rewards and chooses by."""
+    rewards = name == "train" and "support" in settings.train.reward
+    chooses = name in ("train", "export") and settings.train.monitor == "true_content"
+    return ["decode.checker"] * rewards + ["evaluate.checker"] * chooses
+
+
+def stage_settings(name: str, settings: Settings) -> dict[str, object]:
+    """All that bear on what the stage writes."""
+    own = settings.model_dump(include=set(STAGES[name].sections))
+    return own | {key: attrgetter(key)(settings) for key in borrowed(name, settings)}
 
 
 def upstream(name: str) -> list[str]:

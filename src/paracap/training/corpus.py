@@ -14,6 +14,7 @@ from paracap.data.dataset import training_texts
 from paracap.encoders.store import Store
 from paracap.inference.encoder import Regions
 from paracap.inference.streams import batched, read_ahead
+from paracap.metrics.base import NO_MODELS, Models
 from paracap.policies.base import Policy, PolicyConfig, Tensors, take_rows, widen_floats
 from paracap.policies.storage import new_policy, policy_class
 from paracap.text.vocabulary import Vocabulary
@@ -31,6 +32,7 @@ class Corpus:
     vocabulary: Vocabulary  # The split's. A policy may have another tokenizer.
     unpaired: Sequence[str] = ()  # Training texts that have no photo.
     photo_folder: Path = Path()  # For a metric that looks at the photos.
+    models: Models = NO_MODELS
 
     def new_policy(self, settings: ModelSettings) -> Policy:
         texts = [*training_texts(self.items), *self.unpaired]

@@ -8,18 +8,25 @@ import torch
 from torch import Tensor
 
 from paracap.core.items import Item
+from paracap.metrics.base import NO_MODELS, Models
 from paracap.metrics.scorer import Scorer
 from paracap.text.tokenizer import Tokenizer
 from paracap.training.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 class TextReward:
-    """Eq. 10: a weighted sum of scores against the item's references, paid once, at the paragraph's end."""
+    """Eq. 10: a weighted sum of scores against the references or the photo, paid once, at the paragraph's end."""
 
     def __init__(
-        self, items: Sequence[Item], tokenizer: Tokenizer, weights: Mapping[str, float], photo_folder: Path = Path()
+        self,
+        items: Sequence[Item],
+        tokenizer: Tokenizer,
+        weights: Mapping[str, float],
+        photo_folder: Path = Path(),
+        models: Models = NO_MODELS,
     ) -> None:
-        self.scorer = Scorer(items, weights, photo_folder, "train.reward", as_reward=True)
+        self.scorer = Scorer(items, weights, photo_folder, "train.reward", as_reward=True, models=models)
+        self.scorer.require_language(weights)
         self.tokenizer = tokenizer
         self.weights = weights
 

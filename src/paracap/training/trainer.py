@@ -48,7 +48,8 @@ class Trainer:
     ) -> None:
         tokenizer, device, self.group = engine.policy.tokenizer, engine.hardware.device, group
         self.batches = Batches(corpus, tokenizer, settings, InputLoader(corpus, device), group)
-        reward = TextReward(in_split(corpus.items, "train"), tokenizer, settings.reward, corpus.photo_folder)
+        items = in_split(corpus.items, "train")
+        reward = TextReward(items, tokenizer, settings.reward, corpus.photo_folder, corpus.models)
         self.objective = objective = Objective(engine, settings, reward, group).to(device)
         # The curiosity networks are idle during a warm-up.
         self.parallel = group.wrap(objective, objective.recipe.curiosity and objective.recipe.imitation == "warm-up")

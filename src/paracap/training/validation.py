@@ -22,16 +22,18 @@ class Validator:
     def __init__(self, corpus: Corpus, settings: TrainSettings, engine: Engine, batches: Batches) -> None:
         self.settings, self.engine, self.loader, self.group = settings, engine, batches.loader, batches.group
         self.names = ["cider", "bleu_3", "bleu_4", "rouge_l", settings.monitor]
+        self.names += ["truth", "coverage"] if settings.monitor == "true_content" else []
         rows = [row for row, item in enumerate(corpus.items) if item.is_for_tuning]
         if engine.policy.is_large and not engine.hardware.on_gpu:
             rows = rows[:: math.ceil(len(rows) / MOST_ITEMS)]
-        self.scorer = Scorer([corpus.items[row] for row in rows], self.names, corpus.photo_folder, "train.monitor")
+        items = [corpus.items[row] for row in rows]
+        self.scorer = Scorer(items, self.names, corpus.photo_folder, "train.monitor", models=corpus.models)
+        self.scorer.require_language(self.names)
         self.rows = list(batched(rows[self.group.shard], BATCH_SIZE_ON_GPU if engine.hardware.on_gpu else BATCH_SIZE))
 
     def __call__(self) -> dict[str, float]:
         paragraphs = self.group.gather(self.paragraphs())
-        scores = self.scorer.score(paragraphs)
-        metrics = {f"val_{name}": scores[name].overall for name in self.names}
+        metrics = {f"val_{name}": self.scorer.stats(name, self.scorer.items, paragraphs).overall for name in self.names}
         return metrics | {"val_words": sum(len(tokenize(text)) for text in paragraphs) / len(paragraphs)}
 
     @torch.no_grad()

@@ -61,7 +61,7 @@ def test_an_edit_reads_each_value_as_its_setting_needs(params):
         ("train.epochs=0", "should be greater than or equal to 1"),
         ("train.learning_rate=.nan", "train.learning_rate is nan"),
         ("model.policy=lstm", "should be one of fc, att,"),
-        ("train.reward.spice=1", "cider or a module:name"),
+        ("train.reward.spice=1", "cider, support or a module:name"),
         ("data.val_share=0.95", "must add up to less than 1"),
         ("decode.min_tokens=175", "less than max_tokens"),
         ("names.model=it's", "only letters, digits"),

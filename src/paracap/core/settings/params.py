@@ -190,7 +190,7 @@ def explain(error: ErrorDetails) -> str:
     if error["type"] == "missing":
         return f"The setting {key} is missing."
     if error["type"] == "value_error":
-        return f"In {key}, {error['ctx']['error']}."
+        return f"In {key or 'the settings'}, {error['ctx']['error']}."
     if error["type"] == "model_type":
         return f"{key} is {error['input']!r}, but it should be a section of settings."
     if error["type"] == "string_pattern_mismatch":

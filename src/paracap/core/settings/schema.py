@@ -3,6 +3,7 @@
 A default here is what a params.yaml without the key means, so a change to it reaches stored workspaces.
 """
 
+from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
@@ -20,13 +21,19 @@ POLICY_NAMES = ("fc", "att", "updown", "transformer", "hierarchical", "pretraine
 BUILT_IN_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider")
 
 
-def _name_a_metric(name: str) -> str:
-    if name not in BUILT_IN_METRICS and not is_plugin(name):
-        raise ValueError(f"{name!r} should be {', '.join(BUILT_IN_METRICS)} or a module:name")
-    return name
+def _metric_or(*others: str) -> AfterValidator:
+    def name_a_metric(name: str) -> str:
+        if name not in (*BUILT_IN_METRICS, *others) and not is_plugin(name):
+            raise ValueError(f"{name!r} should be {', '.join([*BUILT_IN_METRICS, *others])} or a module:name")
+        return name
+
+    return AfterValidator(name_a_metric)
 
 
-MetricName = Annotated[str, AfterValidator(_name_a_metric)]
+MetricName = Annotated[str, _metric_or()]
+# Not truth: as a choice it is won by saying little, and as a reward it would teach the model to please its own judge.
+ChoiceName = Annotated[str, _metric_or("true_content")]
+RewardName = Annotated[str, _metric_or("support")]
 
 
 class Section(BaseModel):
@@ -145,7 +152,7 @@ class TrainSettings(Section):
     objective: ObjectiveName = Field("crl", description="xe (cross-entropy), scst, diversity, crl-paper or crl.")
     curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under crl and crl-paper only.")
     epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
-    monitor: MetricName = Field("cider", description="The metric that chooses the epoch and the decoding, on val.")
+    monitor: ChoiceName = Field("cider", description="The metric that chooses the epoch and the decoding, on val.")
     unpaired_epochs: int = Field(
         0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too."
     )
@@ -165,7 +172,7 @@ class TrainSettings(Section):
     rl_weight: Weight = Field(0.5, description="The weight w of the reinforcement loss.")
     samples: int = Field(2, ge=1, description="Paragraphs sampled a photo. crl needs two or more.")
     temperature: float = Field(0.6, gt=0, description="The sampling temperature.")
-    reward: dict[MetricName, Weight] = Field(
+    reward: dict[RewardName, Weight] = Field(
         {"bleu_4": 1.0, "cider": 2.0}, min_length=1, description="Weights of metrics, built in or module:name."
     )
     td_lambda: float = Field(1.0, ge=0, le=1, description="Below 1, early words get less of a paragraph's reward.")
@@ -225,11 +232,14 @@ class DecodeSettings(Section):
 
 
 class EvaluateSettings(Section):
-    """The evaluate stage. A change here retrains nothing."""
+    """The evaluate stage. A change here retrains nothing, unless train.monitor uses the checker."""
 
     metrics: list[MetricName] = Field([], description="Your own metrics to log beside the built-in ones: module:name.")
+    checker: str | None = Field(
+        None, min_length=1, description="The model that measures truth, here and in the gate. null: not measured."
+    )
     judge: str | None = Field(
-        None, min_length=1, description="An image-text model that finds each paragraph's photo. null: not measured."
+        None, min_length=1, description="An image-text model for retrieval and CLIPScore. null: not measured."
     )
 
 
@@ -256,8 +266,9 @@ class GateSettings(Section):
     promote: Literal["auto", "manual"] = Field(
         "manual", description="auto: a version that passes becomes champion at once. manual: it waits for a person."
     )
-    metric: MetricName = Field("cider", description="The metric by which it must beat the champion.")
+    metric: ChoiceName = Field("cider", description="The metric by which it must beat the champion.")
     margin: Weight = Field(0.0, description="0: it must be shown better. Else no worse by this much of the metric.")
+    truth_margin: Weight = Field(5.0, description="A loss of this much truth must be ruled out. Such a gain can win.")
     min_photos: int = Field(30, ge=2, description="With fewer photos to compare on, the verdict is too-few-photos.")
     max_flawed_share: float = Field(
         0.05, ge=0, le=1, description="This share more of its paragraphs than of people's may repeat or break off."
@@ -312,3 +323,19 @@ class Settings(Header):
     gate: GateSettings = Field(default_factory=GateSettings)
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     serve: ServeSettings = Field(default_factory=ServeSettings)
+
+    @model_validator(mode="after")
+    def keep_the_checkers_apart(self) -> Self:
+        if "support" in self.train.reward and not self.decode.checker:
+            raise ValueError("the reward support needs decode.checker")
+        if "true_content" in (self.train.monitor, self.gate.metric) and not self.evaluate.checker:
+            raise ValueError("true_content, as train.monitor or gate.metric, needs evaluate.checker")
+        for key, model in (("checker", self.evaluate.checker), ("judge", self.evaluate.judge)):
+            if model and self.decode.checker and bare_name(model) == bare_name(self.decode.checker):
+                raise ValueError(f"evaluate.{key} must be another model than decode.checker, whose choices it scores")
+        return self
+
+
+def bare_name(model: str) -> str:
+    """The same for OWNER/NAME, any revision of it, and a folder that holds a copy."""
+    return PurePath(model).name.partition("@")[0].lower()

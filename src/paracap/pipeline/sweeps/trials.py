@@ -19,7 +19,7 @@ from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.inference.manifest import ENCODER_INFO
 from paracap.pipeline.inputs import code_digests, named_digests
-from paracap.pipeline.stages import PATHS, STAGES, upstream
+from paracap.pipeline.stages import PATHS, STAGES, stage_settings, upstream
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ def stage_folders(split: StageFolders, settings: Settings, scoring: object) -> d
     for name in [name for name, stage in STAGES.items() if stage.deps and stage.outs and name not in folders]:
         inputs = [
             [folders[it].name for it in upstream(name)],
-            settings.model_dump(include=set(STAGES[name].sections)),
+            stage_settings(name, settings),
             named_digests(split, settings, name),
             code_digests(name),
             scoring if name == "evaluate" else None,
