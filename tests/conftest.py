@@ -146,7 +146,39 @@ def tiny_judge(tmp_path_factory):
     letters = tokenizers.Tokenizer(tokenizers.models.BPE({chr(code): code for code in range(128)}, []))
     transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="\0").save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"size": 16}))
+    (folder / "calibration.json").write_text(json.dumps({"slope": 5.0, "intercept": 0.0, "mean_photo": [0.1] * 16}))
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_blip(build_once):
+    """A local folder holding a seeded BLIP for questions, which reads letters. As a checker, it scores at random."""
+
+    def build(folder):
+        import tokenizers
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "initializer_range": 0.3}
+        text = {"vocab_size": 130, "bos_token_id": 1, "sep_token_id": 2, "num_hidden_layers": 2}
+        vision = {"image_size": 16, "patch_size": 8, "num_hidden_layers": 1}
+        config = transformers.BlipConfig(text_config=sizes | text, vision_config=sizes | vision, initializer_range=0.3)
+        transformers.BlipForQuestionAnswering(config).save_pretrained(folder)
+        letters = {chr(code): code for code in range(128)} | {"yes": 128, "no": 129}
+        tokenizers.Tokenizer(tokenizers.models.BPE(letters, [])).save(str(folder / "tokenizer.json"))
+        (folder / "preprocessor_config.json").write_text(json.dumps({"size": 16}))
+        (folder / "calibration.json").write_text(json.dumps({"slope": 1.0, "intercept": 0.0}))
+
+    return build_once("tiny-blip", build)
+
+
+@pytest.fixture(scope="session")
+def tiny_checker(tiny_blip):
+    """The folder of `tiny_blip` as a checker, in the user's cache. Copy it before changing it."""
+    from paracap.export.checker import checker_folder
+
+    return checker_folder(str(tiny_blip))
 
 
 @pytest.fixture(scope="session")

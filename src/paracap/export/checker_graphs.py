@@ -1,0 +1,70 @@
+"""Write a checker's pretrained model as ONNX graphs."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from tokenizers import Tokenizer
+
+from paracap.encoders.blip import YesOrNo
+from paracap.encoders.processor import load_model, quiet_transformers, read_preprocessing
+from paracap.export.graphs import write_graph
+from paracap.export.quantize import quantize
+from paracap.inference.checker import MEMORY_GRAPH, MOST_TOKENS, PHOTO_GRAPH, TEXT_GRAPH, TOKENIZER
+from paracap.inference.manifest import Preprocessing
+
+# BLIP's own 384 pixels take twice as long, and 224 tell true from false less well.
+BLIP_SIZE = 288
+
+
+def export_questions(model: Path, folder: Path) -> Preprocessing:
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    tokenizer.enable_truncation(MOST_TOKENS)
+    blip = load_model(model, "BlipForQuestionAnswering")
+    preprocessing, _ = read_preprocessing(model, min(BLIP_SIZE, blip.config.vision_config.image_size))
+    network = YesOrNo(blip, tokenizer.token_to_id("yes"), tokenizer.token_to_id("no"))
+    patches = torch.zeros(7, blip.config.vision_config.hidden_size)
+    asked = {"ids": torch.arange(9), "lengths": torch.tensor([2, 3, 4]), "memory": network.project(patches)[0].detach()}
+    write_graph(network, _pixels(preprocessing), ["vectors"], folder / PHOTO_GRAPH, function=network.encode)
+    write_graph(network, {"patches": patches}, ["memory"], folder / MEMORY_GRAPH, function=network.project)
+    write_graph(network, asked, ["log_odds"], folder / TEXT_GRAPH, axes=[2], function=network.answer)
+    _finish(tokenizer, folder)
+    return preprocessing
+
+
+def export_similarity(model: Path, folder: Path) -> Preprocessing:
+    siglip = load_model(model)
+    length = siglip.config.text_config.max_position_embeddings
+    loaded = quiet_transformers().PreTrainedTokenizerFast.from_pretrained(model)
+    tokenizer = loaded.backend_tokenizer
+    # SigLIP reads its last position, and was trained with every text padded to it.
+    tokenizer.enable_padding(length=length, pad_id=loaded.pad_token_id, pad_token=loaded.pad_token)
+    tokenizer.enable_truncation(length)
+    preprocessing, _ = read_preprocessing(model)
+    ids = {"ids": torch.zeros(2, length, dtype=torch.long)}
+    for tower, inputs, graph in (
+        (siglip.vision_model, _pixels(preprocessing), PHOTO_GRAPH),
+        (siglip.text_model, ids, TEXT_GRAPH),
+    ):
+        write_graph(_UnitVectors(tower), inputs, ["vectors"], folder / graph)
+    _finish(tokenizer, folder)
+    return preprocessing
+
+
+class _UnitVectors(torch.nn.Module):
+    def __init__(self, tower: Any) -> None:
+        super().__init__()
+        self.tower = tower
+
+    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor]:
+        return (F.normalize(self.tower(inputs).pooler_output, dim=1),)
+
+
+def _pixels(preprocessing: Preprocessing) -> dict[str, torch.Tensor]:
+    return {"pixels": torch.zeros(2, 3, preprocessing.size, preprocessing.size)}
+
+
+def _finish(tokenizer: Tokenizer, folder: Path) -> None:
+    tokenizer.save(str(folder / TOKENIZER), pretty=False)
+    quantize(folder / TEXT_GRAPH)  # A photo's hundreds of patches are faster in 32 bits.
