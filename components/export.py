@@ -1,29 +1,49 @@
 """Write the ONNX bundle, and check it against PyTorch."""
 
+from collections.abc import Sequence
+
 from paracap.core.files import replacing_folder, write_text
+from paracap.core.items import Item
 from paracap.core.progress import note, working
 from paracap.core.settings.params import flatten
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
-from paracap.data.dataset import load_items, load_unpaired, parity_items
+from paracap.data.dataset import load_items, load_unpaired, parity_items, training_texts
 from paracap.encoders.cache import FeatureCache
+from paracap.encoders.sources import local_folder, require_photos_to_check
 from paracap.encoders.store import Store
 from paracap.evaluation.tuning import tune_decoding
 from paracap.export.bundle import export_bundle
+from paracap.export.checker import checker_folder
 from paracap.inference.captioner import open_encoder
+from paracap.inference.checker import Checker
 from paracap.policies.storage import load_policy
 from paracap.reporting.model_card import CARD_FILE, model_card
+from paracap.text.english import is_english
+from paracap.text.words import split_words
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
     encoder, items = open_encoder(workspace.encoder), load_items(workspace.photos_file)
     cache, checked = FeatureCache.of(workspace), parity_items(items)
+    checker = _checker(workspace, settings, items)
     # Until its decoding is tuned, a bundle would load and write other paragraphs than the ones that are scored.
     with replacing_folder(workspace.bundle) as temp:
         with working("Exporting the bundle"):
             policy = load_policy(workspace.model, workspace.vocabulary_file)
-            difference = export_bundle(temp, policy, encoder, settings.decode, next(cache.batches(encoder, checked)))
+            regions = next(cache.batches(encoder, checked))
+            difference = export_bundle(temp, policy, encoder, settings.decode, regions, checker)
         note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
         tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor)
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())
+
+
+def _checker(workspace: Workspace, settings: Settings, items: Sequence[Item]) -> Checker | None:
+    if not (name := settings.decode.checker):
+        return None
+    require_photos_to_check(settings, workspace.root)
+    if not is_english(word for text in training_texts(items) for word in split_words(text)):
+        note("The bundle has no checker: decode.checker reads only English, and these texts are in another language.")
+        return None
+    return Checker(checker_folder(str(local_folder(name, workspace.root) or name), "decode.checker"))

@@ -15,7 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest
+from paracap.core.images import read_pixels
 from paracap.core.settings.schema import DecodeSettings, ServeSettings
+from paracap.inference import captioner
 from paracap.inference.manifest import OnnxInfo, Preprocessing, bundle_digest, write_manifest
 from paracap.registry.artifacts import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.registry.reference import Found
@@ -56,7 +58,7 @@ PART = b'--edge\r\nContent-Disposition: form-data; name="images"; filename="a.pn
 LAST = b"\r\n--edge--\r\n"
 
 
-def write_bundle(folder, noun):
+def write_bundle(folder, noun, **decode):
     """It writes "A red NOUN." of a red photo, so an answer shows whose photo it is and which model wrote it.
 
     It looks at the left half for the colour, and at the right half for the other words.
@@ -79,13 +81,35 @@ def write_bundle(folder, noun):
     preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
     digest = file_digest(folder / "encoder.onnx")
     encoder = OnnxInfo(name="colours", revision=None, preprocessing=preprocessing, graph_digest=digest)
-    write_manifest(folder, "fc", encoder, DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30))
+    write_manifest(folder, "fc", encoder, DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30, **decode))
     return folder
 
 
 @pytest.fixture(scope="session")
 def colour_bundle(tmp_path_factory):
     return cache(lambda noun: write_bundle(tmp_path_factory.mktemp(noun) / "bundle", noun))
+
+
+class ColourChecker:
+    """A sentence has as much support as the photo has of the colour that it names."""
+
+    def __init__(self, folder, device):
+        pass
+
+    def read(self, source):
+        return read_pixels(source, 8, srgb=True)
+
+    def encode(self, photos):
+        return {"shares": np.stack(photos).mean(axis=(1, 2)) / 255}
+
+    def support(self, photo, sentences):
+        return photo["shares"][0, [["red", "green", "blue"].index(it.split()[1]) for it in sentences]]
+
+
+@pytest.fixture
+def checked_bundle(tmp_path, monkeypatch):
+    monkeypatch.setattr(captioner, "Checker", ColourChecker)
+    return write_bundle(tmp_path / "checked", "cup", checker="colours")
 
 
 @pytest.fixture(scope="session")

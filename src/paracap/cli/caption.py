@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,9 @@ from paracap.cli import completion
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
 from paracap.core.progress import note, progress
+
+if TYPE_CHECKING:
+    from paracap.inference.captioner import Description
 
 
 def caption(
@@ -21,7 +24,7 @@ def caption(
     length: Annotated[
         int | None, typer.Option(metavar="WORDS", help="Aim at this many words. By default, as the model has learned.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, with each sentence's support.")] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table of the paragraphs.")] = None,
     coco: Annotated[Path | None, typer.Option(metavar="FILE", help="Write COCO results, for scoring.")] = None,
     beside: Annotated[bool, typer.Option("--beside", help="Write a .txt beside each photo that has none.")] = False,
@@ -55,19 +58,20 @@ def caption(
                 advance(1)
                 if as_json:
                     print(_json_line(str(photo), outcome, name), flush=True)
-                if not isinstance(outcome, str):
+                if isinstance(outcome, ParacapError):
                     failed += 1
                     if not as_json:
                         note(f"Error: {outcome}")
                     continue
+                paragraph = outcome.paragraph
                 if files:
-                    paragraphs[str(photo)] = outcome
+                    paragraphs[str(photo)] = paragraph
                 if texts:
-                    failed += not texts.write(photo, outcome)
+                    failed += not texts.write(photo, paragraph)
                 if not (as_json or files or texts):
                     if len(photos) == 1:
-                        log_if_redirected(Path(str(photo)), outcome, name)
-                    print(for_terminal(f"{photo}\n{outcome}\n" if len(photos) > 1 else outcome), flush=True)
+                        log_if_redirected(Path(str(photo)), paragraph, name)
+                    print(for_terminal(f"{photo}\n{paragraph}\n" if len(photos) > 1 else paragraph), flush=True)
     finally:  # What was finished is kept, even after Ctrl-C.
         for file, write in files if paragraphs else ():
             write(file, paragraphs, name)
@@ -80,6 +84,6 @@ def caption(
         raise typer.Exit(ParacapError.exit_code)
 
 
-def _json_line(photo: str, outcome: str | ParacapError, model: str) -> str:
-    fields = {"paragraph": outcome, "model": model} if isinstance(outcome, str) else {"error": outcome.cause}
+def _json_line(photo: str, outcome: "Description | ParacapError", model: str) -> str:
+    fields = {"error": outcome.cause} if isinstance(outcome, ParacapError) else outcome.as_json() | {"model": model}
     return json.dumps({"image": photo, **fields})

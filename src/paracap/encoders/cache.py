@@ -18,6 +18,7 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.store import Store
 from paracap.inference.captioner import SEARCH_BATCH
+from paracap.inference.checker import Checker
 from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, Regions
 from paracap.inference.manifest import read_encoder_info
 from paracap.inference.streams import batched, read_ahead
@@ -46,10 +47,17 @@ class FeatureCache:
             self.newly_encoded += len(batch)
             return encoder.encode(batch).named()
 
-        folder = self.folder / encoder.info.digest[:16]
-        files = [(folder / photo.digest[:2] / f"{photo.digest}.safetensors", photo) for photo in photos]
+        files = self._files(encoder.info.digest, photos)
         each = cached(files, lambda it: encoder.read(read_unchanged(self.photo_folder, it)), encode, ENCODE_BATCH)
         return map(Regions.join, batched((Regions(**arrays) for arrays in each), SEARCH_BATCH))
+
+    def for_checker(self, checker: Checker, photos: Sequence[Photo]) -> Iterator[Arrays]:
+        """Each photo as the checker sees it, as a batch of one."""
+        files = self._files(checker.digest, photos)
+        return cached(files, lambda it: checker.read(read_unchanged(self.photo_folder, it)), checker.encode, 1)
+
+    def _files(self, digest: str, photos: Sequence[Photo]) -> list[tuple[Path, Photo]]:
+        return [(self.folder / digest[:16] / it.digest[:2] / f"{it.digest}.safetensors", it) for it in photos]
 
     def _imported(self, encoder: Encoder, photos: Sequence[Photo]) -> Iterator[Regions]:
         """They cannot be made from the photos, so they come from the store that they were imported into."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from paracap.core.errors import ParacapError
 from paracap.core.plugins import is_plugin
-from paracap.core.settings.schema import FeatureSettings
+from paracap.core.settings.schema import FeatureSettings, Settings
 from paracap.inference.imported import is_feature_file
 
 Kind = Literal["pretrained", "plugin", "detectron2", "imported"]
@@ -78,6 +78,14 @@ def encoder_source(settings: FeatureSettings, root: Path) -> EncoderSource:
             f"The config {source.name} has no weights.", "Set features.weights to its .pth, .pkl or .safetensors."
         )
     return source
+
+
+def require_photos_to_check(settings: Settings, root: Path) -> None:
+    if settings.decode.checker and EncoderSource(settings.features, root).kind == "imported":
+        raise ParacapError(
+            "decode.checker looks at each photo, and a model of imported features is given none.",
+            "Set decode.checker to null, or name an encoder of photos in features.encoder.",
+        )
 
 
 def local_folder(model: str, root: Path = Path()) -> Path | None:

@@ -1,6 +1,6 @@
 """Score a bundle on some items. Every decision about a model comes through here, so what is scored is what ships."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from paracap.core.items import Item
 from paracap.core.progress import note, progress
 from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
+from paracap.evaluation.checked import checked_paragraphs
 from paracap.inference.captioner import Captioner
 from paracap.metrics.base import Scores
 from paracap.metrics.names import COCO_METRICS
@@ -38,10 +39,19 @@ def caption_items(
 ) -> list[str]:
     paragraphs: list[str] = []
     with progress("Captioning", len(items)) as advance:
-        for regions in cache.batches(bundle.encoder, items):
-            paragraphs += bundle.describe(regions, decode)
-            advance(len(regions.mask))
+        for batch in caption_batches(bundle, items, cache, decode):
+            paragraphs += batch
+            advance(len(batch))
     return paragraphs
+
+
+def caption_batches(
+    bundle: Captioner, items: Sequence[Item], cache: FeatureCache, decode: DecodeSettings | None = None
+) -> Iterator[list[str]]:
+    decode = decode or bundle.manifest.decode
+    if bundle.checker and decode.checker:
+        return ([paragraph] for paragraph in checked_paragraphs(bundle, bundle.checker, items, cache, decode))
+    return (bundle.describe(regions, decode) for regions in cache.batches(bundle.encoder, items))
 
 
 def score_trial(

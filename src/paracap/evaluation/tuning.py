@@ -20,9 +20,8 @@ from paracap.encoders.store import Store
 from paracap.evaluation.bundle import caption_items
 from paracap.evaluation.phrases import count_phrases
 from paracap.inference.captioner import Captioner
-from paracap.inference.consensus import Phrases
 from paracap.inference.manifest import PHRASES, write_manifest
-from paracap.metrics.base import Stats
+from paracap.metrics.base import NO_MODELS, Models, Stats
 from paracap.metrics.kernels import CIDER_SIGMA
 from paracap.metrics.names import format_score, label
 from paracap.metrics.scorer import Scorer
@@ -30,13 +29,24 @@ from paracap.text.words import SENTENCE_ENDS, split_words
 
 # One point of a score that is times 100. Consensus slows the search and can make it stutter: too dear for a lucky gain.
 LEAST_CONSENSUS_GAIN = 0.01
+# A checked paragraph takes seconds, and each candidate costs a pass over these photos.
+MOST_CHECKED_PHOTOS = 64
 
 
 def tune_decoding(
-    folder: Path, items: Sequence[Item], unpaired: Sequence[str], store: Store, cache: FeatureCache, monitor: str
+    folder: Path,
+    items: Sequence[Item],
+    unpaired: Sequence[str],
+    store: Store,
+    cache: FeatureCache,
+    monitor: str,
+    models: Models = NO_MODELS,
 ) -> None:
     bundle, texts = Captioner(folder), training_texts(items)
-    scorer = Scorer([item for item in items if item.is_for_tuning], [monitor], cache.photo_folder, "train.monitor")
+    scored = [item for item in items if item.is_for_tuning]
+    if bundle.checker:  # By digest, which is a fair sample, and changes little as the data grows.
+        scored = sorted(scored, key=lambda item: item.photo.digest)[:MOST_CHECKED_PHOTOS]
+    scorer = Scorer(scored, [monitor], cache.photo_folder, "train.monitor", models=models)
     asked = bundle.manifest.decode
     whole = mostly_end_in_stops(texts) if asked.whole_sentences is None else asked.whole_sentences
     plain = {"min_tokens": asked.min_tokens or 0, "length": asked.length or 0, "consensus": 0.0}
@@ -62,10 +72,12 @@ def tune_decoding(
     if asked.length is None and not asked.min_tokens and (usual := usual_words(texts)) < decode.max_tokens:
         decode = better(f"aiming at the usual {usual} words", length=usual, min_tokens=0)
     if asked.consensus and (table := count_phrases(bundle.vocabulary, items, unpaired, store)):
-        bundle.phrases = Phrases(table, bundle.punctuation)
+        table.save(folder / PHRASES)
+        write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)
+        bundle = Captioner(folder)
         decode = better("consensus (common phrases)", LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
-        if decode.consensus:
-            table.save(folder / PHRASES)
+        if not decode.consensus:
+            (folder / PHRASES).unlink()
     elif asked.consensus:
         note("Consensus is off: too few unrelated training texts share any phrase.")
     write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)

@@ -10,13 +10,16 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.export.decoder import export_decoder
 from paracap.export.parity import check_decoder
 from paracap.inference.captioner import Captioner
+from paracap.inference.checker import Checker
 from paracap.inference.encoder import Encoder, Regions
 from paracap.inference.manifest import VOCABULARY, encoder_files, write_manifest
 from paracap.policies.base import Policy
+from paracap.text.subwords import SubwordTokenizer
 
 # `inference` and the packages below it, whole. A test captions with this copy alone, and only these requirements.
 RUNTIME_PACKAGES = ("core", "text", "inference")
 RUNTIME_REQUIREMENTS = ("numpy>=2.0", "onnxruntime>=1.24", "pillow>=11.3", "pydantic>=2.9,<3", "regex")
+CHECKER_REQUIREMENTS = SubwordTokenizer.requirements
 RUNTIME_INIT = '''"""The part of paracap that captions: `paracap.load(bundle_folder).caption(photos)`."""
 
 from paracap.core.environment import turn_off_telemetry
@@ -29,17 +32,27 @@ from paracap.inference.captioner import Captioner as load
 EXPORT_HINT = "To be exported, a policy must not branch on a tensor's values, or read them in Python."
 
 
-def export_bundle(folder: Path, policy: Policy, encoder: Encoder, decode: DecodeSettings, check: Regions) -> float:
+def export_bundle(
+    folder: Path,
+    policy: Policy,
+    encoder: Encoder,
+    decode: DecodeSettings,
+    check: Regions,
+    checker: Checker | None = None,
+) -> float:
     """Write the bundle, unless it disagrees with PyTorch on the regions `check`. Returns the largest difference."""
     name = policy.settings.policy
+    # By its own name, since the setting may be a path on this machine.
+    decode = decode.model_copy(update={"checker": checker.name if checker else None})
+    requirements = RUNTIME_REQUIREMENTS + policy.tokenizer.requirements + (CHECKER_REQUIREMENTS if checker else ())
     with replacing_folder(folder) as temp:
-        for file in encoder_files(encoder.folder, encoder.info):
+        for file in encoder_files(encoder.folder, encoder.info) + (checker.files if checker else []):
             shutil.copyfile(file, temp / file.name)
         with user_code(name, "model.policy", EXPORT_HINT) if is_plugin(name) else nullcontext():
             export_decoder(policy, temp)
         policy.tokenizer.save(temp / VOCABULARY)
         _copy_runtime(temp / "source" / "paracap")
-        write_text(temp / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS + policy.tokenizer.requirements) + "\n")
+        write_text(temp / "requirements.txt", "\n".join(dict.fromkeys(requirements)) + "\n")
         write_manifest(temp, name, encoder.info, decode)
         return check_decoder(policy, Captioner(temp).decoder, check, decode)
 

@@ -1,21 +1,24 @@
 """Load a bundle, and caption photos with it."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cache
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource, UnreadablePhotoError
 from paracap.core.settings.schema import DecodeSettings
+from paracap.inference.checked_search import CheckedSearch
+from paracap.inference.checker import Checker
 from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
 from paracap.inference.detectron2 import Detectron2Encoder
-from paracap.inference.encoder import ENCODE_BATCH, Encoder, OnnxEncoder, Regions
-from paracap.inference.filters import Punctuation, all_filters
+from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, OnnxEncoder, Regions
+from paracap.inference.filters import LogitFilter, Punctuation, all_filters
 from paracap.inference.imported import ImportedEncoder
 from paracap.inference.manifest import (
     NEIGHBOURS,
@@ -31,10 +34,27 @@ from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
 from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
+from paracap.text.sentences import split_sentences
 from paracap.text.tokenizer import load_tokenizer
 
 SEARCH_BATCH = 32
 ENCODERS: dict[str, type[Encoder]] = {"onnx": OnnxEncoder, "external": Detectron2Encoder, "absent": ImportedEncoder}
+
+
+class Encoded(NamedTuple):
+    """One photo, as batches of one."""
+
+    regions: Regions
+    for_checker: Arrays  # Empty if the bundle has no checker.
+
+
+class Description(NamedTuple):
+    paragraph: str
+    sentences: list[tuple[str, float]] | None = None  # Each with its support, if a checker chose them.
+
+    def as_json(self) -> dict[str, Any]:
+        rated = [{"text": text, "support": round(support, 4)} for text, support in self.sentences or ()]
+        return {"paragraph": self.paragraph} | ({} if self.sentences is None else {"sentences": rated})
 
 
 def open_encoder(folder: Path, device: Device = "auto", info: EncoderInfo | None = None) -> Encoder:
@@ -54,6 +74,7 @@ class Captioner:
             self.encoder = open_encoder(bundle, device, self.manifest.encoder)
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
             self.decoder = Decoder(bundle, self.encoder.open())
+            self.checker = Checker(bundle, self.decoder.step.device) if self.manifest.decode.checker else None
             self.vocabulary = load_tokenizer(bundle / VOCABULARY)
             self.punctuation = Punctuation.of(self.vocabulary)
             self.phrases: Phrases | Neighbours | None = None
@@ -62,6 +83,8 @@ class Captioner:
             elif NEIGHBOURS in self.manifest.files:
                 self.phrases = Neighbours(bundle / NEIGHBOURS, self.punctuation)
         self.provider = self.decoder.provider
+        # The checked search gains nothing from a batch, so no paragraph of it waits for the others.
+        self.search_batch = 1 if self.checker else SEARCH_BATCH
 
     def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
         """A paragraph for each photo, in order. A photo is a path, a file's bytes or a Pillow image.
@@ -75,24 +98,36 @@ class Captioner:
             for outcome in outcomes:
                 if isinstance(outcome, UnreadablePhotoError):
                     raise outcome
-                paragraphs.append(outcome)
+                paragraphs.append(outcome.paragraph)
         return paragraphs
 
     def caption_each(
         self, images: Iterable[Any], length: int | None = None
-    ) -> Generator[str | UnreadablePhotoError, None, None]:
+    ) -> Generator[Description | UnreadablePhotoError, None, None]:
         """For each photo in turn, its paragraph or the reason that it has none."""
         decode = self.decoding(length)
         with closing(read_ahead(lambda read: read(), map(self._reader, self.encoder.entries(images)))) as pixels:
-            regions = _in_batches(lambda batch: self.encoder.encode(batch).split(), pixels, ENCODE_BATCH)
-            yield from _in_batches(lambda batch: self.describe(Regions.join(batch), decode), regions, SEARCH_BATCH)
+            photos = _in_batches(self.encode, pixels, ENCODE_BATCH)
+            yield from _in_batches(lambda batch: self.write(batch, decode), photos, self.search_batch)
+
+    def read(self, source: Any) -> tuple[Any, Any]:
+        """One photo, as the encoder and the checker take it. Threads may call this together."""
+        return self.encoder.read(source), self.checker.read(source) if self.checker else None
+
+    def encode(self, photos: Sequence[tuple[Any, Any]]) -> list[Encoded]:
+        regions = self.encoder.encode([for_encoder for for_encoder, _ in photos]).split()
+        for_checker = [self.checker.encode([pixels]) if self.checker else {} for _, pixels in photos]
+        return list(map(Encoded, regions, for_checker))
+
+    def write(self, photos: Sequence[Encoded], decode: DecodeSettings) -> list[Description]:
+        if self.checker and decode.checker:
+            return [self._write_checked(photo, decode, self.checker) for photo in photos]
+        return list(map(Description, self.describe(Regions.join([photo.regions for photo in photos]), decode)))
 
     def describe(self, regions: Regions, decode: DecodeSettings | None = None) -> list[str]:
-        """A paragraph for each encoded photo, under the bundle's own decoding settings unless given others."""
+        """The paragraphs of greedy or beam search, with no checker. By default, under the bundle's own settings."""
         decode = decode or self.manifest.decode
-        filters = all_filters(self.punctuation, decode)
-        if self.phrases and decode.consensus:
-            filters.insert(0, self.phrases.consensus(regions, decode.consensus))
+        filters = self._filters(regions, decode)
         found = search(self.decoder.begin(regions.named()), len(regions.mask), decode, self.vocabulary.special, filters)
         trim = self.punctuation.whole_sentences if decode.whole_sentences else tuple
         return [self.vocabulary.decode(best.tokens if best.finished else trim(best.tokens)) for best, *_ in found]
@@ -111,10 +146,25 @@ class Captioner:
         room = max(decode.max_tokens, 2 * int(length))
         return decode.model_copy(update={"length": int(length), "min_tokens": 0, "max_tokens": room})
 
+    def _filters(self, regions: Regions, decode: DecodeSettings) -> list[LogitFilter]:
+        filters = all_filters(self.punctuation, decode)
+        if self.phrases and decode.consensus:
+            filters.insert(0, self.phrases.consensus(regions, decode.consensus))
+        return filters
+
+    def _write_checked(self, photo: Encoded, decode: DecodeSettings, checker: Checker) -> Description:
+        @cache
+        def support(sentence: str) -> float:
+            return float(checker.support(photo.for_checker, [sentence])[0])
+
+        checked = CheckedSearch(self.vocabulary, decode, self._filters(photo.regions, decode), support)
+        paragraph = self.vocabulary.decode(checked.run(self.decoder.begin(photo.regions.named())))
+        return Description(paragraph, [(sentence, support(sentence)) for sentence in split_sentences(paragraph)])
+
     def _reader(self, image: Any) -> Callable[[], Any]:
         def read() -> Any:
             try:
-                return self.encoder.read(image)
+                return self.read(image)
             except UnreadablePhotoError as error:
                 return error
 

@@ -21,6 +21,7 @@ START_GRAPH = "start.onnx"
 STEP_GRAPH = "step.onnx"
 SELECT_GRAPH = "select.onnx"
 VOCABULARY = "vocabulary.json"
+CHECKER_FILES = "checker*"
 PHRASES = "phrases.npz"
 NEIGHBOURS = "neighbours.npz"  # Format 1 had the training texts in place of the phrases.
 # Beside an encoder's graph until there is a bundle, whose manifest then holds the same.
@@ -144,7 +145,8 @@ def read_encoder_info(folder: Path) -> EncoderInfo:
 def write_manifest(bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings) -> None:
     policy_files = [bundle / START_GRAPH, *graph_files(bundle / STEP_GRAPH), bundle / SELECT_GRAPH, bundle / VOCABULARY]
     policy_files += [bundle / PHRASES] if (bundle / PHRASES).exists() else []
-    files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files}
+    checker_files = sorted(bundle.glob(CHECKER_FILES))
+    files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files + checker_files}
     write_json(bundle / MANIFEST, Manifest(policy=policy, encoder=encoder, decode=decode, files=files).model_dump())
 
 

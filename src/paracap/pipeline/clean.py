@@ -12,6 +12,7 @@ from paracap.core.errors import ParacapError, first_few
 from paracap.core.files import scratch_folder
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
+from paracap.inference.checker import Checker
 from paracap.inference.manifest import ENCODER_INFO, MANIFEST, read_encoder_info, read_manifest
 from paracap.pipeline.checkpoints import abandoned_checkpoints
 from paracap.pipeline.dvc_store import unused_outputs, why_cache_is_left
@@ -118,7 +119,10 @@ def _unused_features(workspace: Workspace, bundles: list[Path]) -> list[Path]:
     encoders = {read_encoder_info(folder).digest[:16] for folder in (workspace.encoder, *trial_encoders(workspace))}
     for bundle in bundles:
         with suppress(ParacapError):
-            encoders.add(read_manifest(bundle).encoder.digest[:16])
+            manifest = read_manifest(bundle)
+            encoders.add(manifest.encoder.digest[:16])
+            if manifest.decode.checker:
+                encoders.add(Checker(bundle).digest[:16])
     photos, unused = {item.photo.digest for item in load_items(workspace.photos_file)}, []
     for folder in workspace.feature_cache.glob("[!.]*"):
         in_use = folder.name in encoders

@@ -20,7 +20,7 @@ from paracap.data.dataset import SPLIT_FORMAT
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
 from paracap.data.readers import read_source, stanford
-from paracap.encoders.sources import encoder_source, local_folder
+from paracap.encoders.sources import encoder_source, local_folder, require_photos_to_check
 from paracap.pipeline.stages import STAGES, borrowed
 
 LIBRARY = Path(__file__).parents[1]
@@ -38,6 +38,7 @@ def require_named(workspace: Workspace, settings: Settings) -> None:
     """Stop now, and not hours later, if a file is missing or a plugin cannot be imported."""
     plugins.add_search_path(workspace.root, plugin_names(settings))
     encoder_source(settings.features, workspace.root)
+    require_photos_to_check(settings, workspace.root)
     _require_the_bases_tower(workspace, settings)
     for name, setting in plugin_names(settings).items():
         plugins.load(name, setting)

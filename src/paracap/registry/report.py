@@ -8,6 +8,7 @@ import shutil
 import time
 from contextlib import suppress
 from importlib.metadata import version as installed_version
+from itertools import chain
 from pathlib import Path
 
 from paracap.core.errors import ParacapError, TransientError
@@ -19,6 +20,7 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import Store
+from paracap.evaluation.bundle import caption_batches
 from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
 from paracap.inference.captioner import Captioner
 from paracap.inference.manifest import read_encoder_info
@@ -185,8 +187,8 @@ def _caption_for_a_while(registry: Registry, rival: Version, ours: Captioner, it
     theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
     deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, dict[str, str]()
     for batch in batched(items, RIVAL_BATCH):
-        (regions,) = cache.batches(theirs.encoder, batch)
-        paragraphs |= dict(zip((item.photo.digest for item in batch), theirs.describe(regions), strict=True))
+        written = chain.from_iterable(caption_batches(theirs, batch, cache))
+        paragraphs |= dict(zip((item.photo.digest for item in batch), written, strict=True))
         if time.monotonic() > deadline:
             break
     return paragraphs

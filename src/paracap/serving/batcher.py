@@ -18,8 +18,9 @@ from paracap.core.environment import usable_cpus
 from paracap.core.images import UnreadablePhotoError, count_pixels
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.attention import Attended, attend
-from paracap.inference.captioner import SEARCH_BATCH, Captioner
+from paracap.inference.captioner import SEARCH_BATCH, Captioner, Description
 from paracap.inference.encoder import ENCODE_BATCH, Regions
+from paracap.inference.streams import batched
 from paracap.serving.metrics import Metrics
 
 READERS = min(4, usable_cpus())
@@ -30,7 +31,7 @@ class TooManyPixelsError(UnreadablePhotoError):
 
 
 class Caption(NamedTuple):
-    paragraph: str
+    description: Description
     attention: Attended | None
 
 
@@ -38,7 +39,7 @@ class Caption(NamedTuple):
 class _Job:
     captioner: Captioner
     decode: DecodeSettings
-    content: Any  # The photo as the encoder takes it, and then its regions.
+    content: Any  # The photo as it was read, and then as it was encoded.
     wants_attention: bool
     result: Future[Caption] = field(default_factory=Future)
 
@@ -78,7 +79,7 @@ class Batcher:
             return TooManyPixelsError("", f"it has more than the limit of {self._max_megapixels:g} million pixels")
         try:
             with self._one_large_photo if megapixels > self._max_megapixels / READERS else nullcontext():
-                return captioner.encoder.read(photo)
+                return captioner.read(photo)
         except UnreadablePhotoError as error:
             # Its traceback, and that of the error behind it, would keep a half-decoded photo alive.
             error.__context__ = None
@@ -90,12 +91,15 @@ class Batcher:
 
     def _caption_batch(self) -> None:
         encoded: list[_Job] = []
-        while jobs := self._take(min(ENCODE_BATCH, SEARCH_BATCH - len(encoded)), wait=not encoded):
+        room = SEARCH_BATCH
+        while jobs := self._take(min(ENCODE_BATCH, room), wait=not encoded):
             for group in _grouped(jobs, lambda job: job.captioner):
                 encoded += _run_batch(_encode, group)
+            room = jobs[0].captioner.search_batch - len(encoded)
         for group in _grouped(encoded, lambda job: (job.captioner, job.decode)):
-            self._metrics.batch.observe(len(group))
-            _run_batch(_search, group)
+            for batch in batched(group, group[0].captioner.search_batch):
+                self._metrics.batch.observe(len(batch))
+                _run_batch(_search, batch)
 
     def _take(self, limit: int, wait: bool) -> list[_Job]:
         jobs: list[_Job] = []
@@ -108,20 +112,19 @@ class Batcher:
 
 
 def _encode(jobs: list[_Job]) -> None:
-    regions = jobs[0].captioner.encoder.encode([job.content for job in jobs])
-    for job, own in zip(jobs, regions.split(), strict=True):
-        job.content = own
+    for job, encoded in zip(jobs, jobs[0].captioner.encode([job.content for job in jobs]), strict=True):
+        job.content = encoded
 
 
 def _search(jobs: list[_Job]) -> None:
-    regions = Regions.join([job.content for job in jobs])
-    paragraphs = jobs[0].captioner.describe(regions, jobs[0].decode)
+    written = jobs[0].captioner.write([job.content for job in jobs], jobs[0].decode)
     attended: dict[int, Attended] = {}
     if rows := [row for row, job in enumerate(jobs) if job.wants_attention]:
-        found = attend(jobs[0].captioner, regions.take(rows), [paragraphs[row] for row in rows])
+        regions = Regions.join([jobs[row].content.regions for row in rows])
+        found = attend(jobs[0].captioner, regions, [written[row].paragraph for row in rows])
         attended = dict(zip(rows, found, strict=True))
     for row, job in enumerate(jobs):
-        job.result.set_result(Caption(paragraphs[row], attended.get(row)))
+        job.result.set_result(Caption(written[row], attended.get(row)))
 
 
 def _run_batch(step: Callable[[list[_Job]], None], jobs: list[_Job]) -> list[_Job]:

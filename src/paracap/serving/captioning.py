@@ -40,7 +40,7 @@ def add_caption_route(app: FastAPI, service: Service) -> None:
         results = [_result(name, it, captioner.name) for (name, _), it in zip(upload.photos, outcomes, strict=True)]
         failure = 413 if all(isinstance(it, TooManyPixelsError) for it in outcomes) else 415
         status = 200 if any(isinstance(it, Caption) for it in outcomes) else failure
-        return JSONResponse([result.model_dump() for result in results], status)
+        return JSONResponse([result.model_dump(exclude_unset=True) for result in results], status)
 
 
 async def _caption_all(
@@ -72,11 +72,11 @@ def _result(name: str, outcome: Outcome, model: str) -> Captioned | Unreadable:
         error = outcome if isinstance(outcome, UnreadableFeaturesError) else UnreadablePhotoError(name, outcome.reason)
         return Unreadable(image=name, error=error.cause)
     if outcome.attention is None:
-        return Captioned(image=name, paragraph=outcome.paragraph, model=model)
+        return Captioned(image=name, model=model, **outcome.description.as_json())
     words, boxes, weights, why_none = outcome.attention
     rounded = None if weights is None else weights.astype(float).round(4).tolist()
     attention = Attention(words=words, boxes=boxes.astype(float).round(4).tolist(), weights=rounded, why_none=why_none)
-    return WithAttention(image=name, paragraph=outcome.paragraph, model=model, attention=attention)
+    return WithAttention(image=name, model=model, attention=attention, **outcome.description.as_json())
 
 
 def _openapi(limits: ServeSettings) -> dict[str, Any]:

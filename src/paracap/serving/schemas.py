@@ -10,10 +10,16 @@ from paracap.core.errors import ParacapError
 ProblemKind = Literal["not_found", "registry_away", "load_failed"]
 
 
+class Sentence(BaseModel):
+    text: str
+    support: float = Field(description="The checker's probability that it is true of the photo, from 0 to 1.")
+
+
 class Captioned(BaseModel):
     image: str = Field(description="The file's name, as it was sent.")
     paragraph: str
     model: str = Field(description="The model that wrote it, as NAME/VERSION.")
+    sentences: list[Sentence] = Field([], description="The paragraph's. Absent if the model has no checker.")
 
 
 class Attention(BaseModel):

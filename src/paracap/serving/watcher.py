@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import NamedTuple, Self, get_args
 
 import numpy as np
+from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import without_logins
-from paracap.inference.captioner import Captioner
+from paracap.inference.captioner import Captioner, Encoded
 from paracap.registry.reference import Found, NoSuchVersionError
 from paracap.serving.metrics import Metrics
 from paracap.serving.schemas import ProblemKind
@@ -142,4 +143,5 @@ def _warm_up(captioner: Captioner) -> None:
     # A search would turn NaN into words without complaint.
     if np.isnan(captioner.decoder.begin(regions.named()).step(start, np.array([0]))).any():
         raise ParacapError("The model gives NaN for a test image.", "Train or export it again.")
-    captioner.describe(regions)
+    for_checker = checker.encode([checker.read(Image.radial_gradient("L"))]) if (checker := captioner.checker) else {}
+    captioner.write([Encoded(regions, for_checker)], captioner.manifest.decode)

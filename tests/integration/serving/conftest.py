@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-from colour_service import Calls, add_version, colour_bundle, png, start, until  # noqa: F401
+from colour_service import Calls, add_version, checked_bundle, colour_bundle, png, start, until  # noqa: F401
 
 from paracap.serving.server import create_server
 

@@ -13,7 +13,7 @@ import paracap
 from paracap.cli.app import app
 from paracap.cli.caption import caption as command
 from paracap.data.readers import read_source
-from paracap.inference.captioner import Captioner
+from paracap.inference.captioner import Captioner, Description
 
 
 @pytest.fixture
@@ -146,13 +146,23 @@ def test_a_place_that_is_taken_is_refused_at_once(caption, put, options):
 
 def test_ctrl_c_keeps_what_was_finished(caption, put, monkeypatch):
     def interrupted(*_):
-        yield "The first."
+        yield Description("The first.")
         raise KeyboardInterrupt
 
     put({"a.png": "red", "b.png": "red"})
     monkeypatch.setattr(Captioner, "caption_each", interrupted)
     assert caption(".", "--csv", "all.csv").exit_code == 130
     assert [row["paragraph"] for row in csv.DictReader(table("all.csv"))] == ["The first."]
+
+
+def test_json_has_each_sentences_support_only_with_a_checker(caption, put, checked_bundle):
+    put({"a.png": "#cc0000"})
+    assert list(json.loads(caption("a.png", "--json").stdout)) == ["image", "paragraph", "model"]
+    Path("all.jsonl").write_text(printed := caption("a.png", "--json", "--model", str(checked_bundle)).stdout)
+    assert json.loads(printed)["sentences"] == [{"text": "A red cup.", "support": 0.8}]
+    assert rouge("all.jsonl", {"a.png": "A red cup."}) == pytest.approx(100)
+    with pytest.raises(paracap.ParacapError, match="only drafts"):
+        read_source(Path("all.jsonl"))
 
 
 def test_names_and_paragraphs_stay_text(caption, put, monkeypatch):

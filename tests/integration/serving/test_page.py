@@ -110,6 +110,23 @@ def test_on_a_phone_with_a_token_and_a_challenger(start, visit, colour_bundle):
     expect(page.locator(".paragraph")).to_have_count(2)
 
 
+def test_a_doubtful_sentence_is_marked_in_words_and_is_copied_without_them(start, visit, checked_bundle):
+    client = start(lambda: Found("shop/1", "cup", lambda _: checked_bundle))
+    client.service.watcher.first_poll.result(120)
+    page = visit(client)
+    choose(page, {"a.png": png("#ff0000")})
+    expect(page.locator("#status")).to_have_text("a.png, Champion: A red cup. Sentences in doubt: 0 of 1.")
+    expect(page.get_by_role("listitem")).to_have_count(0)
+    page.locator("summary").press("Enter")
+    expect(page.get_by_role("listitem")).to_have_text(["100% A red cup."])
+    page.get_by_role("button", name="Remove all").click()
+    choose(page, {"b.png": png("#009900"), "c.png": png("#000066")})
+    expect(page.get_by_role("listitem")).to_have_text(["60% A green cup. Doubtful", "40% A blue cup. Probably false"])
+    page.get_by_role("button", name="Copy the draft for b.png").click()
+    expect(page.locator("#status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == "A green cup."
+
+
 def test_names_paragraphs_and_errors_stay_text(start, visit, monkeypatch):
     monkeypatch.setattr(Captioner, "describe", lambda _, regions, *__: [HOSTILE] * len(regions.mask))
     page = visit(start(max_megapixels=0.001), refusals=[413, 415])

@@ -1,5 +1,5 @@
 import pytest
-from colour_service import Calls, colour_bundle, start  # noqa: F401
+from colour_service import Calls, checked_bundle, colour_bundle, start  # noqa: F401
 from starlette.testclient import TestClient
 
 

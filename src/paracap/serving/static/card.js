@@ -2,6 +2,7 @@
 
 import { showWords } from "./attention.js";
 import { caption } from "./service.js";
+import { showSupport } from "./support.js";
 
 const fromTemplate = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
 
@@ -40,7 +41,7 @@ export class Card {
   async write(model, role, length) {
     this.drop(model);
     const [element, request] = [fromTemplate("answer"), new AbortController()];
-    const [heading, paragraph, aside, button] = element.children;
+    const [heading, paragraph, support, aside, button] = element.children;
     this.#answers.set(model, { element, request });
     this.element.querySelector(".answers")[model ? "append" : "prepend"](element);
     heading.textContent = role;
@@ -52,13 +53,14 @@ export class Card {
       paragraph.textContent = answer.paragraph;
       aside.textContent = answer.attention.why_none ?? "";
       if (answer.attention.weights) showWords(paragraph, this.figure, answer.attention);
+      const doubts = answer.sentences ? ` ${showSupport(support, answer.sentences)}.` : "";
       offer(button, "Copy", `Copy the draft for ${this.file.name} by ${answer.model}`, async () => {
         const done = await copy(paragraph);
         button.textContent = done ? "Copied" : "Copy";
         this.announce(done ? "Copied." : "The paragraph is selected. Copy it with your keyboard.");
         setTimeout(() => (button.textContent = "Copy"), 2000);
       });
-      return `${this.file.name}, ${role}: ${answer.paragraph}`;
+      return `${this.file.name}, ${role}: ${answer.paragraph}${doubts}`;
     } catch (error) {
       if (request.signal.aborted) return null;
       paragraph.textContent = error.message;
