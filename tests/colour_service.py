@@ -1,4 +1,4 @@
-"""For the service's tests: bundles that are written by hand, so that each answer can be foretold."""
+"""For the service's tests: a service of hand-written bundles, and a client for it."""
 
 import io
 import threading
@@ -7,82 +7,25 @@ from contextlib import ExitStack
 from functools import cache
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from written_bundle import write_bundle
 
 from paracap.core.errors import ParacapError
-from paracap.core.files import file_digest
 from paracap.core.images import read_pixels
-from paracap.core.settings.schema import DecodeSettings, ServeSettings
+from paracap.core.settings.schema import ServeSettings
 from paracap.inference import captioner
-from paracap.inference.manifest import OnnxInfo, Preprocessing, bundle_digest, write_manifest
+from paracap.inference.manifest import bundle_digest
 from paracap.registry.artifacts import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
 from paracap.registry.reference import Found
 from paracap.serving.access import Access
 from paracap.serving.app import create_app
 from paracap.serving.service import Service
-from paracap.text.vocabulary import END, START, Vocabulary
 
-GRAPHS = {
-    "encoder.onnx": """(float[N,3,8,8] pixels) => (float[N,2,3] vectors, float[N,2,4] boxes, bool[N,2] mask)
-        <int64[2] sides = {2, 3}, int64[1] one = {1}, int64[1] two = {2},
-         float zero = {0}, float[2,4] halves = {0, 0, 0.5, 1, 0.5, 0, 1, 1}> {
-        colour = ReduceMean<keepdims = 0>(pixels, sides)
-        region = Unsqueeze(colour, one)
-        vectors = Concat<axis = 1>(region, region)
-        light = ReduceMax(vectors, two)
-        nothing = Mul(light, zero)
-        boxes = Add(nothing, halves)
-        flat = Squeeze(light, two)
-        mask = Equal(flat, flat) }""",
-    "start.onnx": """(float[N,2,3] vectors, float[N,2,4] boxes, bool[N,2] mask)
-        => (float[N,3] "memory.c", bool[N,2] "state.s")
-        <int64[1] one = {1}> {
-        "memory.c" = ReduceMean<keepdims = 0>(vectors, one)
-        "state.s" = Identity(mask) }""",
-    "step.onnx": """(int64[N] token, int64[N] rows, float[N,3] "memory.c", bool[M,2] "state.s")
-        => (float[N,V] logits, float[N,2] attention, bool[N,2] "next.state.s") {
-        by_word = Gather(follows, token)
-        by_photo = MatMul("memory.c", colours)
-        logits = Add(by_word, by_photo)
-        attention = Gather(looks, token)
-        "next.state.s" = Gather("state.s", rows) }""",
-    "select.onnx": """(int64[N] rows, float[M,3] "memory.c") => (float[N,3] "next.memory.c") {
-        "next.memory.c" = Gather("memory.c", rows) }""",
-}
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
 PART = b'--edge\r\nContent-Disposition: form-data; name="images"; filename="a.png"\r\n\r\n'
 LAST = b"\r\n--edge--\r\n"
-
-
-def write_bundle(folder, noun, **decode):
-    """It writes "A red NOUN." of a red photo, so an answer shows whose photo it is and which model wrote it.
-
-    It looks at the left half for the colour, and at the right half for the other words.
-    """
-    vocabulary = Vocabulary(["a", "red", "green", "blue", noun, "."])
-    a, *hues, thing, stop = range(len(vocabulary) - 6, len(vocabulary))
-    follows, colours = np.zeros((len(vocabulary),) * 2, np.float32), np.zeros((3, len(vocabulary)), np.float32)
-    follows[START, a] = follows[a, hues] = follows[hues, thing] = follows[thing, stop] = follows[stop, END] = 40
-    follows[stop, a] = 30
-    colours[range(3), hues] = 10
-    looks = np.array([[1, 0] if token == a else [0, 1] for token in range(len(vocabulary))], np.float32)
-    folder.mkdir(parents=True)
-    for name, text in GRAPHS.items():
-        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> tiny {text}')
-        if name == "step.onnx":
-            tables = {"follows": follows, "colours": colours, "looks": looks}
-            model.graph.initializer.extend(numpy_helper.from_array(table, key) for key, table in tables.items())
-        onnx.save(model, folder / name)
-    vocabulary.save(folder / "vocabulary.json")
-    preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
-    digest = file_digest(folder / "encoder.onnx")
-    encoder = OnnxInfo(name="colours", revision=None, preprocessing=preprocessing, graph_digest=digest)
-    write_manifest(folder, "fc", encoder, DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30, **decode))
-    return folder
 
 
 @pytest.fixture(scope="session")

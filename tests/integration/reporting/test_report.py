@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
+from written_bundle import write_bundle
 
 from paracap.cli.app import app
 from paracap.components import register
@@ -19,71 +19,23 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, read_json_lines, write_json, write_text
 from paracap.core.items import Item
 from paracap.core.settings.params import edit_params
-from paracap.core.settings.schema import DecodeSettings
 from paracap.data.dataset import save_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import write_store
 from paracap.evaluation import reports
 from paracap.inference.captioner import Captioner
-from paracap.inference.manifest import ENCODER_INFO, OnnxInfo, Preprocessing, write_manifest
+from paracap.inference.manifest import ENCODER_INFO
 from paracap.metrics.names import NGRAM_METRICS
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry import promotion, report
 from paracap.registry.client import connect
 from paracap.registry.gate import run_gate
 from paracap.registry.versions import Registry
-from paracap.text.vocabulary import END, START, Vocabulary
 
 HOSTILE = "\"'><img src=x onerror=alert(1)>=SUM(A1){{7*7}}"
 BREAKS_OUT = "</title></script></style><script>alert(2)</script>"
 COLOURS = ("red", "lime", "blue")
 QUARTERS = [[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5, 0.5, 1, 1]]
-GRAPHS = {
-    "encoder.onnx": """(float[N,3,8,8] pixels) => (float[N,4,3] vectors, float[N,4,4] boxes, bool[N,4] mask)
-        <int64[2] sides = {2, 3}, int64[1] one = {1}, int64[1] two = {2}, int64[3] four = {1, 4, 1}> {
-        colour = ReduceMean<keepdims = 0>(pixels, sides)
-        cell = Unsqueeze(colour, one)
-        vectors = Tile(cell, four)
-        light = ReduceMax(vectors, two)
-        nothing = Sub(light, light)
-        boxes = Add(nothing, quarters)
-        flat = Squeeze(light, two)
-        mask = Equal(flat, flat) }""",
-    "start.onnx": """(float[N,4,3] vectors, float[N,4,4] boxes, bool[N,4] mask)
-        => (float[N,3] "memory.c", bool[N,4] "state.s") <int64[1] one = {1}> {
-        "memory.c" = ReduceMean<keepdims = 0>(vectors, one)
-        "state.s" = Identity(mask) }""",
-    "step.onnx": """(int64[N] token, int64[N] rows, float[N,3] "memory.c", bool[M,4] "state.s")
-        => (float[N,V] logits, float[N,4] attention, bool[N,4] "next.state.s") {
-        by_word = Gather(follows, token)
-        by_photo = MatMul("memory.c", colours)
-        logits = Add(by_word, by_photo)
-        attention = Gather(looks, token)
-        "next.state.s" = Gather("state.s", rows) }""",
-    "select.onnx": """(int64[N] rows, float[M,3] "memory.c") => (float[N,3] "next.memory.c") {
-        "next.memory.c" = Gather("memory.c", rows) }""",
-}
-
-
-def write_bundle(folder, noun):
-    """It writes "A red NOUN." of a red photo. It looks at the last quarter for the colour, and else at the first."""
-    vocabulary = Vocabulary(["a", *COLOURS, noun, "."])
-    size = len(vocabulary)
-    a, *hues, thing, stop = range(size - 6, size)
-    follows, colours, looks = np.zeros((size, size)), np.zeros((3, size)), np.eye(4)[[0] * size]
-    follows[START, a] = follows[a, hues] = follows[hues, thing] = follows[thing, stop] = follows[stop, END] = 40
-    colours[range(3), hues], looks[a] = 10, np.eye(4)[3]
-    tables = {"follows": follows, "colours": colours, "looks": looks, "quarters": QUARTERS}
-    vocabulary.save(folder / "vocabulary.json")
-    for name, text in GRAPHS.items():
-        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> tiny {text}')
-        used = [key for key in tables if key in text]
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(tables[key]), key) for key in used)
-        onnx.save(model, folder / name)
-    preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
-    encoder = OnnxInfo(name=HOSTILE, revision=None, preprocessing=preprocessing, graph_digest="colours")
-    write_manifest(folder, "att", encoder, DecodeSettings(beam=1, max_tokens=9))
-    return Captioner(folder)
 
 
 class Studio:
@@ -102,7 +54,9 @@ class Studio:
                 photos.append(Item.of_photo(file.name, file_digest(file), split, texts))
         save_items(workspace.photos_file, photos)
         write_json(workspace.split_summary, {"images": "data"})
-        bundle, cache = write_bundle(workspace.bundle, noun), FeatureCache(workspace.feature_cache, file.parent)
+        # It looks at the last quarter for the colour, and else at the first.
+        bundle = Captioner(write_bundle(workspace.bundle, noun, QUARTERS[::-1], green="lime", encoder_name=HOSTILE))
+        cache = FeatureCache(workspace.feature_cache, file.parent)
         write_json(workspace.encoder / ENCODER_INFO, bundle.encoder.info.model_dump())
         write_store(workspace.features, cache.batches(bundle.encoder, photos), len(photos))
         for path in (workspace.vocabulary_file, workspace.bank_file, workspace.model / "weights"):
