@@ -16,7 +16,7 @@ def test_the_captioning_benchmark_holds_the_default_preset_to_the_median_length(
     photo.parent.mkdir()
     Image.new("RGB", (9, 7), "red").save(photo)
     photo.with_suffix(".txt").write_text("A red car.")
-    workspace = create_workspace(tmp_path / "workspace", str(photo.parent), None, "default")
+    workspace = create_workspace(tmp_path / "workspace", str(photo.parent), None, "quick")
     small = [f"features.encoder={tiny_encoder}", "model.width=16"]
     workspace.params_file.write_text(edit_params(workspace.params_file, small))
     texts = ["red car", "a red car stands", "a red car stands by a red car"] * 5

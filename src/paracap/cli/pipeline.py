@@ -17,7 +17,7 @@ def init(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="demo, default, best, pretrained, crl-paper or teb-paper.",
+            help="demo, default, quick, best, pretrained, crl-paper or teb-paper.",
             autocompletion=completion.presets,
         ),
     ] = None,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from paracap.core.errors import ParacapError, TransientError
 from paracap.core.files import read_json, write_json, write_text
-from paracap.core.settings.params import edit_params, settings_from_edit
+from paracap.core.settings.params import edit_params, read_yaml, settings_from_edit
+from paracap.core.settings.switching import with_implied
 from paracap.core.workspace import Workspace
 from paracap.data.readers import require_data
 from paracap.pipeline import dvc_repo, recovery
@@ -43,6 +44,8 @@ def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
         # Now, and not after an hour of encoding photos.
         Database(MLFLOW, workspace.mlflow_database).require_usable()
     with recovery.recording(workspace, "preflight"):
+        if assignments:
+            assignments = with_implied(read_yaml(workspace.params_file), assignments)
         edited = edit_params(workspace.params_file, assignments) if assignments else None
         settings = workspace.settings() if edited is None else settings_from_edit(edited)
         require_data(*workspace.data_paths(settings.data))

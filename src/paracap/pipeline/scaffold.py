@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import regex
@@ -14,15 +13,15 @@ import regex
 from paracap.core.errors import ParacapError
 from paracap.core.files import replacing, scratch_folder, value_digest, write_json, write_text
 from paracap.core.progress import note
-from paracap.core.settings.params import assign, validate, write_params
-from paracap.core.settings.presets import preset
-from paracap.core.settings.schema import DataSettings, NameSettings, Settings
+from paracap.core.settings.params import write_params
 from paracap.core.workspace import STATE, Workspace
 from paracap.data.checks import require_photos
 from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
 from paracap.data.readers import read_source
+from paracap.data.records import Source
 from paracap.data.stanford_download import download_stanford
 from paracap.pipeline.dvc_file import update_dvc_file
+from paracap.pipeline.first_settings import first_settings, reading_settings
 from paracap.pipeline.recovery import remove_stale_temp_files
 
 DEMO, STANFORD = "demo", "stanford"
@@ -61,10 +60,13 @@ def create_workspace(
     is_demo = data == DEMO or is_recipe(Path(data))
     if images and (is_demo or data == STANFORD):
         raise ParacapError(f"--data {data} brings its own photos, so --images has no use.", "Give --data your texts.")
-    settings = _settings(root, is_demo, preset_name, assignments)
+    preset = preset_name or (DEMO if is_demo else "default")
+    path, reading = root / own_data if own_data else Path(data).expanduser(), reading_settings(preset, assignments)
     if data == STANFORD:
-        download_stanford(root / OWN_DATA[STANFORD])
-    location = {"path": own_data} if own_data else _locate(workspace, Path(data).expanduser(), images, settings.data)
+        download_stanford(path)
+    source = Source() if is_demo else read_source(path, images, reading)
+    location = {"path": own_data} if own_data else _locate(workspace, path, images, source)
+    settings = first_settings(_derive_name(root, is_demo), preset, assignments, source.records)
     settings = settings.model_copy(update={"data": settings.data.model_copy(update=location)})
 
     workspace.state.mkdir(parents=True, exist_ok=True)
@@ -125,23 +127,10 @@ def _require_usable(root: Path, own_data: str | None) -> None:
             raise ParacapError(f"{file} is in an encoding that {reader} cannot read.", "Save it as UTF-8.")
 
 
-def _settings(root: Path, is_demo: bool, preset_name: str | None, assignments: Sequence[str]) -> Settings:
-    """All but the data's location, which takes the other data settings to find."""
-    values = deepcopy(preset(preset_name or (DEMO if is_demo else "default")))
-    values["names"] = dict.fromkeys(NameSettings.model_fields, _derive_name(root, is_demo))
-    assign(values, assignments, "The params.yaml of any workspace lists every setting.")
-    data = values.setdefault("data", {})
-    if "path" in data or "images" in data:
-        raise ParacapError("`paracap init` sets data.path and data.images itself.", "Use --data and --images.")
-    data["path"] = "not yet known"
-    return validate(values, "after --set")
-
-
-def _locate(workspace: Workspace, data: Path, images: Path | None, settings: DataSettings) -> dict[str, str]:
+def _locate(workspace: Workspace, data: Path, images: Path | None, source: Source) -> dict[str, str]:
     """data.path, and data.images if DVC would not otherwise see the photos change."""
     location = {"path": data}
     if not is_recipe(data):
-        source = read_source(data, images, settings)
         require_photos(source)
         if images or (source.has_local_photos and not source.images.resolve().is_relative_to(data.resolve())):
             location["images"] = source.images

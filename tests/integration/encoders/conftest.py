@@ -21,5 +21,5 @@ def data(tmp_path_factory):
 def new_workspace(data, tmp_path_factory):
     small = ["model.width=16", "teb.size=4", "train.epochs=1", "train.objective=xe", "decode.max_tokens=15"]
     return lambda *settings: create_workspace(
-        tmp_path_factory.mktemp("shop"), str(data), None, None, [*small, *settings]
+        tmp_path_factory.mktemp("shop"), str(data), None, "quick", [*small, *settings]
     )

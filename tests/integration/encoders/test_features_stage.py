@@ -38,7 +38,7 @@ def split_and_encode(workspace):
 def test_after_50_photos_are_added_50_are_encoded(tiny_encoder, tmp_path, monkeypatch, capsys):
     data = tmp_path / "data"
     add_photos(data, range(0, 140, 2))
-    workspace = create_workspace(tmp_path / "shop", str(data), None, None)
+    workspace = create_workspace(tmp_path / "shop", str(data), None, "quick")
     workspace.params_file.write_text(edit_params(workspace.params_file, [f"features.encoder={tiny_encoder}"]))
     monkeypatch.chdir(workspace.root)
     split_and_encode(workspace)

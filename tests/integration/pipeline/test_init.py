@@ -173,3 +173,33 @@ def test_a_plugin_may_write_a_log_in_its_own_package(tmp_path, monkeypatch):
     monkeypatch.setattr("paracap.components.evaluate.run", lambda *_: (tmp_path / "mine" / "__init__.py").touch())
     with pytest.raises(ParacapError, match=r"__init__\.py changed while"):
         run_component(workspace, "evaluate")
+
+
+def test_the_default_is_the_vision_language_model_and_init_says_how_long_it_takes(tmp_path, data, capsys):
+    settings = create_workspace(tmp_path / "shop", str(data), None, None).settings()
+    assert settings.model.base_model == settings.features.encoder
+    assert settings.decode.checker not in (None, settings.evaluate.checker)
+    said = capsys.readouterr().err
+    assert "minutes" in said
+    assert "--preset quick" in said
+
+
+@pytest.mark.parametrize("chosen", ["features.encoder=timm/resnet18.a1_in1k", "model.policy=updown"])
+def test_another_encoder_or_policy_starts_from_the_quick_preset(tmp_path, data, chosen):
+    ours = create_workspace(tmp_path / "shop", str(data), None, None, [chosen]).settings()
+    quick = create_workspace(tmp_path / "quick", str(data), None, "quick", [chosen]).settings()
+    assert ours.model.policy == "updown"
+    assert ours.model_dump(exclude={"names"}) == quick.model_dump(exclude={"names"})
+
+
+def test_a_larger_base_brings_its_own_vision_tower(tmp_path, data):
+    settings = create_workspace(tmp_path / "shop", str(data), None, None, ["model.base=some/larger"]).settings()
+    assert settings.model.base_model == settings.features.encoder == "some/larger"
+
+
+@pytest.mark.parametrize("text", ["Ein Hund läuft über die Wiese.", "两只狗在雪地上奔跑。"])
+def test_another_language_gets_no_model_that_knows_only_english(tmp_path, data, text):
+    (data / "texts.csv").write_text(f"image,caption\na.jpg,{text}\n", encoding="utf-8")
+    settings = create_workspace(tmp_path / "shop", str(data), None, None).settings()
+    assert (settings.model.policy, settings.decode.checker, settings.evaluate.checker) == ("updown", None, None)
+    assert settings.train.monitor == settings.gate.metric == "cider"

@@ -4,6 +4,8 @@ from typing import Any
 
 from paracap.core.errors import ParacapError
 
+VISION_LANGUAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
 # The papers' presets spell every setting out, so that no default can move them. Where a paper is silent, they take
 # what the code that it was compared with or built on used.
 _CRL_PAPER: dict[str, dict[str, Any]] = {
@@ -25,7 +27,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "dropout": 0.5,
         "layers": 6,
         "heads": 8,
-        "base": "HuggingFaceTB/SmolVLM-256M-Instruct",
+        "base": VISION_LANGUAGE_MODEL,
         "prompt": "Describe the image.",
         "rank": 16,
         "options": {},
@@ -86,11 +88,19 @@ _TEB_PAPER = _CRL_PAPER | {
     "decode": _CRL_PAPER["decode"] | {"repeat_penalty": 2.0},
 }
 
-# Not the default encoder, whose own text tower would flatter a model that was trained on its vectors.
-_RETRIEVAL = {"judge": "google/siglip-base-patch16-224"}
+# No preset encodes with this model or reranks by it, so it flatters none of them.
+_JUDGES = dict.fromkeys(["judge", "checker"], "google/siglip-base-patch16-224")
+_PRETRAINED: dict[str, dict[str, Any]] = {
+    "features": {"encoder": VISION_LANGUAGE_MODEL},
+    "model": {"policy": "pretrained", "teb": False},
+    "train": {"objective": "xe", "epochs": 1, "monitor": "true_content", "batch_size": 8, "learning_rate": 5e-4},
+    "decode": {"beam": 1, "min_tokens": 0, "length": None, "checker": "Salesforce/blip-vqa-base"},
+    "evaluate": _JUDGES,
+}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "default": {"decode": {"min_tokens": 0, "length": None, "consensus": 2.0}, "evaluate": _RETRIEVAL},
+    "default": _PRETRAINED,
+    "quick": {"decode": {"min_tokens": 0, "length": None, "consensus": 2.0}, "evaluate": _JUDGES},
     "best": {
         "data": {"unpaired": True},
         "model": {"dropout": 0.2},
@@ -104,7 +114,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "max_tokens": 128,
         },
         "decode": {"beam": 4, "repeat_penalty": 1.0, "min_tokens": 0, "length": None, "consensus": 3.0},
-        "evaluate": _RETRIEVAL,
+        "evaluate": _JUDGES,
     },
     "demo": {
         "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
@@ -119,13 +129,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "decode": {"min_tokens": 0, "repeat_penalty": 0.5, "max_tokens": 60},
     },
-    "pretrained": {
-        "features": {"encoder": "HuggingFaceTB/SmolVLM-256M-Instruct"},
-        "model": {"policy": "pretrained", "teb": False},
-        "train": {"objective": "xe", "epochs": 2, "batch_size": 8, "learning_rate": 0.001, "learning_rate_decay": 0.3},
-        "decode": {"beam": 1, "min_tokens": 0, "length": None},
-        "evaluate": _RETRIEVAL,
-    },
+    "pretrained": _PRETRAINED,
     "crl-paper": _CRL_PAPER,
     "teb-paper": _TEB_PAPER,
 }

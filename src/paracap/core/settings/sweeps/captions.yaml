@@ -1,5 +1,5 @@
 # The CRL paper's claim, that it needs no warm-up and still ends ahead, for several short captions a photo.
-preset: default
+preset: quick
 split: test
 settings:
   model: {policy: updown, teb: true, width: 128, dropout: 0.1}

@@ -1,6 +1,6 @@
 # Each objective, and TEB and curiosity on and off, at a size for a laptop.
 # Search is greedy and has no shortest length, as in the papers, so each row has xe at its own length beside it.
-preset: default
+preset: quick
 split: test
 same_length: true
 settings:

@@ -1,5 +1,5 @@
 # Each policy under cross-entropy, at the size of the objectives sweep.
-preset: default
+preset: quick
 split: test
 same_length: true
 seeds: [0]
