@@ -62,6 +62,7 @@ stages:
     desc: Train the policy, and keep its best epoch on validation
     cmd: paracap stage train
     deps:
+      - src/paracap/export # Managed by paracap.
       - components/train.py # Managed by paracap.
       - src/paracap/core # Managed by paracap.
       - src/paracap/data # Managed by paracap.
@@ -109,6 +110,7 @@ stages:
     desc: Score the bundle on val and test, beside the wrong-image control
     cmd: paracap stage evaluate
     deps:
+      - src/paracap/export # Managed by paracap.
       - components/evaluate.py # Managed by paracap.
       - src/paracap/core # Managed by paracap.
       - src/paracap/data # Managed by paracap.

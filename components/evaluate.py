@@ -7,25 +7,25 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.data.demo.recipe import load_truth
 from paracap.encoders.cache import FeatureCache
-from paracap.encoders.sources import EncoderSource, local_folder
+from paracap.encoders.sources import local_folder
 from paracap.evaluation.reports import METRICS, write_reports
-from paracap.evaluation.retrieval import RetrievalModel
+from paracap.export.models import measuring_checker
 from paracap.inference.captioner import Captioner
 from paracap.metrics import meteor
+from paracap.metrics.base import ImageTextEmbedder
 from paracap.metrics.names import COCO_METRICS
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
-    # The encoder can stand in for the retrieval model, if it reads text too.
-    models = (settings.evaluate.judge, EncoderSource(settings.features, workspace.root).model)
     warnings = write_reports(
         workspace.reports,
         Captioner(workspace.bundle),
         load_items(workspace.photos_file),
         FeatureCache.of(workspace),
         load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
-        [_retrieval_model(workspace, name) for name in dict.fromkeys(models) if name and settings.evaluate.judge],
+        _retrieval_model(workspace, settings.evaluate.judge) if settings.evaluate.judge else None,
         [*COCO_METRICS, *settings.evaluate.metrics],
+        measuring_checker(workspace, settings),
     )
     for warning in warnings:
         note(warning)
@@ -33,7 +33,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
         note("Once METEOR can run, add it with `dvc repro --force --downstream evaluate`.")
 
 
-def _retrieval_model(workspace: Workspace, name: str) -> RetrievalModel:
+def _retrieval_model(workspace: Workspace, name: str) -> ImageTextEmbedder:
     # These load PyTorch, which the rest of this stage does without.
     from paracap.encoders.image_text import ImageTextModel
     from paracap.training.hardware import find_hardware

@@ -15,6 +15,7 @@ from paracap.encoders.store import Store
 from paracap.evaluation.tuning import tune_decoding
 from paracap.export.bundle import export_bundle
 from paracap.export.checker import checker_folder
+from paracap.export.models import open_models
 from paracap.inference.captioner import open_encoder
 from paracap.inference.checker import Checker
 from paracap.policies.storage import load_policy
@@ -35,7 +36,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
             difference = export_bundle(temp, policy, encoder, settings.decode, regions, checker)
         note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
-        tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor)
+        tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor, open_models(workspace, settings))
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())
 
 

@@ -14,6 +14,7 @@ from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired
 from paracap.encoders.store import Store
+from paracap.export.models import open_models
 from paracap.metrics.names import format_score, label
 from paracap.pipeline.checkpoints import checkpoint_file, fingerprint, release_checkpoint, start_folder
 from paracap.pipeline.inputs import plugin_names
@@ -86,6 +87,7 @@ def load_corpus(workspace: Workspace) -> Corpus:
         Vocabulary.load(workspace.vocabulary_file),
         load_unpaired(workspace.photos_file),
         workspace.photo_folder(),
+        open_models(workspace, workspace.settings()),
     )
 
 

@@ -11,6 +11,7 @@ from paracap.core.progress import note
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import score_trial
+from paracap.export.models import measuring_checker
 from paracap.inference.captioner import Captioner
 from paracap.pipeline.stages import upstream
 from paracap.pipeline.sweeps.trials import StageFolders, Trial
@@ -51,7 +52,8 @@ def _fit(job: StageFolders, warm_up: StageFolders | None) -> None:
 def _score(trial: Trial) -> None:
     export.run(trial, trial.settings())
     items, metrics = in_split(load_items(trial.photos_file), trial.scored_split), trial.settings().evaluate.metrics
-    scores = score_trial(Captioner(trial.bundle), items, FeatureCache.of(trial), trial.writes_at_length, metrics)
+    cache, checker = FeatureCache.of(trial), measuring_checker(trial, trial.settings())
+    scores = score_trial(Captioner(trial.bundle), items, cache, trial.writes_at_length, metrics, checker)
     write_json(trial.result_file, read_json(trial.model / TRAINING) | scores)
     # Each bundle holds a copy of the encoder, and only a warm-up's checkpoint is of use again.
     shutil.rmtree(trial.bundle)

@@ -61,7 +61,7 @@ def summarise(workspace: Workspace) -> str:
     if version.verdict:
         lines += [f"Gate: **{for_markdown(version.verdict)}**. {for_markdown(version.reason or '')}", ""]
     lines += ["| Score | Value |", "|---|---|"]
-    shown = (key for key in version.scores if key.endswith((".cider", ".bleu_4")))
+    shown = (key for key in version.scores if key.endswith((".truth", ".coverage", ".words", ".cider", ".bleu_4")))
     lines += [*(f"| {for_markdown(key)} | {version.scores[key]:.1f} |" for key in shown), ""]
     if page := mlflow_page(workspace):
         lines.append(f"[The version](<{page}/#/models/{registry.name}/versions/{version.version}>).")

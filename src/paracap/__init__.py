@@ -10,12 +10,12 @@ from paracap.core.environment import avoid_triton_without_compiler, keep_loopbac
 from paracap.core.errors import ParacapError
 
 if TYPE_CHECKING:
-    from paracap.evaluation.score_files import score
     from paracap.metrics.base import Metric
     from paracap.policies.base import Loss, Policy
     from paracap.policies.recurrent import Attention, RecurrentPolicy
     from paracap.policies.region import RegionPolicy
     from paracap.registry.load import load
+    from paracap.reporting.score import score
 
 __all__ = ["Attention", "Loss", "Metric", "ParacapError", "Policy", "RecurrentPolicy", "RegionPolicy", "load", "score"]
 
@@ -23,7 +23,7 @@ __all__ = ["Attention", "Loss", "Metric", "ParacapError", "Policy", "RecurrentPo
 _LAZY = {
     "Metric": "paracap.metrics.base",
     "load": "paracap.registry.load",
-    "score": "paracap.evaluation.score_files",
+    "score": "paracap.reporting.score",
     "Policy": "paracap.policies.base",
     "Loss": "paracap.policies.base",
     "RegionPolicy": "paracap.policies.region",

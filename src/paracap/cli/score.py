@@ -12,16 +12,22 @@ import typer
 from paracap.cli.tables import columns
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json_lines
-from paracap.metrics.names import COCO_METRICS, LABELS, STYLE_ROWS
+from paracap.metrics.names import LABELS, MEASURING_MODEL, STYLE_ROWS
 
 
 def score(
     predictions: Annotated[Path, typer.Argument(help="COCO results, a table, or what `paracap caption` wrote.")],
-    references: Annotated[Path, typer.Argument(help="COCO annotations, or a data set that paracap can train on.")],
+    references: Annotated[
+        Path | None, typer.Argument(help="COCO annotations, or a data set that paracap can train on.")
+    ] = None,
     against: Annotated[Path | None, typer.Option(help="Another system's predictions, for a paired difference.")] = None,
     metrics: Annotated[
-        str, typer.Option(metavar="LIST", help=f"Some of {', '.join(COCO_METRICS)}.", show_default="all")
-    ] = ",".join(COCO_METRICS),
+        str | None, typer.Option(metavar="LIST", help=f"Some of {', '.join(LABELS)}.", show_default="all that apply")
+    ] = None,
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, for truth and CLIPScore.")] = None,
+    checker: Annotated[str, typer.Option(metavar="MODEL", help="The model that measures truth.")] = MEASURING_MODEL,
+    judge: Annotated[str, typer.Option(metavar="MODEL", help="The image-text model of CLIPScore.")] = MEASURING_MODEL,
+    labels: Annotated[Path | None, typer.Option(help="Each photo's objects, for CHAIR: COCO instances.")] = None,
     split: Annotated[str | None, typer.Option(help="Use only this split of the references, such as test.")] = None,
     common: Annotated[bool, typer.Option("--common", help="Score only the images that every file has.")] = False,
     training: Annotated[
@@ -31,14 +37,14 @@ def score(
     official: Annotated[bool, typer.Option("--official", help="Run pycocoevalcap itself (needs Java).")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Score paragraphs against references: BLEU, METEOR, ROUGE-L and CIDEr, with 95% intervals."""
+    """Score paragraphs against references (CIDEr and others), photos (truth) or labels, with 95% intervals."""
     from paracap.core.progress import note
-    from paracap.evaluation import score_files
+    from paracap.reporting.score import score as score_files
 
     # Writing replaces whatever is there, which may only be what an earlier --per-image wrote.
     if per_image and os.path.lexists(per_image) and not (per_image.is_file() and _holds_only_scores(per_image)):
         raise ParacapError(f"--per-image would replace {per_image}.", "Name a file of its own, such as scores.jsonl.")
-    result = score_files.score(
+    result = score_files(
         predictions,
         references,
         metrics=metrics,
@@ -48,19 +54,24 @@ def score(
         training=training,
         per_image=per_image is not None,
         official=official,
+        images=images,
+        checker=checker,
+        judge=judge,
+        labels=labels,
     )
     if per_image is not None:
         write_json_lines(per_image, result.pop("per_image"))
     for warning in result["warnings"]:
         note(f"Warning: {warning}")
     tables = (columns(rows, align=str.rjust) for rows in (_score_rows(result), _style_rows(result["style"])))
-    print(json.dumps(result, indent=2) if as_json else "\n\n".join([*tables, result["signature"]]))
+    models = [f"{LABELS[name]} is by {model}." for name, model in result.get("models", {}).items()]
+    print(json.dumps(result, indent=2) if as_json else "\n\n".join([*tables, *models, result["signature"]]))
 
 
 def _holds_only_scores(file: Path) -> bool:
     with file.open("rb") as lines, suppress(ValueError, RecursionError):
         rows = map(json.loads, lines)
-        return all(isinstance(row, dict) and {"image"} < row.keys() <= {"image", *COCO_METRICS} for row in rows)
+        return all(isinstance(row, dict) and {"image"} < row.keys() <= {"image", "sentences", *LABELS} for row in rows)
     return False
 
 
@@ -69,7 +80,7 @@ def _score_rows(result: dict[str, Any]) -> list[list[str]]:
     rows = [[f"Images: {result['images']:,}", "score", "95% interval" if result["intervals"] else ""]]
     if other:
         rows[0] += ["against", "difference", "95% interval"]
-    for name in filter(result.__contains__, COCO_METRICS):
+    for name in filter(result.__contains__, LABELS):
         row = [LABELS[name], _number(result[name]), _interval(result["intervals"].get(name))]
         if other:
             difference, interval = other["differences"].get(name), other["difference_intervals"].get(name)

@@ -12,12 +12,14 @@ from paracap.cli.tables import columns
 from paracap.core.escape import for_terminal
 from paracap.core.files import read_json, read_json_lines
 from paracap.metrics.names import DEMO_LABELS, HEADLINE, format_score, label, shown
+from paracap.reporting.truth import score_notes
 
 if TYPE_CHECKING:
     from paracap.core.workspace import Workspace
 
 # By rank, and not picked for looking good.
 EXAMPLES = {"high": 0.9, "median": 0.5, "low": 0.1}
+BASELINES = {"untuned": "untuned", "wrong_image": "wrong photo"}
 
 
 def print_summary(workspace: "Workspace", here: Path) -> None:
@@ -41,7 +43,8 @@ def print_summary(workspace: "Workspace", here: Path) -> None:
     if champion is None:
         print(_wrapped("", f"There is no champion, so nothing is served. {version.how_to_use}"), end="\n\n")
     print(_score_table(metrics, details))
-    for line in truth_lines(details):
+    last = list(metrics)[-1]
+    for line in [*score_notes(metrics[last], details[last]), *truth_lines(details)]:
         print(_wrapped("", line))
     for level, row in examples.items():
         print(f"\n{for_terminal(row['image'])}, from val, with a {level} CIDEr")
@@ -79,10 +82,11 @@ def _short(path: Path, here: Path) -> str:
 
 def _score_table(metrics: dict[str, Any], details: dict[str, Any]) -> str:
     last = list(metrics)[-1]
-    rows = [["", *(f"{split}, {details[split]['photos']:,} photos" for split in metrics), f"{last}, wrong photo"]]
+    baselines = {f"{last}, {words}": metrics[last][key] for key, words in BASELINES.items() if key in metrics[last]}
+    rows = [["", *(f"{split}, {details[split]['photos']:,} photos" for split in metrics), *baselines]]
     for key in shown(metrics[last], [*HEADLINE, *DEMO_LABELS]):
         cells = [format_score(key, metrics[split][key], details[split]["intervals"].get(key)) for split in metrics]
-        rows.append([label(key), *cells, format_score(key, metrics[last]["wrong_image"][key])])
+        rows.append([label(key), *cells, *(format_score(key, scores[key]) for scores in baselines.values())])
     return f"{columns(rows, indent='  ')}\n  In brackets: 95% intervals. Every score is in reports/metrics.json."
 
 

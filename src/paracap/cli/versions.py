@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from paracap.registry.versions import Registry
 
 SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Test CIDEr", "test.bleu_4": "Test BLEU-4"}
+# Where any version has them.
+OF_TRUTH = {"val.truth": "Val truth", "val.coverage": "Val coverage", "val.words": "Val words"}
 VersionArgument = Annotated[str, typer.Argument(metavar="VERSION", help="A version's number, or an alias.")]
 
 
@@ -31,11 +33,12 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON li
         if as_json:
             print(json.dumps([asdict(version) for version in versions], indent=2))
             return
-        rows = [["Version", "Aliases", "Verdict", "Against", "Policy", *SHOWN.values(), "Created (UTC)"]]
+        shown = SHOWN | {key: title for key, title in OF_TRUTH.items() if any(key in it.scores for it in versions)}
+        rows = [["Version", "Aliases", "Verdict", "Against", "Policy", *shown.values(), "Created (UTC)"]]
         for it in versions:
             verdict = it.verdict or ("experiment" if it.experiment else None)
             cells = [printable(str(cell or "-")) for cell in (", ".join(it.aliases), verdict, it.against, it.policy)]
-            scores = [figure(it.scores.get(key)) for key in SHOWN]
+            scores = [figure(it.scores.get(key)) for key in shown]
             rows.append([str(it.version), *cells, *scores, it.created[:16].replace("T", " ")])
         if versions:
             print(f"{registry.name}\n{columns(rows)}")

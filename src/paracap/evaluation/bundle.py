@@ -9,10 +9,11 @@ from paracap.core.items import Item
 from paracap.core.progress import note, progress
 from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
+from paracap.encoders.support import CachedChecker
 from paracap.evaluation.checked import checked_paragraphs
 from paracap.inference.captioner import Captioner
-from paracap.metrics.base import Scores
-from paracap.metrics.names import COCO_METRICS
+from paracap.metrics.base import Models, Scores
+from paracap.metrics.names import COCO_METRICS, TRUTH_METRICS
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
 
@@ -55,14 +56,22 @@ def caption_batches(
 
 
 def score_trial(
-    bundle: Captioner, items: Sequence[Item], cache: FeatureCache, at_length: bool, metrics: Sequence[str] = ()
+    bundle: Captioner,
+    items: Sequence[Item],
+    cache: FeatureCache,
+    at_length: bool,
+    metrics: Sequence[str] = (),
+    checker: CachedChecker | None = None,
 ) -> dict[str, Any]:
     """What a sweep keeps of a trial. With `at_length`, also the longest paragraphs that the bundle allows."""
-    scorer, decode = Scorer(items, [*COCO_METRICS, *metrics], cache.photo_folder), bundle.manifest.decode
+    if checker:
+        checker.require_independent(bundle.checker, "The model")
+    names, decode = [*COCO_METRICS, *metrics, *(TRUTH_METRICS if checker else ())], bundle.manifest.decode
+    scorer = Scorer(items, names, cache.photo_folder, models=Models(checker))
     paragraphs, scores, wrong = EvalResult.of(caption_items(bundle, items, cache), scorer)
     for warning in scores.warnings:
         note(warning)
-    compared = [name for name in ("cider", *metrics) if name in scores.per_image]
+    compared = [name for name in ("cider", "truth", "coverage", *metrics) if name in scores.per_image]
     kept = {
         "signature": scores.signature,
         "min_tokens": decode.min_tokens,
@@ -74,4 +83,6 @@ def score_trial(
     if at_length:
         longest = decode.model_copy(update={"min_tokens": decode.max_tokens - 1, "length": 0})
         kept["at_length"] = caption_items(bundle, items, cache, longest)
+        if "truth" in compared:
+            kept["at_length_support"] = scorer.stats("truth", items, kept["at_length"]).sentences
     return kept

@@ -1,8 +1,8 @@
 """Decide whether a model may become champion: against the champion, or if there is none, against the wrong photo."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -14,8 +14,8 @@ from paracap.core.settings.schema import GateSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.inference.captioner import Captioner
-from paracap.metrics.base import Difference, Stats
-from paracap.metrics.names import format_score, label
+from paracap.metrics.base import Difference, Models, SentenceChecker, Stats
+from paracap.metrics.names import TRUTH_METRICS, format_score, label
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
 
@@ -25,11 +25,14 @@ TIMED_PHOTOS = 5
 SECONDS_ALWAYS_ALLOWED = 0.1  # A ratio of two very short times is mostly noise.
 FLAWS = {"repeats_sentence": "repeat a sentence", "ends_mid_sentence": "end in mid-sentence"}
 
+TRUTH_ERROR_RATE = 0.05  # The chance that an equally true challenger is called less true.
+LEAST_CIDER_SHARE = 0.8  # Of the champion's, for a challenger that wins by truth.
+
 # Whatever else is scored, this says whether a model looks at the photo. A metric of style alone never could.
 CONTROL_METRIC = "cider"
 SHUFFLES, MOST_PHOTOS, ROUNDING = 40, 400, 1e-6
 # From each number of photos on, how many of the shuffles must be beaten. A handful of photos can prove nothing.
-NEEDED = {0: 30, 20: 36, 50: 39}
+NEEDED = {0: 30, 20: 39}
 MORE_FOR_EACH_REFUSAL = 2  # Each retraining is another chance for a blind model.
 
 
@@ -38,6 +41,20 @@ class Verdict:
     result: Literal["passed", "refused", "too-few-photos", "not-comparable"]
     reason: str
     metrics: dict[str, float] = field(default_factory=dict)
+
+
+class Truths(NamedTuple):
+    """Each of TRUTH_METRICS, for both."""
+
+    champion: Mapping[str, Stats]
+    challenger: Mapping[str, Stats]
+
+
+class TruthFinding(NamedTuple):
+    is_as_true: bool
+    is_far_truer: bool
+    reason: str
+    metrics: dict[str, float]
 
 
 class Control(NamedTuple):
@@ -84,13 +101,18 @@ def compare(
     cache: FeatureCache,
     settings: GateSettings,
     attempt: int,
+    checker: SentenceChecker | None = None,
 ) -> Verdict:
     """Neither was trained or tuned on `items`. `added` are those that the champion's data did not have at all."""
-    scorer = Scorer(items, [CONTROL_METRIC, settings.metric], cache.photo_folder, "gate.metric")
+    models = Models(checker)
+    scorer = Scorer(items, [CONTROL_METRIC, settings.metric], cache.photo_folder, "gate.metric", models=models)
     # They take turns, so that other work on the machine slows both alike.
     turns = [[_seconds(bundle, item, cache) for bundle in (champion, challenger)] for item in items[:TIMED_PHOTOS]]
     old, new = (EvalResult.of(caption_items(bundle, items, cache), scorer) for bundle in (champion, challenger))
-    verdict = decide(old, new, list(map(median, zip(*turns, strict=True))), items, settings, attempt)
+    truths = measure_truths(old.paragraphs, new.paragraphs, items, checker) if checker else None
+    verdict = decide(old, new, list(map(median, zip(*turns, strict=True))), items, settings, attempt, truths)
+    if checker and not truths:
+        verdict = replace(verdict, reason=f"{verdict.reason} Truth was not measured: the checker reads English only.")
     rows = [row for row, item in enumerate(items) if item in added]
     verdict.metrics["added.photos"] = len(rows)
     if len(set(groups := [items[row].group for row in rows])) > 1:
@@ -100,8 +122,22 @@ def compare(
     return verdict
 
 
+def measure_truths(old: list[str], new: list[str], items: Sequence[Item], checker: SentenceChecker) -> Truths | None:
+    """None if the references are not English."""
+    scorer = Scorer(items, TRUTH_METRICS, models=Models(checker))
+    if not scorer.is_english:
+        return None
+    return Truths(*({name: scorer.stats(name, items, texts) for name in TRUTH_METRICS} for texts in (old, new)))
+
+
 def decide(
-    old: EvalResult, new: EvalResult, seconds: list[float], items: Sequence[Item], settings: GateSettings, attempt: int
+    old: EvalResult,
+    new: EvalResult,
+    seconds: list[float],
+    items: Sequence[Item],
+    settings: GateSettings,
+    attempt: int,
+    truths: Truths | None = None,
 ) -> Verdict:
     """`seconds` are each one's, from a photo's file to its paragraph. `new` is the `attempt`-th to challenge `old`."""
     name, groups = settings.metric, [item.group for item in items]
@@ -112,6 +148,14 @@ def decide(
     else:
         standing = "worse" if high < 0 else "not shown to be better"
     summary = f"On {len(items):,} photos it is {standing}: {label(name)} {format_score(name, *gain, sign='+')}."
+    if truths:
+        # Whoever has named another metric has said what a challenger must win by.
+        is_near = name == "cider" and new.scores[name].overall >= LEAST_CIDER_SHARE * old.scores[name].overall
+        finding = weigh_truth(truths, groups, settings.truth_margin, attempt)
+        if not is_enough and is_near and finding.is_far_truer:
+            summary += " But it is far truer, which is enough."
+        is_enough = finding.is_as_true and (is_enough or (is_near and finding.is_far_truer))
+        summary, metrics = f"{summary} {finding.reason}", metrics | finding.metrics
 
     people, *styles = map(describe, ([item.references[0] for item in items], old.paragraphs, new.paragraphs))
     gaps = [lead(it.scores[CONTROL_METRIC], it.wrong_image[CONTROL_METRIC], groups) for it in (old, new)]
@@ -121,6 +165,29 @@ def decide(
     objections = list(_objections(metrics, people, gaps[1], settings))
     metrics |= {"photos": len(items), "attempt": attempt}
     return Verdict("passed" if is_enough and not objections else "refused", " ".join([summary, *objections]), metrics)
+
+
+def weigh_truth(truths: Truths, groups: Sequence[str] | None, margin: float, attempt: int) -> TruthFinding:
+    """A challenger is as true unless it is shown to be less true, or a loss of `margin` cannot be ruled out.
+
+    The first test alone would excuse a large loss on few photos, and the second alone a sure small one at each
+    promotion. To be far truer it must gain `margin` at the level that the metric's own test has, so that an equal
+    challenger has next to no second chance; and gain in true content too, so that it cannot win by saying little.
+    """
+    old, new = truths
+    gain = lead(new["truth"], old["truth"], groups, TRUTH_ERROR_RATE)
+    least = lead(new["truth"], old["truth"], groups, FIRST_ERROR_RATE / attempt).interval[0]
+    says_more = lead(new["true_content"], old["true_content"], groups).interval[0] > 0
+    (low, high), beside = gain.interval, {name: new[name].overall - old[name].overall for name in ("coverage", "words")}
+    reason = f"Truth {format_score('truth', *gain, sign='+')}, coverage {beside['coverage']:+.1f}"
+    reason += f", words {beside['words']:+.1f}."
+    if high < 0:
+        reason += " It is less true."
+    elif low < -margin:
+        reason += f" It may be less true by more than the margin of {margin:g}."
+    metrics = {"truth_gain": gain.value, "truth_gain_low": low, "truth_gain_high": high}
+    metrics |= {f"{role}.{name}": it.overall for role, own in truths._asdict().items() for name, it in own.items()}
+    return TruthFinding(high >= 0 and low >= -margin, least > margin and says_more, reason, metrics)
 
 
 def lead(ours: Stats, theirs: Stats, groups: Sequence[str] | None = None, error_rate: float = 0.025) -> Difference:

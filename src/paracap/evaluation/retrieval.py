@@ -1,54 +1,37 @@
 """How well each paragraph picks out its own photo among the others. Text that would suit any photo scores chance."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from paracap.core.errors import ParacapError
 from paracap.core.items import Item
-from paracap.metrics.base import Scores, Stats
+from paracap.metrics.base import ImageTextEmbedder, Scores, Stats
 
 # The model is slow on a CPU, and recall falls as the photos grow in number, so this makes large splits comparable too.
 MOST_PHOTOS = 500
 RECALL_AT = (1, 5)
 
 
-class RetrievalModel(Protocol):
-    """An `ImageTextModel`, which this package may not import, since it needs PyTorch."""
-
-    name: str
-
-    @property
-    def revision(self) -> str | None: ...
-
-    def embed_photos(self, items: Sequence[Item], /) -> np.ndarray: ...
-
-    def embed_texts(self, texts: Sequence[str], /) -> np.ndarray: ...
-
-
 def try_retrieval(
-    models: Sequence[RetrievalModel], items: Sequence[Item], texts: list[str], encoder: str, warn: Callable[[str], None]
+    model: ImageTextEmbedder, items: Sequence[Item], texts: list[str], encoder: str, warn: Callable[[str], None]
 ) -> dict[str, Any]:
-    """By the first of the models that loads. If none does, that costs only these scores."""
-    hint = "Check evaluate.judge and the network, and then run `dvc repro --force --downstream evaluate`."
-    causes = []
-    for model in models:
-        try:
-            found = measure_retrieval(model, items, texts, encoder)
-        except ParacapError as error:
-            causes.append(error.cause)
-            continue
-        if causes:
-            warn(f"{causes[0]}\n{hint}")
-        if not found["independent"]:
-            warn(f"The retrieval model {model.name} is the model's own encoder, so its scores are too kind.")
-        return found
-    warn(f"Whether paragraphs pick out their photos was not measured. {causes[0]}\n{hint}")
-    return {"judge": models[0].name, "not_measured": causes[0]}
+    """A model that does not load costs only its own scores."""
+    try:
+        found = measure_retrieval(model, items, texts, encoder)
+    except ParacapError as error:
+        hint = "Check evaluate.judge and the network, and then run `dvc repro --force --downstream evaluate`."
+        warn(f"Whether paragraphs pick out their photos was not measured. {error.cause}\n{hint}")
+        return {"judge": model.name, "not_measured": error.cause}
+    if not found["independent"]:
+        warn(f"The retrieval model {model.name} is the model's own encoder, so its scores are too kind.")
+    return found
 
 
-def measure_retrieval(model: RetrievalModel, items: Sequence[Item], texts: list[str], encoder: str) -> dict[str, Any]:
+def measure_retrieval(
+    model: ImageTextEmbedder, items: Sequence[Item], texts: list[str], encoder: str
+) -> dict[str, Any]:
     """The recall of `texts`, beside that of each item's first reference. `encoder` names the bundle's own."""
     # By content: as good as a random draw, and the same photos for every model.
     rows = sorted(range(len(items)), key=lambda row: items[row].photo.digest)[:MOST_PHOTOS]

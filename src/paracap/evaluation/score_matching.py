@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from posixpath import basename, dirname, join
 from typing import NamedTuple
 
@@ -51,6 +51,26 @@ def align(systems: Sequence[TextSet], references: TextSet, split: str | None, co
         warnings.append(f"Scored only the {_count(images, 'image')} in common, of {len(texts_of):,} with references.")
     texts = [[found[image] for image in images] for found in predictions]
     return Aligned(images, [texts_of[image] for image in images], texts, warnings)
+
+
+def file_names(images: Sequence[str], references: TextSet) -> dict[str, str]:
+    """COCO names an image by its id, and by its file too."""
+    known = {record.image: _file_name(record) for record in references.records}
+    return {image: known[image] for image in images}
+
+
+def match_names(files: Mapping[str, str], candidates: Iterable[str], where: str) -> dict[str, str]:
+    """For each image, the one of `candidates` that is its file."""
+    index, found = PathIndex((_key(name), name) for name in candidates), {}
+    for image, file in files.items():
+        names = index.match(_key(file)) or index.match(_key(image))
+        if len(names := [name for name in names if basename(name) == basename(file)] or names) > 1:
+            raise ParacapError(f"In {where}, {image} could be any of {first_few(names)}.", "Name it with its folder.")
+        if names:
+            found[image] = names[0]
+    if missing := [image for image in files if image not in found]:
+        raise ParacapError(f"{where} lacks {_count(missing, 'image')}: {first_few(missing)}.", "Add or leave out each.")
+    return found
 
 
 def _by_reference_name(system: TextSet, references: TextSet) -> dict[str, str]:

@@ -101,6 +101,15 @@ class Models(NamedTuple):
     judge: ImageTextEmbedder | None = None  # evaluate.judge
     objects: Mapping[str, Collection[str]] | None = None  # People's labels of each photo, by its item's id.
 
+    def names(self, scores: "Scores") -> dict[str, str]:
+        """The model behind each of these scores that has one. Scores by two models do not compare."""
+        names = {}
+        if self.checker and "truth" in scores.stats:
+            names["truth"] = self.checker.name
+        if self.judge and "clipscore" in scores.stats:
+            names["clipscore"] = "@".join(filter(None, [self.judge.name, self.judge.revision]))
+        return names
+
 
 NO_MODELS = Models()
 

@@ -21,6 +21,8 @@ LABELS = _COCO_LABELS | _TRUTH_LABELS | {"clipscore": "CLIPScore"} | _CHAIR_LABE
 COCO_METRICS, TRUTH_METRICS, CHAIR_METRICS = map(tuple, (_COCO_LABELS, _TRUTH_LABELS, _CHAIR_LABELS))
 NGRAM_METRICS = tuple(name for name in COCO_METRICS if name != "meteor")
 BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
+# What `paracap score` measures truth and CLIPScore with, unless told otherwise. No preset rewards or reranks by it.
+MEASURING_MODEL = "google/siglip-base-patch16-224"
 DEMO_LABELS = {"facts_true": "Facts true, %"}
 HEADLINE = (*TRUTH_METRICS, "cider", "bleu_4", "meteor", "rouge_l", "clipscore")
 # Each style statistic's label and format.

@@ -62,7 +62,7 @@ STAGES = {
         outs=[PATHS.model],
         sections=["model", "train"],
         plugin_settings=["model.policy", "train.reward", "train.monitor"],
-        packages="core data encoders inference metrics policies text training",
+        packages="core data encoders export inference metrics policies text training",
     ),
     "export": Stage(
         "Write the ONNX bundle, and check it against PyTorch",
@@ -79,7 +79,7 @@ STAGES = {
         git_outs=[PATHS.reports / "details.json", PATHS.reports / "control.json"],
         sections=["evaluate"],
         plugin_settings=["evaluate.metrics"],
-        packages="core data encoders evaluation inference metrics text training",
+        packages="core data encoders evaluation export inference metrics text training",
         options={"metrics": [{"reports/metrics.json": {"cache": False}}]},
     ),
     # It has no outputs, so DVC's run cache can never stand in for it.

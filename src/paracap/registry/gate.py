@@ -16,6 +16,7 @@ from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.gate import SHUFFLES, Verdict, compare, run_control, too_few
 from paracap.evaluation.reports import METRICS, PREDICTIONS
+from paracap.export.models import measuring_checker
 from paracap.inference.captioner import Captioner
 from paracap.registry import promotion, webhook
 from paracap.registry.training_record import read_seen
@@ -36,7 +37,8 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
             return False
         # The champion is no part of this. Whoever has chosen another since must not be overruled the next night.
         settings, tags = workspace.settings().gate, registry.tags(challenger)
-        case = value_digest([file_digest(workspace.photos_file), settings_key(workspace, settings)])
+        key, checker = settings_key(workspace, settings), workspace.settings().evaluate.checker
+        case = value_digest([file_digest(workspace.photos_file), key | ({"checker": checker} if checker else {})])
         if tags.get(DECIDED_TAG) == case or promotion.PROMOTED_TAG in tags:
             return False
         verdict = _compare(registry, champion, challenger, settings)
@@ -51,8 +53,8 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
 
 
 def settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, object]:
-    """With the metric's code. The default metric is left out, so that a verdict from before it was a setting holds."""
-    key = settings.model_dump(exclude={"metric"} if settings.metric == "cider" else None)
+    """With the metric's code. Later settings are left out while at their defaults, so that an older verdict holds."""
+    key = settings.model_dump(exclude={"metric", "truth_margin"}) | settings.model_dump(exclude_defaults=True)
     for source in plugins.source_files(workspace.root, [settings.metric]):
         key[source.name] = [file_digest(file) for file in (source, *sorted(source.rglob("*.py"))) if file.is_file()]
     return key
@@ -78,9 +80,17 @@ def _compare(registry: Registry, champion: Version | None, challenger: Version, 
         raise
     except ParacapError as error:
         return Verdict("not-comparable", f"The champion cannot be run on these photos. {error.cause}")
+    if checker := measuring_checker(workspace, workspace.settings()):
+        try:
+            checker.require_independent(theirs.checker, "The champion")
+            checker.require_independent(ours.checker, "The challenger")
+        except TransientError:
+            raise
+        except ParacapError as error:
+            return Verdict("not-comparable", f"Truth cannot be compared. {error.cause} {error.hint}")
     added, attempt = set(old.held_out.unseen(items)), _count_attempt(registry, champion, challenger)
     plugins.add_search_path(workspace.root, [settings.metric])
-    return compare(theirs, ours, items, added, FeatureCache.of(workspace), settings, attempt)
+    return compare(theirs, ours, items, added, FeatureCache.of(workspace), settings, attempt, checker)
 
 
 def _count_attempt(registry: Registry, champion: Version, challenger: Version) -> int:

@@ -15,7 +15,7 @@ from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
 from paracap.evaluation.reports import DETAILS
 from paracap.inference.manifest import bundle_digest, holds_training_texts, read_manifest, verify_files
-from paracap.metrics.names import COCO_METRICS
+from paracap.metrics.names import LABELS
 from paracap.registry import artifacts
 from paracap.registry.artifacts import MODELS, PROVENANCE, Artifact, beside_run
 from paracap.registry.client import is_database, is_embedded, may_upload_data
@@ -66,8 +66,8 @@ def add_version(registry: Registry, run: str) -> Version:
         _repair_files(registry, version)
     else:
         version = _create_version(registry, run)
-    # One bundle can be scored again: on more test photos, or with Java now there for METEOR.
-    stale = dict.fromkeys(key for key in version.scores if key.rpartition(".")[2] in COCO_METRICS or is_plugin(key))
+    # One bundle can be scored again: on more test photos, or with another choice of metrics.
+    stale = dict.fromkeys(key for key in version.scores if key.rpartition(".")[2] in LABELS or is_plugin(key))
     registry.set_tags(version, stale | _score_tags(registry.workspace))
     # A known version keeps whatever aliases people have given it, unless the model is left with none at all.
     is_unplaced = UNPLACED_TAG in registry.tags(version) and not version.aliases

@@ -9,6 +9,9 @@ import numpy as np
 from paracap.core.plugins import is_plugin
 
 PANELS = {
+    "val_true_content": "True content on val",
+    "val_truth": "Truth on val",
+    "val_coverage": "Coverage on val",
     "val_cider": "CIDEr on val",
     "val_bleu_3": "BLEU-3 on val",
     "val_bleu_4": "BLEU-4 on val",

@@ -20,6 +20,7 @@ from paracap.data.dataset import load_items, training_texts
 from paracap.encoders.hub import CARD
 from paracap.inference.manifest import NEIGHBOURS, PHRASES, VOCABULARY, Manifest, read_manifest
 from paracap.metrics.names import HEADLINE, format_score, label, shown
+from paracap.reporting.truth import score_notes
 
 CARD_FILE = "MODEL_CARD.md"
 NOT_STATED = "not stated in its files"
@@ -34,7 +35,8 @@ LIMITS = (
     "It knows the subjects, the language and the biases of its training data, and writes about any photo in those"
     " terms. Its encoder brings the biases of another data set.",
     "Have a person read a paragraph before it stands in for the photo, as alternative text does.",
-    "The scores count phrases shared with the references, and not truth. They compare only on the same photos.",
+    "CIDEr and its like count phrases shared with the references. Truth, where it is given, is another model's"
+    " estimate. Scores compare only on the same photos.",
 )
 
 
@@ -58,7 +60,7 @@ def model_card(workspace: Workspace, settings: Mapping[str, object], scores: dic
     listed: dict[str, list[str]] = {"model": [], "train": [], "decode": []}
     for key, value in sorted({**settings, **flatten(manifest.decode, "decode.")}.items()):
         section, _, name = key.partition(".")
-        if section in listed and key != "model.base":  # That may be a path, and most policies ignore it.
+        if section in listed and key not in ("model.base", "decode.checker"):  # Each may be a path.
             listed[section].append(f"{name}={_AS_IN_YAML.get(str(value), value)}")
     sections = {
         "Model": _model(workspace, manifest, settings),
@@ -76,7 +78,8 @@ def score_facts(metrics: Mapping[str, Any], details: Mapping[str, Any]) -> dict[
         intervals = details[split]["intervals"]
         scores = [f"{label(it)} {format_score(it, own[it], intervals[it])}" for it in shown(intervals, HEADLINE)]
         wrong = f"On the wrong photo, CIDEr {own['wrong_image']['cider']:.1f}."
-        facts[f"{split}, {details[split]['photos']:,} photos"] = f"{', '.join(scores)}. {wrong}"
+        notes = score_notes(own, details[split])
+        facts[f"{split}, {details[split]['photos']:,} photos"] = " ".join([f"{', '.join(scores)}.", wrong, *notes])
     return facts | {"In brackets": "95% intervals."}
 
 
@@ -108,6 +111,9 @@ def _model(workspace: Workspace, manifest: Manifest, settings: Mapping[str, obje
     if base := read_json(workspace.bundle / VOCABULARY).get("base"):
         facts["Language model"] = base if is_pinned(base) else Path(base).name
         facts["Language model's licence"] = licence_of(base, workspace.root)
+    if checker := manifest.decode.checker:
+        facts["Checker"] = checker if is_pinned(checker) else Path(checker).name
+        facts["Checker's licence"] = licence_of(checker, workspace.root)
     return facts
 
 

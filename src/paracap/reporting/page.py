@@ -3,12 +3,15 @@
 import base64
 import hashlib
 import io
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from paracap.core.images import UnreadablePhotoError, open_photo
@@ -18,12 +21,14 @@ from paracap.evaluation.bundle import misplace
 from paracap.evaluation.gate import lead
 from paracap.inference.attention import attend
 from paracap.inference.captioner import Captioner
+from paracap.inference.checker import SUPPORTED
 from paracap.inference.streams import batched
 from paracap.metrics import names
 from paracap.metrics.base import cider_warnings
 from paracap.metrics.scorer import Scorer
 from paracap.reporting.curves import draw_curves
 from paracap.reporting.model_card import Card
+from paracap.reporting.truth import score_notes
 from paracap.reporting.word_graph import draw_graphs
 
 MOST_PHOTOS, FIXED_PARAGRAPH_ITEMS, MOST_BYTES_SEARCHED = 500, 192, 10**9
@@ -83,6 +88,7 @@ def render(run: Run) -> str:
         compared=COMPARED,
         comparisons=_comparisons(run),
         warnings=cider_warnings(COMPARED, len(drawn)),
+        notes=score_notes(run.metrics["val"], run.details["val"]),
         curves=draw_curves(run.history, run.kept_epoch),
         gallery={title: list(_examples(run, rows)) for title, rows in chosen.items()},
         graphs=draw_graphs([it["paragraph"] for it in drawn], [it["references"][0] for it in drawn]),
@@ -167,7 +173,7 @@ def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
     predictions = [run.prediction(run.items[row]) for row in rows]
     attended = attend(run.bundle, run.store.take(rows), [_clipped(row["paragraph"]) for row in predictions])
     for row, found in zip(predictions, attended, strict=True):
-        digits = [""] * len(found.words)
+        digits, support = [""] * len(found.words), row.get("sentences", {}).get("truth", {})
         if found.weights is not None:
             levels = found.weights / found.weights.max(1, keepdims=True) * (len(DIGITS) - 1)
             digits = ["".join(word) for word in DIGITS[levels.round().astype(int)]]
@@ -175,9 +181,20 @@ def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
             "photo": _data_url(run.photo_folder / row["image"]),
             "references": list(map(_clipped, row["references"][:MOST_REFERENCES])),
             "boxes": found.boxes.astype(float).round(3).tolist(),
-            "words": list(zip(found.words, digits, strict=True)),
+            "written": list(zip(found.words, digits, mark_doubtful(found.words, support), strict=True)),
             "why_no_attention": found.why_none,
         }
+
+
+def mark_doubtful(words: Sequence[str], support: Mapping[str, float]) -> list[float | None]:
+    """For each of a paragraph's `words`, its sentence's support if that is low."""
+    paragraph, ends = "".join(words), list(accumulate(map(len, words)))
+    marks: list[float | None] = [None] * len(words)
+    for sentence in (it for it in support if support[it] < SUPPORTED):
+        for found in regex.finditer(r"\s+".join(map(regex.escape, sentence.split())), paragraph):
+            for at in range(bisect_right(ends, found.start()), bisect_left(ends, found.end()) + 1):
+                marks[at] = support[sentence]
+    return marks
 
 
 def _clipped(text: str) -> str:

@@ -43,17 +43,14 @@ def tabulate(
 ) -> tuple[str, list[Row]]:
     """The Markdown; and a row for each variant, then for each of `pairs` that has a seed in common."""
     scorer, rows = Scorer(references, ["cider"]), []
-    # CIDEr, and then those of evaluate.metrics.
+    # CIDEr, truth if it is measured, and then those of evaluate.metrics.
     compared = list({name: None for seeds in results.values() for it in seeds.values() for name in it["per_image"]})
     for variant, by_seed in results.items():
         rows.append(row := {"variant": variant} | _over_seeds(list(by_seed.values())))
         if variant != baseline and (both := _by_seed(results, variant, baseline)):
             row |= _differences(both)
             if "at_length" in both[0][1]:
-                texts = (list(map(cut_to_length, other["at_length"], it["paragraphs"])) for it, other in both)
-                cut = np.array([scorer.score(paragraphs).per_image["cider"] for paragraphs in texts])
-                row["same_length_cider"] = float(cut.mean())
-                row |= paired_over_seeds("same_length", [it["per_image"]["cider"] for it, _ in both] - cut)
+                row |= _at_same_length(both, scorer)
     markdown = _markdown(rows, baseline, compared) + "\n"
     for first, second in pairs:
         if both := _by_seed(results, first, second):
@@ -144,6 +141,24 @@ def _differences(both: Sequence[tuple[Result, Result]]) -> Row:
     return row
 
 
+def _at_same_length(both: Sequence[tuple[Result, Result]], scorer: Scorer) -> Row:
+    """Each seed's variant against its baseline's longest paragraphs, cut to the variant's lengths."""
+    texts = [list(map(cut_to_length, other["at_length"], it["paragraphs"])) for it, other in both]
+    cut = np.array([scorer.score(paragraphs).per_image["cider"] for paragraphs in texts])
+    row = {"same_length_cider": float(cut.mean())}
+    row |= paired_over_seeds("same_length", [it["per_image"]["cider"] for it, _ in both] - cut)
+    if all("at_length_support" in other and "truth" in it["per_image"] for it, other in both):
+        supports = (other["at_length_support"] for _, other in both)
+        cut = np.array([list(map(_truth_of_opening, *seed)) for seed in zip(texts, supports, strict=True)])
+        row |= paired_over_seeds("same_length_truth", [it["per_image"]["truth"] for it, _ in both] - cut)
+    return row
+
+
+def _truth_of_opening(opening: str, support: Mapping[str, float]) -> float:
+    kept = " ".join(opening.split())
+    return 100 * fmean([value for sentence, value in support.items() if sentence in kept] or [0])
+
+
 def _markdown(rows: Sequence[Row], baseline: str, compared: Sequence[str]) -> str:
     def plain(key: str, spec: str) -> list[str]:
         return [format(row[key], spec) if key in row else "" for row in rows]
@@ -154,6 +169,7 @@ def _markdown(rows: Sequence[Row], baseline: str, compared: Sequence[str]) -> st
     columns |= {
         f"{baseline} at this length": plain("same_length_cider", ".1f"),
         "CIDEr over that": [_difference(row, "same_length") for row in rows],
+        "Truth over that": [_difference(row, "same_length_truth") for row in rows],
         "Wrong-photo CIDEr": plain("wrong_image_cider", ".1f"),
         "Words": plain("mean_words", ".0f"),
         "Distinct words": plain("distinct_words", ".0f"),

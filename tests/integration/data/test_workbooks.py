@@ -10,7 +10,7 @@ import pytest
 
 from paracap.core.errors import ParacapError
 from paracap.data.readers.workbook_process import merged_cells
-from paracap.evaluation.score_files import score
+from paracap.reporting.score import score
 
 
 def archive(parts):

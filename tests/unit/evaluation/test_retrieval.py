@@ -53,9 +53,10 @@ def test_the_models_own_encoder_is_not_independent(encoder):
     assert not measure_retrieval(LineModel(), ON_A_LINE, ["0"] * 10, encoder)["independent"]
 
 
-def test_the_encoder_stands_in_for_a_model_that_does_not_load_with_two_warnings(new_model):
+def test_a_model_that_does_not_load_and_one_that_is_the_encoder_each_get_a_warning(new_model):
     warnings, models = [], [new_model("no/such/judge"), LineModel()]
-    found = try_retrieval(models, ON_A_LINE, [*"0123456789"], "maker/line", warnings.append)
+    missing, found = (try_retrieval(it, ON_A_LINE, [*"0123456789"], "maker/line", warnings.append) for it in models)
+    assert set(missing) == {"judge", "not_measured"}
     assert (found["judge"], found["independent"], found["paragraphs"]["recall_at_1"]) == ("maker/line@abc", False, 100)
     assert "no/such/judge is neither" in warnings[0]
     assert "own encoder" in warnings[1]

@@ -12,7 +12,7 @@ from paracap.cli.app import app
 from paracap.cli.caption_files import write_coco, write_table
 from paracap.core.errors import ParacapError
 from paracap.evaluation import score_matching
-from paracap.evaluation.score_files import score
+from paracap.reporting.score import score
 
 TEXTS = {1: "A red car is parked.", 2: "Two dogs run on grass.", 30: "One bird flies very high."}
 RESULTS = [{"image_id": image, "caption": text} for image, text in TEXTS.items()]

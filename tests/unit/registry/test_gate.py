@@ -9,6 +9,7 @@ from paracap.cli.versions import models, promote
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json, write_json_lines
 from paracap.data.dataset import save_items
+from paracap.encoders.support import CachedChecker
 from paracap.evaluation.gate import Verdict
 from paracap.registry import gate, promotion
 from paracap.registry.load import load
@@ -20,7 +21,7 @@ def given(monkeypatch):
     """The result of each comparison, and what it was asked."""
     given = SimpleNamespace(result="passed", photos=[], attempts=[], meanwhile=lambda: None)
 
-    def compare(champion, challenger, items, added, cache, settings, attempt):
+    def compare(champion, challenger, items, added, cache, settings, attempt, checker):
         given.photos.append(tuple({int(it.photo.digest) for it in part} for part in (items, added)))
         given.attempts.append(attempt)
         given.meanwhile()
@@ -101,6 +102,28 @@ def test_a_champion_whose_training_photos_are_unknown_is_not_compared(shop, give
     shop.promote(1)
     assert gate.run_gate(shop.workspace)
     assert (shop.champion, shop.registry.resolve("3").against) == (3, 1)
+
+
+def test_nothing_passes_while_the_checker_cannot_be_loaded(shop, given):
+    write_json(shop.workspace.root / "empty" / "config.json", {})
+    shop.set("evaluate.checker=empty")
+    shop.train()
+    gate.run_gate(shop.workspace)
+    version = shop.registry.resolve("2")
+    assert (shop.champion, version.verdict, given.attempts) == (1, "not-comparable", [])
+    assert "Truth cannot be compared" in version.reason
+    shop.set("evaluate.checker=null")
+    assert (gate.run_gate(shop.workspace), shop.champion) == (True, 2)
+
+
+def test_a_champion_is_not_measured_by_the_checker_in_its_bundle(shop, monkeypatch):
+    ours, theirs = Mock(checker=None), Mock(checker=Mock(models=["some/checker"]))
+    monkeypatch.setattr(gate, "Captioner", Mock(side_effect=[ours, theirs]))
+    checker = CachedChecker(lambda: Mock(models=["some/checker"]), cache=None)
+    monkeypatch.setattr(gate, "measuring_checker", lambda *arguments: checker)
+    shop.train()
+    gate.run_gate(shop.workspace)
+    assert (shop.champion, "The champion was written to please" in shop.registry.resolve("2").reason) == (1, True)
 
 
 def test_promote_says_when_a_version_was_compared_with_another_champion(shop, capsys):

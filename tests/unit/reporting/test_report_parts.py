@@ -12,7 +12,7 @@ from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
 from paracap.reporting import word_graph as graph
 from paracap.reporting.curves import MOST_POINTS, draw_curves, round_ticks
 from paracap.reporting.model_card import NOT_STATED, licence_of, model_card
-from paracap.reporting.page import choose_examples, fixed_paragraph
+from paracap.reporting.page import choose_examples, fixed_paragraph, mark_doubtful
 from paracap.text.subwords import SubwordTokenizer
 
 
@@ -45,6 +45,11 @@ def test_the_gallery_goes_by_rank_and_shows_no_photo_twice():
     for count in range(2, 14):
         chosen = [row for rows in choose_examples(dict.fromkeys(range(count), 0)).values() for row in rows]
         assert len(chosen) == len(set(chosen)) >= 2
+
+
+def test_the_words_of_a_doubtful_sentence_are_marked_wherever_it_stands():
+    words = split_for_pointing("A  cat (big). A dog. A cat (big).")[0]
+    assert mark_doubtful(words, {"A cat (big).": 0.0, "A dog.": 0.5}) == [0, 0, 0, None, None, 0, 0, 0]
 
 
 def test_the_fixed_paragraph_is_the_one_that_suits_the_other_photos():

@@ -61,6 +61,15 @@ def test_the_table_pairs_seeds_and_takes_length_out():
     assert [row["cider_sd"] for row in csv.DictReader(as_csv([xe, longer]).splitlines())] == ["2.828427", ""]
 
 
+def test_truth_is_compared_at_equal_length_too():
+    support = [{first: 0.9, whole.removeprefix(f"{first} "): 0.1} for first, whole in zip(SHORT, WHOLE, strict=True)]
+    baseline = result(WHOLE, 1, {"truth": [50] * 3}, at_length=WHOLE, at_length_support=support)
+    results = {"xe": {0: baseline}, "brief": {0: result(SHORT, 1, {"truth": [80] * 3})}}
+    markdown, (_, brief) = tabulate(results, "xe", [], REFERENCES)
+    assert (brief["truth_difference"], brief["same_length_truth_difference"]) == pytest.approx((30, -10))
+    assert ("Truth over xe" in markdown, "Truth over that" in markdown) == (True, True)
+
+
 def test_the_users_metric_has_a_column_and_a_paired_difference_where_both_variants_have_it():
     own = {"xe": {"mine:X": [0, 0.25, 0.5]}, "more": {"mine:X": [0.5, 0.75, 1]}, "without": {}}
     markdown, _ = tabulate({name: {0: result(WHOLE, 1, it)} for name, it in own.items()}, "xe", [], REFERENCES)

@@ -1,0 +1,29 @@
+"""What a reader must be told beside truth and CLIPScore, in the run's summary, the report and the model card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from paracap.metrics.names import format_score
+
+COMPARED_WITH_UNTUNED = {"truth": "truth", "coverage": "coverage", "words": "words", "cider": "CIDEr"}
+
+
+def score_notes(scores: Mapping[str, Any], details: Mapping[str, Any]) -> list[str]:
+    """From one split's part of metrics.json and of details.json."""
+    notes, models = [], {metric: name.partition("@")[0] for metric, name in details.get("models", {}).items()}
+    if scores.get("truth") is not None:
+        people = scores["references"]
+        notes.append(
+            f"Truth is a sentence's mean support, by {models['truth']}. People's own texts score"
+            f" {format_score('truth', people['truth'], details['references_intervals']['truth'])}"
+            f" at {people['words']:.0f} words."
+        )
+    elif "truth" in scores:
+        notes.append("Truth was not measured: the checker reads English only.")
+    if scores.get("clipscore") is not None:
+        notes.append(f"CLIPScore is by {models['clipscore']}, and compares with no other model's.")
+    if gains := details.get("over_untuned"):
+        shown = [(name, words) for name, words in COMPARED_WITH_UNTUNED.items() if name in gains]
+        listed = (f"{words} {format_score(name, *gains[name], sign='+')}" for name, words in shown)
+        notes.append(f"Over the untuned model: {', '.join(listed)}.")
+    return notes
