@@ -1,11 +1,13 @@
 """The report, against a real registry and in a real browser. The bundle is four small graphs with known attention."""
 
 import io
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ from typer.testing import CliRunner
 from written_bundle import write_bundle
 
 from paracap.cli.app import app
+from paracap.cli.summary import print_summary
+from paracap.cli.versions import models
 from paracap.components import register
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, read_json_lines, write_json, write_text
@@ -43,7 +47,7 @@ class Studio:
         self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
         self.file = self.workspace.reports / report.REPORT
 
-    def train(self, noun, train=range(9), val=range(9, 21), test=()):
+    def train(self, noun, train=range(9), val=range(9, 21), test=(), **measuring):
         """Leave what the stages would, and register it."""
         workspace, photos = self.workspace, []
         for split, numbers in (("train", train), ("val", val), ("test", test)):
@@ -65,7 +69,7 @@ class Studio:
         write_json(workspace.model / "history.json", history)
         write_json(workspace.model / "training.json", {"fingerprint": noun, "best_epoch": 2})
         metrics = [*NGRAM_METRICS, *workspace.settings().evaluate.metrics]  # METEOR would start Java.
-        reports.write_reports(workspace.reports, bundle, photos, cache, None, metrics=metrics)
+        reports.write_reports(workspace.reports, bundle, photos, cache, None, metrics=metrics, **measuring)
         self.register()
 
     def set(self, *assignments):
@@ -291,3 +295,29 @@ def test_the_command_shows_any_versions_report_and_git_sees_none(studio, monkeyp
     assert (fetched.read_bytes(), opened) == (first_report, [studio.file.as_uri()])
     ignored = subprocess.run(["git", "check-ignore", studio.file, fetched], capture_output=True, text=True).stdout
     assert len(ignored.splitlines()) == 2
+
+
+def test_truth_is_shown_with_its_baselines_marks_sentences_and_gates(studio, tmp_path, capsys, monkeypatch):
+    def support(items, sentences):
+        return [{it: 0.2 if "blue" in it else 0.9 if "cup" in it else 0.6 for it in own} for own in sentences]
+
+    checker = SimpleNamespace(name="some/checker@abc", support=support, require_independent=lambda *arguments: None)
+    (tmp_path / "untuned").mkdir()
+    studio.train("cup", test=range(21, 33), checker=checker, untuned=write_bundle(tmp_path / "untuned", "hat"))
+    scores = studio.registry.resolve("2").scores
+    found = [scores[f"val.{key}"] for key in ("truth", "untuned.truth", "references.truth", "words")]
+    assert found == pytest.approx([200 / 3, 140 / 3, 200 / 3, 3])
+
+    page = studio.file.read_text()
+    marked = re.findall(r'<mark title="Support (.*?)">(?:<span.*?>)?(\w+)', page)
+    assert set(marked) == {("0.20", word) for word in ("A", "blue", "cup")}
+    print_summary(studio.workspace, studio.workspace.root)
+    for text in (page, studio.description(2).replace("\\", ""), " ".join(capsys.readouterr().out.split())):
+        assert all(it in text for it in ("by some/checker.", "Coverage", "Over the untuned model: truth +20.0 ("))
+    models(as_json=False)
+    assert "Val truth" in capsys.readouterr().out
+
+    monkeypatch.setattr("paracap.registry.gate.measuring_checker", lambda *arguments: checker)
+    studio.set("gate.min_photos=12")
+    run_gate(studio.workspace)
+    assert "Truth +20.0 (" in studio.registry.resolve("2").reason
