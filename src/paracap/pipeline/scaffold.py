@@ -66,7 +66,8 @@ def create_workspace(
         download_stanford(path)
     source = Source() if is_demo else read_source(path, images, reading)
     location = {"path": own_data} if own_data else _locate(workspace, path, images, source)
-    settings = first_settings(_derive_name(root, is_demo), preset, assignments, source.records)
+    present = [it for it in source.records if not it.may_be_absent or (source.images / it.image).is_file()]
+    settings = first_settings(_derive_name(root, is_demo), preset, assignments, present)
     settings = settings.model_copy(update={"data": settings.data.model_copy(update=location)})
 
     workspace.state.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """`paracap init`, and what guards every stage."""
 
+import json
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.settings.params import edit_params
 from paracap.core.settings.schema import DataSettings
 from paracap.core.workspace import LOCK_HELD, Workspace
+from paracap.pipeline import first_settings
 from paracap.pipeline.dvc_repo import stage_order
 from paracap.pipeline.scaffold import create_workspace
 from paracap.pipeline.stages import STAGES, upstream
@@ -203,3 +205,13 @@ def test_another_language_gets_no_model_that_knows_only_english(tmp_path, data, 
     settings = create_workspace(tmp_path / "shop", str(data), None, None).settings()
     assert (settings.model.policy, settings.decode.checker, settings.evaluate.checker) == ("updown", None, None)
     assert settings.train.monitor == settings.gate.metric == "cider"
+
+
+def test_the_estimate_counts_only_the_photos_at_hand_of_a_published_set(tmp_path, data, monkeypatch):
+    (data / "texts.csv").unlink()
+    (data / "images" / "a.jpg").rename(data / "images" / "0.jpg")
+    (data / "paragraphs_v1.json").write_text(json.dumps([{"image_id": n, "paragraph": "A dog."} for n in range(9)]))
+    counted = []
+    monkeypatch.setattr(first_settings, "describe_run_time", lambda *given: counted.extend(given[-1]))
+    create_workspace(tmp_path / "shop", str(data), None, None)
+    assert [record.image for record in counted] == ["0.jpg"]
