@@ -146,7 +146,7 @@ def tiny_judge(tmp_path_factory):
     letters = tokenizers.Tokenizer(tokenizers.models.BPE({chr(code): code for code in range(128)}, []))
     transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="\0").save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"size": 16}))
-    (folder / "calibration.json").write_text(json.dumps({"slope": 5.0, "intercept": 0.0, "mean_photo": [0.1] * 16}))
+    (folder / "calibration.json").write_text(json.dumps({"slope": 5.0, "intercept": 0.0}))
     return folder
 
 

@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from paracap.cli.ablate import ablate
 from paracap.cli.caption import caption
-from paracap.cli.check import check
+from paracap.cli.check import check, verify
 from paracap.cli.detectron2 import setup_detectron2
 from paracap.cli.maintenance import clean, doctor, gpu_check, upgrade
 from paracap.cli.pipeline import init, run, stage
@@ -25,7 +25,7 @@ from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.escape import for_terminal, separate_logins, without_logins
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Train": [check, init, run, report, ablate],
+    "Train": [check, verify, init, run, report, ablate],
     "Use a model": [caption, serve, score],
     "Versions": [models, promote, rollback, restore],
     "Retrain": [retrain, up, deploy],

@@ -1,4 +1,4 @@
-"""`paracap check`."""
+"""`paracap check` and `paracap verify`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,12 +7,16 @@ import typer
 
 from paracap.cli import completion
 
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A data set's folder, or its file of texts.")]
+Images = Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")]
+Assignments = Annotated[list[str] | None, completion.set_option("A data setting. Repeatable.", "data.")]
+
 
 def check(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A data set's folder, or its file of texts.")],
-    images: Annotated[Path | None, typer.Option(metavar="DIR", help="The photos, if they lie elsewhere.")] = None,
+    data: Data,
+    images: Images = None,
     records: Annotated[bool, typer.Option("--records", help="Print each usable text as JSON Lines.")] = False,
-    assignments: Annotated[list[str] | None, completion.set_option("A data setting. Repeatable.", "data.")] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Say what a data set holds and what is wrong with it.
 
@@ -22,3 +26,23 @@ def check(
     from paracap.core.settings.params import data_settings
 
     report(data, images, data_settings(str(data), assignments or ()), records)
+
+
+def verify(
+    data: Data,
+    images: Images = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every text and sentence as JSON Lines.")] = False,
+    checker: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A folder or name, in place of BLIP-VQA.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Find the texts that their photos do not support.
+
+    Each English sentence is rated from 0 to 1. The exit status is 2 if the data cannot be read or rated, or has too
+    many bad rows.
+    """
+    from paracap.cli.verify_report import report
+    from paracap.core.settings.params import data_settings
+
+    report(data, images, data_settings(str(data), assignments or ()), checker, as_json)

@@ -1,7 +1,8 @@
 """What `paracap check` prints. It takes the steps of the split stage, and keeps nothing."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from posixpath import basename
 from tempfile import TemporaryDirectory
@@ -12,10 +13,11 @@ from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SPLITS, Item, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
-from paracap.data.checks import check, count_tokens, find_duplicates, require_enough
+from paracap.data.checks import Checked, check, count_tokens, find_duplicates, require_enough
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
+from paracap.data.records import Issue, Source
 from paracap.data.split import require_trainable, split_items
 from paracap.text.vocabulary import Vocabulary
 
@@ -24,24 +26,37 @@ LENGTHS = {"shortest": 0.0, "median": 0.5, "99th percentile": 0.99, "longest": 1
 SHOWN_FILES = 10
 
 
-def report(data: Path, images: Path | None, settings: DataSettings, as_records: bool) -> None:
+@contextmanager
+def checked_data(
+    data: Path, images: Path | None, settings: DataSettings, keep_drafts: bool = False
+) -> Iterator[tuple[Source, Checked, Path]]:
+    """Read a data set outside any workspace. Photos that are fetched or drawn last as long as the yielded folder."""
     with TemporaryDirectory(prefix="paracap-") as name:
         scratch = Path(name)
         if is_recipe(data):
             generate(data, scratch)
             data = scratch / CAPTIONS
-        source = read_source(data, images, settings)
+        source = read_source(data, images, settings, keep_drafts=keep_drafts)
         fetch_photos(source, scratch, settings.allow_hosts)
-        checked = check(source)
-    items, clashes, leaks = split_items(checked, settings)
+        yield source, check(source), scratch
+
+
+def left_out(source: Source, checked: Checked, clashes: Iterable[Issue] = ()) -> list[str]:
     absent = len(checked.absent)
-    left_out = [
+    sections = [
         f"{absent:,} more photos are listed but absent, so scores will be a subset's." if absent else "",
-        _listing("Files skipped", source.skipped, SHOWN_FILES),
+        listing("Files skipped", source.skipped, SHOWN_FILES),
         f"Texts that name no photo: {len(source.unpaired):,}." if source.unpaired else "",
-        _listing("Rows with no text yet", checked.without_text),
-        _listing("Rows rejected", [*checked.rejected, *clashes.values()]),
+        listing("Rows with no text yet", checked.without_text),
+        listing("Rows rejected", [*checked.rejected, *clashes]),
     ]
+    return list(filter(None, sections))
+
+
+def report(data: Path, images: Path | None, settings: DataSettings, as_records: bool) -> None:
+    with checked_data(data, images, settings) as (source, checked, scratch):
+        items, clashes, leaks = split_items(checked, settings)
+    unused = left_out(source, checked, clashes.values())
     if as_records:
         splits = {item.photo.digest: item.split for item in items}
         for it in checked.usable:
@@ -49,18 +64,18 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
                 row = {"image": basename(it.image), "text": " ".join(it.text.split()), "split": splits[it.digest]}
                 known = {"fields": it.fields, "author": it.author, "model": it.model}
                 print(json.dumps(row | {key: value for key, value in known.items() if value}))
-        if any(left_out):
-            note("\n\n".join(filter(None, left_out)))
+        if unused:
+            note("\n\n".join(unused))
     else:
         where = "" if source.images.is_relative_to(scratch) else f"\nPhotos: {source.images}"
         sections = [
-            _listing("Read", source.read, SHOWN_FILES) + where,
+            listing("Read", source.read, SHOWN_FILES) + where,
             _statistics(items, settings) if items else "",
-            _listing("Photos that no row names", source.unnamed, SHOWN_FILES),
-            _listing("Duplicates, which are kept", list(find_duplicates(checked))),
-            _listing("Held out by your splits, with a near-duplicate in train", leaks),
+            listing("Photos that no row names", source.unnamed, SHOWN_FILES),
+            listing("Duplicates, which are kept", list(find_duplicates(checked))),
+            listing("Held out by your splits, with a near-duplicate in train", leaks),
         ]
-        print(for_terminal("\n\n".join(filter(None, sections + left_out))), flush=True)
+        print(for_terminal("\n\n".join(filter(None, sections + unused))), flush=True)
     require_enough(checked, source.images, settings.max_bad_share)
 
 
@@ -89,6 +104,6 @@ def _statistics(items: list[Item], settings: DataSettings) -> str:
     return "\n".join(lines)
 
 
-def _listing(title: str, items: Sequence[object], limit: int | None = None) -> str:
+def listing(title: str, items: Sequence[object], limit: int | None = None) -> str:
     lines = first_few((printable(str(item)) for item in items), limit or len(items), separator="\n  ")
     return f"{title} ({len(items):,}):\n  {lines}" if items else ""

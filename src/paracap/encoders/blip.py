@@ -42,14 +42,18 @@ class YesOrNo(nn.Module):
         ends, places = lengths.cumsum(0), torch.arange(ids.shape[0])
         owners = (places[:, None] >= ends).sum(1)
         positions = places - (ends - lengths)[owners]
-        asked = self.encoder.embeddings(ids[None], positions[None])[0]
+        # With a batch axis a linear layer is exported as MatMul, and only that is given 8-bit weights.
+        asked = self.encoder.embeddings(ids[None], positions[None])
         same_question = owners[:, None] == owners
         for number, layer in enumerate(self.encoder.encoder.layer):
             asked = self._attend(layer.attention, asked, *self._keys_values(layer.attention, asked), same_question)
-            asked = self._attend(layer.crossattention, asked, memory[2 * number], memory[2 * number + 1])
+            asked = self._attend(layer.crossattention, asked, memory[2 * number][None], memory[2 * number + 1][None])
             asked = layer.output(layer.intermediate(asked), asked)
 
-        said, own_question = self.start.expand(lengths.shape[0], -1), torch.arange(lengths.shape[0])[:, None] == owners
+        said, own_question = (
+            self.start.expand(1, lengths.shape[0], -1),
+            torch.arange(lengths.shape[0])[:, None] == owners,
+        )
         for layer in self.decoder.encoder.layer:
             # The answer's first token can attend only to itself.
             said = layer.attention.output(layer.attention.self.value(said), said)
@@ -57,16 +61,16 @@ class YesOrNo(nn.Module):
                 layer.crossattention, said, *self._keys_values(layer.crossattention, asked), own_question
             )
             said = layer.output(layer.intermediate(said), said)
-        return ((self.transform(said) * self.weight).sum(1) + self.bias,)
+        return ((self.transform(said)[0] * self.weight).sum(1) + self.bias,)
 
     def _keys_values(self, attention: Any, states: Tensor) -> tuple[Tensor, Tensor]:
         return self._by_head(attention.self.key(states)), self._by_head(attention.self.value(states))
 
     def _attend(self, attention: Any, states: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Any:
         queries = self._by_head(attention.self.query(states))
-        mixed = F.scaled_dot_product_attention(queries[None], keys[None], values[None], mask)[0]
-        return attention.output(mixed.transpose(0, 1).flatten(1), states)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
+        return attention.output(mixed.transpose(1, 2).flatten(2), states)
 
     def _by_head(self, states: Tensor) -> Tensor:
-        """[tokens, width] to [heads, tokens, width / heads]."""
-        return states.unflatten(1, (self.heads, -1)).transpose(0, 1)
+        """[..., tokens, width] to [..., heads, tokens, width / heads]."""
+        return states.unflatten(-1, (self.heads, -1)).transpose(-3, -2)

@@ -18,7 +18,7 @@ BLIP, SIGLIP = "Salesforce/blip-vqa-base", "google/siglip-base-patch16-224"
 MODEL_FILES = [*FILES, "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 # benchmarks/checker.py fits them. Any other model brings its own, in its folder.
 CALIBRATIONS, OWN_CALIBRATION = Path(__file__).with_name("calibrations"), "calibration.json"
-# With the model and its calibration, these decide what an export writes.
+# With the model, these decide what an export writes.
 SOURCES = ("encoders/blip.py", "export/checker_graphs.py")
 
 
@@ -27,13 +27,15 @@ def checker_folder(model: str, setting: str = "the checker") -> Path:
     calibration, name = _calibration(model, setting), short_name(model)
     source, revision = locate(model, MODEL_FILES, "checker", setting)
     code = [files("paracap").joinpath(it).read_text(encoding="utf-8") for it in SOURCES]
-    key = value_digest([name, model_digest(source, revision, MODEL_FILES), calibration.model_dump(), code])
+    key = value_digest([name, model_digest(source, revision, MODEL_FILES), code])
     folder = user_cache_path("paracap") / "checkers" / key[:16]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not _is_whole(folder):
             with working(f"Exporting {name}"), replacing_folder(folder) as temp:
                 _export(source, temp, name, revision, calibration)
+        if (info := Checker(folder).info).calibration != calibration:
+            write_json(folder / CHECKER_INFO, info.model_copy(update={"calibration": calibration}).model_dump())
     return folder
 
 

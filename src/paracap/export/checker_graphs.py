@@ -1,11 +1,11 @@
 """Write a checker's pretrained model as ONNX graphs."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from tokenizers import Tokenizer
+from torch import Tensor
 
 from paracap.encoders.blip import YesOrNo
 from paracap.encoders.processor import load_model, quiet_transformers, read_preprocessing
@@ -42,26 +42,24 @@ def export_similarity(model: Path, folder: Path) -> Preprocessing:
     tokenizer.enable_padding(length=length, pad_id=loaded.pad_token_id, pad_token=loaded.pad_token)
     tokenizer.enable_truncation(length)
     preprocessing, _ = read_preprocessing(model)
-    ids = {"ids": torch.zeros(2, length, dtype=torch.long)}
-    for tower, inputs, graph in (
-        (siglip.vision_model, _pixels(preprocessing), PHOTO_GRAPH),
-        (siglip.text_model, ids, TEXT_GRAPH),
-    ):
-        write_graph(_UnitVectors(tower), inputs, ["vectors"], folder / graph)
+
+    def patch_vectors(pixels: Tensor) -> tuple[Tensor]:
+        """[photos, patches, width]. The head that pools a whole photo into the texts' space is given each alone."""
+        patches = siglip.vision_model(pixels).last_hidden_state
+        pooled = siglip.vision_model.head(patches.flatten(0, 1)[:, None])
+        return (F.normalize(pooled, dim=1).view_as(patches),)
+
+    def text_vectors(ids: Tensor) -> tuple[Tensor]:
+        return (F.normalize(siglip.text_model(ids).pooler_output, dim=1),)
+
+    texts = {"ids": torch.zeros(2, length, dtype=torch.long)}
+    write_graph(siglip, _pixels(preprocessing), ["vectors"], folder / PHOTO_GRAPH, function=patch_vectors)
+    write_graph(siglip, texts, ["vectors"], folder / TEXT_GRAPH, function=text_vectors)
     _finish(tokenizer, folder)
     return preprocessing
 
 
-class _UnitVectors(torch.nn.Module):
-    def __init__(self, tower: Any) -> None:
-        super().__init__()
-        self.tower = tower
-
-    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor]:
-        return (F.normalize(self.tower(inputs).pooler_output, dim=1),)
-
-
-def _pixels(preprocessing: Preprocessing) -> dict[str, torch.Tensor]:
+def _pixels(preprocessing: Preprocessing) -> dict[str, Tensor]:
     return {"pixels": torch.zeros(2, 3, preprocessing.size, preprocessing.size)}
 
 

@@ -31,8 +31,6 @@ class Calibration(Section):
 
     slope: float
     intercept: float
-    # Some texts are near every photo. Taking this off a photo's vector lets one threshold serve them all.
-    mean_photo: tuple[float, ...] = ()
 
 
 class CheckerInfo(Section):
@@ -46,7 +44,7 @@ class CheckerInfo(Section):
 
 
 class Checker:
-    """BLIP is asked each sentence as a yes-or-no question. SigLIP gives its similarity to the photo."""
+    """BLIP is asked each sentence as a yes-or-no question. SigLIP gives its similarity to the nearest patch."""
 
     def __init__(self, folder: Path, device: Device = "auto") -> None:
         self.folder, self.device = folder, device
@@ -64,7 +62,7 @@ class Checker:
         return read_pixels(source, self.info.preprocessing.size)
 
     def encode(self, photos: Sequence[Pixels]) -> Arrays:
-        """`vectors` is [photos, patches, width] for questions, and [photos, width] for similarity."""
+        """`vectors` is [photos, patches, width]."""
         batches = ({"pixels": standardise([photo], self.info.preprocessing)} for photo in photos)
         vectors = [self._photo_graph.run(batch, fetch=["vectors"])[0][0] for batch in batches]
         return {"vectors": np.concatenate(vectors).astype(np.float16)}
@@ -81,8 +79,9 @@ class Checker:
         # Both models learned from lower case.
         plain = [" ".join(sentence.lower().split()).rstrip(" .!?") for sentence in sentences]
         if self.info.kind == "similarity":
-            centred = vectors.astype(np.float32) - np.float32(self.info.calibration.mean_photo or 0)
-            return np.array([self._text_vector(sentence) @ centred for sentence in plain], np.float32)
+            # A sentence is mostly about one small part of a photo, of which the whole photo's vector says little.
+            patches = vectors.astype(np.float32)
+            return np.array([(patches @ self._text_vector(sentence)).max() for sentence in plain], np.float32)
         return np.array(
             [it for batch in batched(plain, SENTENCE_BATCH) for it in self._ask(vectors, batch)], np.float32
         )

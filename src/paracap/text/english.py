@@ -4,7 +4,8 @@ The file is read where it lies, since importing TextBlob imports NLTK, which tak
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -14,10 +15,9 @@ _LEXICON = "textblob/en/en-lexicon.txt"
 _FOREIGN = "FW"  # The tag of "la", "de" and "une".
 
 
-def parts_of_speech(words: Container[str]) -> dict[str, str]:
+def parts_of_speech(words: Iterable[str]) -> dict[str, str]:
     """The Penn Treebank tag of each of these words that the lexicon has. It has names only with their capitals."""
-    lines = Path(str(distribution("textblob").locate_file(_LEXICON))).read_text(encoding="utf-8").splitlines()
-    return {word: tag for word, _, tag in (line.partition(" ") for line in lines) if word in words}
+    return {word: tag for word in words if (tag := _lexicon().get(word))}
 
 
 def is_english(words: Iterable[str]) -> bool:
@@ -28,3 +28,9 @@ def is_english(words: Iterable[str]) -> bool:
 
 def are_english(texts: Iterable[str]) -> bool:
     return is_english(word for text in texts for word in tokenize(text))
+
+
+@cache
+def _lexicon() -> dict[str, str]:
+    lines = Path(str(distribution("textblob").locate_file(_LEXICON))).read_text(encoding="utf-8").splitlines()
+    return {word: tag for word, _, tag in (line.partition(" ") for line in lines)}

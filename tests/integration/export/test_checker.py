@@ -1,11 +1,15 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from typer.testing import CliRunner
 
+from paracap.cli.app import app
 from paracap.core.errors import ParacapError
+from paracap.encoders.blip import YesOrNo
 from paracap.export.checker import checker_folder
 from paracap.inference.checker import TEXT_GRAPH, Checker
 from paracap.inference.encoder import standardise
@@ -26,23 +30,27 @@ def test_packed_questions_get_the_answers_that_transformers_gives_one_by_one(tin
     blip = transformers.BlipForQuestionAnswering.from_pretrained(tiny_blip)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(tiny_blip / "tokenizer.json"))
     yes, no = tokenizer.convert_tokens_to_ids(["yes", "no"])
-    expected = []
-    for sentence in PLAIN:
-        ids = torch.tensor([tokenizer.encode(f"{sentence}?")])
-        answer = blip.generate(ids, pixels, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
-        expected.append(float(answer.logits[0][0, yes] - answer.logits[0][0, no]))
+    questions = [torch.tensor(tokenizer.encode(f"{sentence}?")) for sentence in PLAIN]
+    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+    logits = torch.cat([blip.generate(ids[None], pixels, **options).logits[0] for ids in questions])
+    expected = logits[:, yes] - logits[:, no]
 
-    np.testing.assert_allclose(checker.scores(photo, SENTENCES), expected, atol=np.ptp(expected) / 10)
+    network = YesOrNo(blip.requires_grad_(False), yes, no)
+    (memory,) = network.project(network.encode(pixels)[0][0])
+    (packed,) = network.answer(torch.cat(questions), torch.tensor([len(it) for it in questions]), memory)
+    np.testing.assert_allclose(packed, expected, atol=1e-4)
+    np.testing.assert_allclose(checker.scores(photo, SENTENCES), expected, rtol=0.03)  # The graph has 8-bit weights.
 
 
-def test_similarity_is_that_of_transformers_less_the_mean_photos(tiny_judge, tiny_photos):
+def test_similarity_is_that_of_the_nearest_patch(tiny_judge, tiny_photos):
     checker = Checker(checker_folder(str(tiny_judge)))
     photo, pixels = first_photo(checker, tiny_photos)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(tiny_judge)
     ids = tokenizer(PLAIN, padding="max_length", max_length=32, truncation=True, return_tensors="pt").input_ids
-    with torch.no_grad():
-        output = transformers.SiglipModel.from_pretrained(tiny_judge)(ids, pixels)
-    expected = output.text_embeds.numpy() @ (output.image_embeds[0].numpy() - checker.info.calibration.mean_photo)
+    siglip = transformers.SiglipModel.from_pretrained(tiny_judge).requires_grad_(False)
+    output = siglip(ids, pixels)
+    patches = [siglip.vision_model.head(it[None, None])[0] for it in output.vision_model_output.last_hidden_state[0]]
+    expected = np.max([torch.cosine_similarity(output.text_embeds, patch).numpy() for patch in patches], axis=0)
 
     np.testing.assert_allclose(checker.scores(photo, SENTENCES), expected, atol=np.ptp(expected) / 10)
 
@@ -76,14 +84,27 @@ def test_an_export_is_reused_until_it_is_damaged(tiny_checker, tiny_blip, tmp_pa
         "paracap.export.checker._export",
         lambda _, folder, *rest: exports.append(shutil.copytree(tiny_checker, folder, dirs_exist_ok=True)),
     )
-    folder = checker_folder(str(tiny_blip))
-    assert (checker_folder(str(tiny_blip)), len(exports)) == (folder, 1)
+    model = shutil.copytree(tiny_blip, tmp_path / "model")
+    folder = checker_folder(str(model))
+    (model / "calibration.json").write_text('{"slope": 2.0, "intercept": 1.0}')
+    assert (checker_folder(str(model)), len(exports)) == (folder, 1)
+    assert Checker(folder).info.calibration.slope == 2
 
     (folder / TEXT_GRAPH).unlink()
-    assert (checker_folder(str(tiny_blip)), len(exports)) == (folder, 2)
+    assert (checker_folder(str(model)), len(exports)) == (folder, 2)
     assert (folder / TEXT_GRAPH).exists()
 
 
 def test_a_model_without_a_calibration_is_refused_before_any_download():
     with pytest.raises(ParacapError, match=r"(?s)no calibration.*Set decode\.checker"):
         checker_folder("someone/another-model", "decode.checker")
+
+
+def test_verify_prints_what_the_checker_finds(tiny_checker, tiny_blip, tiny_photos, tmp_path):
+    (table := tmp_path / "texts.csv").write_text(f"image,caption\n0.png,{SENTENCES[0]} {SENTENCES[2]}\n")
+    options = ["--images", str(tiny_photos[0].parent), "--checker", str(tiny_blip), "--json"]
+    row = json.loads(CliRunner().invoke(app, ["verify", str(table), *options]).stdout)
+
+    checker = Checker(tiny_checker)
+    expected = checker.support(first_photo(checker, tiny_photos)[0], SENTENCES[::2])
+    assert [it["support"] for it in row["sentences"]] == pytest.approx(expected, abs=1e-3)
