@@ -7,7 +7,7 @@ dropped. The oddities here are deliberate: published scores depend on them.
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -46,12 +46,12 @@ SENTENCE_OPENERS = """
 
 
 class _Rule(NamedTuple):
-    pattern: regex.Pattern[str]
+    pattern: str
     spell: Callable[[str], str]
 
 
 def _rule(token: str, *, before: str = "", spell: Callable[[str], str] = str) -> _Rule:
-    return _Rule(regex.compile(f"({token})(?:{before})", regex.VERSION1), spell)
+    return _Rule(f"({token})(?:{before})", spell)
 
 
 def _any_case(words: str) -> str:
@@ -211,10 +211,16 @@ def _lex(text: str) -> Iterator[str]:
             yield from spelled.replace("\xad", "").lower().split()
 
 
+@cache
+def _compiled_rules() -> list[tuple[regex.Pattern[str], Callable[[str], str]]]:
+    """Not on import: it is slow, and captioning needs only this module's lists of words."""
+    return [(regex.compile(pattern, regex.VERSION1), spell) for pattern, spell in _RULES]
+
+
 def _longest_match(text: str, start: int) -> tuple[str, int]:
     """The spelling of the token at `start`, and where it ends."""
     spelled, end, furthest = "", start + 1, start
-    for pattern, spell in _RULES:
+    for pattern, spell in _compiled_rules():
         match = pattern.match(text, start, start + _LONGEST_TOKEN)
         if match and match.end() > furthest:
             spelled, end, furthest = spell(match[1]), match.end(1), match.end()

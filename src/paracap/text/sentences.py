@@ -1,5 +1,6 @@
 """Cut prose into sentences, as people really type it."""
 
+from functools import cache
 from itertools import pairwise
 
 import regex
@@ -7,30 +8,34 @@ import regex
 from paracap.text.ptb import BEFORE_A_NUMBER, MAY_END_A_SENTENCE, SENTENCE_OPENERS, TITLES
 from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, UNSPACED_SCRIPTS, WIDE_CLOSERS
 
-_END = regex.compile(
-    rf"""
-    # A full stop that belongs to a word is skipped, unless what follows is a usual first word.
-      (?<=\b(?i:\L<abbreviations>) | (?<![\w'’°])\p{{L}} | \d\ ?in) \. (?!\s*\L<openers>\s) (*SKIP)(*FAIL)
-    | (?<=\b(?i:\L<before_a_number>)) \. (?=\ ?\d) (*SKIP)(*FAIL)
-    | (?<=(?:^|\n)\d\d?) \. (?=\ ) (*SKIP)(*FAIL)  # The number of a list's item.
-    | [!?] \L<closers>+ (?=\ \p{{Ll}}) (*SKIP)(*FAIL)  # A sign says "Stop!" in red.
-    | (?<!\L<stops>) \L<stops>++ \L<closers>*+ (?=\s | \p{{Lu}}[\p{{Ll}}\s] | [{UNSPACED_SCRIPTS}])
-    | [。！？｡។။]++ \L<closers>*+
-    | \n (?![^\S\n]*\p{{Ll}})  # Before a small letter, a line was only wrapped.
-    | {UNMARKED_END}
-    """,
-    regex.VERBOSE,
-    abbreviations=f"{TITLES} {MAY_END_A_SENTENCE} approx lb lbs oz".split(),
-    before_a_number=BEFORE_A_NUMBER.split(),
-    openers=SENTENCE_OPENERS.split(),
-    stops=[*SENTENCE_ENDS, "．"],
-    closers=[*CLOSERS, *WIDE_CLOSERS],
-)
-
 
 def split_sentences(text: str) -> list[str]:
     """Each with its own punctuation, and with single spaces. A piece with no letter or digit is left out."""
     lines = "\n".join(" ".join(line.split()) for line in text.splitlines())
-    cuts = [0, *(end.end() for end in _END.finditer(lines)), len(lines)]
+    cuts = [0, *(end.end() for end in _sentence_end().finditer(lines)), len(lines)]
     pieces = (" ".join(lines[start:end].split()) for start, end in pairwise(cuts))
     return [piece for piece in pieces if any(map(str.isalnum, piece))]
+
+
+@cache
+def _sentence_end() -> regex.Pattern[str]:
+    """Not on import, which every `paracap caption` would wait for."""
+    return regex.compile(
+        rf"""
+        # A full stop that belongs to a word is skipped, unless what follows is a usual first word.
+          (?<=\b(?i:\L<abbreviations>) | (?<![\w'’°])\p{{L}} | \d\ ?in) \. (?!\s*\L<openers>\s) (*SKIP)(*FAIL)
+        | (?<=\b(?i:\L<before_a_number>)) \. (?=\ ?\d) (*SKIP)(*FAIL)
+        | (?<=(?:^|\n)\d\d?) \. (?=\ ) (*SKIP)(*FAIL)  # The number of a list's item.
+        | [!?] \L<closers>+ (?=\ \p{{Ll}}) (*SKIP)(*FAIL)  # A sign says "Stop!" in red.
+        | (?<!\L<stops>) \L<stops>++ \L<closers>*+ (?=\s | \p{{Lu}}[\p{{Ll}}\s] | [{UNSPACED_SCRIPTS}])
+        | [。！？｡។။]++ \L<closers>*+
+        | \n (?![^\S\n]*\p{{Ll}})  # Before a small letter, a line was only wrapped.
+        | {UNMARKED_END}
+        """,
+        regex.VERBOSE,
+        abbreviations=f"{TITLES} {MAY_END_A_SENTENCE} approx lb lbs oz".split(),
+        before_a_number=BEFORE_A_NUMBER.split(),
+        openers=SENTENCE_OPENERS.split(),
+        stops=[*SENTENCE_ENDS, "．"],
+        closers=[*CLOSERS, *WIDE_CLOSERS],
+    )
