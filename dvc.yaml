@@ -110,6 +110,7 @@ stages:
     desc: Score the bundle on val and test, beside the wrong-image control
     cmd: paracap stage evaluate
     deps:
+      - src/paracap/policies # Managed by paracap.
       - src/paracap/export # Managed by paracap.
       - components/evaluate.py # Managed by paracap.
       - src/paracap/core # Managed by paracap.

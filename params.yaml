@@ -100,7 +100,7 @@ train:
   objective: crl
   # Add the curiosity reward. null: under crl and crl-paper only.
   curiosity: null
-  # Passes over the training paragraphs. The best one is kept.
+  # Passes over the texts. The best is kept. 0: pretrained, untuned.
   epochs: 6
   # The metric that chooses the epoch and the decoding, on val.
   monitor: cider
@@ -144,6 +144,8 @@ train:
   action_weight: 0.2
   # Beta, the weight of the SP-Net's loss.
   state_weight: 0.8
+  # pretrained: the weight of its KL divergence from the untuned model.
+  kl_weight: 0.0
 
 # The export stage: how the bundle searches for a paragraph. A change here retrains nothing.
 decode:

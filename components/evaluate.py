@@ -1,15 +1,16 @@
-"""Score the bundle on val and test, beside the wrong-photo control."""
+"""Score the bundle on val and test, beside the wrong-photo control and any untuned base."""
 
 from paracap.core.files import read_json
 from paracap.core.progress import note
 from paracap.core.settings.schema import ComputeSettings, Settings
 from paracap.core.workspace import Workspace
-from paracap.data.dataset import load_items
+from paracap.data.dataset import load_items, parity_items
 from paracap.data.demo.recipe import load_truth
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.sources import local_folder
 from paracap.evaluation.reports import METRICS, write_reports
 from paracap.export.models import measuring_checker
+from paracap.export.untuned import untuned_captioner
 from paracap.inference.captioner import Captioner
 from paracap.metrics import meteor
 from paracap.metrics.base import ImageTextEmbedder
@@ -17,15 +18,20 @@ from paracap.metrics.names import COCO_METRICS
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
+    bundle, items, cache = Captioner(workspace.bundle), load_items(workspace.photos_file), FeatureCache.of(workspace)
+    untuned = None
+    if settings.model.base_model and (settings.train.epochs or settings.train.start_from):
+        untuned = untuned_captioner(bundle, settings.model, next(cache.batches(bundle.encoder, parity_items(items))))
     warnings = write_reports(
         workspace.reports,
-        Captioner(workspace.bundle),
-        load_items(workspace.photos_file),
-        FeatureCache.of(workspace),
+        bundle,
+        items,
+        cache,
         load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
         _retrieval_model(workspace, settings.evaluate.judge) if settings.evaluate.judge else None,
         [*COCO_METRICS, *settings.evaluate.metrics],
         measuring_checker(workspace, settings),
+        untuned,
     )
     for warning in warnings:
         note(warning)

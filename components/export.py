@@ -34,7 +34,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
             policy = load_policy(workspace.model, workspace.vocabulary_file)
             regions = next(cache.batches(encoder, checked))
             difference = export_bundle(temp, policy, encoder, settings.decode, regions, checker)
-        note(f"Exported the bundle. It agrees with PyTorch to {difference:.0e} on {len(checked)} validation photos.")
+        note(f"Exported the bundle. In fp32 it is within {difference:.0e} of PyTorch on {len(checked)} val photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
         tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor, open_models(workspace, settings))
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())

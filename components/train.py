@@ -75,7 +75,7 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
             shutil.copy(start / INHERITED, temp)
         write_json(temp / HISTORY, state.history)
         write_json(temp / TRAINING, {"fingerprint": job, "best_epoch": state.best_epoch})
-    note(f"Kept epoch {state.best_epoch}.")
+    note(f"Kept epoch {state.best_epoch}." if state.history else "Trained nothing, since train.epochs is 0.")
     log.finish()
 
 

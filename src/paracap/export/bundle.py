@@ -7,9 +7,7 @@ from pathlib import Path
 from paracap.core.files import replacing_folder, write_text
 from paracap.core.plugins import is_plugin, user_code
 from paracap.core.settings.schema import DecodeSettings
-from paracap.export.decoder import export_decoder
-from paracap.export.parity import check_decoder
-from paracap.inference.captioner import Captioner
+from paracap.export.decoder import export_decoder, finish_decoder
 from paracap.inference.checker import Checker
 from paracap.inference.encoder import Encoder, Regions
 from paracap.inference.manifest import VOCABULARY, encoder_files, write_manifest
@@ -50,11 +48,12 @@ def export_bundle(
             shutil.copyfile(file, temp / file.name)
         with user_code(name, "model.policy", EXPORT_HINT) if is_plugin(name) else nullcontext():
             export_decoder(policy, temp)
+        difference = finish_decoder(policy, temp, check, decode)
         policy.tokenizer.save(temp / VOCABULARY)
         _copy_runtime(temp / "source" / "paracap")
         write_text(temp / "requirements.txt", "\n".join(dict.fromkeys(requirements)) + "\n")
         write_manifest(temp, name, encoder.info, decode)
-        return check_decoder(policy, Captioner(temp).decoder, check, decode)
+    return difference
 
 
 def _copy_runtime(copy: Path) -> None:

@@ -1,18 +1,28 @@
 """Export any policy as three graphs, `start`, `step` and `select`, as `paracap.inference.onnx_backend` reads them."""
 
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
+from paracap.core.progress import note
+from paracap.core.settings.schema import DecodeSettings
 from paracap.export.graphs import write_graph
-from paracap.inference.manifest import SELECT_GRAPH, START_GRAPH, STEP_GRAPH
-from paracap.inference.onnx_backend import MEMORY, NEXT, STATE
+from paracap.export.parity import check_decoder, divergence
+from paracap.export.quantize import quantize
+from paracap.inference.encoder import Regions
+from paracap.inference.manifest import SELECT_GRAPH, START_GRAPH, STEP_GRAPH, graph_files, weights_file
+from paracap.inference.onnx_backend import MEMORY, NEXT, STATE, Decoder
 from paracap.policies.base import Policy, Tensors, take_rows
+from paracap.text.vocabulary import SpecialIds
 
 # Different from each other and from 1, so that the exporter can neither fix an axis nor take two for one.
 EXAMPLE_ROWS, EXAMPLE_STEPS = 3, 5
+ATTENTION_OPSET = 23  # The first with operators for a language model's layers.
+MOST_DIVERGENCE = 0.01  # In nats a token, which is 1% of perplexity.
 
 
 @torch.no_grad()
@@ -23,7 +33,8 @@ def export_decoder(policy: Policy, folder: Path) -> None:
     state = first
     # A key-value cache starts empty, so its example is taken a few steps in. A prefix is empty by then.
     for _ in range(EXAMPLE_STEPS):
-        _, state, _ = policy.next_logits(token, memory, state)
+        _, state, example_attention = policy.next_logits(token, memory, state)
+    scores = ["logits", "attention"] if example_attention.numel() else ["logits"]
     # A step's rows are as many as its tokens and its memory, but the state that they are taken from may have others.
     more_rows = torch.zeros(EXAMPLE_ROWS + 1, dtype=torch.long)
     state = take_rows({name: it if it.numel() else first[name] for name, it in state.items()}, more_rows)
@@ -37,15 +48,39 @@ def export_decoder(policy: Policy, folder: Path) -> None:
         given = dict(zip(memory, tensors, strict=False))
         earlier = take_rows(dict(zip(state, tensors[len(memory) :], strict=True)), rows)
         logits, later, attention = policy.next_logits(token, given, earlier)
-        return logits, attention, *(later[name] for name in state)
+        return *(logits, attention)[: len(scores)], *(later[name] for name in state)
 
     named_memory = {MEMORY + name: it for name, it in memory.items()}
     named = named_memory | {STATE + name: it for name, it in state.items()}
     write_graph(policy, inputs, list(named), folder / START_GRAPH, axes=[1], function=start)
-    outputs = ["logits", "attention", *(NEXT + STATE + name for name in state)]
+    outputs = [*scores, *(NEXT + STATE + name for name in state)]
     step_inputs = {"token": token, "rows": torch.arange(EXAMPLE_ROWS), **named}
-    write_graph(policy, step_inputs, outputs, folder / STEP_GRAPH, axes=[1, 2, 3], function=step)
+    opset = ATTENTION_OPSET if policy.is_large else None
+    write_graph(policy, step_inputs, outputs, folder / STEP_GRAPH, [1, 2, 3], policy.is_large, step, opset)
     _write_select(named_memory, folder / SELECT_GRAPH)
+
+
+def finish_decoder(policy: Policy, folder: Path, check: Regions, decode: DecodeSettings) -> float:
+    """Check the graphs against PyTorch, and then quantize a large policy's. Returns the check's largest difference."""
+    difference = check_decoder(policy, Decoder(folder), check, decode)
+    if policy.is_large:
+        quantize_decoder(folder, check, policy.tokenizer.special)
+    return difference
+
+
+def quantize_decoder(folder: Path, regions: Regions, special: SpecialIds) -> None:
+    """Give the step 8-bit weights, if it then writes of these photos as it did."""
+    with TemporaryDirectory(dir=folder) as name:
+        for file in (folder / START_GRAPH, folder / SELECT_GRAPH, *graph_files(folder / STEP_GRAPH)):
+            shutil.copy(file, name)
+        quantize(rounded := Path(name, STEP_GRAPH))
+        nats = divergence(Decoder(folder), Decoder(rounded.parent), regions, special)
+        if is_faithful := nats <= MOST_DIVERGENCE:
+            weights_file(folder / STEP_GRAPH).unlink(missing_ok=True)
+            for file in graph_files(rounded):
+                file.replace(folder / file.name)
+    outcome = "kept" if is_faithful else "dropped"
+    note(f"Tried 8-bit weights, and {outcome} them. They cost {nats:.4f} nats a token; the limit is {MOST_DIVERGENCE}.")
 
 
 def _write_select(memory: Tensors, path: Path) -> None:

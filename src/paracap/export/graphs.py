@@ -19,6 +19,7 @@ def write_graph(
     axes: Collection[int] = (),
     weights_apart: bool = False,
     function: Function | None = None,
+    opset: int | None = None,
 ) -> None:
     """The first axis of each input is left free, and so is each of `axes` that the module's weights do not fix.
 
@@ -42,6 +43,7 @@ def write_graph(
             input_names=list(inputs),
             output_names=list(outputs),
             dynamic_shapes={"tensors": tuple(shapes)},
+            opset_version=opset,
             dynamo=True,
             verbose=False,
         )

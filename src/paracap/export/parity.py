@@ -1,8 +1,13 @@
 """Check that an exported graph computes what PyTorch does."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings
@@ -11,20 +16,37 @@ from paracap.inference.encoder import Regions
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
 from paracap.policies.base import Policy, take_rows, widen_floats
+from paracap.text.vocabulary import SpecialIds
 
 # As a share of the largest value. Vectors are rounded to half precision, which alone costs up to 0.0005.
 TOLERANCE = 0.002
+# A large policy's search is cut short. A wrong graph shows in its first steps.
+BRIEF = DecodeSettings(beam=2, max_tokens=8)
 
 
 def check_decoder(policy: Policy, decoder: Decoder, regions: Regions, settings: DecodeSettings) -> float:
     """The largest difference in logits, over every step of a search. Raises if it is over the tolerance."""
-    worst = 0.0
+    if policy.is_large:
+        settings = BRIEF
+    worst, compare = 0.0, partial(difference, "decoder's logits")
     # One photo alone too, in case the graph has fixed its batch size.
     for batch in (regions, regions.take(slice(1))):
-        pair = _Lockstep(TorchBackend(policy, batch), decoder.begin(batch.named()))
+        pair = _Lockstep(TorchBackend(policy, batch), decoder.begin(batch.named()), compare)
         search(pair, len(batch.mask), settings, policy.tokenizer.special)
-        worst = max(worst, pair.worst)
+        worst = max(worst, *pair.found)
     return worst
+
+
+def divergence(exact: Decoder, rounded: Decoder, regions: Regions, special: SpecialIds) -> float:
+    """How much less likely `rounded` finds what `exact` would write: their KL divergence, in nats a token."""
+
+    def compare(expected: Floats, actual: Floats) -> Floats:
+        ours, theirs = log_softmax(expected, axis=1), log_softmax(actual, axis=1)
+        return (np.exp(ours) * (ours - theirs)).sum(axis=1)
+
+    pair = _Lockstep(exact.begin(regions.named()), rounded.begin(regions.named()), compare)
+    search(pair, len(regions.mask), DecodeSettings(beam=1, max_tokens=48), special)
+    return float(np.concatenate(pair.found).mean())
 
 
 class TorchBackend:
@@ -46,14 +68,13 @@ class TorchBackend:
 class _Lockstep:
     """Two back ends follow one search, so a near tie between two words cannot fail a correct export."""
 
-    def __init__(self, expected: Backend, exported: Backend) -> None:
-        self.expected = expected
-        self.exported = exported
-        self.worst = 0.0
+    def __init__(self, expected: Backend, exported: Backend, compare: Callable[[Floats, Floats], Any]) -> None:
+        self.expected, self.exported, self.compare = expected, exported, compare
+        self.found: list[Any] = []  # What `compare` made of each step's logits.
 
     def step(self, tokens: Ids, parent_rows: Ids) -> Floats:
         logits = self.exported.step(tokens, parent_rows)
-        self.worst = max(self.worst, difference("decoder's logits", self.expected.step(tokens, parent_rows), logits))
+        self.found.append(self.compare(self.expected.step(tokens, parent_rows), logits))
         return logits
 
 

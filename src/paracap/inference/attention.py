@@ -13,6 +13,7 @@ from paracap.text.tokenizer import Tokenizer
 from paracap.text.words import split_as_typed
 
 NO_ATTENTION = "This model sees a photo only as a whole, so it has no attention to show."
+NO_OUTPUT = "This model does not say where in the photo it looked, so it has no attention to show."
 NO_BOXES = "This model's regions do not say where in the photo they are, so its attention cannot be shown."
 
 
@@ -25,6 +26,9 @@ class Attended(NamedTuple):
 
 def attend(captioner: Captioner, regions: Regions, paragraphs: Sequence[str]) -> list[Attended]:
     """For each encoded photo, the attention behind each word of its paragraph."""
+    if "attention" not in captioner.decoder.step.outputs:
+        photos = zip(paragraphs, regions.boxes, regions.mask, strict=True)
+        return [Attended(split_for_pointing(text)[0], boxes[mask], None, NO_OUTPUT) for text, boxes, mask in photos]
     tokenizer = captioner.vocabulary
     encoded = [tokenizer.encode(paragraph) for paragraph in paragraphs]
     # The step that reads one token is the one that writes the next.

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from paracap.core.environment import usable_cpus
 from paracap.core.errors import ParacapError
 from paracap.inference.cuda import prepare_cuda
-from paracap.inference.manifest import weights_file
+from paracap.inference.manifest import STEP_GRAPH, weights_file
 
 # auto: the GPU if it can be used, and otherwise the CPU. cuda: the GPU, or an error that says why not.
 Device = Literal["auto", "cpu", "cuda"]
@@ -85,8 +85,9 @@ def _open(graph: Path, device: Device) -> onnxruntime.InferenceSession:
     # A bundle's graphs take turns, and one's spinning threads would hold the cores that the next one needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.intra_op_num_threads = intra_op_threads()
-    if (weights := weights_file(graph)).exists():
+    if (weights := weights_file(graph)).exists() and graph.name != STEP_GRAPH:
         # The file is then mapped and used where it lies. Packing a copy takes half a second, and gains about 3%.
+        # A step is different: it runs for every token, and 8-bit products are quick only when packed.
         options.add_session_config_entry("session.disable_prepacking", "1")
     if weights.is_symlink():
         # ONNX Runtime follows no link out of the graph's folder, and DVC's cache can be set to make such links.

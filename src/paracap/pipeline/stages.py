@@ -79,7 +79,7 @@ STAGES = {
         git_outs=[PATHS.reports / "details.json", PATHS.reports / "control.json"],
         sections=["evaluate"],
         plugin_settings=["evaluate.metrics"],
-        packages="core data encoders evaluation export inference metrics text training",
+        packages="core data encoders evaluation export inference metrics policies text training",
         options={"metrics": [{"reports/metrics.json": {"cache": False}}]},
     ),
     # It has no outputs, so DVC's run cache can never stand in for it.

@@ -12,6 +12,7 @@ Shapes: B rows, R regions, T steps, N tokens of a batch, V the tokenizer's size,
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -43,8 +44,8 @@ class Loss(NamedTuple):
 
 class Policy(nn.Module, ABC):
     state_width: int
-    # True for a deep and mostly frozen network. It is validated sparingly, and not recorded in CUDA graphs, since one
-    # for each length would fill the GPU.
+    # True for a deep and mostly frozen network. It is validated and checked sparingly, exported with 8-bit weights,
+    # and not recorded in CUDA graphs, since one for each length would fill the GPU.
     is_large = False
     # For a warm start: the prefixes of the weights that have a row for each token, and the settings that change what
     # the weights mean without changing their shapes.
@@ -78,7 +79,7 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def step(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
-        """token [B] -> the hidden state s_t [B, S], the next state, attention [B, R]."""
+        """token [B] -> the hidden state s_t [B, S], the next state, attention [B, R], or [B, 0] if it has none."""
 
     @abstractmethod
     def forward(self, tokens: Tensor, memory: Tensors, state: Tensors) -> Tensor:
@@ -99,6 +100,10 @@ class Policy(nn.Module, ABC):
         """Losses on the reference texts, each a mean over their tokens. hidden [N, S] predicts targets [N]."""
         # Eq. 14 of the CRL paper. In fp32, because autocast would round the log-probabilities to 16 bits.
         return {"xe": Loss(F.cross_entropy(self.logits(hidden).float(), targets))}
+
+    def untuned(self) -> AbstractContextManager[None] | None:
+        """For a pretrained policy, a block in which it is the model that training began with."""
+        return None
 
     def for_export(self) -> Self:
         """A policy whose `start` and `next_logits` compute the same, and that need not be trainable."""

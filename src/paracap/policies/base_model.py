@@ -12,6 +12,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.encoders import hub
 from paracap.encoders.processor import quiet_transformers
+from paracap.encoders.sources import local_folder
 
 # SmolVLM's architecture, in which a photo is a fixed run of embeddings in the prompt and nothing else.
 MODEL_TYPES = ("idefics3", "smolvlm")
@@ -31,7 +32,7 @@ class Template(NamedTuple):
 
 class BaseModel:
     def __init__(self, name: str) -> None:
-        self.folder, commit = hub.locate(name, FILES, "base model", "model.base")
+        self.folder, commit = hub.locate(str(local_folder(name) or name), FILES, "base model", "model.base")
         self.name = f"{name.partition('@')[0]}@{commit}" if commit else name  # It always finds these files again.
         with self._explained():
             if (kind := read_json(self.folder / "config.json").get("model_type")) not in MODEL_TYPES:

@@ -4,12 +4,16 @@ Its vision tower is the `features` stage, so the input vectors are the embedding
 place in the base's own chat template. That is the prefix, which `init_state` reads once for all its paragraphs.
 The state is the key-value cache. The state dict leaves out all that is frozen, so no saved file holds the base.
 
+Once exported, the prefix waits in the state, and the first step reads it. So only one graph holds the language model.
+
 Shapes: M the language model's width, P the prefix's length.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -34,6 +38,7 @@ class Pretrained(Policy):
     tokenizer: SubwordTokenizer
     before: Tensor
     after: Tensor
+    defers_prefix = False
 
     @classmethod
     def make_tokenizer(cls, settings: ModelSettings, vocabulary: Tokenizer, texts: Sequence[str]) -> Tokenizer:
@@ -66,6 +71,27 @@ class Pretrained(Policy):
         self.register_state_dict_post_hook(_leave_out_frozen)
         self.register_load_state_dict_pre_hook(_put_back_frozen)
 
+    @contextmanager
+    def untuned(self) -> Iterator[None]:
+        teb_head, self.teb_head = self.teb_head, None
+        self.language_model.disable_adapter_layers()
+        try:
+            yield
+        finally:
+            self.language_model.enable_adapter_layers()
+            self.teb_head = teb_head
+
+    def for_export(self) -> Self:
+        """The adapters are added into the weights, and then cost nothing."""
+        transformers, exported = quiet_transformers(), copy.deepcopy(self)
+        transformers.AttentionInterface.register("onnx", _onnx_attention)
+        transformers.AttentionMaskInterface.register("onnx", transformers.AttentionMaskInterface()["eager"])
+        exported.language_model = exported.language_model.merge_and_unload()
+        exported.language_model.set_attn_implementation("onnx")
+        exported.embed.half()  # The bases are published in 16 bits.
+        exported.defers_prefix = True
+        return exported
+
     def example_inputs(self, rows: int) -> Tensors:
         return {"vectors": torch.zeros(rows, self.photo_tokens, self.state_width)}
 
@@ -82,33 +108,39 @@ class Pretrained(Policy):
         return {"teb": Loss(F.l1_loss(encoded["teb"], teb_target))} if self.teb_head else {}
 
     def init_state(self, encoded: Tensors) -> tuple[Tensors, Tensors]:
-        return self.memory(encoded), self.read(encoded["prefix"], {})[1]
-
-    def memory(self, encoded: Tensors) -> Tensors:
-        """shift [B, 1, M], which is added to the embedding of each token of the paragraph."""
-        if self.teb_head:
-            return {"shift": self.teb_head.shift(encoded["teb"]).unsqueeze(1)}
-        return {"shift": torch.zeros_like(encoded["prefix"][:, :1])}
+        """The memory is a shift [B, 1, M] of the embedding of each token of the paragraph."""
+        prefix, sizes = encoded["prefix"], self.language_model.config
+        shift = self.teb_head.shift(encoded["teb"]).unsqueeze(1) if self.teb_head else torch.zeros_like(prefix[:, :1])
+        empty = prefix.new_zeros(prefix.shape[0], sizes.num_key_value_heads, 0, sizes.head_dim)
+        cache = {f"{name}_{index}": empty for index in range(sizes.num_hidden_layers) for name in ("keys", "values")}
+        return {"shift": shift}, cache | {"unread": prefix} if self.defers_prefix else self._read(prefix, cache)[1]
 
     def step(self, token: Tensor, memory: Tensors, state: Tensors) -> tuple[Tensor, Tensors, Tensor]:
         """No one layer or head says where the model looked, so its attention is over no regions."""
-        hidden, state = self.read(self.embed(token).unsqueeze(1) + memory["shift"], state)
-        return hidden[:, 0], state, hidden[:, 0, :0]
+        embedded, unread = self.embed(token).unsqueeze(1) + memory["shift"], {}
+        if self.defers_prefix:
+            embedded, unread = torch.cat([state["unread"], embedded], dim=1), {"unread": state["unread"][:, :0]}
+        hidden, cache = self._read(embedded, state)
+        return hidden[:, -1], cache | unread, hidden[:, -1, :0]
 
     def forward(self, tokens: Tensor, memory: Tensors, state: Tensors) -> Tensor:
-        return self.read(self.embed(tokens) + memory["shift"], state)[0]
+        return self._read(self.embed(tokens) + memory["shift"], state)[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.output(hidden)
+        # With two axes it would be exported as a Gemm, which ONNX Runtime does not quantize.
+        return self.output(hidden.unsqueeze(-2)).squeeze(-2)
 
-    def read(self, embedded: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
+    def _read(self, embedded: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
         """[B, T, M] -> the hidden states [B, T, M], and the longer cache. The one that is given stays as it was."""
         cache = quiet_transformers().DynamicCache(config=self.language_model.config)
-        for index, layer in enumerate(cache.layers if state else ()):
+        for index, layer in enumerate(cache.layers):
             # Not through `update`, which would copy them.
             layer.lazy_initialization(state[f"keys_{index}"], state[f"values_{index}"])
             layer.keys, layer.values = state[f"keys_{index}"], state[f"values_{index}"]
-        hidden = self.language_model(inputs_embeds=embedded, cache=cache).last_hidden_state
+        # For each row, since ONNX's operator for them does not broadcast.
+        positions = torch.arange(embedded.shape[1], device=embedded.device) + state["keys_0"].shape[2]
+        positions = positions.expand(embedded.shape[0], -1)
+        hidden = self.language_model(inputs_embeds=embedded, position_ids=positions, cache=cache).last_hidden_state
         longer = {}
         for index, layer in enumerate(cache.layers):
             longer |= {f"keys_{index}": layer.keys, f"values_{index}": layer.values}
@@ -129,6 +161,13 @@ class TebHead(nn.Module):
     def shift(self, teb: Tensor) -> Tensor:
         """[B, teb_width] -> [B, M]. Scaled down, or a step of Adam would move it by as much as an embedding is long."""
         return self.project(teb) * self.project.in_features**-0.5
+
+
+def _onnx_attention(
+    layer: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """One operator. Exported, transformers' own would copy the cache for each head that shares it, at every step."""
+    return torch.onnx.ops.attention(queries, keys, values, mask, scale=scaling)[0].transpose(1, 2), None
 
 
 def _frozen(policy: nn.Module, prefix: str) -> Tensors:

@@ -32,7 +32,7 @@ LEFT, RIGHT, TOP, BOTTOM = 44, 252, 8, 112
 
 
 def draw_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> list[dict[str, Any]]:
-    panels = {key: f"{key.removeprefix('val_')} on val" for key in history[0] if is_plugin(key)} | PANELS
+    panels = {key: f"{key.removeprefix('val_')} on val" for it in history for key in it if is_plugin(key)} | PANELS
     series = {title: {int(it["epoch"]): it[key] for it in history if key in it} for key, title in panels.items()}
     return [_curve(title, values, len(history), kept_epoch) for title, values in series.items() if values]
 

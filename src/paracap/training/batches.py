@@ -13,7 +13,7 @@ from paracap.encoders.matching import AT_ONCE, fit_matcher
 from paracap.inference.backend import Ids
 from paracap.inference.encoder import Regions
 from paracap.inference.streams import batched
-from paracap.policies.base import Tensors
+from paracap.policies.base import Tensors, take_rows
 from paracap.text.tokenizer import Tokenizer
 from paracap.training.corpus import Corpus, InputLoader
 from paracap.training.hardware import to_device
@@ -34,6 +34,13 @@ class Batch(NamedTuple):
     draws: Tensor  # [B, samples, max_tokens]: the random numbers, from 0 to 1, that choose the samples' words.
     # Its words over the usual number. Without this, a word in a batch of short paragraphs would count for more.
     word_weight: float
+
+    def part(self, rows: slice, pad: int) -> "Batch":
+        """Some of its paragraphs, whose words weigh as they did if the part counts by its share of the rows."""
+        tokens, words = self.tokens[rows], (self.tokens[:, 1:] != pad).sum(1).float()
+        weight = self.word_weight * float(words[rows].mean() / words.mean())
+        inputs, tokens = take_rows(self.inputs, rows), tokens[:, (tokens != pad).any(0)]
+        return Batch(self.items[rows], inputs, tokens, self.teb[rows], self.draws[rows], weight)
 
 
 class Batches:

@@ -47,6 +47,8 @@ def train(
     policy = corpus.new_policy(model)
     if start_from and not warm_start(policy, start_from):
         tell("The network of train.start_from has other sizes than this one, so training starts from scratch.")
+    if not settings.epochs:
+        return policy.eval(), TrainState()
     engine = fastest_engine(policy, hardware)
     trainer = Trainer(engine, corpus, settings, group)
     validate = Validator(corpus, settings, engine, trainer.batches)

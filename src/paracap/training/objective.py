@@ -1,6 +1,6 @@
 """One weighted sum of loss terms for every objective. Equations are the CRL paper's, and this is Eq. 15:
 
-L = w L_RL + alpha L_AP + beta L_SP + eta L_XE, and the policy's own terms, such as L_TEB
+L = w L_RL + alpha L_AP + beta L_SP + eta L_XE, the policy's own terms, such as L_TEB, and L_KL
 
 `recipes` says which terms an epoch has. Each is a mean over the batch's words, where the paper sums, so that one set
 of weights suits texts of any length. Logits are made fp32 first, as autocast would round the log-probabilities.
@@ -108,6 +108,10 @@ class Objective(nn.Module):
         references = batch.tokens if phase.imitates else batch.tokens[:0]
         samples = rollouts[: len(batch.items) * self.settings.samples]
 
+        # The KL term is taken where the policy itself goes, if it samples.
+        held = samples if phase.reinforces else references
+        untuned = self._untuned_log_probs(batch.inputs, held) if self.settings.kl_weight else None
+
         # Samples are drawn without gradients, then read by teacher forcing in one pass with the references.
         encoded = policy.encode(batch.inputs)
         rows = torch.cat([torch.arange(len(references)), torch.arange(len(samples)) // self.settings.samples])
@@ -123,7 +127,23 @@ class Objective(nn.Module):
         terms = {f"loss_{name}": term for name, term in own.items()}
         if phase.reinforces:
             terms |= self._reinforcement_terms(batch.items, rollouts, transitions(samples, of_samples, pad))
+        if untuned is not None:
+            states = transitions(held, of_samples if phase.reinforces else of_references, pad).before
+            divergence = kl_loss(policy.logits(states).float(), untuned) * self.group.weight(states)
+            terms["loss_kl"] = Loss(divergence, self.settings.kl_weight)
         return terms
+
+    @torch.no_grad()
+    def _untuned_log_probs(self, inputs: Tensors, tokens: Tensor) -> Tensor | None:
+        """[N, V] at each word of tokens [B, T], which has as many rows for each item. None unless it is pretrained."""
+        if (untuned := self.policy.untuned()) is None:
+            return None
+        with untuned:
+            items = torch.arange(len(next(iter(inputs.values()))), device=self.engine.hardware.device)
+            rows = items.repeat_interleave(len(tokens) // len(items))
+            hidden = self.engine.teacher_force(tokens, *(take_rows(it, rows) for it in self.policy.start(inputs)))
+            states = transitions(tokens, hidden, self.engine.special.pad).before
+            return self.policy.logits(states).float().log_softmax(1)
 
     def _reinforcement_terms(self, items: list[int], rollouts: Tensor, taken: Transitions) -> Terms:
         """`taken` holds the samples among `rollouts`."""
@@ -173,6 +193,11 @@ class Objective(nn.Module):
 def policy_gradient_loss(logits: Tensor, words: Tensor, advantages: Tensor) -> Tensor:
     """Eq. 13. logits [N, V] at each sampled word [N], and what choosing it earned [N]."""
     return (advantages.detach() * F.cross_entropy(logits, words, reduction="none")).mean()
+
+
+def kl_loss(logits: Tensor, untuned_log_probs: Tensor) -> Tensor:
+    """KL(policy || untuned) at each word, over the whole vocabulary. Both are [N, V]."""
+    return F.kl_div(untuned_log_probs, logits.log_softmax(1), reduction="batchmean", log_target=True)
 
 
 def _scaled(terms: Terms, share: Tensor | float) -> Terms:

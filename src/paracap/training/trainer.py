@@ -6,11 +6,13 @@ A checkpoint is one safetensors file. It keeps no random state, because the seed
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from safetensors.torch import load, save
+from torch import Tensor
 
 from paracap.core.files import replacing
 from paracap.core.items import in_split
@@ -26,6 +28,7 @@ from paracap.training.recipes import Phase
 from paracap.training.rewards import TextReward
 
 MAX_GRADIENT_NORM = 1.0
+PARAGRAPHS_AT_ONCE = 8
 CHECKPOINT_FORMAT = b"paracap checkpoint 1\n"
 
 Metrics = dict[str, float]
@@ -68,10 +71,29 @@ class Trainer:
         # teach the policy that the cheapest way to make them unlikely is to come apart under it.
         self.objective.train(phase.imitates)
         self.optimiser.zero_grad()
-        terms = self.parallel(batch, phase)
-        self.scaler.scale(terms["loss"]).backward()
+        means: Tensors = {}
+        for part, rollouts in self._parts(batch, phase):
+            share, terms = len(part.items) / len(batch.items), self.parallel(part, phase, rollouts)
+            self.scaler.scale(share * terms["loss"]).backward()
+            means = {name: means.get(name, 0) + share * value.detach() for name, value in terms.items()}
         self.scaler.unscale_(self.optimiser)
-        return {name: value.detach() for name, value in terms.items()}
+        return means
+
+    def _parts(self, batch: Batch, phase: Phase) -> Iterator[tuple[Batch, Tensor | None]]:
+        """Gradient accumulation, so that a large policy's memory on a CPU does not grow with the batch."""
+        objective, engine, items = self.objective, self.objective.engine, len(batch.items)
+        # The processes of a group would have to take as many parts as each other.
+        if not engine.policy.is_large or engine.hardware.on_gpu or self.group.distributed:
+            yield batch, None
+            return
+        samples, pad = objective.settings.samples, engine.special.pad
+        with engine.running(objective):  # Sampling needs little memory, and is quicker for many rows at once.
+            rollouts = objective.roll_out(batch) if phase.reinforces else batch.tokens[:0]
+        owners = torch.cat([torch.arange(items).repeat_interleave(samples), torch.arange(items)])[: len(rollouts)]
+        size = max(PARAGRAPHS_AT_ONCE // (phase.imitates + phase.reinforces * samples), 1)
+        for first in range(0, items, size):
+            own = rollouts[owners // size == first // size]
+            yield batch.part(slice(first, first + size), pad), own[:, (own != pad).any(0)]
 
     def update(self, phase: Phase) -> None:
         # Each network by itself, or a large gradient in the curiosity networks would shrink the policy's.

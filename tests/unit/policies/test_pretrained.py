@@ -21,15 +21,17 @@ from paracap.encoders import hub
 from paracap.inference.filters import Punctuation
 from paracap.pipeline.inputs import require_named
 from paracap.policies.storage import load_policy, save_policy, warm_start
+from paracap.reporting.curves import draw_curves
 from paracap.text.subwords import SubwordTokenizer
 from paracap.text.tokenizer import load_tokenizer
 from paracap.text.vocabulary import END, NEVER_WRITTEN, START
-from paracap.training import validation
+from paracap.training import trainer, validation
 from paracap.training.engine import Engine
 from paracap.training.fast.engines import AutocastEngine
 from paracap.training.hardware import CPU, Hardware, find_hardware
 from paracap.training.loop import train
-from paracap.training.recipes import RECIPES
+from paracap.training.objective import kl_loss
+from paracap.training.recipes import RECIPES, phase_of
 
 HARDWARE = find_hardware(ComputeSettings())
 TOKENS = torch.tensor([[START, 5, 6, 9], [START, 7, 8, 4]])
@@ -54,6 +56,11 @@ def tuned(vlm_corpus, model):
 @pytest.fixture(scope="module")
 def inputs(vlm_corpus):
     return {"vectors": torch.tensor(vlm_corpus.regions.vectors[-2:]).float()}
+
+
+def few(corpus):
+    """Eight items to train on."""
+    return replace(corpus, items=corpus.items[56:], regions=corpus.regions.take(slice(56, None)))
 
 
 @torch.no_grad()
@@ -121,16 +128,55 @@ def test_stepping_equals_teacher_forcing_and_leaves_the_earlier_state_as_it_was(
 
 @pytest.mark.parametrize("objective", RECIPES)
 def test_each_objective_tunes_the_adapters_and_the_teb_head_and_not_the_base(vlm_corpus, model, objective):
-    few = replace(vlm_corpus, items=vlm_corpus.items[56:], regions=vlm_corpus.regions.take(slice(56, None)))
     settings = TrainSettings(objective=objective, epochs=2, warm_up_epochs=1, batch_size=4, max_tokens=12)
-    policy, state = train(few, model, settings, HARDWARE)
+    policy, state = train(few(vlm_corpus), model, settings, HARDWARE)
     assert ("loss_rl" in state.history[-1]) == (objective != "xe")
     assert ("loss_sp" in state.history[-1]) == objective.startswith("crl")
     torch.manual_seed(settings.seed)
-    before = dict(few.new_policy(model).named_parameters())
+    before = dict(vlm_corpus.new_policy(model).named_parameters())
     for name, weights in policy.cpu().named_parameters():
         assert torch.equal(weights, before[name]) != weights.requires_grad, name
         assert weights.requires_grad == ("lora_" in name or "teb_head" in name), name
+
+
+@pytest.mark.parametrize("objective", ["xe", "crl"])
+def test_the_kl_term_is_zero_untuned_and_then_holds_it_near_the_base(vlm_corpus, model, untuned, inputs, objective):
+    def after(kl_weight):
+        change = {"objective": objective, "kl_weight": kl_weight, "batch_size": 8, "learning_rate": 0.003}
+        policy, state = train(few(vlm_corpus), model, BRIEFLY.model_copy(update=change | {"epochs": 2}), CPU)
+        return policy, state.history, float(kl_loss(read(policy, inputs)[0], read(untuned, inputs)[0].log_softmax(1)))
+
+    (policy, history, held), (_, _, free) = after(50.0), after(0.0)
+    assert history[0]["loss_kl"] == pytest.approx(0, abs=1e-6)  # Its one step.
+    assert history[1]["loss_kl"] > 1e-4
+    with policy.untuned():
+        assert torch.equal(read(policy, inputs), read(untuned, inputs))
+    assert 0 < held < free
+
+
+@pytest.mark.parametrize("objective", ["xe", "scst"])
+def test_a_batch_taken_in_parts_has_the_same_losses(vlm_corpus, model, objective, monkeypatch):
+    def step(at_once):
+        monkeypatch.setattr(trainer, "PARAGRAPHS_AT_ONCE", at_once)
+        torch.manual_seed(0)
+        policy = vlm_corpus.new_policy(model)
+        training = trainer.Trainer(Engine(policy, CPU), few(vlm_corpus), settings)
+        # Any text earns something, which depends on the item too.
+        training.objective.reward = lambda items, tokens: (tokens.sum(1) % 7 + torch.tensor(items)).float()
+        terms = training.backward(next(training.batches.shuffled(0)), phase_of(0, settings))
+        return terms, [it.grad for it in policy.parameters() if it.requires_grad]
+
+    # Every sample runs to the limit, so that each part has its share of the sampled words.
+    settings = TrainSettings(objective=objective, warm_up_epochs=0, max_tokens=4 if objective == "scst" else 24)
+    torch.testing.assert_close(step(6), step(100), atol=1e-5, rtol=1e-4)
+
+
+def test_with_no_epochs_it_is_the_base_and_no_other_policy_may_be(vlm_corpus, model, untuned, inputs):
+    policy, state = train(vlm_corpus, model, TrainSettings(epochs=0), HARDWARE)
+    assert torch.equal(read(policy, inputs), read(untuned, inputs))
+    assert draw_curves(state.history, state.best_epoch) == []
+    with pytest.raises(ParacapError, match="can be 0 only for the pretrained policy"):
+        section_settings("train", {}, ["train.epochs=0"], "")
 
 
 def test_it_is_validated_on_few_items_and_only_to_choose_an_epoch(vlm_corpus, model, monkeypatch):

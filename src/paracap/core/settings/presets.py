@@ -57,6 +57,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "curiosity_weight": 1.0,
         "action_weight": 0.2,
         "state_weight": 0.8,
+        "kl_weight": 0.0,
     },
     "decode": {
         "beam": 1,

@@ -151,7 +151,9 @@ class TrainSettings(Section):
 
     objective: ObjectiveName = Field("crl", description="xe (cross-entropy), scst, diversity, crl-paper or crl.")
     curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under crl and crl-paper only.")
-    epochs: int = Field(10, ge=1, description="Passes over the training paragraphs. The best one is kept.")
+    epochs: int = Field(
+        10, ge=0, description="Passes over the texts. The best is kept. 0: pretrained, untuned."
+    )
     monitor: ChoiceName = Field("cider", description="The metric that chooses the epoch and the decoding, on val.")
     unpaired_epochs: int = Field(
         0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too."
@@ -179,6 +181,7 @@ class TrainSettings(Section):
     curiosity_weight: Weight = Field(0.05, description="Rho, the weight of the curiosity reward.")
     action_weight: Weight = Field(0.2, description="Alpha, the weight of the AP-Net's loss.")
     state_weight: Weight = Field(0.8, description="Beta, the weight of the SP-Net's loss.")
+    kl_weight: Weight = Field(0.0, description="pretrained: the weight of its KL divergence from the untuned model.")
 
     @model_validator(mode="after")
     def suit_the_objective(self) -> Self:
@@ -323,6 +326,12 @@ class Settings(Header):
     gate: GateSettings = Field(default_factory=GateSettings)
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     serve: ServeSettings = Field(default_factory=ServeSettings)
+
+    @model_validator(mode="after")
+    def train_what_starts_from_scratch(self) -> Self:
+        if not (self.train.epochs or self.model.base_model):
+            raise ValueError("train.epochs can be 0 only for the pretrained policy, since any other knows nothing yet")
+        return self
 
     @model_validator(mode="after")
     def keep_the_checkers_apart(self) -> Self:

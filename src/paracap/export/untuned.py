@@ -1,0 +1,70 @@
+"""The baseline of a tuned model: its base as it was published. Each is exported once, into the user's cache."""
+
+import copy
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from paracap.core.files import file_digest, read_json, replacing_folder, value_digest, write_json
+from paracap.core.progress import working
+from paracap.core.settings.schema import ModelSettings
+from paracap.encoders.hub import locate, model_digest, short_name
+from paracap.encoders.sources import local_folder
+from paracap.inference.captioner import Captioner
+from paracap.inference.encoder import Regions
+from paracap.inference.manifest import STEP_GRAPH, VOCABULARY, weights_file
+from paracap.inference.onnx_backend import Decoder
+
+DIGESTS = "digests.json"
+# With the base and the prompt, these decide what an export writes.
+SOURCES = ("policies/base_model.py", "policies/pretrained.py", "export/decoder.py", "export/quantize.py")
+
+
+def untuned_captioner(bundle: Captioner, model: ModelSettings, check: Regions) -> Captioner:
+    """The bundle with its base's own language model, so that only the tuning differs. `check` tests the export."""
+    settings = ModelSettings(policy=model.policy, base=model.base, prompt=model.prompt, teb=False)
+    base = model_digest(*locate(str(local_folder(model.base) or model.base), role="base model", setting="model.base"))
+    code = [files("paracap").joinpath(it).read_text(encoding="utf-8") for it in SOURCES]
+    key = value_digest([base, bundle.manifest.files[VOCABULARY], model.prompt, code])
+    folder = user_cache_path("paracap") / "untuned" / key[:16]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not _is_whole(folder):
+            with working(f"Exporting {short_name(model.base)} untuned"), replacing_folder(folder) as temp:
+                _export(settings, bundle, check, temp)
+                write_json(temp / DIGESTS, _digests(temp))
+
+    # Its paragraphs are cached under its manifest, so they outlast the tuned weights. Consensus is learned, too.
+    shared = {name: it for name, it in bundle.manifest.files.items() if name != weights_file(Path(STEP_GRAPH)).name}
+    decode = bundle.manifest.decode.model_copy(update={"consensus": 0.0})
+    untuned = copy.copy(bundle)
+    untuned.manifest = bundle.manifest.model_copy(
+        update={"files": shared | read_json(folder / DIGESTS), "decode": decode}
+    )
+    untuned.decoder = Decoder(folder, bundle.decoder.step.device)
+    return untuned
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    return {file.name: file_digest(file) for file in folder.glob("*.onnx*")}
+
+
+def _is_whole(folder: Path) -> bool:
+    """A cleaner of caches may have taken some of it."""
+    with suppress(OSError, ValueError):
+        return bool(read_json(folder / DIGESTS) == _digests(folder))
+    return False
+
+
+def _export(settings: ModelSettings, bundle: Captioner, check: Regions, folder: Path) -> None:
+    # These import PyTorch.
+    from paracap.export.decoder import export_decoder, finish_decoder
+    from paracap.policies.base import PolicyConfig
+    from paracap.policies.storage import new_policy
+
+    policy = new_policy(PolicyConfig(settings, bundle.vocabulary, check.vectors.shape[2], teb_width=0))
+    export_decoder(policy, folder)
+    finish_decoder(policy, folder, check, bundle.manifest.decode)
