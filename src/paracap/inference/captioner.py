@@ -157,7 +157,8 @@ class Captioner:
         def support(sentence: str) -> float:
             return float(checker.support(photo.for_checker, [sentence])[0])
 
-        checked = CheckedSearch(self.vocabulary, decode, self._filters(photo.regions, decode), support)
+        filters = self._filters(photo.regions, decode)
+        checked = CheckedSearch(self.vocabulary, self.punctuation.is_word, decode, filters, support)
         paragraph = self.vocabulary.decode(checked.run(self.decoder.begin(photo.regions.named())))
         return Description(paragraph, [(sentence, support(sentence)) for sentence in split_sentences(paragraph)])
 

@@ -16,19 +16,20 @@ import numpy as np
 
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.backend import Floats, ForkableBackend
-from paracap.inference.filters import LogitFilter
+from paracap.inference.filters import Flags, LogitFilter
 from paracap.text.sentences import split_sentences
 from paracap.text.tokenizer import Tokenizer
 from paracap.text.words import split_words
 
-CANDIDATES = 8  # The most that are drawn for one sentence.
+# A sentence that is only just supported waits for FIRST_CANDIDATES. A paragraph ends only once CANDIDATES have failed.
+FIRST_CANDIDATES, CANDIDATES = 4, 16
 # A checker is not a judge of grammar, so it is never shown a sentence that the policy would hardly begin.
-LEAST_LOG_PROB = math.log(0.002)
+LEAST_LOG_PROB = math.log(0.001)
 # Each rejected sentence takes this from its words. That changes those that the policy was unsure of, and no others.
-REJECTED_WORD_COST = math.log(2)
+REJECTED_WORD_COST = math.log(4)
 # With this share of its content words in one earlier sentence, a sentence is a repeat.
 REPEAT_SHARE = 0.75
-_EMPTY_WORDS = """a an the this that these those there here it its it's he his him she her they their them some
+_EMPTY_WORDS = """a an the this that these those there here it its it's he his him she her they their them some both
     is are was were be been being has have had can also very and or but as of to in on at by for from with which who
     photo picture image scene seen shown visible color colored"""
 EMPTY_WORDS = frozenset(_EMPTY_WORDS.split())  # English, as the checkers are.
@@ -62,11 +63,13 @@ class CheckedSearch:
     def __init__(
         self,
         tokenizer: Tokenizer,
+        is_word: Flags,
         settings: DecodeSettings,
         filters: Sequence[LogitFilter],
         support: Callable[[str], float],
     ) -> None:
         self._tokenizer, self._settings, self._filters, self._support = tokenizer, settings, filters, support
+        self._is_word = is_word
         self._said: list[Sentence] = []
         self._costs = np.zeros(len(tokenizer), np.float32)
 
@@ -76,19 +79,22 @@ class CheckedSearch:
         while sentence := self._next_sentence(paragraph):
             self._said.append(sentence)
             paragraph = sentence.paragraph
+            self._costs[list(paragraph.tokens)] = 0
         return paragraph.tokens
 
     def _next_sentence(self, paragraph: Prefix) -> Sentence | None:
         """The likeliest candidate whose support clears a bar, which falls to decode.min_support as more are drawn."""
         least, drawn = self._settings.min_support, []
-        for bar, candidate in zip(np.linspace(least**0.5, least, CANDIDATES), self._draw(paragraph), strict=False):
+        bars = np.interp(range(1, CANDIDATES + 1), [1, FIRST_CANDIDATES], [least**0.5, least])
+        for bar, candidate in zip(bars, self._draw(paragraph), strict=False):
             tokens = candidate.tokens[len(paragraph.tokens) :]
             words = content_words(text := self._tokenizer.decode(tokens))
-            if not any(len(words & said.words) >= REPEAT_SHARE * len(words) for said in self._said):
+            if not (is_repeat := self._is_repeat(words)):
                 drawn.append(Sentence(candidate, words, self._support(text)))
+            if is_repeat or drawn[-1].support < least:
+                self._steer_away(set(tokens) - set(paragraph.tokens))
             if chosen := next((it for it in drawn if it.support >= bar), None):
                 return chosen
-            self._steer_away(set(tokens) - set(paragraph.tokens))
         best = max(drawn, key=attrgetter("support"), default=None)
         # Every photo gets a text, and its support tells the reader when that is a guess.
         return best if best and (best.support >= least or not self._said) else None
@@ -131,9 +137,17 @@ class CheckedSearch:
         text = self._tokenizer.decode((*branch.prefix.tokens[len(paragraph.tokens) :], branch.token))
         return branch.token == self._tokenizer.special.end or len(split_sentences(text)) > 1
 
+    def _is_repeat(self, words: frozenset[str]) -> bool:
+        """Whether one earlier sentence has most of these words, or the paragraph has them all."""
+        said = [sentence.words for sentence in self._said]
+        is_echo = any(len(words & earlier) >= REPEAT_SHARE * len(words) for earlier in said)
+        return is_echo or (bool(said) and words <= frozenset().union(*said))
+
     def _steer_away(self, tokens: set[int]) -> None:
         """Or the policy, which never said the rejected sentence, would offer it again after each one that it did."""
-        self._costs[[it for it in tokens if content_words(self._tokenizer.decode([it]))]] += REJECTED_WORD_COST
+        # Only a word's first subword pays, since a cost on the rest would misspell it.
+        words = [it for it in tokens if self._is_word[it] and content_words(self._tokenizer.decode([it]))]
+        self._costs[words] += REJECTED_WORD_COST
 
 
 def content_words(text: str) -> frozenset[str]:

@@ -44,8 +44,9 @@ def write(table, most=9, **settings):
         return table.get(text, (0, 0))[1]
 
     decode = DecodeSettings(repeat_penalty=0, **settings)
-    filters = all_filters(Punctuation.of(speaker.vocabulary), decode)
-    tokens = CheckedSearch(speaker.vocabulary, decode, filters, support).run(speaker)
+    punctuation = Punctuation.of(speaker.vocabulary)
+    search = CheckedSearch(speaker.vocabulary, punctuation.is_word, decode, all_filters(punctuation, decode), support)
+    tokens = search.run(speaker)
     assert set(speaker.reads.values()) == {1}  # No prefix is read twice.
     return speaker.vocabulary.decode(tokens), asked
 
@@ -78,13 +79,18 @@ def test_a_near_repeat_is_neither_written_nor_checked():
     assert paragraph == " ".join(asked) == "A man wears red hats. His dog wears boots."
 
 
+def test_nor_is_a_sentence_with_no_word_that_is_new():
+    table = {"A cat sits.": (9, 0.9), "Dogs bark.": (8, 0.9), "The cat barks.": (7, 0.9)}
+    assert write(table)[0] == "A cat sits. Dogs bark."
+
+
 def test_a_rejected_sentence_is_not_the_first_candidate_for_ever():
     table = {"Pigs fly.": (4, 0.1), "Dogs bark.": (3, 0.9), "Rain falls.": (2.5, 0.9)}
     assert write(table, most=2)[1] == ["Pigs fly.", "Dogs bark.", "Rain falls."]
 
 
 def test_with_nothing_supported_it_writes_the_best_of_a_few_and_stops():
-    table = {f"Thing{number} stands.": (30 - number, 0.3 if number == 2 else 0.1) for number in range(30)}
+    table = {f"Thing{number} stands.": (60 - number, 0.3 if number == 2 else 0.1) for number in range(60)}
     paragraph, asked = write(table, length=40)
     assert paragraph == "Thing2 stands."
     assert len(asked) <= 2 * CANDIDATES
