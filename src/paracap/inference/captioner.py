@@ -13,7 +13,6 @@ from PIL import Image
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource, UnreadablePhotoError
 from paracap.core.settings.schema import DecodeSettings
-from paracap.inference.checked_search import CheckedSearch
 from paracap.inference.checker import Checker
 from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
 from paracap.inference.detectron2 import Detectron2Encoder
@@ -34,7 +33,6 @@ from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
 from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
-from paracap.text.sentences import split_sentences
 from paracap.text.tokenizer import load_tokenizer
 
 SEARCH_BATCH = 32
@@ -153,6 +151,10 @@ class Captioner:
         return filters
 
     def _write_checked(self, photo: Encoded, decode: DecodeSettings, checker: Checker) -> Description:
+        # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
+        from paracap.inference.checked_search import CheckedSearch
+        from paracap.text.sentences import split_sentences
+
         @cache
         def support(sentence: str) -> float:
             return float(checker.support(photo.for_checker, [sentence])[0])
