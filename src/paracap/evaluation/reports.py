@@ -82,7 +82,8 @@ def write_reports(
         if "truth" in scores.stats:  # A checker doubts true sentences too, so people's texts show the top of its scale.
             people = Scorer(scored, ["truth", "words"], models=models).score([it.references[0] for it in scored])
             headline[split]["references"], details[split]["references_intervals"] = people.overall, people.intervals()
-        if untuned:
+        # It chooses nothing and costs a pass of captioning, so it is scored on the last split alone.
+        if untuned and (split == "test" or len(in_split(items, "test")) < 2):
             before = scorer.score(caption_items(untuned, scored, cache))
             headline[split]["untuned"] = before.overall
             details[split] |= {"untuned_intervals": before.intervals(), "over_untuned": scores.difference_from(before)}

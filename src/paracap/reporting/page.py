@@ -28,7 +28,7 @@ from paracap.metrics.base import cider_warnings
 from paracap.metrics.scorer import Scorer
 from paracap.reporting.curves import draw_curves
 from paracap.reporting.model_card import Card
-from paracap.reporting.truth import score_notes
+from paracap.reporting.truth import score_notes, untuned_notes
 from paracap.reporting.word_graph import draw_graphs
 
 MOST_PHOTOS, FIXED_PARAGRAPH_ITEMS, MOST_BYTES_SEARCHED = 500, 192, 10**9
@@ -88,7 +88,8 @@ def render(run: Run) -> str:
         compared=COMPARED,
         comparisons=_comparisons(run),
         warnings=cider_warnings(COMPARED, len(drawn)),
-        notes=score_notes(run.metrics["val"], run.details["val"]),
+        notes=score_notes(run.metrics["val"], run.details["val"])
+        + untuned_notes(run.details.get("test", {}), ", on test"),
         curves=draw_curves(run.history, run.kept_epoch),
         gallery={title: list(_examples(run, rows)) for title, rows in chosen.items()},
         graphs=draw_graphs([it["paragraph"] for it in drawn], [it["references"][0] for it in drawn]),

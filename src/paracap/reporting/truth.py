@@ -22,8 +22,12 @@ def score_notes(scores: Mapping[str, Any], details: Mapping[str, Any]) -> list[s
         notes.append("Truth was not measured: the checker reads English only.")
     if scores.get("clipscore") is not None:
         notes.append(f"CLIPScore is by {models['clipscore']}, and compares with no other model's.")
-    if gains := details.get("over_untuned"):
-        shown = [(name, words) for name, words in COMPARED_WITH_UNTUNED.items() if name in gains]
-        listed = (f"{words} {format_score(name, *gains[name], sign='+')}" for name, words in shown)
-        notes.append(f"Over the untuned model: {', '.join(listed)}.")
-    return notes
+    return notes + untuned_notes(details)
+
+
+def untuned_notes(details: Mapping[str, Any], where: str = "") -> list[str]:
+    """What tuning gained, if this split's part of details.json says."""
+    gains = details.get("over_untuned", {})
+    shown = [(name, words) for name, words in COMPARED_WITH_UNTUNED.items() if name in gains]
+    listed = ", ".join(f"{words} {format_score(name, *gains[name], sign='+')}" for name, words in shown)
+    return [f"Over the untuned model: {listed}{where}."] if listed else []

@@ -306,7 +306,8 @@ def test_truth_is_shown_with_its_baselines_marks_sentences_and_gates(studio, tmp
     untuned = Captioner(write_bundle(tmp_path / "untuned", "hat", QUARTERS[::-1], green="lime"))
     studio.train("cup", test=range(21, 33), checker=checker, untuned=untuned)
     scores = studio.registry.resolve("2").scores
-    found = [scores[f"val.{key}"] for key in ("truth", "untuned.truth", "references.truth", "words")]
+    found = [scores[key] for key in ("val.truth", "test.untuned.truth", "val.references.truth", "val.words")]
+    assert "val.untuned.truth" not in scores
     assert found == pytest.approx([200 / 3, 140 / 3, 200 / 3, 3])
 
     page = studio.file.read_text()

@@ -151,9 +151,7 @@ class TrainSettings(Section):
 
     objective: ObjectiveName = Field("crl", description="xe (cross-entropy), scst, diversity, crl-paper or crl.")
     curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under crl and crl-paper only.")
-    epochs: int = Field(
-        10, ge=0, description="Passes over the texts. The best is kept. 0: pretrained, untuned."
-    )
+    epochs: int = Field(10, ge=0, description="Passes over the texts. The best is kept. 0: pretrained, untuned.")
     monitor: ChoiceName = Field("cider", description="The metric that chooses the epoch and the decoding, on val.")
     unpaired_epochs: int = Field(
         0, ge=0, description="This many of the epochs, the first, read data.unpaired's texts too."
