@@ -76,7 +76,7 @@ class Tracker:
         """Those that the run lacks. An epoch comes twice if training stopped between its report and its checkpoint."""
         logged = cache(lambda key: {(it.step, it.value) for it in self.client.get_metric_history(run, key)})
         for metrics in history:
-            monitor = next(key for key in metrics if key.startswith("val_"))
+            monitor = next((key for key in metrics if key.startswith("val_")), "step")  # A lone epoch may be unscored.
             if (metrics["epoch"], metrics[monitor]) not in logged(monitor):
                 self.log_metrics(run, {key: metrics[key] for key in metrics.keys() - {"epoch"}}, metrics["epoch"])
 
