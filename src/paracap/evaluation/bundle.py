@@ -72,7 +72,7 @@ def score_trial(
     for warning in scores.warnings:
         note(warning)
     compared = [name for name in ("cider", "truth", "coverage", *metrics) if name in scores.per_image]
-    kept = {
+    kept: dict[str, Any] = {
         "signature": scores.signature,
         "min_tokens": decode.min_tokens,
         "scores": scores.overall | {f"wrong_image_{name}": wrong.overall[name] for name in compared},
