@@ -13,7 +13,7 @@ from paracap.text.english import are_english
 from paracap.text.sentences import split_sentences
 
 # A text with less support than this is likelier to be about another photo. benchmarks/checker.py finds it.
-DOUBTFUL = 0.45
+DOUBTFUL = 0.47
 KEPT_PHOTOS = 64
 
 
