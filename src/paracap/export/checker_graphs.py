@@ -23,7 +23,7 @@ def export_questions(model: Path, folder: Path) -> Preprocessing:
     tokenizer.enable_truncation(MOST_TOKENS)
     blip = load_model(model, "BlipForQuestionAnswering")
     preprocessing, _ = read_preprocessing(model, min(BLIP_SIZE, blip.config.vision_config.image_size))
-    network = YesOrNo(blip, tokenizer.token_to_id("yes"), tokenizer.token_to_id("no"))
+    network = YesOrNo(blip, tokenizer.get_vocab()["yes"], tokenizer.get_vocab()["no"])
     patches = torch.zeros(7, blip.config.vision_config.hidden_size)
     asked = {"ids": torch.arange(9), "lengths": torch.tensor([2, 3, 4]), "memory": network.project(patches)[0].detach()}
     write_graph(network, _pixels(preprocessing), ["vectors"], folder / PHOTO_GRAPH, function=network.encode)
