@@ -29,5 +29,5 @@ def untuned_notes(details: Mapping[str, Any], where: str = "") -> list[str]:
     """What tuning gained, if this split's part of details.json says."""
     gains = details.get("over_untuned", {})
     shown = [(name, words) for name, words in COMPARED_WITH_UNTUNED.items() if name in gains]
-    listed = ", ".join(f"{words} {format_score(name, *gains[name], sign='+')}" for name, words in shown)
+    listed = ", ".join(f"{words} {format_score(name, gains[name][0], gains[name][1], '+')}" for name, words in shown)
     return [f"Over the untuned model: {listed}{where}."] if listed else []
