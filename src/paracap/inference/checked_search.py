@@ -135,7 +135,9 @@ class CheckedSearch:
     def _leaves_sentence(self, branch: Branch, paragraph: Prefix) -> bool:
         """Only the next token shows whether a stop ends a sentence, or belongs to 2.5 or Mr. Smith."""
         text = self._tokenizer.decode((*branch.prefix.tokens[len(paragraph.tokens) :], branch.token))
-        return branch.token == self._tokenizer.special.end or len(split_sentences(text)) > 1
+        # A sentence that so far has only its opening quote or dash counts too.
+        begun = text if text[-1:].isalnum() else f"{text}A"
+        return branch.token == self._tokenizer.special.end or len(split_sentences(begun)) > 1
 
     def _is_repeat(self, words: frozenset[str]) -> bool:
         """Whether one earlier sentence has most of these words, or the paragraph has them all."""

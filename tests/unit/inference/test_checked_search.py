@@ -112,3 +112,8 @@ def test_a_stop_within_a_sentence_does_not_end_it():
 @pytest.mark.parametrize(("room", "written"), [(2, "A cat"), (4, "A cat sits."), (6, "A cat sits.")])
 def test_only_a_first_sentence_may_be_cut_short(room, written):
     assert write({"A cat sits.": (6, 0.9), "Dogs bark loudly.": (4, 0.9)}, max_tokens=room)[0] == written
+
+
+def test_a_rejected_sentence_leaves_none_of_its_opening_punctuation():
+    table = {"A cat sits.": (1, 0.9), "(Pigs fly.)": (3, 0.1)}
+    assert write(table, most=1, length=50)[0] == "A cat sits."
