@@ -30,7 +30,8 @@ def start_folder(workspace: Workspace, job: str) -> Path:
 def release_checkpoint(workspace: Workspace, job: str) -> None:
     """Its model is written. But DVC deletes a model that it has yet to record, so under DVC it waits a stage."""
     remove(start_folder(workspace, job))
-    checkpoint_file(workspace, job).with_suffix(".spent").touch()
+    if (checkpoint := checkpoint_file(workspace, job)).exists():  # With no epochs there is none.
+        checkpoint.with_suffix(".spent").touch()
     if "DVC_STAGE" not in os.environ:
         drop_released_checkpoints(workspace)
 

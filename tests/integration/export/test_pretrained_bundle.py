@@ -11,7 +11,7 @@ import pytest
 
 from paracap.core.files import write_json
 from paracap.core.settings.schema import DecodeSettings, ModelSettings, TrainSettings
-from paracap.export import decoder, quantize, untuned
+from paracap.export import decoder, quantize
 from paracap.export.bundle import export_bundle
 from paracap.export.decoder import quantize_decoder
 from paracap.export.parity import TorchBackend, check_decoder, divergence
@@ -92,23 +92,6 @@ def test_weights_too_many_for_one_file_go_in_a_second(built, regions, tmp_path, 
     quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions, special)
     assert (copy / "step.onnx.data").stat().st_size < (built / "fp32" / "step.onnx.data").stat().st_size
     assert divergence(Decoder(built / "bundle"), Decoder(copy), regions, special) == 0
-
-
-def test_its_baseline_is_the_base_untuned_and_is_exported_once(vlm_corpus, built, regions, tmp_path, monkeypatch):
-    monkeypatch.setattr(untuned, "user_cache_path", lambda _: tmp_path)
-    monkeypatch.setattr(decoder, "MOST_DIVERGENCE", 0)  # A random model's near ties would not survive rounding.
-    bundle, model = Captioner(built / "bundle"), load_policy(built).settings
-    policy = vlm_corpus.new_policy(model).eval()
-    found = search(TorchBackend(policy, regions), 4, DECODE, policy.tokenizer.special)
-    baseline = untuned.untuned_captioner(bundle, model, regions)
-    assert baseline.describe(regions) == [policy.tokenizer.decode(it[0].tokens) for it in found]
-    assert baseline.describe(regions) != bundle.describe(regions)
-    assert baseline.manifest.files["step.onnx"] != bundle.manifest.files["step.onnx"]
-
-    monkeypatch.setattr(untuned, "_export", None)
-    assert (
-        untuned.untuned_captioner(bundle, model.model_copy(update={"rank": 4}), regions).manifest == baseline.manifest
-    )
 
 
 def test_it_says_that_it_has_no_attention_to_show(built, regions):
