@@ -23,6 +23,7 @@ MARK, MARK_OF_FORMAT_1 = "# Managed by paracap.", "# `paracap run` keeps this in
 COMMAND = "paracap stage {}"
 IMAGES = "${data.images}"  # It had no mark in format 1.
 HISTORY = "artifacts/model/history.json"
+# The pretrained policy has data for the first after two epochs, and for the second after one.
 PLOTS = [
     {"Validation scores": {"x": "epoch", "y": {HISTORY: ["val_cider", "val_bleu_4"]}, "y_label": "score"}},
     {"Losses": {"x": "epoch", "y": {HISTORY: ["loss", "loss_xe"]}, "y_label": "loss"}},
@@ -44,6 +45,10 @@ def update_dvc_file(workspace: Workspace) -> list[str]:
             added += _replace_marked(entries[name]["deps"], _marked_deps(workspace, settings, name))
         if "params" in entries[name]:
             added += _replace_marked(entries[name]["params"], borrowed(name, settings))
+    # DVC warns of a plot that has no data. A list that the user has edited stays theirs.
+    wanted = PLOTS[max(2 - settings.train.epochs, 0) :] if settings.model.base_model else PLOTS
+    if document.get("plots") != wanted and document.get("plots") in (PLOTS, PLOTS[1:], PLOTS[2:]):
+        document["plots"] = wanted
     if (text := _dump(document)) != before:
         write_text(workspace.dvc_file, text)
     return added

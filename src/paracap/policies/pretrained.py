@@ -141,7 +141,7 @@ class Pretrained(Policy):
         positions = torch.arange(embedded.shape[1], device=embedded.device) + state["keys_0"].shape[2]
         positions = positions.expand(embedded.shape[0], -1)
         hidden = self.language_model(inputs_embeds=embedded, position_ids=positions, cache=cache).last_hidden_state
-        longer = {}
+        longer: Tensors = {}
         for index, layer in enumerate(cache.layers):
             longer |= {f"keys_{index}": layer.keys, f"values_{index}": layer.values}
         return hidden, longer

@@ -54,4 +54,5 @@ def used_settings(stages: Stages) -> dict[str, Any]:
         for stage in stages.values()
         if stage["cmd"].startswith("paracap stage") and stage.get("outs")
         for section, values in stage.get("params", {}).get("params.yaml", {}).items()
+        if "." not in section  # A single setting is borrowed from a section that another stage lists whole.
     }

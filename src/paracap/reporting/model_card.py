@@ -31,7 +31,8 @@ WARNING = (
     " some people, and more often about those whom the data shows seldom. Decide nothing about a person from it."
 )
 LIMITS = (
-    "It can state things that are not in the photo, counts and colours among them, and gives no sign of doubt.",
+    "It can state things that are not in the photo, counts and colours among them, in the same words as true ones."
+    " A sentence's support, where it is given, is only a checker's estimate.",
     "It knows the subjects, the language and the biases of its training data, and writes about any photo in those"
     " terms. Its encoder brings the biases of another data set.",
     "Have a person read a paragraph before it stands in for the photo, as alternative text does.",
@@ -125,9 +126,10 @@ def _data(items: Sequence[Item], manifest: Manifest, settings: Mapping[str, obje
     if str(earlier := settings.get("train.start_from")) != "None":
         facts["Earlier data"] = f"It may have begun with the weights of version {earlier}, and so with its data."
     phrases = ", and counts of short phrases that many of them share" if PHRASES in manifest.files else ""
+    words = "" if manifest.policy == "pretrained" else ", but their vocabulary, names included"
     facts["Training text in the bundle"] = (
         f"Yes. The texts can be read back from {NEIGHBOURS}, so share the bundle only as you would share them."
         if NEIGHBOURS in manifest.files
-        else f"No texts, but their vocabulary, names included{phrases}. The model can repeat what it has memorised."
+        else f"No texts{words}{phrases}. The model can repeat what it has memorised."
     )
     return facts

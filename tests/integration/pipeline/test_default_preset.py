@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 from paracap.cli.app import app
 from paracap.cli.summary import print_summary
 from paracap.core.files import read_json
+from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
 from paracap.export import untuned
 from paracap.inference.captioner import Captioner
@@ -37,6 +38,9 @@ def test_the_untuned_model_is_registered_and_is_then_the_tuned_ones_baseline(
         page = (workspace.reports / "report.html").read_text()
         return version, read_json(workspace.reports / "metrics.json")["test"], page, capsys.readouterr().out
 
+    def plotted():
+        return [title for plot in read_yaml(workspace.dvc_file)["plots"] for title in plot]
+
     for module in ("checker", "untuned"):
         monkeypatch.setattr(f"paracap.export.{module}.user_cache_path", lambda _: tmp_path / "cache")
     fill(tmp_path / "data", range(60))
@@ -50,12 +54,15 @@ def test_the_untuned_model_is_registered_and_is_then_the_tuned_ones_baseline(
     first, base_scores, page, _ = run(*models, *judges, *brief, "train.epochs=0")
     assert (first.version, "untuned" in base_scores) == (1, False)
     assert "<code>train.epochs</code> was 0" in page
+    assert plotted() == ["Wrong-image control"]
     paracap("promote", 1)
 
     reward = ["train.objective=crl", "train.reward.support=1", "train.kl_weight=0.1", "train.learning_rate=0.02"]
     second, scores, page, summary = run(*reward, "train.epochs=1", "train.start_from=1")
     (epoch,) = read_json(workspace.model / "history.json")
     assert epoch["loss_kl"] > 0
+    assert plotted() == ["Losses", "Wrong-image control"]
+    assert "their vocabulary" not in (workspace.bundle / "MODEL_CARD.md").read_text()
     assert scores["untuned"] == {name: base_scores[name] for name in scores["untuned"]}
     assert scores["truth"] != scores["untuned"]["truth"]
     assert all("Over the untuned model: truth" in it for it in (page, summary))
