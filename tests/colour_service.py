@@ -39,6 +39,9 @@ class ColourChecker:
     def __init__(self, folder, device):
         pass
 
+    def open(self):
+        return self
+
     def read(self, source):
         return read_pixels(source, 8, srgb=True)
 

@@ -72,7 +72,7 @@ class Captioner:
             self.encoder = open_encoder(bundle, device, self.manifest.encoder)
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
             self.decoder = Decoder(bundle, self.encoder.open())
-            self.checker = Checker(bundle, self.decoder.step.device) if self.manifest.decode.checker else None
+            self.checker = Checker(bundle, self.decoder.step.device).open() if self.manifest.decode.checker else None
             self.vocabulary = load_tokenizer(bundle / VOCABULARY)
             self.punctuation = Punctuation.of(self.vocabulary)
             self.phrases: Phrases | Neighbours | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,11 @@ class Checker:
     @property
     def files(self) -> list[Path]:
         return [self.folder / CHECKER_INFO, *model_files(self.folder)]
+
+    def open(self) -> Self:
+        """Load every file now, where they would otherwise be read on first use."""
+        _ = self._tokenizer, self._photo_graph, self._text_graph, self.info.kind == "questions" and self._memory
+        return self
 
     def read(self, source: ImageSource) -> Pixels:
         """One photo, as `encode` takes it. Threads may call this together."""

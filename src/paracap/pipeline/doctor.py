@@ -24,7 +24,7 @@ from paracap.metrics.meteor import INSTALL_JAVA, find_java, java_environment
 from paracap.registry.databases import MLFLOW, PREFECT, Database
 from paracap.registry.remote_errors import refused_by_mlflow
 
-MIN_FREE_BYTES = 2 * 10**9  # The default encoder's download alone is 1.5 GB.
+MIN_FREE_BYTES = 5 * 10**9  # The default's models take 3 GB to download, and their exports 2 GB.
 TIMEOUT_SECONDS = 10
 COUNT_GPUS = "from paracap.training.hardware import gpu_count; print(gpu_count())"
 

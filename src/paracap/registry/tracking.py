@@ -216,11 +216,12 @@ def scores(reports: Path) -> dict[str, float]:
 
 
 def _without_texts(results: dict[str, Any]) -> dict[str, Any]:
-    """Less a trial's lists of paragraphs, and the commonest names and numbers that a model states."""
+    """Less a trial's paragraphs and rated sentences, and the commonest names and numbers that a model states."""
     return {
         key: _without_texts(value) if isinstance(value, dict) else value
         for key, value in results.items()
-        if key != "commonest" and not (isinstance(value, list) and any(isinstance(it, str) for it in value))
+        if key not in ("commonest", "at_length_support")
+        and not (isinstance(value, list) and any(isinstance(it, str) for it in value))
     }
 
 

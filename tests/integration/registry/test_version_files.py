@@ -91,7 +91,8 @@ def test_a_server_gets_no_data_unasked_and_its_versions_outlive_their_runs(
         raise ParacapError(f"{items[0].photo.image} is missing.", "Add it.")
     with open_tracker(workspace) as tracker:  # As a sweep records a trial.
         run, result = tracker.model_run(workspace.settings()), {"scores": {"paragraphs": {"recall": [1, 2]}}}
-        tracker.log_json(run, result | {"paragraphs": list(items[0].references)}, "result.json")
+        texts = {"paragraphs": list(items[0].references), "at_length_support": [dict.fromkeys(items[0].references, 1)]}
+        tracker.log_json(run, result | texts, "result.json")
     assert read_json(next(mlflow_server.folder.rglob("result.json"))) == result
     secrets = ["Acme", "in confidence", *(word for item in items for word in (item.photo.image, *item.references))]
     sent = contents(mlflow_server.folder)

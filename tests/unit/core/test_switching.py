@@ -4,6 +4,7 @@ import pytest
 
 from paracap.core.settings.params import assign, validate
 from paracap.core.settings.presets import VISION_LANGUAGE_MODEL, preset
+from paracap.core.settings.sweep import SweepSpec
 from paracap.core.settings.switching import with_implied
 
 BARE = {"names": {"model": "m", "experiment": "e", "deployment": "d"}, "data": {"path": "data"}}
@@ -17,7 +18,7 @@ def stored(name, *assignments):
 
 def after(values, *assignments):
     assign(values, with_implied(values, assignments), "")
-    return values
+    return validate(values, "").model_dump()
 
 
 @pytest.mark.parametrize("change", ["model.policy=transformer", "features.encoder=facebook/detr-resnet-50"])
@@ -29,6 +30,25 @@ def test_another_policy_or_encoder_trains_as_the_quick_preset_does(change):
 def test_the_pretrained_policy_brings_its_encoder_and_its_training():
     assert after(stored("quick"), "model.policy=pretrained") == stored("default")
     assert after(stored("demo"), "model.policy=pretrained")["features"]["encoder"] == VISION_LANGUAGE_MODEL
+
+
+def test_a_text_only_base_of_an_older_workspace_gives_way():
+    values = after(stored("demo", "model.base=HuggingFaceTB/SmolLM2-135M"), "model.policy=pretrained")
+    assert values["model"]["base"] == values["features"]["encoder"] == VISION_LANGUAGE_MODEL
+
+
+@pytest.mark.parametrize("key", ["model.base", "features.encoder"])
+def test_either_name_moves_to_a_larger_model(key):
+    larger = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    both = stored("default", f"model.base={larger}", f"features.encoder={larger}")
+    assert after(stored("default"), f"{key}={larger}") == both
+
+
+@pytest.mark.parametrize("sweep_preset", [None, "default", "quick"])
+def test_a_sweeps_other_policy_trains_as_the_quick_preset_does(sweep_preset):
+    sweep = SweepSpec(preset=sweep_preset, variants={"other": {"model.policy": "transformer"}}, seeds=[0])
+    ((_, settings),) = sweep.expand(validate(stored("default"), ""))
+    assert settings.model_dump() == stored("quick", "model.policy=transformer")
 
 
 def test_a_value_that_the_user_chose_stays():

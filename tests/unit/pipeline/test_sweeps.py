@@ -40,7 +40,7 @@ def test_later_layers_win_and_a_reward_is_replaced_whole(tmp_path):
     ("text", "message"),
     [
         ("variants: {a: {train.epoch: 1}}", r"Did you mean train.epochs\?\nCorrect it for the variant 'a'"),
-        ("variants: {a: {train.epochs: 0}}", "train.epochs is 0(.|\n)*variant 'a'"),
+        ("variants: {a: {train.epochs: -1}}", "train.epochs is -1(.|\n)*variant 'a'"),
         ("variants: {a: {train: 1}}", "There is no setting train"),
         ("variants: {a: {data.val_share: 0.5}}", "cannot change data.val_share"),
         ("variants: {a: {train.seed: 3}}", "List the seeds"),

@@ -95,7 +95,7 @@ _PRETRAINED: dict[str, dict[str, Any]] = {
     "features": {"encoder": VISION_LANGUAGE_MODEL},
     "model": {"policy": "pretrained", "teb": False},
     "train": {"objective": "xe", "epochs": 1, "monitor": "true_content", "batch_size": 8, "learning_rate": 5e-4},
-    "decode": {"beam": 1, "min_tokens": 0, "length": None, "checker": "Salesforce/blip-vqa-base"},
+    "decode": {"beam": 1, "min_tokens": 0, "length": None, "checker": "Salesforce/blip-vqa-base", "min_support": 0.7},
     "evaluate": _JUDGES,
 }
 

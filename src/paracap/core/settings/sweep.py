@@ -11,6 +11,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.settings.params import FIELDS, SECTIONS, assign, explain, flatten, put, read_yaml, validate
 from paracap.core.settings.presets import preset
 from paracap.core.settings.schema import Section, Seed, Settings
+from paracap.core.settings.switching import implied_settings
 
 SHIPPED = Path(__file__).with_name("sweeps")
 # A paired difference needs the same photos on both sides, so the data is always the workspace's.
@@ -53,13 +54,15 @@ class SweepSpec(Section):
             where = f"for the variant {variant!r}"
             values = base.model_dump()
             if self.preset:
-                values |= {name: SECTIONS[name]().model_dump() for name in ("model", "train", "decode")}
+                # The pretrained policy's encoder is part of that model, and goes with it.
+                ignored = ["model", "train", "decode", *(["features"] if base.model.base_model else [])]
+                values |= {name: SECTIONS[name]().model_dump() for name in ignored}
                 for name, section in preset(self.preset).items():
                     values[name] |= deepcopy(section) if name in VARIED else {}
                 values["train"]["seed"] = base.train.seed
-            for key, value in [*_by_setting(self.settings).items(), *_by_setting(own or {}).items()]:
-                put(values, key, value, f"Correct it {where}.")
-            assign(values, assignments, "params.yaml lists every setting.")
+            listed = [*_by_setting(self.settings).items(), *_by_setting(own or {}).items()]
+            implied = implied_settings(values, _apply({}, listed, assignments, where))
+            _apply(values, [*implied.items(), *listed], assignments, where)
             _require_varied(base.model_dump(), values, where)
             chosen[variant] = validate(values, where)
         return [
@@ -109,6 +112,15 @@ def _by_setting(layer: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def _apply(
+    values: dict[str, Any], listed: Sequence[tuple[str, Any]], assignments: Sequence[str], where: str
+) -> dict[str, Any]:
+    for key, value in listed:
+        put(values, key, deepcopy(value), f"Correct it {where}.")
+    assign(values, assignments, "params.yaml lists every setting.")
+    return values
 
 
 def _require_varied(before: Mapping[str, Any], after: Mapping[str, Any], where: str) -> None:

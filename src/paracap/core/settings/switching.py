@@ -1,4 +1,4 @@
-"""What else changes when --set moves to or from the pretrained policy.
+"""What else changes when --set or a sweep moves to or from the pretrained policy.
 
 That policy and its encoder are one model, and the one gentle epoch that tunes it would teach a new network nothing.
 """
@@ -8,19 +8,28 @@ from typing import Any
 
 from paracap.core.progress import note
 from paracap.core.settings.params import FIELDS, assign, yaml_value
-from paracap.core.settings.presets import preset
+from paracap.core.settings.presets import VISION_LANGUAGE_MODEL, preset
 
 Values = Mapping[str, Any]  # By section, and then by key.
 
 
 def with_implied(values: Values, assignments: Sequence[str]) -> list[str]:
-    """The assignments, after those that they imply. Only a value that is still its preset's gives way."""
+    """The assignments, after those that they imply."""
     own: dict[str, Any] = {}
     assign(own, assignments, "params.yaml lists every setting.")
-    model, features = own.get("model", {}), own.get("features", {})
-    base, was_pretrained = model.get("base", _get(values, "model.base")), _get(values, "model.policy") == "pretrained"
-    has_own_tower = _unpinned(features.get("encoder", base)) == _unpinned(base)
-    is_pretrained = model["policy"] == "pretrained" if "policy" in model else was_pretrained and has_own_tower
+    added = [f"{key}={yaml_value(value)}" for key, value in implied_settings(values, own).items()]
+    if added:
+        note(f"To suit that model, these settings change too: {', '.join(added)}.")
+    return [*added, *assignments]
+
+
+def implied_settings(values: Values, changes: Values) -> dict[str, Any]:
+    """By dotted key. Only a value that is still its preset's gives way."""
+    given = {f"{section}.{key}": value for section, own in changes.items() for key, value in own.items()}
+    was_pretrained, encoder = _get(values, "model.policy") == "pretrained", given.get("features.encoder")
+    base = given.get("model.base", encoder if _is_tower(encoder, values) else None)
+    stays_pretrained = was_pretrained and (encoder is None or base is not None)
+    is_pretrained = given["model.policy"] == "pretrained" if "model.policy" in given else stays_pretrained
 
     implied = {}
     if is_pretrained != was_pretrained:
@@ -29,13 +38,17 @@ def with_implied(values: Values, assignments: Sequence[str]) -> list[str]:
             before, after = (_get(preset(name), key) for name in (old, new))
             if before != after and _unpinned(_get(values, key)) == before:
                 implied[key] = after
-    if is_pretrained and ("base" in model or not was_pretrained):
-        implied["features.encoder"] = base
-    given = {f"{section}.{key}" for section, keys in own.items() for key in keys}
-    added = [f"{key}={yaml_value(value)}" for key, value in implied.items() if key not in given]
-    if added:
-        note(f"To suit that model, these settings change too: {', '.join(added)}.")
-    return [*added, *assignments]
+    if is_pretrained and (base or not was_pretrained):
+        implied |= dict.fromkeys(["model.base", "features.encoder"], base or VISION_LANGUAGE_MODEL)
+    # The pretrained preset's monitor needs a checker to measure with.
+    if is_pretrained and not given.get("evaluate.checker", _get(values, "evaluate.checker")):
+        implied.pop("train.monitor", None)
+    return {key: value for key, value in implied.items() if key not in given and value != _get(values, key)}
+
+
+def _is_tower(encoder: Any, values: Values) -> bool:
+    """By its name, since settings are read before any model is fetched."""
+    return _unpinned(encoder) == _unpinned(_get(values, "model.base")) or "smolvlm" in str(encoder).lower()
 
 
 def _get(values: Values, key: str) -> Any:
