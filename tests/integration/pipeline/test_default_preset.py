@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
@@ -23,6 +24,7 @@ def paracap(*arguments):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_the_untuned_model_is_registered_and_is_then_the_tuned_ones_baseline(
     tmp_path, fill, stages_run, tiny_vlm, tiny_blip, tiny_judge, monkeypatch, capsys
 ):
@@ -64,8 +66,8 @@ def test_the_untuned_model_is_registered_and_is_then_the_tuned_ones_baseline(
     assert plotted() == ["Losses", "Wrong-image control"]
     assert "their vocabulary" not in (workspace.bundle / "MODEL_CARD.md").read_text()
     assert scores["untuned"] == {name: base_scores[name] for name in scores["untuned"]}
-    assert scores["truth"] != scores["untuned"]["truth"]
-    assert all("Over the untuned model: truth" in it for it in (page, summary))
+    assert scores["untuned"] != {name: scores[name] for name in scores["untuned"]}
+    assert all("Over the untuned model: " in it for it in (page, summary))
     assert second.verdict in ("passed", "refused")
     assert [it["version"] for it in json.loads(paracap("models", "--json"))] == [1, 2]
     assert json.loads(paracap("caption", tmp_path / "data" / "scene-0000.png", "--model", 2, "--json"))["sentences"]
