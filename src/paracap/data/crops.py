@@ -17,7 +17,10 @@ Thumbnail = NDArray[np.uint8]  # [SIDE, SIDE, 3]
 SIDE, SAMPLES = 24, 12
 # A window's edges lie on a grid of twelfths. It keeps at least half of each side, and this share of the area.
 STEPS, MIN_AREA = 12, 0.4
-MAX_BITS, CANDIDATES, ALIGNMENT_STEPS, BATCH = 13, 16, 6, 128
+# The most bits by which each of a photo's candidates may differ, nearest first. Among many photos chance fills every
+# loose place, and each costs an alignment. The tight ones are for look-alikes, such as a shop's.
+MAX_BITS = np.array([13] * 6 + [10] * 10)
+ALIGNMENT_STEPS, BATCH = 6, 128
 # The most that a copy may differ anywhere: in levels of 255, and as a share of the picture's standard deviation.
 COLOUR_LEVELS, GREY_LEVELS, SHARE_OF_DEVIATION = 12, 8, 0.3
 # The weights by which programs make a photo grey: Rec. 601, Rec. 709, and the plain mean.
@@ -53,11 +56,13 @@ def _candidates(photos: Sequence[Thumbnail], rows: Sequence[Thumbnail]) -> Itera
     for row, wanted, found in _look_up(photos, keys):
         places = (found + _NEIGHBOURS).clip(0, len(keys) - 1)
         distances, places = np.bitwise_count(keys[places] ^ wanted).ravel(), places.ravel()
-        near = np.flatnonzero(distances <= MAX_BITS)
+        near = np.flatnonzero(distances <= MAX_BITS[0])
         near = near[owners[places[near]] % len(photos) != row]
         near = near[np.argsort(distances[near], kind="stable")]
         _, firsts = np.unique(owners[places[near]], return_index=True)
-        yield from ((row, owners[places[it]], it % len(_WINDOWS)) for it in near[np.sort(firsts)[:CANDIDATES]])
+        near = near[np.sort(firsts)[: len(MAX_BITS)]]
+        near = near[distances[near] <= MAX_BITS[: len(near)]]
+        yield from ((row, owners[places[it]], it % len(_WINDOWS)) for it in near)
 
 
 def _look_up(photos: Sequence[Thumbnail], keys: Hashes) -> Iterator[tuple[int, Hashes, NDArray[np.intp]]]:
