@@ -117,7 +117,7 @@ def test_many_photos_keep_their_places_around_unreadable_ones(bundle, photos):
     alone = {photo: captioner.caption(photo)[0] for photo in photos}
     # The run of bad photos fills a whole batch.
     given = [*photos, b"bad", *photos * 6, *[b"bad"] * 70, *photos]
-    outcomes = [None if isinstance(it, UnreadablePhotoError) else it for it in captioner.caption_each(given)]
+    outcomes = [None if isinstance(it, UnreadablePhotoError) else it.paragraph for it in captioner.caption_each(given)]
     assert outcomes == [alone.get(photo) for photo in given]
 
 
