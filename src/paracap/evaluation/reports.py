@@ -45,7 +45,7 @@ def write_reports(
     details: dict[str, Any] = {}
     bars, warnings, training = [], [], training_texts(items)
     names = claims.find_names(text for item in items for text in item.references)
-    if checker:
+    if checker := _if_it_loads(checker, warnings):
         checker.require_independent(bundle.checker, "The model")
     if judge and bundle.checker and shares_model(bundle.checker, judge.name):
         raise ParacapError(f"The model was written to please {judge.name}.", "Set evaluate.judge to another model.")
@@ -94,6 +94,16 @@ def write_reports(
     for name, content in ((METRICS, headline), (DETAILS, details), (CONTROL_PLOT, bars)):
         write_json(folder / name, content)
     return list(dict.fromkeys(warnings))
+
+
+def _if_it_loads(checker: CachedChecker | None, warnings: list[str]) -> CachedChecker | None:
+    """One that does not costs only its own scores, and not the trained model."""
+    try:
+        return checker if checker and checker.name else None
+    except ParacapError as error:
+        hint = "Check evaluate.checker and the network, and then run `dvc repro --force --downstream evaluate`."
+        warnings.append(f"Truth was not measured, and the gate compares nothing without it. {error.cause}\n{hint}")
+        return None
 
 
 def _predictions(result: EvalResult, items: Sequence[Item], stated: list[claims.Claims]) -> Iterator[dict[str, Any]]:

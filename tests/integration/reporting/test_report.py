@@ -26,6 +26,7 @@ from paracap.core.settings.params import edit_params
 from paracap.data.dataset import save_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import write_store
+from paracap.encoders.support import CachedChecker
 from paracap.evaluation import reports
 from paracap.inference.captioner import Captioner
 from paracap.inference.manifest import ENCODER_INFO
@@ -69,7 +70,9 @@ class Studio:
         write_json(workspace.model / "history.json", history)
         write_json(workspace.model / "training.json", {"fingerprint": noun, "best_epoch": 2})
         metrics = [*NGRAM_METRICS, *workspace.settings().evaluate.metrics]  # METEOR would start Java.
-        reports.write_reports(workspace.reports, bundle, photos, cache, None, metrics=metrics, **measuring)
+        self.warnings = reports.write_reports(
+            workspace.reports, bundle, photos, cache, None, metrics=metrics, **measuring
+        )
         self.register()
 
     def set(self, *assignments):
@@ -323,3 +326,13 @@ def test_truth_is_shown_with_its_baselines_marks_sentences_and_gates(studio, tmp
     studio.set("gate.min_photos=12")
     run_gate(studio.workspace)
     assert "Truth +20.0 (" in studio.registry.resolve("2").reason
+
+
+def test_a_checker_that_cannot_be_fetched_costs_only_the_truth_scores(studio):
+    def offline():
+        raise ParacapError("It could not be downloaded.", "")
+
+    studio.train("cup", checker=CachedChecker(offline, None))
+    scores = read_json(studio.workspace.reports / "metrics.json")["val"]
+    assert (scores["cider"] > 0, "truth" in scores) == (True, False)
+    assert any("Truth was not measured" in it and "could not be downloaded" in it for it in studio.warnings)

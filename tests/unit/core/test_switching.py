@@ -59,3 +59,9 @@ def test_a_value_that_the_user_chose_stays():
 @pytest.mark.parametrize(("name", "change"), [("default", "train.epochs=2"), ("quick", "features.encoder=some/model")])
 def test_other_changes_imply_nothing(name, change):
     assert with_implied(stored(name), [change]) == [change]
+
+
+def test_turning_the_judge_off_fetches_it_for_nothing_else():
+    assert after(stored("quick"), "evaluate.judge=null")["evaluate"]["checker"] is None
+    assert after(stored("quick", "evaluate.checker=mine"), "evaluate.judge=null")["evaluate"]["checker"] == "mine"
+    assert after(stored("default"), "evaluate.judge=null")["evaluate"]["checker"]  # It chooses the decoding.

@@ -19,7 +19,7 @@ def with_implied(values: Values, assignments: Sequence[str]) -> list[str]:
     assign(own, assignments, "params.yaml lists every setting.")
     added = [f"{key}={yaml_value(value)}" for key, value in implied_settings(values, own).items()]
     if added:
-        note(f"To suit that model, these settings change too: {', '.join(added)}.")
+        note(f"To suit that, these settings change too: {', '.join(added)}.")
     return [*added, *assignments]
 
 
@@ -43,6 +43,10 @@ def implied_settings(values: Values, changes: Values) -> dict[str, Any]:
     # The pretrained preset's monitor needs a checker to measure with.
     if is_pretrained and not given.get("evaluate.checker", _get(values, "evaluate.checker")):
         implied.pop("train.monitor", None)
+    # The presets' judge is their checker too, and whoever turns it off does not want it downloaded.
+    judge, checker = (_unpinned(_get(values, f"evaluate.{role}")) for role in ("judge", "checker"))
+    if given.get("evaluate.judge", judge) is None and judge == checker and not is_pretrained:
+        implied["evaluate.checker"] = None
     return {key: value for key, value in implied.items() if key not in given and value != _get(values, key)}
 
 
