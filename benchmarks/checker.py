@@ -51,7 +51,7 @@ class Scores:
         file = self.folder / f"{photo.stem}.json"
         known = read_json(file) if file.exists() else {}
         if new := sorted(set(texts) - set(known)):
-            known |= zip(new, self.checker.scores(self.encode(photo), new).tolist(), strict=True)
+            known.update(zip(new, self.checker.scores(self.encode(photo), new).tolist(), strict=True))
             write_json(file, known)
         return np.array([known[text] for text in texts])
 

@@ -43,7 +43,8 @@ def write_reports(
     """
     headline: dict[str, Any] = {}
     details: dict[str, Any] = {}
-    bars, warnings, training = [], [], training_texts(items)
+    warnings: list[str] = []
+    bars, training = [], training_texts(items)
     names = claims.find_names(text for item in items for text in item.references)
     if checker := _if_it_loads(checker, warnings):
         checker.require_independent(bundle.checker, "The model")
