@@ -8,17 +8,18 @@ from paracap.core.errors import ParacapError
 
 @pytest.fixture
 def root(tmp_path, monkeypatch):
+    """No other test uses this package's name, since a workspace that one opened may still be on the search path."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "house").mkdir()
+    (tmp_path / "own_package").mkdir()
     yield tmp_path
-    for name in ("house", "house.style"):
+    for name in ("own_package", "own_package.style"):
         sys.modules.pop(name, None)
 
 
 def load(root, source):
-    (root / "house" / "style.py").write_text(source)
-    plugins.add_search_path(root, ["house.style:Mine"])
-    return plugins.load_class("house.style:Mine", "some.setting", dict)
+    (root / "own_package" / "style.py").write_text(source)
+    plugins.add_search_path(root, ["own_package.style:Mine"])
+    return plugins.load_class("own_package.style:Mine", "some.setting", dict)
 
 
 def test_a_class_beside_params_is_found(root):
@@ -53,14 +54,14 @@ def test_a_traceback_holds_only_the_users_frames(root):
 
 
 def test_a_missing_module_says_where_to_put_it():
-    with pytest.raises(ParacapError, match=r"Put house/style\.py beside params\.yaml"):
-        plugins.load("house.style:Mine", "some.setting")
+    with pytest.raises(ParacapError, match=r"Put own_package/style\.py beside params\.yaml"):
+        plugins.load("own_package.style:Mine", "some.setting")
 
 
 def test_source_files_follow_imports_without_running_them(root):
     (root / "mine.py").write_text("import numpy, helper\nraise SystemExit")
-    (root / "helper.py").write_text("from house.style import x\nimport mine")
-    (root / "house" / "style.py").write_text("def broken(:")
+    (root / "helper.py").write_text("from own_package.style import x\nimport mine")
+    (root / "own_package" / "style.py").write_text("def broken(:")
     (root / "cider.py").write_text("")
     found = plugins.source_files(root, ["mine:Mine", "cider", "numpy:mean"])
-    assert [source.name for source in found] == ["helper.py", "house", "mine.py"]
+    assert [source.name for source in found] == ["helper.py", "own_package", "mine.py"]
