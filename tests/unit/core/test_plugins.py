@@ -64,4 +64,4 @@ def test_source_files_follow_imports_without_running_them(root):
     (root / "own_package" / "style.py").write_text("def broken(:")
     (root / "cider.py").write_text("")
     found = plugins.source_files(root, ["mine:Mine", "cider", "numpy:mean"])
-    assert [source.name for source in found] == ["helper.py", "own_package", "mine.py"]
+    assert [source.name for source in found] == ["helper.py", "mine.py", "own_package"]
