@@ -1,5 +1,6 @@
 """Decide whether a model may become champion: against the champion, or if there is none, against the wrong photo."""
 
+import math
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -110,7 +111,13 @@ def compare(
     turns = [[_seconds(bundle, item, cache) for bundle in (champion, challenger)] for item in items[:TIMED_PHOTOS]]
     old, new = (EvalResult.of(caption_items(bundle, items, cache), scorer) for bundle in (champion, challenger))
     truths = measure_truths(old.paragraphs, new.paragraphs, items, checker) if checker else None
-    verdict = decide(old, new, list(map(median, zip(*turns, strict=True))), items, settings, attempt, truths)
+    seconds = list(map(median, zip(*turns, strict=True)))
+    if is_slow_by_choice := bool(_slow_parts(challenger) - _slow_parts(champion)):
+        settings = settings.model_copy(update={"max_slowdown": math.inf})
+    verdict = decide(old, new, seconds, items, settings, attempt, truths)
+    if is_slow_by_choice:
+        cost = f"It is a slower kind of model: {seconds[1]:.2f} s a photo, against {seconds[0]:.2f} s."
+        verdict = replace(verdict, reason=f"{verdict.reason} {cost}")
     if checker and not truths:
         verdict = replace(verdict, reason=f"{verdict.reason} Truth was not measured: the checker reads English only.")
     rows = [row for row, item in enumerate(items) if item in added]
@@ -230,6 +237,12 @@ def _gain(name: str, old: Stats, new: Stats, gain: Difference, prefix: str = "")
     keys = (f"champion.{name}", f"challenger.{name}", "gain", "gain_low", "gain_high")
     values = (old.overall, new.overall, gain.value, *gain.interval)
     return {prefix + key: value for key, value in zip(keys, values, strict=True)}
+
+
+def _slow_parts(bundle: Captioner) -> set[str]:
+    """Each costs seconds a photo. Whoever takes one up has chosen that, and gate.max_slowdown is for accidents."""
+    parts = {"checker": bundle.checker, "pretrained": bundle.manifest.policy == "pretrained"}
+    return {name for name, has in parts.items() if has}
 
 
 def _seconds(bundle: Captioner, item: Item, cache: FeatureCache) -> float:

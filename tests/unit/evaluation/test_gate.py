@@ -1,6 +1,8 @@
 """The gate's decision, on paragraphs and scores that are made up to differ in one way each."""
 
 import random
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from paracap.core.items import Item
 from paracap.core.settings.schema import GateSettings
 from paracap.evaluation.bundle import EvalResult
-from paracap.evaluation.gate import FIRST_ERROR_RATE, decide, lead, too_few
+from paracap.evaluation.gate import FIRST_ERROR_RATE, compare, decide, lead, too_few
 from paracap.metrics.base import Stats
 from paracap.metrics.scorer import Scorer
 
@@ -111,6 +113,28 @@ def test_a_slow_model_is_refused_unless_both_are_too_quick_to_tell():
     assert verdict(better, seconds=(0.2, 0.39)).result == "passed"
     assert "the limit is 0.40 s" in verdict(better, seconds=(0.2, 0.41)).reason
     assert verdict(better, seconds=(0.01, 0.1)).result == "passed"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "result"),
+    [
+        (("updown", None), ("pretrained", "blip"), "passed"),
+        (("updown", None), ("pretrained", None), "passed"),
+        (("updown", None), ("updown", "blip"), "passed"),
+        (("updown", None), ("transformer", None), "refused"),
+        (("pretrained", "blip"), ("pretrained", "blip"), "refused"),
+        (("pretrained", "blip"), ("updown", None), "refused"),
+    ],
+)
+def test_only_the_first_with_a_checker_or_the_pretrained_policy_may_be_far_slower(old, new, result, monkeypatch):
+    def bundle(policy, checker, **rest):
+        return SimpleNamespace(manifest=SimpleNamespace(policy=policy), checker=checker, **rest)
+
+    monkeypatch.setattr("paracap.evaluation.gate._seconds", lambda bundle, *_: bundle.seconds)
+    monkeypatch.setattr("paracap.evaluation.gate.caption_items", lambda bundle, *_: paragraphs(bundle.right))
+    bundles = bundle(*old, seconds=0.2, right=6), bundle(*new, seconds=5, right=9)
+    found = compare(*bundles, items(), (), SimpleNamespace(photo_folder=Path()), DEFAULTS, 1)
+    assert (found.result, "5.00 s a photo" in found.reason) == (result, True)
 
 
 def test_too_few_photos_is_a_verdict_of_its_own():
