@@ -1,16 +1,14 @@
 """Provide a checker in the form that ships. Each is exported once, into the user's cache."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 
-from filelock import FileLock
-from platformdirs import user_cache_path
-
 from paracap.core.errors import ParacapError
-from paracap.core.files import read_json, replacing_folder, value_digest, write_json
+from paracap.core.files import read_json, write_json
 from paracap.core.progress import working
 from paracap.encoders.hub import FILES, locate, model_digest, short_name
+from paracap.export.user_cache import cached_export, exports_folder
 from paracap.inference.checker import CHECKER_INFO, Calibration, Checker, CheckerInfo, model_files
 from paracap.inference.manifest import files_digest
 
@@ -20,26 +18,32 @@ MODEL_FILES = [*FILES, "tokenizer.json", "tokenizer_config.json", "special_token
 CALIBRATIONS, OWN_CALIBRATION = Path(__file__).with_name("calibrations"), "calibration.json"
 # With the model, these decide what an export writes.
 SOURCES = ("encoders/blip.py", "export/checker_graphs.py")
+CACHE = "checkers"
 
 
 def checker_folder(model: str, setting: str = "the checker") -> Path:
     """The folder that `Checker` opens. `model` is a folder or a name on Hugging Face, and `setting` names it."""
-    calibration, name = _calibration(model, setting), short_name(model)
+    calibration, name = read_calibration(model, setting), short_name(model)
     source, revision = locate(model, MODEL_FILES, "checker", setting)
-    code = [files("paracap").joinpath(it).read_text(encoding="utf-8") for it in SOURCES]
-    key = value_digest([name, model_digest(source, revision, MODEL_FILES), code])
-    folder = user_cache_path("paracap") / "checkers" / key[:16]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not _is_whole(folder):
-            with working(f"Exporting {name}"), replacing_folder(folder) as temp:
-                _export(source, temp, name, revision, calibration)
-        if (info := Checker(folder).info).calibration != calibration:
-            write_json(folder / CHECKER_INFO, info.model_copy(update={"calibration": calibration}).model_dump())
+
+    def export(folder: Path) -> None:
+        with working(f"Exporting {name}"):
+            _export(source, folder, name, revision, calibration)
+
+    folder = cached_export(CACHE, [name, model_digest(source, revision, MODEL_FILES)], SOURCES, _is_whole, export)
+    if (info := Checker(folder).info).calibration != calibration:
+        write_json(folder / CHECKER_INFO, info.model_copy(update={"calibration": calibration}).model_dump())
     return folder
 
 
-def _calibration(model: str, setting: str) -> Calibration:
+def exported_checkers() -> Iterator[Checker]:
+    """Those in the user's cache. Nothing is fetched or loaded."""
+    for folder in exports_folder(CACHE).glob("[!.]*/"):
+        with suppress(OSError, ValueError):
+            yield Checker(folder)
+
+
+def read_calibration(model: str, setting: str) -> Calibration:
     own, shipped = Path(model) / OWN_CALIBRATION, CALIBRATIONS / f"{Path(short_name(model)).name}.json"
     try:
         return Calibration.model_validate_json((own if own.exists() else shipped).read_bytes())
@@ -51,10 +55,7 @@ def _calibration(model: str, setting: str) -> Calibration:
 
 
 def _is_whole(folder: Path) -> bool:
-    """A cleaner of caches may have taken some of it."""
-    with suppress(OSError, ValueError):
-        return Checker(folder).info.files_digest == files_digest(model_files(folder))
-    return False
+    return Checker(folder).info.files_digest == files_digest(model_files(folder))
 
 
 def _export(source: Path, folder: Path, name: str, revision: str | None, calibration: Calibration) -> None:

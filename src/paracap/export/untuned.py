@@ -1,18 +1,14 @@
 """The baseline of a tuned model: its base as it was published. Each is exported once, into the user's cache."""
 
 import copy
-from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 
-from filelock import FileLock
-from platformdirs import user_cache_path
-
-from paracap.core.files import file_digest, read_json, replacing_folder, value_digest, write_json
+from paracap.core.files import file_digest, read_json, write_json
 from paracap.core.progress import working
 from paracap.core.settings.schema import ModelSettings
 from paracap.encoders.hub import locate, model_digest, short_name
 from paracap.encoders.sources import local_folder
+from paracap.export.user_cache import cached_export
 from paracap.inference.captioner import Captioner
 from paracap.inference.encoder import Regions
 from paracap.inference.manifest import STEP_GRAPH, VOCABULARY, weights_file
@@ -27,16 +23,15 @@ def untuned_captioner(bundle: Captioner, model: ModelSettings, check: Regions) -
     """The bundle with its base's own language model, so that only the tuning differs. `check` tests the export."""
     settings = ModelSettings(policy=model.policy, base=model.base, prompt=model.prompt, teb=False)
     base = model_digest(*locate(str(local_folder(model.base) or model.base), role="base model", setting="model.base"))
-    code = [files("paracap").joinpath(it).read_text(encoding="utf-8") for it in SOURCES]
-    key = value_digest([base, bundle.manifest.files[VOCABULARY], model.prompt, code])
-    folder = user_cache_path("paracap") / "untuned" / key[:16]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not _is_whole(folder):
-            with working(f"Exporting {short_name(model.base)} untuned"), replacing_folder(folder) as temp:
-                _export(settings, bundle, check, temp)
-                write_json(temp / DIGESTS, _digests(temp))
 
+    def export(folder: Path) -> None:
+        with working(f"Exporting {short_name(model.base)} untuned"):
+            _export(settings, bundle, check, folder)
+        write_json(folder / DIGESTS, _digests(folder))
+
+    folder = cached_export(
+        "untuned", [base, bundle.manifest.files[VOCABULARY], model.prompt], SOURCES, _is_whole, export
+    )
     # Its paragraphs are cached under its manifest, so they outlast the tuned weights. Consensus is learned, too.
     shared = {name: it for name, it in bundle.manifest.files.items() if name != weights_file(Path(STEP_GRAPH)).name}
     decode = bundle.manifest.decode.model_copy(update={"consensus": 0.0})
@@ -53,10 +48,7 @@ def _digests(folder: Path) -> dict[str, str]:
 
 
 def _is_whole(folder: Path) -> bool:
-    """A cleaner of caches may have taken some of it."""
-    with suppress(OSError, ValueError):
-        return bool(read_json(folder / DIGESTS) == _digests(folder))
-    return False
+    return bool(read_json(folder / DIGESTS) == _digests(folder))
 
 
 def _export(settings: ModelSettings, bundle: Captioner, check: Regions, folder: Path) -> None:

@@ -10,8 +10,10 @@ from rich.filesize import decimal
 
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.files import scratch_folder
+from paracap.core.settings.schema import bare_name
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
+from paracap.export.checker import exported_checkers
 from paracap.inference.checker import Checker
 from paracap.inference.manifest import ENCODER_INFO, MANIFEST, read_encoder_info, read_manifest
 from paracap.pipeline.checkpoints import abandoned_checkpoints
@@ -117,6 +119,9 @@ def _unused_features(workspace: Workspace, bundles: list[Path]) -> list[Path]:
     if not (workspace.photos_file.exists() and (workspace.encoder / ENCODER_INFO).exists()):
         return []
     encoders = {read_encoder_info(folder).digest[:16] for folder in (workspace.encoder, *trial_encoders(workspace))}
+    settings = workspace.settings()
+    named = {bare_name(it) for it in (settings.decode.checker, settings.evaluate.checker) if it}
+    encoders |= {it.digest[:16] for it in exported_checkers() if bare_name(it.name) in named}
     for bundle in bundles:
         with suppress(ParacapError):
             manifest = read_manifest(bundle)

@@ -79,7 +79,7 @@ def test_its_files_are_all_that_a_checker_needs(tiny_checker, tiny_photos, tmp_p
 
 def test_an_export_is_reused_until_it_is_damaged(tiny_checker, tiny_blip, tmp_path, monkeypatch):
     exports = []
-    monkeypatch.setattr("paracap.export.checker.user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr("paracap.export.user_cache.user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(
         "paracap.export.checker._export",
         lambda _, folder, *rest: exports.append(shutil.copytree(tiny_checker, folder, dirs_exist_ok=True)),

@@ -43,8 +43,7 @@ def test_the_untuned_model_is_registered_and_is_then_the_tuned_ones_baseline(
     def plotted():
         return [title for plot in read_yaml(workspace.dvc_file)["plots"] for title in plot]
 
-    for module in ("checker", "untuned"):
-        monkeypatch.setattr(f"paracap.export.{module}.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("paracap.export.user_cache.user_cache_path", lambda _: tmp_path / "cache")
     fill(tmp_path / "data", range(60))
     paracap("init", tmp_path / "workspace", "--data", tmp_path / "data")
     monkeypatch.chdir(tmp_path / "workspace")

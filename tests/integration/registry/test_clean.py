@@ -8,7 +8,9 @@ from rich.filesize import decimal
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json, write_text
+from paracap.core.settings.params import edit_params
 from paracap.core.workspace import LOCK_HELD
+from paracap.inference.checker import CHECKER_INFO, Checker
 from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, read_encoder_info, read_manifest, verify_files
 from paracap.pipeline import dvc_repo
 from paracap.registry.promotion import promote, rollback
@@ -105,6 +107,20 @@ def test_only_the_stopped_jobs_checkpoint_and_needed_downloads_stay(shop, regist
     command("clean", "--yes")
     assert sorted(path.name for path in state.glob("checkpoints/*")) == ["stopped", "stopped.start"]
     assert [path.name for path in state.glob("bundles/*")] == [champion.bundle[:16]]
+
+
+def test_what_the_measuring_checker_saw_stays_until_it_is_replaced(shop, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("paracap.export.user_cache.user_cache_path", lambda _: tmp_path)
+    workspace, cache, seen = shop.workspace, shop.workspace.feature_cache, []
+    encoder = read_encoder_info(workspace.encoder)
+    info = {"revision": "abc", "kind": "similarity", "calibration": {"slope": 1, "intercept": 0}, "files_digest": "0"}
+    info["preprocessing"] = encoder.preprocessing.model_dump()
+    for name in ("present", "former"):
+        write_json((export := tmp_path / "checkers" / name) / CHECKER_INFO, info | {"model": f"some/{name}"})
+        seen.append(shutil.copytree(cache / encoder.digest[:16], cache / Checker(export).digest[:16]))
+    write_text(workspace.params_file, edit_params(workspace.params_file, ["evaluate.checker=some/present@abc"]))
+    command("clean", "--yes")
+    assert [len(list(folder.glob("*/*"))) for folder in seen] == [48, 0]
 
 
 def test_the_features_of_an_encoder_that_a_sweep_uses_stay(shop, command):
