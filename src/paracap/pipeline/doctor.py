@@ -10,8 +10,10 @@ import sys
 import tempfile
 from base64 import b64encode
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import distributions
+from operator import attrgetter
 from pathlib import Path
 
 from paracap.core.addresses import address_of, configured_prefect, log_in_to_up
@@ -24,7 +26,10 @@ from paracap.metrics.meteor import INSTALL_JAVA, find_java, java_environment
 from paracap.registry.databases import MLFLOW, PREFECT, Database
 from paracap.registry.remote_errors import refused_by_mlflow
 
-MIN_FREE_BYTES = 5 * 10**9  # The default's models take 3 GB to download, and their exports 2 GB.
+MIN_FREE_BYTES = 2 * 10**9
+MIN_FREE_BYTES_FOR_DOWNLOADS = (
+    5 * 10**9
+)  # The default's models take 3 GB, and their exports 2 GB, as a rule beside them.
 TIMEOUT_SECONDS = 10
 COUNT_GPUS = "from paracap.training.hardware import gpu_count; print(gpu_count())"
 
@@ -57,6 +62,11 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     yield "Disk", partial(_disk, workspace)
     yield "Workspace", _workspace
     yield "Encoder", partial(_encoder, workspace)
+    if workspace:
+        with suppress(ParacapError):  # The workspace's check has said what is wrong with the settings.
+            for setting in ("decode.checker", "evaluate.checker", "evaluate.judge"):
+                if model := attrgetter(setting)(workspace.settings()):
+                    yield setting, partial(_model, workspace, model, setting)
     try:
         has_prefect_server = bool(configured_prefect())
     except ParacapError:
@@ -130,13 +140,15 @@ def _java() -> str:
 def _disk(workspace: Workspace | None) -> str:
     from huggingface_hub.constants import HF_HUB_CACHE
 
+    downloads = "downloads (HF_HOME)"
     folders = {
         "the workspace" if workspace else "this folder": workspace.home if workspace else Path.cwd(),
-        "downloads (HF_HOME)": Path(HF_HUB_CACHE).absolute(),
+        downloads: Path(HF_HUB_CACHE).absolute(),
         "temporary files (TMPDIR)": Path(tempfile.gettempdir()),
     }
     free = {use: shutil.disk_usage(next(filter(Path.exists, (it, *it.parents)))).free for use, it in folders.items()}
-    if short := [f"{size / 10**9:.1f} GB for {use}" for use, size in free.items() if size < MIN_FREE_BYTES]:
+    least = dict.fromkeys(folders, MIN_FREE_BYTES) | {downloads: MIN_FREE_BYTES_FOR_DOWNLOADS}
+    if short := [f"{size / 10**9:.1f} GB for {use}" for use, size in free.items() if size < least[use]]:
         raise ParacapError(f"There is only {', '.join(short)}.", "Free some space, or move them to a larger disk.")
     return f"At least {min(free.values()) / 10**9:,.0f} GB is free wherever paracap writes."
 
@@ -153,8 +165,6 @@ def _workspace() -> str:
 
 
 def _encoder(workspace: Workspace | None) -> str:
-    import huggingface_hub as hub
-
     from paracap.encoders.sources import encoder_source
 
     try:
@@ -162,19 +172,37 @@ def _encoder(workspace: Workspace | None) -> str:
     except ParacapError:
         raise AbsentError("It cannot be checked until params.yaml can be read.", "") from None
     source = encoder_source(settings, workspace.root if workspace else Path())
-    if not (model := source.hub_model):
-        return source.check()
+    return _hub_model(source.hub_model, "features.encoder", bool(workspace)) if source.hub_model else source.check()
+
+
+def _model(workspace: Workspace, model: str, setting: str) -> str:
+    from paracap.encoders.hub import locate
+    from paracap.encoders.sources import local_folder
+    from paracap.export.checker import read_calibration
+
+    folder = local_folder(model, workspace.root)
+    if setting.endswith(".checker"):
+        read_calibration(str(folder or model), setting)
+    if not folder:
+        return _hub_model(model, setting, may_ask=True)
+    locate(str(folder), role="model", setting=setting)
+    return f"{model} is on this machine."
+
+
+def _hub_model(model: str, setting: str, may_ask: bool) -> str:
+    import huggingface_hub as hub
+
     name, _, revision = model.partition("@")
     try:
         config = hub.try_to_load_from_cache(name, "config.json", revision=revision or None)
         if isinstance(config, str) and any(Path(config).parent.glob("model*.safetensors")):
             return f"{model} is downloaded."
-        if workspace:
+        if may_ask:
             url = hub.hf_hub_url(name, "config.json", revision=revision or None)
             hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
     except Exception as error:  # The hub passes on its HTTP library's errors, which share no base with its own.
         cause = f"{model} cannot be downloaded: {str(error).strip().partition(chr(10))[0]}"
-        raise ParacapError(cause, "Check features.encoder and the network, or name a local folder.") from None
+        raise ParacapError(cause, f"Check {setting} and the network, or name a local folder.") from None
     raise AbsentError(f"{model} is not downloaded yet.", "The first `paracap run` with it does that.")
 
 

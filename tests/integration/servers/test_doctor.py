@@ -116,6 +116,24 @@ def test_the_encoder_is_reachable_or_downloaded_or_neither(doctor, workspace, se
     assert list(doctor().broken) == ["Encoder"]
 
 
+def test_each_checker_and_the_judge_are_checked_too(doctor, workspace):
+    (workspace.root / "own").mkdir()
+    for name in ("config.json", "model.safetensors"):
+        (workspace.root / "own" / name).touch()
+    models = "decode: {checker: Salesforce/blip-vqa-base}\nevaluate: {checker: own, judge: some/no-such}\n"
+    workspace.params_file.write_text(workspace.params_file.read_text() + models)
+    found = doctor()
+    assert (found.states["decode.checker"], list(found.broken)) == ("absent", ["evaluate.checker", "evaluate.judge"])
+    assert "no calibration" in found.broken["evaluate.checker"]
+    (workspace.root / "own" / "calibration.json").write_text('{"slope": 1, "intercept": 0}')
+    assert doctor().states["evaluate.checker"] == "ok"
+
+
+def test_only_the_downloads_need_room_for_the_models(doctor, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=3e9))
+    assert doctor().broken["Disk"].startswith("There is only 3.0 GB for downloads (HF_HOME).")
+
+
 def test_a_mistake_in_the_settings_and_a_damaged_page_are_both_found(doctor, workspace):
     databases.Database(databases.MLFLOW, workspace.mlflow_database).ensure()
     with closing(sqlite3.connect(workspace.mlflow_database)) as database:
