@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,12 @@ def test_bundles_caption_as_they_did(sample):
     assert_captions_as(sample, sample / "bundle", "2")
     assert_captions_as(sample, "champion", "2")
     assert_captions_as(sample, 1, "1")
+
+
+def test_a_bundle_of_the_text_only_pretrained_policy_captions_as_it_did(tmp_path):
+    with tarfile.open(Path(__file__).parents[2] / "samples" / "bundles" / "0.1.0-pretrained.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert_captions_as(tmp_path, tmp_path / "bundle", "1")
 
 
 def test_the_registry_lists_rolls_back_and_promotes(sample, command):
