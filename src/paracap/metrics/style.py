@@ -7,16 +7,11 @@ import numpy as np
 import regex
 
 from paracap.text.scored_words import tokenize
-from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, UNSPACED_SCRIPTS, WIDE_CLOSERS
+from paracap.text.sentences import split_sentences
+from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, WIDE_CLOSERS
 
 _LAST_MARKS = "".join(sorted(SENTENCE_ENDS)) + "…．｡"
 _CLOSERS = CLOSERS + WIDE_CLOSERS
-
-# People leave out the space after a full stop, so a capital will do in its place, unless it follows an initial.
-_SENTENCE_BREAK = regex.compile(
-    rf"[{_LAST_MARKS}](?:[{regex.escape(_CLOSERS)}]*\s|(?<=[a-z]{{2}}.)(?=[A-Z]))"
-    rf"|[。！？．｡။។][{regex.escape(_CLOSERS)}]*|[.!?](?=[{UNSPACED_SCRIPTS}])|{UNMARKED_END}"
-)
 _UNMARKED_END = regex.compile(UNMARKED_END)
 
 
@@ -38,7 +33,7 @@ def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = N
         "distinct_bigrams": distinct_bigrams,
         "distinct_4grams": len(paragraphs_with),
         "repeats_sentence": _mean([_repeats_sentence(paragraph) for paragraph in paragraphs]),
-        "ends_mid_sentence": _mean([_ends_mid_sentence(paragraph) for paragraph in paragraphs]),
+        "ends_mid_sentence": _mean([ends_mid_sentence(paragraph) for paragraph in paragraphs]),
         "overlap_between_photos": _overlap(paragraphs_with, len(paragraphs)),
     }
     if training_texts is not None:
@@ -67,12 +62,11 @@ def _pair_ids(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 
 
 def _repeats_sentence(paragraph: str) -> bool:
-    parts = _SENTENCE_BREAK.split(f"{paragraph} ")
-    sentences = [sentence for part in parts if (sentence := " ".join(part.lower().split()).strip(f"{_LAST_MARKS} "))]
+    sentences = [sentence.lower().rstrip(f"{_LAST_MARKS}{_CLOSERS} ") for sentence in split_sentences(paragraph)]
     return len(set(sentences)) < len(sentences)
 
 
-def _ends_mid_sentence(paragraph: str) -> bool:
+def ends_mid_sentence(paragraph: str) -> bool:
     bare = paragraph.rstrip().rstrip(f"{_CLOSERS} ")
     return not (bare.endswith(tuple(_LAST_MARKS)) or _UNMARKED_END.match(bare, len(bare)))
 

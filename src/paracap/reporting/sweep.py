@@ -7,7 +7,6 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-import regex
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from scipy import stats
@@ -16,8 +15,9 @@ from paracap.core import escape
 from paracap.core.files import replacing
 from paracap.metrics.names import format_score, label
 from paracap.metrics.scorer import Scorer
+from paracap.metrics.style import ends_mid_sentence
 from paracap.text.scored_words import tokenize
-from paracap.text.words import SENTENCE_ENDS, UNMARKED_END
+from paracap.text.sentences import split_sentences
 
 Result = Mapping[str, Any]  # A trial's result.json.
 Results = Mapping[str, Mapping[int, Result]]  # By variant, then by seed.
@@ -34,8 +34,6 @@ PANELS = (
     (STEPS, "val_words", "Words a paragraph on val"),
     (SECONDS, "val_cider", "CIDEr on val"),
 )
-# A stop inside a number, as in 2.5, ends nothing.
-_SENTENCE_END = regex.compile(rf"[{regex.escape(''.join(sorted(SENTENCE_ENDS)))}]+(?!(?<=\.)\d)|{UNMARKED_END}")
 
 
 def tabulate(
@@ -96,11 +94,13 @@ def draw_curves(rows: list[Row], file: Path) -> None:
         figure.savefig(temp, format="png", dpi=130)
 
 
-def cut_to_length(paragraph: str, model: str) -> str:
+def cut_to_length(paragraph: str, model: str) -> list[str]:
     """The opening sentences of `paragraph` whose length, in the scorer's words, comes nearest to that of `model`."""
-    ends = [end.end() for end in _SENTENCE_END.finditer(paragraph)] or [len(paragraph)]
-    wanted = len(tokenize(model))
-    return min((paragraph[:end] for end in ends), key=lambda opening: abs(len(tokenize(opening)) - wanted))
+    sentences = split_sentences(paragraph)
+    if len(sentences) > 1 and ends_mid_sentence(paragraph):
+        sentences.pop()
+    lengths = np.cumsum([len(tokenize(sentence)) for sentence in sentences])
+    return sentences[: 1 + np.abs(lengths - len(tokenize(model))).argmin()] if sentences else []
 
 
 def paired_over_seeds(name: str, differences: np.ndarray) -> Row:
@@ -143,20 +143,19 @@ def _differences(both: Sequence[tuple[Result, Result]]) -> Row:
 
 def _at_same_length(both: Sequence[tuple[Result, Result]], scorer: Scorer) -> Row:
     """Each seed's variant against its baseline's longest paragraphs, cut to the variant's lengths."""
-    texts = [list(map(cut_to_length, other["at_length"], it["paragraphs"])) for it, other in both]
-    cut = np.array([scorer.score(paragraphs).per_image["cider"] for paragraphs in texts])
+    openings = [list(map(cut_to_length, other["at_length"], it["paragraphs"])) for it, other in both]
+    cut = np.array([scorer.score(list(map(" ".join, seed))).per_image["cider"] for seed in openings])
     row = {"same_length_cider": float(cut.mean())}
     row |= paired_over_seeds("same_length", [it["per_image"]["cider"] for it, _ in both] - cut)
     if all("at_length_support" in other and "truth" in it["per_image"] for it, other in both):
         supports = (other["at_length_support"] for _, other in both)
-        cut = np.array([list(map(_truth_of_opening, *seed)) for seed in zip(texts, supports, strict=True)])
+        cut = np.array([list(map(_truth_of_opening, *seed)) for seed in zip(openings, supports, strict=True)])
         row |= paired_over_seeds("same_length_truth", [it["per_image"]["truth"] for it, _ in both] - cut)
     return row
 
 
-def _truth_of_opening(opening: str, support: Mapping[str, float]) -> float:
-    kept = " ".join(opening.split())
-    return 100 * fmean([value for sentence, value in support.items() if sentence in kept] or [0])
+def _truth_of_opening(opening: list[str], support: Mapping[str, float]) -> float:
+    return 100 * fmean([support[sentence] for sentence in opening] or [0])
 
 
 def _markdown(rows: Sequence[Row], baseline: str, compared: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ def _sentence_end() -> regex.Pattern[str]:
     """Not on import, which every `paracap caption` would wait for."""
     return regex.compile(
         rf"""
+        (?=[\p{{P}}\n]) (?:  # Looking behind at every letter too would take ten times as long.
         # A full stop that belongs to a word is skipped, unless what follows is a usual first word.
           (?<=\b(?i:\L<abbreviations>) | (?<![\w'’°])\p{{L}} | \d\ ?in) \. (?!\s*\L<openers>\s) (*SKIP)(*FAIL)
         | (?<=\b(?i:\L<before_a_number>)) \. (?=\ ?\d) (*SKIP)(*FAIL)
@@ -30,7 +31,7 @@ def _sentence_end() -> regex.Pattern[str]:
         | (?<!\L<stops>) \L<stops>++ \L<closers>*+ (?=\s | \p{{Lu}}[\p{{Ll}}\s] | [{UNSPACED_SCRIPTS}])
         | [。！？｡។။]++ \L<closers>*+
         | \n (?![^\S\n]*\p{{Ll}})  # Before a small letter, a line was only wrapped.
-        | {UNMARKED_END}
+        ) | {UNMARKED_END}
         """,
         regex.VERBOSE,
         abbreviations=f"{TITLES} {MAY_END_A_SENTENCE} approx lb lbs oz".split(),

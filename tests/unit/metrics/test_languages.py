@@ -75,9 +75,9 @@ def test_style_knows_where_these_sentences_end(text, repeats, unfinished, words)
 
 
 def test_a_paragraph_is_cut_to_a_length_in_characters():
-    assert cut_to_length("狗在跑。2只猫在睡。鸟在飞。", "天很蓝啊") == "狗在跑。"
-    assert cut_to_length("狗在跑。猫在睡。鸟在飞。", "天很蓝海也很蓝") == "狗在跑。猫在睡。"
-    assert cut_to_length("หมานอน แมวนอน นกบิน", "ปลาทอง") == "หมานอน"
+    assert cut_to_length("狗在跑。2只猫在睡。鸟在飞。", "天很蓝啊") == ["狗在跑。"]
+    assert cut_to_length("狗在跑。猫在睡。鸟在飞。", "天很蓝海也很蓝") == ["狗在跑。", "猫在睡。"]
+    assert cut_to_length("หมานอน แมวนอน นกบิน", "ปลาทอง") == ["หมานอน"]
 
 
 @pytest.mark.parametrize(

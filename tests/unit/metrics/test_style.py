@@ -32,6 +32,7 @@ def test_the_same_paragraph_for_every_photo_overlaps_wholly():
         ("It is red!\nIt is big. It is red...", True),
         ("犬がいる。犬がいる。", True),
         ("It is red. It is red and big.", False),
+        ("Mr. Lee sits. Mr. Kim stands.", False),
         ("It costs 1.1. The U.S.S.R. flag... is up.", False),
     ],
 )

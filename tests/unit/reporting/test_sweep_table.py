@@ -12,7 +12,11 @@ from paracap.reporting.sweep import as_csv, cut_to_length, paired_over_seeds, ta
 )
 def test_a_paragraph_is_cut_at_the_nearest_sentence_end(model, expected):
     whole = "It is 2.5 m. A dog runs! The sky is blue."
-    assert cut_to_length(f"{whole} And then", model) == (expected or whole)
+    assert " ".join(cut_to_length(f"{whole} And then", model)) == (expected or whole)
+
+
+def test_a_title_ends_no_sentence_and_nothing_is_cut_to_nothing():
+    assert (cut_to_length("Mr. Lee sits. He reads.", "a"), cut_to_length("", "a")) == (["Mr. Lee sits."], [])
 
 
 def test_the_interval_widens_when_the_seeds_disagree():
