@@ -20,8 +20,7 @@ from paracap.inference.captioner import open_encoder
 from paracap.inference.checker import Checker
 from paracap.policies.storage import load_policy
 from paracap.reporting.model_card import CARD_FILE, model_card
-from paracap.text.english import is_english
-from paracap.text.words import split_words
+from paracap.text.english import are_english
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
@@ -44,7 +43,7 @@ def _checker(workspace: Workspace, settings: Settings, items: Sequence[Item]) ->
     if not (name := settings.decode.checker):
         return None
     require_photos_to_check(settings, workspace.root)
-    if not is_english(word for text in training_texts(items) for word in split_words(text)):
+    if not are_english(training_texts(items)):
         note("The bundle has no checker: decode.checker reads only English, and these texts are in another language.")
         return None
     return Checker(checker_folder(str(local_folder(name, workspace.root) or name), "decode.checker"))

@@ -17,6 +17,7 @@ from paracap.core.progress import working
 # No pickled weights and no code: an encoder is data.
 WEIGHTS, SHARD_INDEX = "model*.safetensors", "model.safetensors.index.json"
 FILES = ["config.json", "preprocessor_config.json", "processor_config.json", WEIGHTS, SHARD_INDEX]
+TEXT_FILES = [*FILES, "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]  # If it reads text too.
 CARD = "README.md"  # It states the licence.
 
 

@@ -17,14 +17,13 @@ from paracap.core.images import read_pixels
 from paracap.core.items import Item, Photo
 from paracap.core.progress import progress
 from paracap.encoders.cache import cached, read_unchanged
-from paracap.encoders.hub import FILES, first_line, locate, model_digest, short_name
+from paracap.encoders.hub import TEXT_FILES, first_line, locate, model_digest, short_name
 from paracap.encoders.processor import load_model, quiet_transformers, read_preprocessing
 from paracap.inference.encoder import Arrays, standardise
 from paracap.inference.manifest import Preprocessing
 from paracap.inference.streams import batched, read_ahead
 from paracap.text.words import SENTENCE_ENDS
 
-MODEL_FILES = [*FILES, "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 BATCH = 16
 # Part of the cache's name. Raise it when any photo's or text's vector changes.
 VERSION = 2
@@ -98,11 +97,11 @@ class ImageTextModel:
 
     @cached_property
     def _located(self) -> tuple[Path, str | None]:
-        return locate(self.model, MODEL_FILES, "retrieval model", "evaluate.judge")
+        return locate(self.model, TEXT_FILES, "retrieval model", "evaluate.judge")
 
     @cached_property
     def _folder(self) -> Path:
-        return self.cache / value_digest([VERSION, str(self.dtype), model_digest(*self._located, MODEL_FILES)])[:16]
+        return self.cache / value_digest([VERSION, str(self.dtype), model_digest(*self._located, TEXT_FILES)])[:16]
 
     @cached_property
     def _preprocessing(self) -> tuple[Preprocessing, bool]:

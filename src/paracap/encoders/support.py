@@ -46,7 +46,7 @@ class CachedChecker:
     def require_independent(self, other: Checker | None, whose: str) -> None:
         """`other` is a bundle's checker, which chose that bundle's sentences and may have rewarded them."""
         own = self.checker  # Loaded in any case, so that one that is missing is found out before any long work.
-        if other and (other.info.files_digest == own.info.files_digest or shares_model(other, *own.models)):
+        if other and (other.info.files_digest == own.info.files_digest or bare_name(other.name) == bare_name(own.name)):
             raise ParacapError(
                 f"{whose} was written to please the checker {other.name}, so {self.name} cannot measure its truth.",
                 "Set evaluate.checker to another model.",
@@ -60,7 +60,3 @@ class CachedChecker:
     def _file(self, photo: Photo) -> Path:
         """Beside the photo's encoding, so that `paracap clean` takes both."""
         return self.cache.folder / self.checker.digest[:16] / photo.digest[:2] / f"{photo.digest}.json"
-
-
-def shares_model(checker: Checker, *models: str) -> bool:
-    return not set(map(bare_name, checker.models)).isdisjoint(map(bare_name, models))

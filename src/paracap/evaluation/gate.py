@@ -70,15 +70,13 @@ class Control(NamedTuple):
         return self.beaten >= self.needed and self.score > self.wrong_score
 
 
-def run_control(
-    paragraphs: Sequence[str], items: Sequence[Item | Sequence[str]], refusals: int = 0, metric: str = CONTROL_METRIC
-) -> Control:
+def run_control(paragraphs: Sequence[str], items: Sequence[Item | Sequence[str]], refusals: int = 0) -> Control:
     """A permutation test. One shuffle, as in the reports, would pass half of all blind models."""
     random = np.random.default_rng(0)
     rows = random.permutation(len(paragraphs))[:MOST_PHOTOS]
-    scorer, texts = Scorer([items[row] for row in rows], [metric]), [paragraphs[row] for row in rows]
-    own = scorer.score(texts)[metric].overall
-    wrong = np.array([scorer.score(misplace(texts, random))[metric].overall for _ in range(SHUFFLES)])
+    scorer, texts = Scorer([items[row] for row in rows], [CONTROL_METRIC]), [paragraphs[row] for row in rows]
+    own = scorer.score(texts)[CONTROL_METRIC].overall
+    wrong = np.array([scorer.score(misplace(texts, random))[CONTROL_METRIC].overall for _ in range(SHUFFLES)])
     needed = max(count for photos, count in NEEDED.items() if len(rows) >= photos) + MORE_FOR_EACH_REFUSAL * refusals
     return Control(len(rows), own, float(wrong.mean()), int(np.sum(own > wrong + ROUNDING)), min(needed, SHUFFLES))
 

@@ -8,11 +8,11 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import write_json, write_json_lines
 from paracap.core.items import Item, in_split
 from paracap.core.plugins import is_plugin
-from paracap.core.settings.schema import DecodeSettings
+from paracap.core.settings.schema import DecodeSettings, bare_name
 from paracap.data.dataset import training_texts
 from paracap.data.demo.scenes import Scene, score_facts
 from paracap.encoders.cache import FeatureCache
-from paracap.encoders.support import CachedChecker, shares_model
+from paracap.encoders.support import CachedChecker
 from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.evaluation.retrieval import try_retrieval
 from paracap.inference.captioner import Captioner
@@ -48,7 +48,7 @@ def write_reports(
     names = claims.find_names(text for item in items for text in item.references)
     if checker := _if_it_loads(checker, warnings):
         checker.require_independent(bundle.checker, "The model")
-    if judge and bundle.checker and shares_model(bundle.checker, judge.name):
+    if judge and bundle.checker and bare_name(bundle.checker.name) == bare_name(judge.name):
         raise ParacapError(f"The model was written to please {judge.name}.", "Set evaluate.judge to another model.")
     for split in ("val", "test"):
         if len(scored := in_split(items, split)) < 2:

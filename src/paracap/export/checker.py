@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.progress import working
-from paracap.encoders.hub import FILES, locate, model_digest, short_name
+from paracap.encoders.hub import TEXT_FILES, locate, model_digest, short_name
 from paracap.export.user_cache import cached_export, exports_folder
 from paracap.inference.checker import CHECKER_INFO, Calibration, Checker, CheckerInfo, model_files
 from paracap.inference.manifest import files_digest
 
 BLIP, SIGLIP = "Salesforce/blip-vqa-base", "google/siglip-base-patch16-224"
-MODEL_FILES = [*FILES, "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 # benchmarks/checker.py fits them. Any other model brings its own, in its folder.
 CALIBRATIONS, OWN_CALIBRATION = Path(__file__).with_name("calibrations"), "calibration.json"
 # With the model, these decide what an export writes.
@@ -24,13 +24,9 @@ CACHE = "checkers"
 def checker_folder(model: str, setting: str = "the checker") -> Path:
     """The folder that `Checker` opens. `model` is a folder or a name on Hugging Face, and `setting` names it."""
     calibration, name = read_calibration(model, setting), short_name(model)
-    source, revision = locate(model, MODEL_FILES, "checker", setting)
-
-    def export(folder: Path) -> None:
-        with working(f"Exporting {name}"):
-            _export(source, folder, name, revision, calibration)
-
-    folder = cached_export(CACHE, [name, model_digest(source, revision, MODEL_FILES)], SOURCES, _is_whole, export)
+    source, revision = locate(model, TEXT_FILES, "checker", setting)
+    export = partial(_export, source, name=name, revision=revision, calibration=calibration)
+    folder = cached_export(CACHE, [name, model_digest(source, revision, TEXT_FILES)], SOURCES, _is_whole, export)
     if (info := Checker(folder).info).calibration != calibration:
         write_json(folder / CHECKER_INFO, info.model_copy(update={"calibration": calibration}).model_dump())
     return folder
@@ -62,7 +58,8 @@ def _export(source: Path, folder: Path, name: str, revision: str | None, calibra
     from paracap.export.checker_graphs import export_questions, export_similarity  # It imports PyTorch.
 
     asks = read_json(source / "config.json").get("model_type") == "blip"
-    preprocessing = (export_questions if asks else export_similarity)(source, folder)
+    with working(f"Exporting {name}"):
+        preprocessing = (export_questions if asks else export_similarity)(source, folder)
     info = CheckerInfo(
         model=name,
         revision=revision,

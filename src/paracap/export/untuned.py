@@ -23,15 +23,9 @@ def untuned_captioner(bundle: Captioner, model: ModelSettings, check: Regions) -
     """The bundle with its base's own language model, so that only the tuning differs. `check` tests the export."""
     settings = ModelSettings(policy=model.policy, base=model.base, prompt=model.prompt, teb=False)
     base = model_digest(*locate(str(local_folder(model.base) or model.base), role="base model", setting="model.base"))
+    inputs = [base, bundle.manifest.files[VOCABULARY], model.prompt]
+    folder = cached_export("untuned", inputs, SOURCES, _is_whole, lambda temp: _export(settings, bundle, check, temp))
 
-    def export(folder: Path) -> None:
-        with working(f"Exporting {short_name(model.base)} untuned"):
-            _export(settings, bundle, check, folder)
-        write_json(folder / DIGESTS, _digests(folder))
-
-    folder = cached_export(
-        "untuned", [base, bundle.manifest.files[VOCABULARY], model.prompt], SOURCES, _is_whole, export
-    )
     # Its paragraphs are cached under its manifest, so they outlast the tuned weights. Consensus is learned, too.
     shared = {name: it for name, it in bundle.manifest.files.items() if name != weights_file(Path(STEP_GRAPH)).name}
     decode = bundle.manifest.decode.model_copy(update={"consensus": 0.0})
@@ -57,6 +51,8 @@ def _export(settings: ModelSettings, bundle: Captioner, check: Regions, folder: 
     from paracap.policies.base import PolicyConfig
     from paracap.policies.storage import new_policy
 
-    policy = new_policy(PolicyConfig(settings, bundle.vocabulary, check.vectors.shape[2], teb_width=0))
-    export_decoder(policy, folder)
-    finish_decoder(policy, folder, check, bundle.manifest.decode)
+    with working(f"Exporting {short_name(settings.base)} untuned"):
+        policy = new_policy(PolicyConfig(settings, bundle.vocabulary, check.vectors.shape[2], teb_width=0))
+        export_decoder(policy, folder)
+        finish_decoder(policy, folder, check, bundle.manifest.decode)
+    write_json(folder / DIGESTS, _digests(folder))

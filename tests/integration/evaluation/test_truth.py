@@ -1,6 +1,7 @@
 """Truth by a real, exported checker: its cache, its independence, and training by it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -46,10 +47,11 @@ def test_a_photo_is_encoded_once_and_a_sentence_checked_once_and_damage_is_repai
 def test_a_checker_does_not_measure_what_it_or_a_renamed_copy_has_chosen(tiny_checker, tmp_path):
     real = Checker(tiny_checker)
     measuring = CachedChecker(lambda: real, FeatureCache(tmp_path, tmp_path))
-    measuring.require_independent(Mock(models=["some/other"]), "It")
-    for same in (Mock(models=["some/other"], info=real.info), Mock(models=[f"owner/{real.models[0]}"])):
+    unlike = real.info.model_copy(update={"files_digest": "other"})
+    measuring.require_independent(SimpleNamespace(name="some/other", info=unlike), "It")
+    for name, info in (("some/other", real.info), (f"owner/{real.name}@abc", unlike)):
         with pytest.raises(ParacapError, match="cannot measure its truth"):
-            measuring.require_independent(same, "It")
+            measuring.require_independent(SimpleNamespace(name=name, info=info), "It")
 
 
 def test_training_is_rewarded_by_one_checker_and_its_epoch_chosen_by_the_other(monkeypatch):

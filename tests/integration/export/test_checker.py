@@ -82,7 +82,7 @@ def test_an_export_is_reused_until_it_is_damaged(tiny_checker, tiny_blip, tmp_pa
     monkeypatch.setattr("paracap.export.user_cache.user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(
         "paracap.export.checker._export",
-        lambda _, folder, *rest: exports.append(shutil.copytree(tiny_checker, folder, dirs_exist_ok=True)),
+        lambda _, folder, **rest: exports.append(shutil.copytree(tiny_checker, folder, dirs_exist_ok=True)),
     )
     model = shutil.copytree(tiny_blip, tmp_path / "model")
     folder = checker_folder(str(model))

@@ -117,9 +117,10 @@ def test_nothing_passes_while_the_checker_cannot_be_loaded(shop, given):
 
 
 def test_a_champion_is_not_measured_by_the_checker_in_its_bundle(shop, monkeypatch):
-    ours, theirs = Mock(checker=None), Mock(checker=Mock(models=["some/checker"]))
+    bundled, measuring = (SimpleNamespace(name="some/checker", info=Mock()) for _ in range(2))
+    ours, theirs = Mock(checker=None), Mock(checker=bundled)
     monkeypatch.setattr(gate, "Captioner", Mock(side_effect=[ours, theirs]))
-    checker = CachedChecker(lambda: Mock(models=["some/checker"]), cache=None)
+    checker = CachedChecker(lambda: measuring, cache=None)
     monkeypatch.setattr(gate, "measuring_checker", lambda *arguments: checker)
     shop.train()
     gate.run_gate(shop.workspace)
