@@ -9,7 +9,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.progress import working
 from paracap.encoders.hub import TEXT_FILES, locate, model_digest, short_name
-from paracap.export.user_cache import cached_export, exports_folder
+from paracap.export.user_cache import GRAPH_SOURCES, cached_export, exports_folder
 from paracap.inference.checker import CHECKER_INFO, Calibration, Checker, CheckerInfo, model_files
 from paracap.inference.manifest import files_digest
 
@@ -17,7 +17,7 @@ BLIP, SIGLIP = "Salesforce/blip-vqa-base", "google/siglip-base-patch16-224"
 # benchmarks/checker.py fits them. Any other model brings its own, in its folder.
 CALIBRATIONS, OWN_CALIBRATION = Path(__file__).with_name("calibrations"), "calibration.json"
 # With the model, these decide what an export writes.
-SOURCES = ("encoders/blip.py", "export/checker_graphs.py")
+SOURCES = ("encoders/blip.py", "encoders/processor.py", "export/checker_graphs.py", *GRAPH_SOURCES)
 CACHE = "checkers"
 
 

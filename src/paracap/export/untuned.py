@@ -8,7 +8,7 @@ from paracap.core.progress import working
 from paracap.core.settings.schema import ModelSettings
 from paracap.encoders.hub import locate, model_digest, short_name
 from paracap.encoders.sources import local_folder
-from paracap.export.user_cache import cached_export
+from paracap.export.user_cache import GRAPH_SOURCES, cached_export
 from paracap.inference.captioner import Captioner
 from paracap.inference.encoder import Regions
 from paracap.inference.manifest import STEP_GRAPH, VOCABULARY, weights_file
@@ -16,7 +16,7 @@ from paracap.inference.onnx_backend import Decoder
 
 DIGESTS = "digests.json"
 # With the base and the prompt, these decide what an export writes.
-SOURCES = ("policies/base_model.py", "policies/pretrained.py", "export/decoder.py", "export/quantize.py")
+SOURCES = ("policies/base_model.py", "policies/pretrained.py", "export/decoder.py", *GRAPH_SOURCES)
 
 
 def untuned_captioner(bundle: Captioner, model: ModelSettings, check: Regions) -> Captioner:

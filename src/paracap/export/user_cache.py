@@ -14,6 +14,7 @@ from paracap.core.files import remove, replacing_folder, value_digest
 
 # Far longer than any run, which may read an export's files well after it was handed the folder.
 KEPT_SECONDS = 30 * 24 * 3600
+GRAPH_SOURCES = ("export/graphs.py", "export/quantize.py")  # Every export runs these.
 
 
 def exports_folder(kind: str) -> Path:
