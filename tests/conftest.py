@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,14 +15,19 @@ collect_seldom()
 
 
 @pytest.fixture(scope="session")
-def build_once(tmp_path_factory):
-    """`build_once(name, build)` gives a folder that `build(folder)` filled, once for all of pytest's processes."""
+def shared_folder(tmp_path_factory):
+    """It holds the temporary folders of all of pytest's processes."""
     base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def build_once(shared_folder):
+    """`build_once(name, build)` gives a folder that `build(folder)` filled, once for all of pytest's processes."""
 
     def folder_of(name, build):
-        folder, done = base / name, base / f"{name}.done"
-        with FileLock(base / f"{name}.lock"):
+        folder, done = shared_folder / name, shared_folder / f"{name}.done"
+        with FileLock(shared_folder / f"{name}.lock"):
             if not done.exists():
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
@@ -55,6 +61,32 @@ def no_outside_servers():
             patch.delenv(name, raising=False)
         patch.setenv("PREFECT_API_URL", "")  # A blank one overrides a Prefect profile.
         yield
+
+
+@pytest.fixture(scope="session")
+def libraries():
+    """The names of the modules that are known to be no plugins."""
+    return set()
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_plugins(shared_folder, libraries, pytestconfig):
+    """A workspace that names a plugin stays on the search path, where its modules could stand in for a later test's.
+
+    Shared fixtures are set up before this one, so what they leave is forgotten too.
+    """
+
+    def is_plugin(module):
+        spec = getattr(module, "__spec__", None)
+        return spec and any(it.startswith(folders) for it in spec.submodule_search_locations or [spec.origin or ""])
+
+    folders = (f"{shared_folder}{os.sep}", str(pytestconfig.rootpath / "tests" / "examples"))
+    sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folders)]
+    new = sys.modules.keys() - libraries
+    plugins = {name for name in new if is_plugin(sys.modules.get(name))}
+    libraries |= new - plugins
+    for name in plugins:
+        del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

@@ -19,8 +19,7 @@ from paracap.inference.captioner import open_encoder
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_encoder.py"
 
 
-def test_the_example_is_exported_with_its_weights_and_runs_without_its_code(new_workspace, data, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_the_example_is_exported_with_its_weights_and_runs_without_its_code(new_workspace, data):
     settings = ["encoder=my_encoder:SmallConvNet", "weights=mine.safetensors", "size=32", "grid=4"]
     workspace = new_workspace(*(f"features.{setting}" for setting in settings))
     shutil.copy(EXAMPLE, workspace.root)

@@ -21,13 +21,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "my_policy.py"
 COLOURS = ("red", "blue")
 
 
-@pytest.fixture(autouse=True)
-def forget_the_module(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    sys.modules.pop("my_policy", None)
-
-
 def test_it_trains_exports_and_is_served_once_its_file_is_gone(tmp_path, tiny_encoder):
     (data := tmp_path / "data").mkdir()
     rows = ["image,caption,split"]

@@ -78,7 +78,6 @@ def resumed(build_once, request):
             (workspace.root / name).write_text(text)
         with pytest.MonkeyPatch.context() as patch, redirect_stderr(StringIO()) as first:
             patch.chdir(workspace.root)
-            patch.setattr(sys, "path", list(sys.path))
             hide_java(patch, folder)
             sweep = Sweep.plan(workspace, workspace.root / "sweep.yaml", (), split)
             run(sweep.trials[0])
@@ -98,7 +97,6 @@ def resumed(build_once, request):
 @pytest.fixture
 def workspace(resumed, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(resumed / "w", tmp_path / "w"))
-    monkeypatch.setattr(sys, "path", list(sys.path))
     hide_java(monkeypatch, tmp_path)
     return Workspace.find()
 

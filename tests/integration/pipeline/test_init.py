@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 from ruamel.yaml import YAML
@@ -159,7 +158,6 @@ def test_a_second_run_is_refused(tmp_path, monkeypatch):
 def test_a_stage_fails_if_a_plugin_changes_under_it(tmp_path, monkeypatch):
     workspace = create_workspace(tmp_path, "demo", None, None, ["evaluate.metrics=['mine:metric']"])
     (tmp_path / "mine.py").touch()
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("paracap.components.evaluate.run", lambda *_: (tmp_path / "mine.py").write_text("# Edited."))
     with pytest.raises(ParacapError, match=r"mine\.py changed while"):
         run_component(workspace, "evaluate")
@@ -169,7 +167,6 @@ def test_a_plugin_may_write_a_log_in_its_own_package(tmp_path, monkeypatch):
     workspace = create_workspace(tmp_path, "demo", None, None, ["evaluate.metrics=['mine:metric']"])
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "__init__.py").touch()
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("paracap.components.evaluate.run", lambda *_: (tmp_path / "mine" / "log").touch())
     run_component(workspace, "evaluate")
     monkeypatch.setattr("paracap.components.evaluate.run", lambda *_: (tmp_path / "mine" / "__init__.py").touch())

@@ -218,7 +218,6 @@ def test_the_users_metric_is_logged_shown_and_gates(studio, monkeypatch, pytestc
     workspace, name, other = studio.workspace, "my_metric:Colours", f"{__name__}:by_sentence"
     source = Path(shutil.copy(pytestconfig.rootpath / "tests/examples/my_metric.py", workspace.root))
     studio.set(f"evaluate.metrics=['{name}', '{other}']")
-    monkeypatch.setattr(sys, "path", list(sys.path))
     with monkeypatch.context() as patch:
         patch.syspath_prepend(workspace.root)
         studio.train("cup", test=range(21, 51))
@@ -243,7 +242,6 @@ def test_the_users_metric_is_logged_shown_and_gates(studio, monkeypatch, pytestc
     assert not run_gate(workspace)
     write_text(source, f"{source.read_text()}\n# An edit reopens the verdict.\n")
     assert run_gate(workspace)
-    del sys.modules["my_metric"]
 
 
 def test_nothing_is_drawn_again_until_something_changes(studio, monkeypatch, capsys):

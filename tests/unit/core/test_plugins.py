@@ -7,13 +7,9 @@ from paracap.core.errors import ParacapError
 
 
 @pytest.fixture
-def root(tmp_path, monkeypatch):
-    """No other test uses this package's name, since a workspace that one opened may still be on the search path."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def root(tmp_path):
     (tmp_path / "own_package").mkdir()
-    yield tmp_path
-    for name in ("own_package", "own_package.style"):
-        sys.modules.pop(name, None)
+    return tmp_path
 
 
 def load(root, source):
@@ -22,8 +18,9 @@ def load(root, source):
     return plugins.load_class("own_package.style:Mine", "some.setting", dict)
 
 
-def test_a_class_beside_params_is_found(root):
-    assert load(root, "class Mine(dict): pass").__name__ == "Mine"
+@pytest.mark.parametrize("name", ["One", "Another"])
+def test_a_class_beside_params_is_found_and_not_an_earlier_tests(root, name):
+    assert load(root, f"class {name}(dict): pass\nMine = {name}").__name__ == name
 
 
 def test_built_in_names_leave_the_search_path_alone(root):

@@ -1,7 +1,5 @@
 """What features.encoder names, and a user's own module up to its export."""
 
-import sys
-
 import pytest
 import torch
 
@@ -68,8 +66,7 @@ def own(tmp_path, monkeypatch):
         return load_encoder(FeatureSettings(encoder="own_encoder:build", size=32, grid=2))
 
     monkeypatch.syspath_prepend(tmp_path)
-    yield load
-    sys.modules.pop("own_encoder", None)
+    return load
 
 
 def test_a_plugin_gives_a_grid_and_the_same_one_in_every_run(own):

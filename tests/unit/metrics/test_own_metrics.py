@@ -28,8 +28,7 @@ TEXTS = ["A red car. It is fast.", "A blue tent."]
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    yield lambda source: (tmp_path / "mine.py").write_text(f"from paracap import Metric\n{source}")
-    sys.modules.pop("mine", None)
+    return lambda source: (tmp_path / "mine.py").write_text(f"from paracap import Metric\n{source}")
 
 
 def test_the_example_is_scored_as_it_is_beside_cider_with_an_interval(monkeypatch, pytestconfig):

@@ -1,6 +1,5 @@
 """`model.policy: module:name`, and `model.options`. tests/integration/export takes such a policy on to serving."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -40,9 +39,6 @@ def modules(tmp_path, monkeypatch):
     (tmp_path / "variants.py").write_text(VARIANTS)
     for folder in (tmp_path, Path(__file__).parents[2] / "examples"):
         monkeypatch.syspath_prepend(folder)
-    yield
-    for name in ("variants", "my_policy"):
-        sys.modules.pop(name, None)
 
 
 def test_its_own_loss_is_logged_and_counts_as_its_option_says(corpus):
