@@ -6,6 +6,7 @@ from paracap.core.settings.params import (
     edit_params,
     read_names,
     read_params,
+    read_yaml,
     settings_from_edit,
     validate,
     write_params,
@@ -19,6 +20,13 @@ REQUIRED = {"names": {"model": "m", "experiment": "e", "deployment": "d"}, "data
 def params(tmp_path):
     write_params(tmp_path / "params.yaml", validate(REQUIRED, ""))
     return tmp_path / "params.yaml"
+
+
+def test_each_reading_is_the_callers_own_and_follows_the_file(params):
+    read_yaml(params)["data"]["path"] = "scribbled"
+    assert read_params(params).data.path == "photos"
+    params.write_text(params.read_text().replace("path: photos", "path: others"))
+    assert read_params(params).data.path == "others"
 
 
 @pytest.mark.parametrize("name", PRESETS)

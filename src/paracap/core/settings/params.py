@@ -4,7 +4,9 @@ import difflib
 import io
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,14 +52,20 @@ def read_sections(path: Path, names: Collection[str]) -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    return _parse(path, YAML(typ="safe", pure=True))
+    return deepcopy(_parse(path, _load))
+
+
+@lru_cache
+def _load(content: bytes) -> Any:
+    """A run reads params.yaml hundreds of times, and parsing it takes far longer than reading it."""
+    return YAML(typ="safe", pure=True).load(content)
 
 
 def edit_params(path: Path, assignments: Iterable[str]) -> str:
     """The file's text with each KEY=VALUE applied and its comments kept. The file itself is not touched."""
     yaml = YAML()
     yaml.Representer, yaml.width, yaml.preserve_quotes = _Representer, 4096, True
-    document = _parse(path, yaml)
+    document = _parse(path, yaml.load)
     assign(document, assignments, f"{path.name} lists every setting. It was not changed.")
     edited = io.StringIO()
     yaml.dump(document, edited)
@@ -148,9 +156,9 @@ def flatten(values: BaseModel | Mapping[str, Any], prefix: str = "") -> dict[str
     return flat
 
 
-def _parse(path: Path, yaml: YAML) -> dict[str, Any]:
+def _parse(path: Path, load: Callable[[bytes], Any]) -> dict[str, Any]:
     try:
-        document = yaml.load(path.read_bytes())
+        document = load(path.read_bytes())
     except OSError as error:
         raise ParacapError(f"{path} cannot be read: {error.strerror}.", "Restore it, with git if need be.") from None
     except YAMLError as error:
