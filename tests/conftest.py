@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from inspect import getattr_static
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,7 @@ def no_earlier_plugins(shared_folder, libraries, pytestconfig):
     """
 
     def is_plugin(module):
-        spec = getattr(module, "__spec__", None)
+        spec = getattr_static(module, "__spec__", None)  # Plain access would load a lazy module.
         return spec and any(it.startswith(folders) for it in spec.submodule_search_locations or [spec.origin or ""])
 
     folders = (f"{shared_folder}{os.sep}", str(pytestconfig.rootpath / "tests" / "examples"))
