@@ -4,9 +4,13 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from copy import deepcopy
+from functools import cache
+from pkgutil import resolve_name
 
 import psutil
 import pytest
+from dvc.utils.serialize import parse_yaml
 
 from paracap.registry.databases import MLFLOW, Database
 
@@ -20,6 +24,29 @@ STAY_ON_LOOPBACK = [
     "--disable-sync",
     "--no-first-run",
 ]
+# Facts about the machine and its packages, each of which takes up to a second to work out.
+CONSTANTS = [
+    "mlflow.store.db.utils._get_latest_schema_revision",
+    "paracap.pipeline.estimate._core_flops",
+    "paracap.registry.provenance._requirements",
+    "torch.onnx._internal.exporter._registration.ONNXRegistry.from_torchlib",
+]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_repeated_work():
+    """A command does these a few times, but pytest's process stands in for hundreds. Other processes are untouched."""
+    parsed = cache(parse_yaml)
+
+    def parse_once(text, path, typ="safe"):
+        return deepcopy(parsed(text, path)) if typ == "safe" else parse_yaml(text, path, typ)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in CONSTANTS:
+            patch.setattr(name, staticmethod(cache(resolve_name(name))))
+        for module in ("dvc.utils.serialize", "dvc.utils.serialize._yaml"):
+            patch.setattr(f"{module}.parse_yaml", parse_once)
+        yield
 
 
 class MlflowServer:
@@ -33,10 +60,17 @@ class MlflowServer:
         Database(MLFLOW, folder / "mlflow.db").ensure()
 
     def start(self):
-        command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(self.port)]
-        environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        """As `mlflow server` starts it, which would first take as long again over its own imports."""
+        command = [sys.executable, "-m", "uvicorn", "--host", "127.0.0.1", "--port", str(self.port)]
+        environment = os.environ | {
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            "_MLFLOW_SERVER_FILE_STORE": "sqlite:///mlflow.db",
+            "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+            "_MLFLOW_SERVER_ARTIFACT_DESTINATION": "./mlartifacts",
+            "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
+        }
         environment.pop("MLFLOW_TRACKING_URI", None)
-        self.process = psutil.Popen([*command, "--workers", "1"], cwd=self.folder, env=environment)
+        self.process = psutil.Popen([*command, "mlflow.server.fastapi_app:app"], cwd=self.folder, env=environment)
         for _ in range(600):
             with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
                 return

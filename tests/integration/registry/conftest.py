@@ -8,7 +8,6 @@ import csv
 import shutil
 import subprocess
 import tarfile
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -28,10 +27,8 @@ from paracap.metrics.scorer import Scorer
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.scaffold import create_workspace
-from paracap.registry import provenance
 from paracap.registry.versions import open_registry
 
-requirements = cache(provenance._requirements)
 REWARD = "def short(paragraph, references):\n    return 1.0\n"
 
 
@@ -119,9 +116,8 @@ class Shop:
                 run_component(self.workspace, stage)
 
         patch.setattr("dvc.stage.run._run", run_here)
-        # No report can be drawn of these models, and looking up every installed package takes a second.
+        # No report can be drawn of these models.
         patch.setattr("paracap.registry.register.try_to_update_report", lambda registry: None)
-        patch.setattr("paracap.registry.provenance._requirements", requirements)
         patch.chdir(self.workspace.root)
 
 

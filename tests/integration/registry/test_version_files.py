@@ -2,14 +2,16 @@
 
 import gzip
 import io
+import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+from unittest import mock
 from zipfile import ZipFile
 
+import mlflow
 import pytest
 from mlflow.artifacts import download_artifacts
+from mlflow.cli import gc
 
 import paracap
 from paracap.components import run_component
@@ -31,8 +33,12 @@ def collect_every_run(registry, database):
     client = registry.client
     for run in client.search_runs([it.experiment_id for it in client.search_experiments()]):
         client.delete_run(run.info.run_id)
-    gc = ["gc", "--backend-store-uri", f"sqlite:///{database}", "--tracking-uri", client.tracking_uri]
-    subprocess.run([sys.executable, "-m", "mlflow", *gc], check=True)
+    arguments = ["--backend-store-uri", f"sqlite:///{database}", "--tracking-uri", client.tracking_uri]
+    with mock.patch.dict(os.environ):
+        try:
+            gc(arguments, standalone_mode=False)
+        finally:
+            mlflow.set_tracking_uri(None)  # The command sets it for the whole process.
     assert [registry.run_of(version) for version in registry.versions()] == [None] * len(registry.versions())
 
 

@@ -1,6 +1,7 @@
 """The gate's decision, on paragraphs and scores that are made up to differ in one way each."""
 
 import random
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +18,6 @@ from paracap.metrics.scorer import Scorer
 WORDS = [f"thing{number}" for number in range(300)]
 DRAW = random.Random(0)
 REFERENCES = [" ".join(DRAW.sample(WORDS, 12)) + "." for _ in range(60)]
-SCORER = Scorer([[text] for text in REFERENCES], ["cider", "bleu_4"])
 DEFAULTS = GateSettings()
 
 
@@ -33,15 +33,25 @@ def paragraphs(right, seed=0):
     return [" ".join(text[:-1].split()[:right] + draw.sample(WORDS, 12 - right)) + "." for text in REFERENCES]
 
 
+@cache
+def scorer():
+    """Not a constant, for which each of pytest's processes would compile the kernels as it collected this file."""
+    return Scorer([[text] for text in REFERENCES], ["cider", "bleu_4"])
+
+
 def scored(written):
-    return EvalResult.of(written, SCORER)
+    return EvalResult.of(written, scorer())
 
 
-CHAMPION = scored(paragraphs(6))
+@cache
+def usual_champion():
+    return scored(paragraphs(6))
 
 
-def verdict(challenger, champion=CHAMPION, seconds=(0.2, 0.2), references=REFERENCES, attempt=1, **settings):
-    return decide(champion, challenger, seconds, items(references), GateSettings(**settings), attempt)
+def verdict(challenger, champion=None, seconds=(0.2, 0.2), references=REFERENCES, attempt=1, **settings):
+    return decide(
+        champion or usual_champion(), challenger, seconds, items(references), GateSettings(**settings), attempt
+    )
 
 
 def test_a_better_model_passes_and_a_worse_or_equal_one_does_not():
@@ -58,7 +68,7 @@ def test_a_corpus_score_gates_as_a_corpus_score():
     better = scored(paragraphs(9)[:30] + paragraphs(6)[30:])
     found = verdict(better, metric="bleu_4")
     assert (found.result, "BLEU-4 +" in found.reason) == ("passed", True)
-    assert found.metrics["gain"] == better.scores.overall["bleu_4"] - CHAMPION.scores.overall["bleu_4"]
+    assert found.metrics["gain"] == better.scores.overall["bleu_4"] - usual_champion().scores.overall["bleu_4"]
 
 
 def capitals(paragraphs, references, images):

@@ -1,5 +1,7 @@
 """What the gate makes of truth, on 150 photos and with a checker that errs."""
 
+from functools import cache
+
 import fake_checker as world
 import numpy as np
 import pytest
@@ -13,13 +15,17 @@ from paracap.metrics.names import TRUTH_METRICS
 from paracap.metrics.scorer import Scorer
 
 ITEMS = world.items(150)
-SCORER = Scorer(ITEMS, ["cider", "bleu_4"])
+
+
+@cache
+def scorer():
+    return Scorer(ITEMS, ["cider", "bleu_4"])
 
 
 def verdict(champion, challenger, checked=True, **settings):
     old, new = ([" ".join(write(row)) for row in range(len(ITEMS))] for write in (champion, challenger))
     truths = measure_truths(old, new, ITEMS, world.FakeChecker()) if checked else None
-    old, new = (EvalResult.of(texts, SCORER) for texts in (old, new))
+    old, new = (EvalResult.of(texts, scorer()) for texts in (old, new))
     return decide(old, new, [0.2, 0.2], ITEMS, GateSettings(**settings), 1, truths)
 
 
