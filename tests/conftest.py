@@ -79,7 +79,8 @@ def no_earlier_plugins(shared_folder, libraries, pytestconfig):
 
     def is_plugin(module):
         spec = getattr_static(module, "__spec__", None)  # Plain access would load a lazy module.
-        return spec and any(it.startswith(folders) for it in spec.submodule_search_locations or [spec.origin or ""])
+        places = getattr(spec, "submodule_search_locations", None) or [getattr(spec, "origin", None)]
+        return any(str(place).startswith(folders) for place in places)
 
     folders = (f"{shared_folder}{os.sep}", str(pytestconfig.rootpath / "tests" / "examples"))
     sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folders)]
