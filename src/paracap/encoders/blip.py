@@ -32,7 +32,8 @@ class YesOrNo(nn.Module):
     def project(self, patches: Tensor) -> tuple[Tensor]:
         """One photo's [patches, width] to each layer's keys and values: [2 * layers, heads, patches, width / heads]."""
         layers = self.encoder.encoder.layer
-        return (torch.stack([it for layer in layers for it in self._keys_values(layer.crossattention, patches)]),)
+        # With a batch axis a linear layer is exported as MatMul, and only that is given 8-bit weights.
+        return (torch.cat([it for layer in layers for it in self._keys_values(layer.crossattention, patches[None])]),)
 
     def answer(self, ids: Tensor, lengths: Tensor, memory: Tensor) -> tuple[Tensor]:
         """The log odds of "yes" against "no", [questions].
@@ -42,7 +43,6 @@ class YesOrNo(nn.Module):
         ends, places = lengths.cumsum(0), torch.arange(ids.shape[0])
         owners = (places[:, None] >= ends).sum(1)
         positions = places - (ends - lengths)[owners]
-        # With a batch axis a linear layer is exported as MatMul, and only that is given 8-bit weights.
         asked = self.encoder.embeddings(ids[None], positions[None])
         same_question = owners[:, None] == owners
         for number, layer in enumerate(self.encoder.encoder.layer):

@@ -98,7 +98,7 @@ def load_encoder(settings: FeatureSettings) -> GridEncoder | DetectorEncoder:
         if any(name.endswith("ForObjectDetection") for name in config.get("architectures") or ()):
             return DetectorEncoder(folder, revision, settings).eval()
         if config.get("model_type") in VISION_LANGUAGE_TYPES:
-            tower = _VisionTower(folder)
+            tower = VisionTower(folder)
             # The language model expects every token, so they are not pooled.
             return GridEncoder(tower, tower.preprocessing, revision, grid=None).eval()
         backbone = (_TimmBackbone if "pretrained_cfg" in config else _TransformersBackbone)(folder, settings.size)
@@ -145,7 +145,7 @@ class _TimmBackbone(nn.Module):
         return features.flatten(1, 2) if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else features
 
 
-class _VisionTower(nn.Module):
+class VisionTower(nn.Module):
     """Reads the photo as one tile, at the model's own size: a smaller one costs most of what the model sees."""
 
     def __init__(self, folder: Path) -> None:

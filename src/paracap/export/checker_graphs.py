@@ -65,4 +65,5 @@ def _pixels(preprocessing: Preprocessing) -> dict[str, Tensor]:
 
 def _finish(tokenizer: Tokenizer, folder: Path) -> None:
     tokenizer.save(str(folder / TOKENIZER), pretty=False)
-    quantize(folder / TEXT_GRAPH)  # A photo's hundreds of patches are faster in 32 bits.
+    for graph in folder.glob("*.onnx"):
+        quantize(graph)

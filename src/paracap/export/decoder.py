@@ -1,27 +1,23 @@
 """Export any policy as three graphs, `start`, `step` and `select`, as `paracap.inference.onnx_backend` reads them."""
 
-import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from paracap.core.progress import note
 from paracap.core.settings.schema import DecodeSettings
-from paracap.export.graphs import write_graph
+from paracap.export.graphs import ATTENTION_OPSET, write_graph
 from paracap.export.parity import check_decoder, divergence
-from paracap.export.quantize import quantize
+from paracap.export.quantize import quantize_if_faithful
 from paracap.inference.encoder import Regions
-from paracap.inference.manifest import SELECT_GRAPH, START_GRAPH, STEP_GRAPH, graph_files, weights_file
+from paracap.inference.manifest import SELECT_GRAPH, START_GRAPH, STEP_GRAPH
 from paracap.inference.onnx_backend import MEMORY, NEXT, STATE, Decoder
 from paracap.policies.base import Policy, Tensors, take_rows
 from paracap.text.vocabulary import SpecialIds
 
 # Different from each other and from 1, so that the exporter can neither fix an axis nor take two for one.
 EXAMPLE_ROWS, EXAMPLE_STEPS = 3, 5
-ATTENTION_OPSET = 23  # The first with operators for a language model's layers.
 MOST_DIVERGENCE = 0.01  # In nats a token, which is 1% of perplexity.
 
 
@@ -70,17 +66,11 @@ def finish_decoder(policy: Policy, folder: Path, check: Regions, decode: DecodeS
 
 def quantize_decoder(folder: Path, regions: Regions, special: SpecialIds) -> None:
     """Give the step 8-bit weights, if it then writes of these photos as it did."""
-    with TemporaryDirectory(dir=folder) as name:
-        for file in (folder / START_GRAPH, folder / SELECT_GRAPH, *graph_files(folder / STEP_GRAPH)):
-            shutil.copy(file, name)
-        quantize(rounded := Path(name, STEP_GRAPH))
-        nats = divergence(Decoder(folder), Decoder(rounded.parent), regions, special)
-        if is_faithful := nats <= MOST_DIVERGENCE:
-            weights_file(folder / STEP_GRAPH).unlink(missing_ok=True)
-            for file in graph_files(rounded):
-                file.replace(folder / file.name)
-    outcome = "kept" if is_faithful else "dropped"
-    note(f"Tried 8-bit weights, and {outcome} them. They cost {nats:.4f} nats a token; the limit is {MOST_DIVERGENCE}.")
+
+    def nats(trial: Path) -> float:
+        return divergence(Decoder(folder), Decoder(trial), regions, special)
+
+    quantize_if_faithful(folder / STEP_GRAPH, nats, MOST_DIVERGENCE, "nats a token", [START_GRAPH, SELECT_GRAPH])
 
 
 def _write_select(memory: Tensors, path: Path) -> None:

@@ -10,14 +10,17 @@ from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.hub import first_line, short_name
-from paracap.encoders.pretrained import DetectorEncoder, GridEncoder, load_encoder
-from paracap.export.graphs import write_graph
+from paracap.encoders.pretrained import DetectorEncoder, GridEncoder, VisionTower, load_encoder
+from paracap.export.graphs import ATTENTION_OPSET, write_graph
 from paracap.export.parity import difference
+from paracap.export.quantize import quantize_if_faithful
 from paracap.inference.encoder import OnnxEncoder, Pixels, Regions, standardise
 from paracap.inference.manifest import ENCODER_GRAPH, OnnxInfo, files_digest, graph_files
 
 # A model's files do not say what it was trained on.
 TRAINED_ON = {f"facebook/detr-resnet-{variant}": "COCO 2017" for variant in ("50", "50-dc5", "101", "101-dc5")}
+# As a share of the vectors' length. SmolVLM's 0.06 costs its language model 0.004 nats a token.
+MOST_ROUNDING_ERROR = 0.1
 
 
 def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequence[ImageSource]) -> float:
@@ -26,8 +29,10 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
     size = module.preprocessing.size
     folder.mkdir(parents=True, exist_ok=True)
     example = {"pixels": torch.zeros(2, 3, size, size)}
+    is_large = isinstance(module, GridEncoder) and isinstance(module.backbone, VisionTower)
+    opset = ATTENTION_OPSET if is_large else None
     try:
-        write_graph(module, example, Regions._fields, folder / ENCODER_GRAPH, weights_apart=True)
+        write_graph(module, example, Regions._fields, folder / ENCODER_GRAPH, weights_apart=True, opset=opset)
     except torch.onnx.OnnxExporterError as error:
         raise ParacapError(
             f"The encoder {settings.encoder} cannot be exported to ONNX: {first_line(error.__cause__ or error)}.",
@@ -40,11 +45,23 @@ def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequen
         trained_on=settings.trained_on or TRAINED_ON.get(name),
         srgb=True,
         preprocessing=module.preprocessing,
-        graph_digest=files_digest(graph_files(folder / ENCODER_GRAPH)),
+        graph_digest="",
     )
-    info.save(folder)
     exported = OnnxEncoder(folder, info)
-    return check_encoder(module, exported, [exported.read(photo) for photo in check_photos])
+    photos = [exported.read(photo) for photo in check_photos]
+    largest = check_encoder(module, exported, photos)
+    if is_large:
+        _quantize(folder, info, photos)
+    info.model_copy(update={"graph_digest": files_digest(graph_files(folder / ENCODER_GRAPH))}).save(folder)
+    return largest
+
+
+def _quantize(folder: Path, info: OnnxInfo, photos: Sequence[Pixels]) -> None:
+    def rounding_error(trial: Path) -> float:
+        exact, rounded = (OnnxEncoder(it, info).encode(photos).vectors.astype(np.float32) for it in (folder, trial))
+        return float(np.linalg.norm(rounded - exact) / np.linalg.norm(exact))
+
+    quantize_if_faithful(folder / ENCODER_GRAPH, rounding_error, MOST_ROUNDING_ERROR, "of the vectors' length")
 
 
 def check_encoder(module: GridEncoder | DetectorEncoder, exported: OnnxEncoder, photos: Sequence[Pixels]) -> float:

@@ -21,6 +21,7 @@ LIBRARIES = ("onnx", "onnxscript", "timm", "torch", "transformers")
 SOURCES = (
     "export/encoder.py",
     "export/graphs.py",
+    "export/quantize.py",
     "encoders/pretrained.py",
     "encoders/processor.py",
     "encoders/detectron2.py",

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 Function = Callable[..., tuple[Tensor, ...]]
+ATTENTION_OPSET = 23  # The first with one operator for attention, which is quicker than its parts.
 
 
 def write_graph(

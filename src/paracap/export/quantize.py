@@ -1,33 +1,109 @@
-"""Give an ONNX graph 8-bit weights."""
+"""Turn an ONNX graph's linear layers into products of 8-bit integers, which a CPU does about twice as fast.
 
-import logging
+A transformer's activations have a few huge channels, which would leave the others no precision. So activations and
+weights are first turned by one Hadamard matrix, which spreads those out and leaves their product as it was (QuaRot;
+Ashkboos et al., 2024, arXiv 2404.00456). Each row of activations has its own scale, so none depends on its batch.
+
+The result is in ONNX's QDQ form. ONNX Runtime fuses that into integer products on a CPU, and a GPU runs it as written.
+"""
+
+import math
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import onnx
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+from scipy.linalg import hadamard
 
+from paracap.core.progress import note
 from paracap.inference.manifest import graph_files, weights_file
 
-BLOCK_SIZE = 32
+BLOCK_SIZE = 64  # The channels that are mixed together. More cost time, and gain little.
+# AVX2 adds each two products in 16 bits, which weights of a whole 8 could overflow.
+LARGEST_WEIGHT = 63
 # An ONNX file holds 2 GB, and a graph shrinks to a third or so.
 MOST_BYTES_FOR_ONE_FILE = 4 * 2**30
 
 
+def quantize_if_faithful(
+    graph: Path, error_of: Callable[[Path], float], limit: float, unit: str, beside: Sequence[str] = ()
+) -> None:
+    """`error_of` is given a folder that holds the quantized graph, and copies of the files named in `beside`."""
+    with TemporaryDirectory(dir=graph.parent) as name:
+        for file in (*graph_files(graph), *map(graph.with_name, beside)):
+            shutil.copy(file, name)
+        quantize(rounded := Path(name, graph.name))
+        if is_faithful := (error := error_of(Path(name))) <= limit:
+            weights_file(graph).unlink(missing_ok=True)
+            for file in graph_files(rounded):
+                file.replace(graph.with_name(file.name))
+    outcome = "kept" if is_faithful else "dropped"
+    note(f"Tried 8-bit weights, and {outcome} them. They cost {error:.4f} {unit}; the limit is {limit}.")
+
+
 def quantize(graph: Path) -> None:
-    """Rewrite the graph's matrix products in place, with all weights in its one file unless they are too many.
-
-    Weights and activations are scaled a block at a time, so one outlier costs little and a row's result does not depend
-    on its batch. That speeds up a few rows, which wait on memory. Hundreds of rows, as in a vision tower, slow down.
-    """
-    # On import it would turn on every library's log, unless that seems to be set up already.
-    logging.root.addHandler(placeholder := logging.NullHandler())
-    from onnxruntime.quantization import matmul_nbits_quantizer
-
-    logging.root.removeHandler(placeholder)
-    matmul_nbits_quantizer.logger.setLevel(logging.ERROR)
-    quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
-        str(graph), bits=8, block_size=BLOCK_SIZE, is_symmetric=True, accuracy_level=4
-    )
-    quantizer.process()
+    """Rewrite the graph in place, with all weights in its one file unless they are too many."""
     apart = sum(file.stat().st_size for file in graph_files(graph)) > MOST_BYTES_FOR_ONE_FILE
+    model = ir.external_data.load_to_model(ir.load(graph))
+    builder = _Builder(model.graph)
+    for node in [it for it in model.graph if it.op_type == "MatMul"]:
+        (activations, weights), (product,) = node.inputs, node.outputs
+        if activations and weights and weights.const_value and weights.const_value.shape.rank() == 2:
+            rounded = builder.product(activations, weights.const_value.numpy())
+            ir.convenience.replace_nodes_and_values(model.graph, node, [node], builder.take(), [product], [rounded])
+    RemoveUnusedNodesPass()(model)
     weights_file(graph).unlink(missing_ok=True)
-    onnx.save(quantizer.model.model, graph, save_as_external_data=apart, location=weights_file(graph).name)
+    ir.save(model, graph, external_data=weights_file(graph).name if apart else None)
+
+
+class _Builder:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._nodes: list[ir.Node] = []
+        self._rounded: dict[ir.Value, tuple[ir.Value, ir.Value]] = {}  # Queries, keys and values share their input.
+        self._unit = self._constant(np.float32(1 / 127)), self._constant(np.uint8(128))
+
+    def take(self) -> list[ir.Node]:
+        """The nodes that were built since the last call."""
+        nodes, self._nodes = self._nodes, []
+        return nodes
+
+    def product(self, activations: ir.Value, weights: NDArray[Any]) -> ir.Value:
+        """[..., inputs] times [inputs, outputs]."""
+        rotation = _rotation(math.gcd(len(weights), BLOCK_SIZE))
+        if activations not in self._rounded:
+            self._rounded[activations] = self._round(activations, rotation)
+        rows, row_scales = self._rounded[activations]
+        turned = (rotation.T @ weights.reshape(-1, len(rotation), weights.shape[1])).reshape(weights.shape)
+        scales = np.abs(turned).max(axis=0).clip(1e-20) / LARGEST_WEIGHT
+        stored = (turned / scales).round().astype(np.int8), scales.astype(np.float32), np.zeros(len(scales), np.int8)
+        columns = self._op("DequantizeLinear", *map(self._constant, stored), axis=1)
+        return self._op("Mul", self._op("MatMul", self._op("DequantizeLinear", rows, *self._unit), columns), row_scales)
+
+    def _round(self, activations: ir.Value, rotation: NDArray[Any]) -> tuple[ir.Value, ir.Value]:
+        """The turned rows as integers, and their scales [..., 1]."""
+        op, constant = self._op, self._constant
+        blocks = op("Reshape", activations, constant(np.array([-1, len(rotation)])))
+        turned = op("Reshape", op("MatMul", blocks, constant(rotation.astype(np.float32))), op("Shape", activations))
+        largest = op("ReduceMax", op("Abs", turned), constant(np.array([-1])))
+        scales = op("Max", largest, constant(np.float32(1e-20)))
+        return op("QuantizeLinear", op("Div", turned, scales), *self._unit), scales
+
+    def _op(self, operator: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
+        self._nodes.append(ir.node(operator, inputs, attributes))
+        return self._nodes[-1].outputs[0]
+
+    def _constant(self, array: Any) -> ir.Value:
+        value = ir.val(f"quantized.{len(self._graph.initializers)}", const_value=ir.tensor(np.asarray(array)))
+        self._graph.register_initializer(value)
+        return value
+
+
+def _rotation(size: int) -> NDArray[np.float64]:
+    """Without the random signs, channels that are all alike would be gathered into one."""
+    return hadamard(size) * np.random.default_rng(0).choice([-1, 1], (size, 1)) / math.sqrt(size)
