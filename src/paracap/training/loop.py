@@ -86,11 +86,13 @@ def train(
 
 def _run_epoch(trainer: Trainer, phase: Phase, epoch: int, advance: Advance) -> Metrics:
     """The mean of the loss, and of each of its terms."""
-    totals = torch.zeros(())
+    totals, steps = torch.zeros(()), trainer.batches.steps(epoch)
     for step, batch in enumerate(trainer.batches.shuffled(epoch), 1):
-        terms = trainer.step(batch, phase)
+        # A large policy gets few epochs, often one, so each must end with steps small enough to settle.
+        left = 1 - (step - 1) / steps if trainer.objective.policy.is_large else 1
+        terms = trainer.step(batch, phase._replace(learning_rate=left * phase.learning_rate))
         totals = torch.stack(list(terms.values())) + totals
-        if step % STEPS_BETWEEN_CHECKS == 0 or step == trainer.batches.steps(epoch):
+        if step % STEPS_BETWEEN_CHECKS == 0 or step == steps:
             means = trainer.group.average(totals / step)
             if not means.isfinite().all():
                 rate = "learning_rate" if phase.imitates else "fine_tune_rate"

@@ -94,7 +94,7 @@ _JUDGES = dict.fromkeys(["judge", "checker"], "google/siglip-base-patch16-224")
 _PRETRAINED: dict[str, dict[str, Any]] = {
     "features": {"encoder": VISION_LANGUAGE_MODEL},
     "model": {"policy": "pretrained", "teb": False},
-    "train": {"objective": "xe", "epochs": 1, "monitor": "true_content", "batch_size": 8, "learning_rate": 5e-4},
+    "train": {"objective": "xe", "epochs": 1, "monitor": "true_content", "batch_size": 4, "learning_rate": 0.0015},
     "decode": {"beam": 1, "min_tokens": 0, "length": None, "checker": "Salesforce/blip-vqa-base", "min_support": 0.7},
     "evaluate": _JUDGES,
 }
