@@ -24,6 +24,7 @@ from paracap.policies.storage import load_policy, save_policy
 from paracap.training.hardware import CPU
 from paracap.training.loop import train
 
+FLOAT = onnx.TensorProto.FLOAT
 DECODE = DecodeSettings(beam=2, max_tokens=24, min_tokens=0)
 
 
@@ -68,8 +69,9 @@ def test_its_bundle_describes_each_photo_as_pytorch_does(vlm_corpus, built, regi
 
 
 def test_with_8_bit_weights_a_row_does_not_depend_on_its_batch(built, regions):
-    assert "MatMulNBits" in operators(built / "bundle")
-    assert not {"MatMul", "Gemm"} & operators(built / "bundle")
+    assert "QuantizeLinear" in operators(built / "bundle")
+    floats = [it for it in onnx.load(built / "bundle" / "step.onnx").graph.initializer if it.data_type == FLOAT]
+    assert {it.name.partition(".")[0] for it in floats if len(it.dims) == 2} == {"quantized"}  # Only the rotations.
     graphs, start = Decoder(built / "bundle"), np.ones(4, np.int64)
     together = graphs.begin(regions.named()).step(start, np.arange(4))
     alone = graphs.begin(regions.take([2]).named()).step(start[:1], np.arange(1))
@@ -82,7 +84,7 @@ def test_weights_stay_in_fp32_if_8_bits_would_change_what_it_writes(built, regio
     assert 0 < nats < decoder.MOST_DIVERGENCE
     monkeypatch.setattr(decoder, "MOST_DIVERGENCE", nats / 2)
     quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions, special)
-    assert "MatMulNBits" not in operators(copy)
+    assert "QuantizeLinear" not in operators(copy)
     assert sorted(it.name for it in copy.iterdir()) == sorted(it.name for it in (built / "fp32").iterdir())
 
 
@@ -100,9 +102,10 @@ def test_it_says_that_it_has_no_attention_to_show(built, regions):
 
 
 def test_its_bundle_holds_the_base_once_and_needs_no_pytorch(built, regions, tmp_path):
-    bundle = built / "bundle"
-    assert [graph.name for graph in bundle.glob("*.onnx*") if b"layers.1" in graph.read_bytes()] == ["step.onnx"]
-    assert b"lora" not in (bundle / "step.onnx").read_bytes()
+    bundle, named = built / "bundle", built / "fp32"  # Quantized weights lose their names.
+    assert sorted(it.name for it in bundle.glob("*.onnx*")) == ["select.onnx", "start.onnx", "step.onnx"]
+    assert [graph.name for graph in named.glob("*.onnx*") if b"layers.1" in graph.read_bytes()] == ["step.onnx"]
+    assert b"lora" not in (named / "step.onnx").read_bytes()
     assert "tokenizers" in (bundle / "requirements.txt").read_text()
     np.savez(tmp_path / "regions.npz", *regions)
     script = """

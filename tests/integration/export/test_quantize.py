@@ -1,0 +1,54 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from paracap.export.quantize import quantize
+from paracap.inference.sessions import Session
+
+RNG = np.random.default_rng(0)
+WEIGHTS, ROWS = RNG.standard_normal((192, 80), np.float32), RNG.standard_normal((1, 6, 192), np.float32)
+
+
+def quantized(folder, weights):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 3) for name in "xy")
+    node, stored = helper.make_node("MatMul", ["x", "w"], ["y"]), numpy_helper.from_array(weights, "w")
+    graph = helper.make_graph([node], "linear", [x], [y], [stored])
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 20)]), folder / "g.onnx")
+    quantize(folder / "g.onnx")
+    return folder / "g.onnx"
+
+
+def product(graph, rows):
+    return Session(graph, "cpu").run({"x": rows}, fetch=["y"])[0][0]
+
+
+def error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("inputs", [192, 48, 7])
+def test_each_row_keeps_its_precision_however_large_the_others_are(tmp_path, inputs):
+    rows, weights = ROWS[..., :inputs] * np.logspace(-6, 6, 6, dtype=np.float32)[:, None], WEIGHTS[:inputs]
+    assert 0 < max(map(error, product(quantized(tmp_path, weights), rows)[0], rows[0] @ weights)) < 0.03
+
+
+def test_one_huge_channel_leaves_the_others_their_precision(tmp_path):
+    rows, weights = ROWS.copy(), WEIGHTS.copy()
+    rows[..., 0], weights[0] = 60, 0
+    assert error(product(quantized(tmp_path, weights), rows), rows @ weights) < 0.09  # Unturned, it is 0.14.
+
+
+def test_zeros_stay_zeros(tmp_path):
+    assert not product(quantized(tmp_path, WEIGHTS), np.zeros_like(ROWS)).any()
+    assert not product(quantized(tmp_path, np.zeros_like(WEIGHTS)), ROWS).any()
+
+
+def test_a_cpu_runs_it_in_integers_and_gets_what_the_graph_as_written_gives(tmp_path):
+    graph, fusing, plain = quantized(tmp_path, WEIGHTS), onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
+    fusing.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    sessions = [onnxruntime.InferenceSession(graph, it, providers=["CPUExecutionProvider"]) for it in (fusing, plain)]
+    assert error(*(it.run(None, {"x": ROWS})[0] for it in sessions)) < 1e-5
+    assert "MatMulIntegerToFloat" in {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
