@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -152,17 +151,22 @@ class Captioner:
 
     def _write_checked(self, photo: Encoded, decode: DecodeSettings, checker: Checker) -> Description:
         # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
+        from paracap.inference.candidates import Candidates
         from paracap.inference.checked_search import CheckedSearch
         from paracap.text.sentences import split_sentences
 
-        @cache
-        def support(sentence: str) -> float:
-            return float(checker.support(photo.for_checker, [sentence])[0])
+        known: dict[str, float] = {}
 
-        filters = self._filters(photo.regions, decode)
-        checked = CheckedSearch(self.vocabulary, self.punctuation.is_word, decode, filters, support)
-        paragraph = self.vocabulary.decode(checked.run(self.decoder.begin(photo.regions.named())))
-        return Description(paragraph, [(sentence, support(sentence)) for sentence in split_sentences(paragraph)])
+        def support(sentences: Sequence[str]) -> list[float]:
+            new = [it for it in sentences if it not in known]
+            known.update(zip(new, checker.support(photo.for_checker, new).tolist(), strict=True))
+            return [known[it] for it in sentences]
+
+        backend, filters = self.decoder.begin(photo.regions.named()), self._filters(photo.regions, decode)
+        candidates = Candidates(backend, self.vocabulary, self.punctuation.is_word, filters, decode.max_tokens)
+        paragraph = self.vocabulary.decode(CheckedSearch(candidates, support, decode.min_support).run())
+        sentences = split_sentences(paragraph)
+        return Description(paragraph, list(zip(sentences, support(sentences), strict=True)))
 
     def _reader(self, image: Any) -> Callable[[], Any]:
         def read() -> Any:

@@ -50,7 +50,6 @@ class Checker:
         self.folder, self.device = folder, device
         self.info = CheckerInfo.model_validate_json((folder / CHECKER_INFO).read_bytes())
         self.name = "@".join(filter(None, [self.info.model, self.info.revision]))
-        self.models = (self.info.model,)
         self.digest = value_digest(self.info.model_dump())
 
     @property
