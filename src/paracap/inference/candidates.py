@@ -1,8 +1,8 @@
 """Write several different candidates for a paragraph's next sentence, side by side.
 
 This is diverse beam search with groups of one (Vijayakumar et al., 2016, arXiv 1610.02424): the first candidate is
-greedy, and each other pays for what those before it chose. A large policy's step waits on memory, so five rows cost
-less than twice as much as one.
+greedy, and each other pays for what those before it chose. A large policy's step waits on memory, so six rows cost
+about twice as much as one.
 """
 
 import math
@@ -19,7 +19,7 @@ from paracap.text.content_words import content_words
 from paracap.text.sentences import split_sentences
 from paracap.text.tokenizer import Tokenizer
 
-CANDIDATES = 5
+CANDIDATES = 6
 # A checker is no judge of grammar, so no candidate takes a token that is this much less likely than the best.
 MOST_REGRET = math.log(50)
 # Each rejected sentence takes this from its words. That changes those that the policy was unsure of, and no others.
@@ -79,8 +79,8 @@ class Candidates:
 
     def reject(self, candidate: Prefix) -> None:
         """Or the policy, which never said this sentence, would offer it again after each one that it did."""
-        own = set(candidate.tokens[len(self.paragraph.tokens) :])
-        self._costs[list(filter(self._is_content, own))] += REJECTED_WORD_COST
+        unsaid = set(candidate.tokens) - set(self.paragraph.tokens)
+        self._costs[list(filter(self._is_content, unsaid))] += REJECTED_WORD_COST
 
     def _choose(self, prefix: Prefix, uses: Counter[int]) -> int:
         log_probs = prefix.next_log_probs

@@ -9,9 +9,8 @@ from paracap.text.content_words import content_words
 # A round ends with this many candidates in hand. The longest would take most steps, and are least often true.
 ENOUGH = 4
 # In choosing among supported candidates: the support that a nat of likelihood is worth, and a new content word.
-LIKELIHOOD_WEIGHT, NEW_WORD_WEIGHT = 0.006, 0.03
+LIKELIHOOD_WEIGHT, NEW_WORD_WEIGHT = 0.008, 0.025
 MOST_NEW_WORDS = 4  # Each further one is likelier to be a guess.
-OLD_WORD_SHARE = 1 / 3  # A word that was said already counts against a sentence by this share of a new one.
 # With this share of its content words in one earlier sentence, a sentence is a repeat.
 REPEAT_SHARE = 0.75
 
@@ -41,7 +40,7 @@ class CheckedSearch:
     def _next_sentence(self) -> Sentence | None:
         """The best supported candidate of up to three rounds. One that is only just supported must face the second."""
         least, checked = self._min_support, []
-        for bar in (least**0.5, least, least):
+        for bar in (least ** (1 / 3), least, least):
             checked += self._round()
             if supported := [it for it in checked if it.support >= bar]:
                 return max(supported, key=self._merit)
@@ -65,10 +64,8 @@ class CheckedSearch:
 
     def _merit(self, sentence: Sentence) -> float:
         """Support alone would choose what is safe to say of any photo."""
-        new = len(sentence.words.difference(*self._said))
-        # The first sentence names the subject, which may take many words.
-        news = min(new, MOST_NEW_WORDS) - OLD_WORD_SHARE * (len(sentence.words) - new) if self._said else new
-        return sentence.support + LIKELIHOOD_WEIGHT * sentence.paragraph.log_prob + NEW_WORD_WEIGHT * news
+        new = min(len(sentence.words.difference(*self._said)), MOST_NEW_WORDS)
+        return sentence.support + LIKELIHOOD_WEIGHT * sentence.paragraph.log_prob + NEW_WORD_WEIGHT * new
 
     def _is_repeat(self, words: set[str]) -> bool:
         """Whether one earlier sentence has most of these words, or the paragraph has them all."""
