@@ -21,7 +21,7 @@ from paracap.text.tokenizer import Tokenizer
 
 CANDIDATES = 6
 # A checker is no judge of grammar, so no candidate takes a token that is this much less likely than the best.
-MOST_REGRET = math.log(50)
+MOST_LOG_PROB_GAP = math.log(50)
 # Each rejected sentence takes this from its words. That changes those that the policy was unsure of, and no others.
 REJECTED_WORD_COST = math.log(4)
 
@@ -78,7 +78,7 @@ class Candidates:
         self._costs[list(candidate.tokens)] = 0
 
     def reject(self, candidate: Prefix) -> None:
-        """Or the policy, which never said this sentence, would offer it again after each one that it did."""
+        """Make its new words less likely. The policy never said it, and would otherwise offer it again and again."""
         unsaid = set(candidate.tokens) - set(self.paragraph.tokens)
         self._costs[list(filter(self._is_content, unsaid))] += REJECTED_WORD_COST
 
@@ -86,11 +86,13 @@ class Candidates:
         log_probs = prefix.next_log_probs
 
         def score(token: int) -> float:
-            # Sainte-Laguë's divisors, by which candidates with one prefix share out its tokens by their probabilities.
+            # Dividing by 1, 3, 5 and so on shares a prefix's candidates among its tokens by their probabilities.
             divisor = 1 + 2 * max(self._begun[(*prefix.tokens, token)], uses[token])
             return float(log_probs[token] - self._costs[token]) - math.log(divisor)
 
-        ranked = sorted(np.flatnonzero(log_probs >= log_probs.max() - MOST_REGRET).tolist(), key=score, reverse=True)
+        ranked = sorted(
+            np.flatnonzero(log_probs >= log_probs.max() - MOST_LOG_PROB_GAP).tolist(), key=score, reverse=True
+        )
         token: int = next((it for it in ranked if not self._leaves_sentence(prefix, it)), int(log_probs.argmax()))
         self._begun[(*prefix.tokens, token)] += 1
         uses[token] += self._is_content(token)
@@ -118,8 +120,8 @@ class Candidates:
     def _leaves_sentence(self, prefix: Prefix, token: int) -> bool:
         """Only the next token shows whether a stop ends a sentence, or belongs to 2.5 or Mr. Smith."""
         text = self._text((*prefix.tokens, token))
-        # A sentence that so far has only its opening quote or dash counts too.
-        begun = text if text[-1:].isalnum() else f"{text}A"
+        # Carried on, since a sentence may so far have only its first word, or its opening quote or dash.
+        begun = f"{text} a" if text[-1:].isalnum() else f"{text}A"
         return token == self._tokenizer.special.end or len(split_sentences(begun)) > 1
 
     def _text(self, tokens: tuple[int, ...]) -> str:

@@ -142,6 +142,10 @@ def test_a_stop_within_a_sentence_does_not_end_it():
     assert set(write(table, most=1)[1][0]) == set(table)
 
 
+def test_a_sentence_that_ends_in_an_abbreviation_does_not_keep_the_next_ones_first_word():
+    assert write({"A sign says Main St.": (6, 0.9), "The pigs fly.": (4, 0.1)})[0] == "A sign says Main St."
+
+
 @pytest.mark.parametrize(("room", "written"), [(2, "A cat"), (4, "A cat sits."), (6, "A cat sits.")])
 def test_only_a_first_sentence_may_be_cut_short(room, written):
     assert write({"A cat sits.": (6, 0.9), "Dogs bark loudly.": (4, 0.6)}, max_tokens=room)[0] == written
