@@ -209,7 +209,7 @@ gate:
   max_flawed_share: 0.05
   # Its lead over the wrong photo, as a share of the champion's.
   min_gap_share: 0.5
-  # Its time for a photo, as a multiple of the champion's.
+  # Its time for a photo, as a multiple of the champion's. Not for a slower kind of model.
   max_slowdown: 2.0
 
 # Retraining, under `paracap up` or `paracap deploy`. A change here retrains nothing.

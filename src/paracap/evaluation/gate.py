@@ -113,7 +113,7 @@ def compare(
     if is_slow_by_choice := bool(_slow_parts(challenger) - _slow_parts(champion)):
         settings = settings.model_copy(update={"max_slowdown": math.inf})
     verdict = decide(old, new, seconds, items, settings, attempt, truths)
-    if is_slow_by_choice:
+    if is_slow_by_choice and seconds[1] > seconds[0]:
         cost = f"It is a slower kind of model: {seconds[1]:.2f} s a photo, against {seconds[0]:.2f} s."
         verdict = replace(verdict, reason=f"{verdict.reason} {cost}")
     if checker and not truths:

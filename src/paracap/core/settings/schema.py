@@ -275,7 +275,9 @@ class GateSettings(Section):
         0.05, ge=0, le=1, description="This share more of its paragraphs than of people's may repeat or break off."
     )
     min_gap_share: Weight = Field(0.5, description="Its lead over the wrong photo, as a share of the champion's.")
-    max_slowdown: float = Field(2.0, ge=1, description="Its time for a photo, as a multiple of the champion's.")
+    max_slowdown: float = Field(
+        2.0, ge=1, description="Its time for a photo, as a multiple of the champion's. Not for a slower kind of model."
+    )
 
 
 class ScheduleSettings(Section):
