@@ -24,7 +24,7 @@ MOST_ROUNDING_ERROR = 0.1
 
 
 def export_encoder(settings: FeatureSettings, folder: Path, check_photos: Sequence[ImageSource]) -> float:
-    """Write the graph and its description into `folder`. Returns its difference from PyTorch on `check_photos`."""
+    """Write the graph and its description into `folder`. Returns its difference from PyTorch, in fp32."""
     module = load_encoder(settings)
     size = module.preprocessing.size
     folder.mkdir(parents=True, exist_ok=True)

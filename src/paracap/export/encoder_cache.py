@@ -17,7 +17,7 @@ from paracap.encoders.sources import EncoderSource
 from paracap.inference.manifest import files_digest
 
 # With the settings and the weights, these decide what an export writes.
-LIBRARIES = ("onnx", "onnxscript", "timm", "torch", "transformers")
+LIBRARIES = ("onnx", "onnx-ir", "onnxscript", "timm", "torch", "transformers")
 SOURCES = (
     "export/encoder.py",
     "export/graphs.py",
@@ -56,7 +56,7 @@ def _export(source: EncoderSource, folder: Path, check_photos: Sequence[ImageSou
         from paracap.export.encoder import export_encoder  # It imports PyTorch.
 
         difference = export_encoder(source.settings, folder, check_photos)
-    note(f"Exported {source.name}. It agrees with PyTorch to {difference:.0e}.")
+    note(f"Exported {source.name}. In fp32 it agrees with PyTorch to {difference:.0e}.")
 
 
 def _key(source: EncoderSource) -> str:

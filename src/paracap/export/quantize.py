@@ -1,7 +1,7 @@
 """Turn an ONNX graph's linear layers into products of 8-bit integers, which a CPU does about twice as fast.
 
 A transformer's activations have a few huge channels, which would leave the others no precision. So activations and
-weights are first turned by one Hadamard matrix, which spreads those out and leaves their product as it was (QuaRot;
+weights are first rotated by one Hadamard matrix, which spreads those out and leaves their product as it was (QuaRot;
 Ashkboos et al., 2024, arXiv 2404.00456). Each row of activations has its own scale, so none depends on its batch.
 
 The result is in ONNX's QDQ form. ONNX Runtime fuses that into integer products on a CPU, and a GPU runs it as written.
@@ -24,7 +24,7 @@ from paracap.core.progress import note
 from paracap.inference.manifest import graph_files, weights_file
 
 BLOCK_SIZE = 64  # The channels that are mixed together. More cost time, and gain little.
-# AVX2 adds each two products in 16 bits, which weights of a whole 8 could overflow.
+# AVX2 adds each two products in 16 bits, which weights of all 8 bits could overflow.
 LARGEST_WEIGHT = 63
 # An ONNX file holds 2 GB, and a graph shrinks to a third or so.
 MOST_BYTES_FOR_ONE_FILE = 4 * 2**30
@@ -79,20 +79,20 @@ class _Builder:
         if activations not in self._rounded:
             self._rounded[activations] = self._round(activations, rotation)
         rows, row_scales = self._rounded[activations]
-        turned = (rotation.T @ weights.reshape(-1, len(rotation), weights.shape[1])).reshape(weights.shape)
-        scales = np.abs(turned).max(axis=0).clip(1e-20) / LARGEST_WEIGHT
-        stored = (turned / scales).round().astype(np.int8), scales.astype(np.float32), np.zeros(len(scales), np.int8)
+        rotated = (rotation.T @ weights.reshape(-1, len(rotation), weights.shape[1])).reshape(weights.shape)
+        scales = np.abs(rotated).max(axis=0).clip(1e-20) / LARGEST_WEIGHT
+        stored = (rotated / scales).round().astype(np.int8), scales.astype(np.float32), np.zeros(len(scales), np.int8)
         columns = self._op("DequantizeLinear", *map(self._constant, stored), axis=1)
         return self._op("Mul", self._op("MatMul", self._op("DequantizeLinear", rows, *self._unit), columns), row_scales)
 
     def _round(self, activations: ir.Value, rotation: NDArray[Any]) -> tuple[ir.Value, ir.Value]:
-        """The turned rows as integers, and their scales [..., 1]."""
+        """The rotated rows as integers, and their scales [..., 1]."""
         op, constant = self._op, self._constant
         blocks = op("Reshape", activations, constant(np.array([-1, len(rotation)])))
-        turned = op("Reshape", op("MatMul", blocks, constant(rotation.astype(np.float32))), op("Shape", activations))
-        largest = op("ReduceMax", op("Abs", turned), constant(np.array([-1])))
+        rotated = op("Reshape", op("MatMul", blocks, constant(rotation.astype(np.float32))), op("Shape", activations))
+        largest = op("ReduceMax", op("Abs", rotated), constant(np.array([-1])))
         scales = op("Max", largest, constant(np.float32(1e-20)))
-        return op("QuantizeLinear", op("Div", turned, scales), *self._unit), scales
+        return op("QuantizeLinear", op("Div", rotated, scales), *self._unit), scales
 
     def _op(self, operator: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
         self._nodes.append(ir.node(operator, inputs, attributes))

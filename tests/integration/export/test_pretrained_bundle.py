@@ -10,14 +10,15 @@ import onnx
 import pytest
 
 from paracap.core.files import write_json
-from paracap.core.settings.schema import DecodeSettings, ModelSettings, TrainSettings
+from paracap.core.settings.schema import DecodeSettings, FeatureSettings, ModelSettings, TrainSettings
 from paracap.export import decoder, quantize
 from paracap.export.bundle import export_bundle
 from paracap.export.decoder import quantize_decoder
+from paracap.export.encoder import export_encoder
 from paracap.export.parity import TorchBackend, check_decoder, divergence
 from paracap.inference.attention import NO_OUTPUT, attend
 from paracap.inference.captioner import Captioner, open_encoder
-from paracap.inference.manifest import ENCODER_INFO, ImportedInfo
+from paracap.inference.manifest import ENCODER_INFO, ImportedInfo, files_digest
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
 from paracap.policies.storage import load_policy, save_policy
@@ -55,8 +56,8 @@ def built(build_once, vlm_corpus, tiny_vlm, regions):
     return build_once("pretrained-bundle", build)
 
 
-def operators(folder):
-    return {node.op_type for node in onnx.load(folder / "step.onnx").graph.node}
+def operators(folder, graph="step.onnx"):
+    return {node.op_type for node in onnx.load(folder / graph).graph.node}
 
 
 def test_its_bundle_describes_each_photo_as_pytorch_does(vlm_corpus, built, regions):
@@ -94,6 +95,13 @@ def test_weights_too_many_for_one_file_go_in_a_second(built, regions, tmp_path, 
     quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions, special)
     assert (copy / "step.onnx.data").stat().st_size < (built / "fp32" / "step.onnx.data").stat().st_size
     assert divergence(Decoder(built / "bundle"), Decoder(copy), regions, special) == 0
+
+
+def test_the_tower_ships_in_8_bits_and_its_description_is_of_that_graph(tiny_vlm, tiny_photos, tmp_path):
+    assert export_encoder(FeatureSettings(encoder=str(tiny_vlm)), tmp_path, tiny_photos[:2]) < 1e-3
+    assert "QuantizeLinear" in operators(tmp_path, "encoder.onnx")
+    assert sorted(it.name for it in tmp_path.iterdir()) == ["encoder.json", "encoder.onnx"]
+    assert open_encoder(tmp_path).info.graph_digest == files_digest([tmp_path / "encoder.onnx"])
 
 
 def test_it_says_that_it_has_no_attention_to_show(built, regions):

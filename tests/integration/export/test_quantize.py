@@ -37,7 +37,7 @@ def test_each_row_keeps_its_precision_however_large_the_others_are(tmp_path, inp
 def test_one_huge_channel_leaves_the_others_their_precision(tmp_path):
     rows, weights = ROWS.copy(), WEIGHTS.copy()
     rows[..., 0], weights[0] = 60, 0
-    assert error(product(quantized(tmp_path, weights), rows), rows @ weights) < 0.09  # Unturned, it is 0.14.
+    assert error(product(quantized(tmp_path, weights), rows), rows @ weights) < 0.09  # Unrotated, it is 0.14.
 
 
 def test_zeros_stay_zeros(tmp_path):

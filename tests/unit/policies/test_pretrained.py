@@ -189,6 +189,18 @@ def test_it_is_validated_on_few_items_and_only_to_choose_an_epoch(vlm_corpus, mo
     assert [len(it) for it in written] == [4, 4]
 
 
+def test_its_learning_rate_falls_to_zero_within_each_epoch(vlm_corpus, model, monkeypatch):
+    rates, update = [], trainer.Trainer.update
+    monkeypatch.setattr(
+        trainer.Trainer, "update", lambda *given: rates.append(given[1].learning_rate) or update(*given)
+    )
+    settings = TrainSettings(
+        objective="xe", epochs=2, batch_size=2, learning_rate=0.004, learning_rate_decay=0.5, max_tokens=8
+    )
+    train(few(vlm_corpus), model, settings, HARDWARE)
+    assert rates == pytest.approx([0.004, 0.003, 0.002, 0.001, 0.002, 0.0015, 0.001, 0.0005])
+
+
 def test_a_gpu_runs_it_in_16_bits(tuned, inputs):
     def through(engine):
         with engine.running(tuned):
