@@ -26,7 +26,7 @@ class Cost(NamedTuple):
 MEASURED_FLOPS = 80e9
 # By policy and encoder, from the runs in docs/performance.md.
 COSTS = {
-    ("pretrained", VISION_LANGUAGE_MODEL): Cost(fixed=500, photo=3.1, word=0.011, text=0.6, held_out=16),
+    ("pretrained", VISION_LANGUAGE_MODEL): Cost(fixed=500, photo=2.0, word=0.011, text=0.55, held_out=15),
     ("updown", FeatureSettings().encoder): Cost(fixed=120, photo=0.52, word=0.0011, text=0, held_out=2.5),
 }
 # Amdahl's law: the share of a run that more cores speed up.
