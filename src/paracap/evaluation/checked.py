@@ -22,14 +22,13 @@ def checked_paragraphs(
 ) -> Iterator[str]:
     def write(batch: list[Item]) -> Arrays:
         (regions,) = features.batches(bundle.encoder, batch)
-        photos = list(map(Encoded, regions.split(), features.for_checker(checker, [it.photo for it in batch])))
-        padded = np.array([[it.paragraph.encode()] for it in bundle.write(photos, decode)])
-        return {"paragraph": padded.view(np.uint8)}
+        (for_checker,) = features.for_checker(checker, [batch[0].photo])
+        (written,) = bundle.write([Encoded(regions, for_checker)], decode)
+        return {"paragraph": np.frombuffer(written.paragraph.encode(), np.uint8)[None]}
 
     folder = features.folder / f"paragraphs-{_writer_digest(bundle, decode)[:16]}"
     files = [(folder / f"{item.photo.digest}.safetensors", item) for item in items]
-    stored = cached(files, lambda item: item, write, bundle.search_batch)
-    return (arrays["paragraph"].tobytes().rstrip(b"\0").decode() for arrays in stored)
+    return (arrays["paragraph"].tobytes().decode() for arrays in cached(files, lambda item: item, write, 1))
 
 
 def _writer_digest(bundle: Captioner, decode: DecodeSettings) -> str:

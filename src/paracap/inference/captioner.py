@@ -2,20 +2,17 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-from paracap.core.environment import usable_cpus
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource, UnreadablePhotoError
 from paracap.core.settings.schema import DecodeSettings
-from paracap.inference.checker import KEPT_PHOTOS, Checker
+from paracap.inference.checker import Checker
 from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
 from paracap.inference.detectron2 import Detectron2Encoder
 from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, OnnxEncoder, Regions
@@ -33,7 +30,7 @@ from paracap.inference.manifest import (
 )
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
-from paracap.inference.sessions import Device, intra_op_threads
+from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
 from paracap.text.tokenizer import load_tokenizer
 
@@ -83,8 +80,8 @@ class Captioner:
             elif NEIGHBOURS in self.manifest.files:
                 self.phrases = Neighbours(bundle / NEIGHBOURS, self.punctuation)
         self.provider = self.decoder.provider
-        # The checked search takes one photo, and its small steps cannot fill the cores. So each core is given a photo.
-        self.search_batch = min(intra_op_threads() or usable_cpus(), KEPT_PHOTOS) if self.checker else SEARCH_BATCH
+        # The checked search gains nothing from a batch, so no paragraph of it waits for the others.
+        self.search_batch = 1 if self.checker else SEARCH_BATCH
 
     def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
         """A paragraph for each photo, in order. A photo is a path, a file's bytes or a Pillow image.
@@ -121,8 +118,7 @@ class Captioner:
 
     def write(self, photos: Sequence[Encoded], decode: DecodeSettings) -> list[Description]:
         if self.checker and decode.checker:
-            with ThreadPoolExecutor(self.search_batch) as pool:
-                return list(pool.map(partial(self._write_checked, decode=decode, checker=self.checker), photos))
+            return [self._write_checked(photo, decode, self.checker) for photo in photos]
         return list(map(Description, self.describe(Regions.join([photo.regions for photo in photos]), decode)))
 
     def describe(self, regions: Regions, decode: DecodeSettings | None = None) -> list[str]:

@@ -61,7 +61,6 @@ def test_each_sentence_has_the_checkers_support_whatever_the_batch(checked, tiny
     captioner, checker = paracap.load(checked), Checker(tiny_checker)
     written = list(captioner.caption_each(photos))
     assert written == [next(captioner.caption_each([photo])) for photo in photos]
-    captioner.search_batch = 3
     assert captioner.caption(photos) == [it.paragraph for it in written]
     assert max(len(it.sentences) for it in written) > 1
     for photo, (paragraph, sentences) in zip(photos, written, strict=True):
@@ -89,7 +88,6 @@ def test_each_of_the_checkers_files_is_verified(checked, tiny_checker, tmp_path)
 
 def test_tuning_captions_few_photos_and_evaluation_does_not_caption_them_again(checked, photos, tmp_path, monkeypatch):
     folder, cache = shutil.copytree(checked, tmp_path / "bundle"), FeatureCache(tmp_path / "cache", photos[0].parent)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     splits, calls, write = ["train"] + ["val"] * 4, [], Captioner.write
     items = [
         Item.of_photo(it.name, file_digest(it), at, ["Word1 word2."]) for it, at in zip(photos, splits, strict=True)
@@ -102,8 +100,6 @@ def test_tuning_captions_few_photos_and_evaluation_does_not_caption_them_again(c
     paragraphs = caption_items(tuned, items[1:], cache)
     assert len(calls) == 7
     assert paragraphs == tuned.caption(photos[1:])
-    tuned.search_batch = 3
-    assert caption_items(tuned, items[1:], FeatureCache(tmp_path / "other", photos[0].parent)) == paragraphs
 
 
 def settings_with(checker, **sections):
