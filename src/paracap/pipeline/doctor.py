@@ -27,9 +27,8 @@ from paracap.registry.databases import MLFLOW, PREFECT, Database
 from paracap.registry.remote_errors import refused_by_mlflow
 
 MIN_FREE_BYTES = 2 * 10**9
-MIN_FREE_BYTES_FOR_DOWNLOADS = (
-    5 * 10**9
-)  # The default's models take 3 GB, and their exports 2 GB, as a rule beside them.
+# The default's models take 3 GB, and their exports 2 GB, as a rule beside them.
+MIN_FREE_BYTES_FOR_DOWNLOADS = 5 * 10**9
 TIMEOUT_SECONDS = 10
 COUNT_GPUS = "from paracap.training.hardware import gpu_count; print(gpu_count())"
 
