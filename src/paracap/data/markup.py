@@ -27,6 +27,10 @@ def plain_text(text: str) -> str:
     return unicodedata.normalize("NFC", _without_html(_with_breaks(text).strip())).strip()
 
 
+def has_tags(text: str) -> bool:
+    return _TAG.search(text) is not None
+
+
 def _with_breaks(text: str) -> str:
     return _ESCAPED_BREAK.sub(lambda found: found[1] or "\n", text) if "\\n" in text else text
 
@@ -35,7 +39,7 @@ def _without_html(text: str) -> str:
     text = _COMMENT.sub("", _CDATA.sub(r"\1", text))
     if text.startswith("&lt;") and _TAG.match(unescaped := html.unescape(text)):  # A feed escapes its HTML.
         text = unescaped
-    if not _TAG.search(text):
+    if not has_tags(text):
         return _ENTITY.sub(_character, text)
     parser = _VisibleText()
     parser.feed(text)

@@ -11,7 +11,7 @@ from paracap.core.errors import ParacapError
 from paracap.data.limits import MAX_FILE_BYTES
 from paracap.data.names import PHOTO_SUFFIX, is_photo_name
 from paracap.data.readers.columns import HEADER_SEARCH_ROWS, Rules, no_header
-from paracap.data.readers.table import Row, Table
+from paracap.data.readers.table import Layout, Row, Table
 
 SEPARATORS = ",;\t|"
 QUOTING_HINT = 'Put the text in double quotes, and write each quote inside it as "".'
@@ -33,7 +33,7 @@ def read(name: str, text: str, rules: Rules) -> Table:
     for start, separator, cells in _top_rows(lines):
         if rules.is_header(cells):
             rows = list(_parse(name, lines, start, separator))
-            return _table(name, rows, _cut_short(rows, lines, separator) if separator in ",;" else {})
+            return _table(name, rows, separator, _cut_short(rows, lines, separator) if separator in ",;" else {})
     if _is_token_file(text):
         return _token_table(name, text)
     raise no_header(name, (cells for _, _, cells in _top_rows(lines)))
@@ -111,9 +111,9 @@ def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, s
     return found
 
 
-def _table(name: str, rows: list[Row], cut_short: dict[int, set[int]]) -> Table:
+def _table(name: str, rows: list[Row], separator: str, cut_short: dict[int, set[int]]) -> Table:
     header = list(rows[0][1])
-    table = Table(name, "line", header, cut_short=cut_short)
+    table = Table(name, "line", header, cut_short=cut_short, layout=Layout(rows[0][0], separator))
     named = max(at for at, cell in enumerate(header) if cell.strip()) + 1
     # Some programs end each row but the header with a separator.
     usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]

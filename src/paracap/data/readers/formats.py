@@ -49,7 +49,15 @@ def starts_like_table(file: Path, rules: Rules) -> bool:
 
 
 def read_text(file: Path, fallback: str | None = None) -> str:
-    """`fallback` is for a file that is not Unicode. It is never guessed: a wrong guess would teach garbled words."""
+    text, _ = decode(file, fallback)
+    return _INNER_MARKS.sub("", text) if "\ufeff" in text else text
+
+
+def decode(file: Path, fallback: str | None) -> tuple[str, str]:
+    """A file's text and its encoding.
+
+    `fallback` is for a file that is not Unicode. It is never guessed: a wrong guess would teach garbled words.
+    """
     try:
         require_small(file, file.stat().st_size)
         content = file.read_bytes()
@@ -62,7 +70,7 @@ def read_text(file: Path, fallback: str | None = None) -> str:
             line, problem = content.count(b"\n", 0, error.start) + 1, "is not"
             continue
         if "\0" not in text:
-            return _INNER_MARKS.sub("", text) if "\ufeff" in text else text
+            return text, encoding
         line, problem = text.count("\n", 0, text.index("\0")) + 1, "holds a NUL character, so it is damaged or is not"
     raise ParacapError(
         f"{file.name}, line {line}, {problem} {encoding.upper()} text.",

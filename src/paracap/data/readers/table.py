@@ -33,6 +33,16 @@ Row = tuple[int, Sequence[Any]]  # Its number in the file, and its cells.
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a table lies in its file, for writing to it."""
+
+    header_row: int = 0
+    separator: str = ""  # Of a delimited file.
+    sheet: str = ""  # Of a workbook, as are the next.
+    columns: Sequence[int] = ()  # Each column's place in that sheet, from 0. The table has no empty ones.
+
+
+@dataclass(frozen=True)
 class Table:
     name: str  # The file, for messages.
     unit: str  # What a row's number counts: lines, rows or entries.
@@ -42,6 +52,7 @@ class Table:
     fixed_columns: bool = False  # The format fixes the columns, so the settings that name columns are for other files.
     # For a row's number, the columns that seem to end at a separator that belongs to their text.
     cut_short: dict[int, set[int]] = field(default_factory=dict)
+    layout: Layout = field(default_factory=Layout)
 
     def origin(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

@@ -12,7 +12,7 @@ import psutil
 from paracap.core.errors import ParacapError
 from paracap.data.limits import require_small
 from paracap.data.readers.columns import HEADER_SEARCH_ROWS, Rules, no_header
-from paracap.data.readers.table import Row, Table, as_string
+from paracap.data.readers.table import Layout, Row, Table, as_string
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Reading a workbook may take this much, and this much more for each of its unpacked bytes.
@@ -22,19 +22,20 @@ MEMORY_BYTES, MEMORY_PER_BYTE = 10**9, 50
 def read(file: Path, name: str, rules: Rules) -> list[Table]:
     sheets = _read_sheets(file, name)
     tables = []
-    for title, rows in sheets.items():
-        for at, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
+    for title, (columns, rows) in sheets.items():
+        for at, (number, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
             if rules.is_header(header := list(map(as_string, cells))):
                 below = [row for row in rows[at + 1 :] if row[1] != cells]
-                tables.append(Table(f"{name}, sheet {title}" if len(sheets) > 1 else name, "row", header, below))
+                shown = f"{name}, sheet {title}" if len(sheets) > 1 else name
+                tables.append(Table(shown, "row", header, below, layout=Layout(number, sheet=title, columns=columns)))
                 break
     if not tables:
-        top = [cells for rows in sheets.values() for _, cells in rows[:HEADER_SEARCH_ROWS]]
+        top = [cells for _, rows in sheets.values() for _, cells in rows[:HEADER_SEARCH_ROWS]]
         raise no_header(name, (map(as_string, cells) for cells in top))
     return tables
 
 
-def _read_sheets(file: Path, name: str) -> dict[str, list[Row]]:
+def _read_sheets(file: Path, name: str) -> dict[str, tuple[list[int], list[Row]]]:
     size = file.stat().st_size
     # An .xls file is no archive, and the child process reports a damaged one.
     with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(file) as archive:

@@ -18,13 +18,14 @@ from zipfile import ZipFile, is_zipfile
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 Span = tuple[int, int, int]  # A merged cell's top row, bottom row and left column, from 0.
+Sheet = tuple[list[int], list[tuple[int, list[Any]]]]  # Its columns, numbered from 0, and its rows, from 1.
 
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 # Record types of [MS-XLSB]: BrtBundleSh and BrtMergeCell.
 _SHEET, _MERGE = 156, 176
 
 
-def read_sheets(file: Path) -> dict[str, list[tuple[int, list[Any]]]]:
+def read_sheets(file: Path) -> dict[str, Sheet]:
     # Given a path, the library would trust the suffix.
     with file.open("rb") as content, CalamineWorkbook.from_filelike(content) as book:
         merged = merged_cells(ZipFile(file)) if is_zipfile(file) else {}
@@ -35,8 +36,8 @@ def read_sheets(file: Path) -> dict[str, list[tuple[int, list[Any]]]]:
         }
 
 
-def _rows(sheet: CalamineSheet, merged: list[Span] | None) -> list[tuple[int, list[Any]]]:
-    """Only the rows and columns that hold something. Rows are numbered from 1."""
+def _rows(sheet: CalamineSheet, merged: list[Span] | None) -> Sheet:
+    """Only the rows and columns that hold something."""
     filled = {
         number: {at: cell for at, cell in enumerate(cells, sheet.start[1]) if cell != ""}
         for number, cells in enumerate(sheet.iter_rows())
@@ -49,7 +50,7 @@ def _rows(sheet: CalamineSheet, merged: list[Span] | None) -> list[tuple[int, li
         for number in numbers[bisect_right(numbers, top) : bisect_right(numbers, bottom)] if top in filled else ():
             filled[number][left] = filled[top].get(left, "")
     rows = ((number + 1, [cells.get(at, "") for at in columns]) for number, cells in filled.items())
-    return [(number, cells) for number, cells in rows if any(str(cell).strip() for cell in cells)]
+    return columns, [(number, cells) for number, cells in rows if any(str(cell).strip() for cell in cells)]
 
 
 def merged_cells(archive: ZipFile) -> dict[str, list[Span]]:
