@@ -29,6 +29,7 @@ from paracap.evaluation.reports import DETAILS, METRICS
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import export_encoder
 from paracap.inference.captioner import SEARCH_BATCH, Captioner, open_encoder
+from paracap.inference.inputs import Encoded
 from paracap.inference.streams import batched
 from paracap.pipeline.scaffold import create_workspace
 from paracap.policies.base import PolicyConfig
@@ -93,7 +94,7 @@ def over_a_folder(captioner: Captioner, photos: list[Path]) -> dict[str, float]:
     for batch in batched(photos, SEARCH_BATCH):
         pixels = [measure("reading", partial(captioner.encoder.read, photo)) for photo in batch]
         regions = measure("encoder", partial(captioner.encoder.encode, pixels))
-        apart += measure("search", partial(captioner.describe, regions))
+        apart += measure("search", partial(captioner.describe, list(map(Encoded, regions.split()))))
     if measure("whole", partial(captioner.caption, photos)) != apart:
         sys.exit("The overlapped run wrote other paragraphs than its parts did one after another.")
     share = totals["search"] / totals["encoder"]

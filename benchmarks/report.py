@@ -21,7 +21,7 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, save_items
 from paracap.encoders.store import Store, write_store
 from paracap.evaluation.reports import PREDICTIONS
-from paracap.inference.manifest import read_manifest, write_manifest
+from paracap.inference.manifest import read_manifest, update_manifest
 from paracap.registry.client import connect
 from paracap.registry.promotion import promote
 from paracap.registry.register import add_version
@@ -53,7 +53,7 @@ def register_two_versions(workspace: Workspace) -> None:
     with connect(workspace) as client:
         registry, run = Registry(client, workspace), Tracker(client, workspace).model_run(workspace.settings())
         for decode in (manifest.decode.model_copy(update={"beam": manifest.decode.beam + 1}), manifest.decode):
-            write_manifest(workspace.bundle, manifest.policy, manifest.encoder, decode)
+            update_manifest(workspace.bundle, decode)
             save_record(registry, add_version(registry, run))
         promote(registry, registry.resolve("1"), "for a benchmark.")
 

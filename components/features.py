@@ -8,19 +8,20 @@ from paracap.data.dataset import load_items, parity_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.imported import import_features
 from paracap.encoders.sources import encoder_source
-from paracap.encoders.store import write_store
+from paracap.encoders.store import stored_photos, write_store
 from paracap.export.encoder_cache import provide_encoder
 from paracap.inference.captioner import open_encoder
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
     source, items = encoder_source(settings.features, workspace.root), load_items(workspace.photos_file)
+    count = len(stored_photos(items))
     if source.kind == "imported":
         with replacing_folder(workspace.encoder) as folder, replacing_folder(workspace.features) as store:
             info = import_features(source.settings, items, store)
             info.save(folder)
         boxes = "with" if info.has_boxes else "without"
-        note(f"Imported the features of {len(items):,} photos, {info.width:,} wide and {boxes} boxes.")
+        note(f"Imported the features of {count:,} photos, {info.width:,} wide and {boxes} boxes.")
         note("The model will caption such features, and not photos.")
         return
 
@@ -32,5 +33,5 @@ def run(workspace: Workspace, settings: Settings) -> None:
     if encoder.info.trained_on:
         note(f"The encoder was trained on {encoder.info.trained_on}.")
     with replacing_folder(workspace.features) as store:
-        write_store(store, cache.batches(encoder, items), len(items))
-    note(f"Encoded {cache.newly_encoded:,} photos, and had {len(items) - cache.newly_encoded:,} already.")
+        write_store(store, cache.batches(encoder, items), count)
+    note(f"Encoded {cache.newly_encoded:,} photos, and had {count - cache.newly_encoded:,} already.")

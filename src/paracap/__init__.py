@@ -10,6 +10,7 @@ from paracap.core.environment import avoid_triton_without_compiler, keep_loopbac
 from paracap.core.errors import ParacapError
 
 if TYPE_CHECKING:
+    from paracap.inference.inputs import ItemInput
     from paracap.metrics.base import Metric
     from paracap.policies.base import Loss, Policy
     from paracap.policies.recurrent import Attention, RecurrentPolicy
@@ -17,10 +18,22 @@ if TYPE_CHECKING:
     from paracap.registry.load import load
     from paracap.reporting.score import score
 
-__all__ = ["Attention", "Loss", "Metric", "ParacapError", "Policy", "RecurrentPolicy", "RegionPolicy", "load", "score"]
+__all__ = [
+    "Attention",
+    "ItemInput",
+    "Loss",
+    "Metric",
+    "ParacapError",
+    "Policy",
+    "RecurrentPolicy",
+    "RegionPolicy",
+    "load",
+    "score",
+]
 
 # Lazy, because the command line imports this package before it can print its help.
 _LAZY = {
+    "ItemInput": "paracap.inference.inputs",
     "Metric": "paracap.metrics.base",
     "load": "paracap.registry.load",
     "score": "paracap.reporting.score",

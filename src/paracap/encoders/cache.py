@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,10 +17,11 @@ from paracap.core.files import replacing
 from paracap.core.items import Item, Photo
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
-from paracap.encoders.store import Store
-from paracap.inference.captioner import SEARCH_BATCH
+from paracap.encoders.store import Store, stored_photos
+from paracap.inference.captioner import SEARCH_BATCH, Captioner
 from paracap.inference.checker import Checker
 from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, Regions
+from paracap.inference.inputs import Encoded
 from paracap.inference.manifest import read_encoder_info
 from paracap.inference.streams import batched, read_ahead
 
@@ -38,8 +40,21 @@ class FeatureCache:
         return cls(workspace.feature_cache, workspace.photo_folder(), workspace)
 
     def batches(self, encoder: Encoder, items: Sequence[Item]) -> Iterator[Regions]:
-        """The regions of the items' photos, in order, in the batches that captioning searches."""
-        photos = [item.photo for item in items]
+        """The regions of the items' photos, in the order that the store keeps them."""
+        return map(Regions.join, batched(self._regions(encoder, stored_photos(items)), SEARCH_BATCH))
+
+    def by_item(self, encoder: Encoder, items: Sequence[Item], most_photos: int) -> Iterator[Regions]:
+        """For each item, a row for each of its first photos."""
+        each = self._regions(encoder, [photo for item in items for photo in item.photos[:most_photos]])
+        return (Regions.join(list(islice(each, len(item.photos[:most_photos])))) for item in items)
+
+    def encoded(self, bundle: Captioner, items: Sequence[Item]) -> Iterator[Encoded]:
+        """What the bundle reads of each item, but for its checker's part."""
+        regions = self.by_item(bundle.encoder, items, bundle.manifest.photos)
+        return (Encoded(own, fields=bundle.known(item.fields)) for own, item in zip(regions, items, strict=True))
+
+    def _regions(self, encoder: Encoder, photos: Sequence[Photo]) -> Iterator[Regions]:
+        """Each photo as a batch of one."""
         if not encoder.info.takes_photos:
             return self._imported(encoder, photos)
 
@@ -49,7 +64,7 @@ class FeatureCache:
 
         files = self._files(encoder.info.digest, photos)
         each = cached(files, lambda it: encoder.read(read_unchanged(self.photo_folder, it)), encode, ENCODE_BATCH)
-        return map(Regions.join, batched((Regions(**arrays) for arrays in each), SEARCH_BATCH))
+        return (Regions(**arrays) for arrays in each)
 
     def for_checker(self, checker: Checker, photos: Sequence[Photo]) -> Iterator[Arrays]:
         """Each photo as the checker sees it, as a batch of one."""
@@ -66,8 +81,8 @@ class FeatureCache:
                 f"This model's features from {encoder.info.name} are not in the workspace, and cannot be made.",
                 "Import the files that it was trained on again, with `dvc repro --force features`.",
             )
-        rows = {item.photo: row for row, item in enumerate(load_items(self.workspace.photos_file))}
-        return map(Store(self.workspace.features).take, batched((rows[it] for it in photos), SEARCH_BATCH))
+        rows = {photo: row for row, photo in enumerate(stored_photos(load_items(self.workspace.photos_file)))}
+        return map(Store(self.workspace.features).take, ([rows[it]] for it in photos))
 
 
 def cached(

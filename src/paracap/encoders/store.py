@@ -1,4 +1,4 @@
-"""Every photo's regions as .npy files, with a row for each item of the split.
+"""Every photo's regions as .npy files: a row for each item's main photo, and after those the items' other photos.
 
 Rows are read as they are asked for. A memory map would do that too, but each page that it touched would count as the
 process's own memory, until after one epoch that held the whole store.
@@ -6,6 +6,7 @@ process's own memory, until after one epoch that held the whole store.
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paracap.core.errors import ParacapError
+from paracap.core.items import Item, Photo
 from paracap.core.progress import progress
 from paracap.inference.encoder import Regions
+from paracap.inference.inputs import MOST_PHOTOS
 
 
 class Store:
@@ -47,6 +50,17 @@ class Store:
 
     def _damaged(self) -> ParacapError:
         return ParacapError(f"The stored features in {self._folder} are missing or damaged.", "Run the pipeline again.")
+
+
+def stored_photos(items: Sequence[Item]) -> list[Photo]:
+    """The photo of each row."""
+    return [item.photo for item in items] + [photo for item in items for photo in item.photos[1:MOST_PHOTOS]]
+
+
+def photo_rows(items: Sequence[Item]) -> list[list[int]]:
+    """The rows of each item."""
+    later = count(len(items))
+    return [[row, *(next(later) for _ in item.photos[1:MOST_PHOTOS])] for row, item in enumerate(items)]
 
 
 def write_store(folder: Path, batches: Iterable[Regions], photos: int) -> None:

@@ -12,6 +12,7 @@ from paracap.core.progress import progress_lines
 from paracap.core.settings.schema import bare_name
 from paracap.encoders.cache import FeatureCache
 from paracap.inference.checker import Checker
+from paracap.inference.inputs import MOST_PHOTOS
 
 
 class CachedChecker:
@@ -29,19 +30,21 @@ class CachedChecker:
         return self.checker.name
 
     def support(self, items: Sequence[Item], sentences: Sequence[Sequence[str]]) -> list[dict[str, float]]:
-        """For each item, the probability that each of its sentences is true of its photo."""
-        known = {item.photo.digest: self._stored(item.photo) for item in items}
+        """For each item, the probability that each of its sentences is true, by whichever photo suits it best."""
+        wanted = [(item.photos[:MOST_PHOTOS], own) for item, own in zip(items, sentences, strict=True)]
+        known = {photo.digest: self._stored(photo) for photos, _ in wanted for photo in photos}
         new: dict[Photo, dict[str, None]] = {}
-        for item, own in zip(items, sentences, strict=True):
-            if missing := [sentence for sentence in own if sentence not in known[item.photo.digest]]:
-                new.setdefault(item.photo, {}).update(dict.fromkeys(missing))
+        for photos, own in wanted:
+            for photo in photos:
+                if missing := [sentence for sentence in own if sentence not in known[photo.digest]]:
+                    new.setdefault(photo, {}).update(dict.fromkeys(missing))
         encoded = self.cache.for_checker(self.checker, list(new))
         advance = progress_lines("Checking photos", len(new))  # No bar, since each training step comes here.
         for (photo, asked), arrays in zip(new.items(), encoded, strict=True):
             known[photo.digest].update(zip(asked, self.checker.support(arrays, list(asked)).tolist(), strict=True))
             write_json(self._file(photo), known[photo.digest])
             advance(1)
-        return [{it: known[item.photo.digest][it] for it in own} for item, own in zip(items, sentences, strict=True)]
+        return [{it: max(known[photo.digest][it] for photo in photos) for it in own} for photos, own in wanted]
 
     def require_independent(self, other: Checker | None, whose: str) -> None:
         """`other` is a bundle's checker, which chose that bundle's sentences and may have rewarded them."""

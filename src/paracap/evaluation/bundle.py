@@ -11,7 +11,8 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.support import CachedChecker
 from paracap.evaluation.checked import checked_paragraphs
-from paracap.inference.captioner import Captioner
+from paracap.inference.captioner import SEARCH_BATCH, Captioner
+from paracap.inference.streams import batched
 from paracap.metrics.base import Models, Scores
 from paracap.metrics.names import COCO_METRICS, TRUTH_METRICS
 from paracap.metrics.scorer import Scorer
@@ -52,7 +53,7 @@ def caption_batches(
     decode = decode or bundle.manifest.decode
     if bundle.checker and decode.checker:
         return ([paragraph] for paragraph in checked_paragraphs(bundle, bundle.checker, items, cache, decode))
-    return (bundle.describe(regions, decode) for regions in cache.batches(bundle.encoder, items))
+    return (bundle.describe(batch, decode) for batch in batched(cache.encoded(bundle, items), SEARCH_BATCH))
 
 
 def score_trial(

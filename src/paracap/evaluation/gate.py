@@ -15,6 +15,7 @@ from paracap.core.settings.schema import GateSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.inference.captioner import Captioner
+from paracap.inference.inputs import Encoded
 from paracap.metrics.base import Difference, Models, SentenceChecker, Stats
 from paracap.metrics.names import TRUTH_METRICS, format_score, label
 from paracap.metrics.scorer import Scorer
@@ -244,10 +245,11 @@ def _slow_parts(bundle: Captioner) -> set[str]:
 
 
 def _seconds(bundle: Captioner, item: Item, cache: FeatureCache) -> float:
-    imported = None if bundle.encoder.info.takes_photos else next(cache.batches(bundle.encoder, [item]))
+    """For the main photo alone, so that a model is not thought slow for reading more of an item."""
+    imported = None if bundle.encoder.info.takes_photos else next(cache.by_item(bundle.encoder, [item], 1))
     started = time.perf_counter()
     if imported is None:
         bundle.caption(cache.photo_folder / item.photo.image)
     else:
-        bundle.describe(imported)
+        bundle.describe([Encoded(imported)])
     return time.perf_counter() - started

@@ -36,7 +36,8 @@ def count_phrases(
     rows = [row for row, item in enumerate(items) if item.split == "train" and item.references]
     every = 1 + (len(rows) + len(unpaired)) // MOST_TEXTS
     rows = rows[::every]
-    texts = [tokenizer.encode(text) for text in (*(items[row].references[0] for row in rows), *unpaired[::every])]
+    texts = [tokenizer.for_item(items[row].fields).encode(items[row].references[0]) for row in rows]
+    texts += map(tokenizer.encode, unpaired[::every])
     pad, start, _, never_written = tokenizer.special
     unrelated = _unrelated(texts, pad)
     phrases, uses = _ngrams([texts[number] for number in unrelated], range(1, LONGEST + 1), pad)

@@ -20,7 +20,7 @@ from paracap.encoders.store import Store
 from paracap.evaluation.bundle import caption_items
 from paracap.evaluation.phrases import count_phrases
 from paracap.inference.captioner import Captioner
-from paracap.inference.manifest import PHRASES, write_manifest
+from paracap.inference.manifest import PHRASES, update_manifest
 from paracap.metrics.base import NO_MODELS, Models, Stats
 from paracap.metrics.kernels import CIDER_SIGMA
 from paracap.metrics.names import format_score, label
@@ -73,14 +73,14 @@ def tune_decoding(
         decode = better(f"aiming at the usual {usual} words", length=usual, min_tokens=0)
     if asked.consensus and (table := count_phrases(bundle.vocabulary, items, unpaired, store)):
         table.save(folder / PHRASES)
-        write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)
+        update_manifest(folder, decode)
         bundle = Captioner(folder)
         decode = better("consensus (common phrases)", LEAST_CONSENSUS_GAIN, consensus=asked.consensus)
         if not decode.consensus:
             (folder / PHRASES).unlink()
     elif asked.consensus:
         note("Consensus is off: too few unrelated training texts share any phrase.")
-    write_manifest(folder, bundle.manifest.policy, bundle.manifest.encoder, decode)
+    update_manifest(folder, decode)
 
 
 def usual_words(texts: Sequence[str]) -> int:

@@ -26,6 +26,7 @@ turn_off_telemetry()
 
 from paracap.core.errors import ParacapError
 from paracap.inference.captioner import Captioner as load
+from paracap.inference.inputs import ItemInput
 '''
 EXPORT_HINT = "To be exported, a policy must not branch on a tensor's values, or read them in Python."
 

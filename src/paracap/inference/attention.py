@@ -8,7 +8,7 @@ import numpy as np
 
 from paracap.inference.backend import Floats
 from paracap.inference.captioner import Captioner
-from paracap.inference.encoder import Regions
+from paracap.inference.inputs import Encoded
 from paracap.text.tokenizer import Tokenizer
 from paracap.text.words import split_as_typed
 
@@ -24,22 +24,23 @@ class Attended(NamedTuple):
     why_none: str | None = None  # A sentence for the user, where there are no weights.
 
 
-def attend(captioner: Captioner, regions: Regions, paragraphs: Sequence[str]) -> list[Attended]:
-    """For each encoded photo, the attention behind each word of its paragraph."""
+def attend(captioner: Captioner, items: Sequence[Encoded], paragraphs: Sequence[str]) -> list[Attended]:
+    """For each item, the attention on its main photo behind each word of its paragraph."""
+    shown = [np.flatnonzero(item.regions.mask[0]) for item in items]
+    boxes = [item.regions.boxes[0, regions] for item, regions in zip(items, shown, strict=True)]
     if "attention" not in captioner.decoder.step.outputs:
-        photos = zip(paragraphs, regions.boxes, regions.mask, strict=True)
-        return [Attended(split_for_pointing(text)[0], boxes[mask], None, NO_OUTPUT) for text, boxes, mask in photos]
-    tokenizer = captioner.vocabulary
-    encoded = [tokenizer.encode(paragraph) for paragraph in paragraphs]
+        return [Attended(split_for_pointing(it)[0], boxes[row], None, NO_OUTPUT) for row, it in enumerate(paragraphs)]
+    special, tokenizers = captioner.vocabulary.special, [captioner.vocabulary.for_item(it.fields) for it in items]
+    encoded = [tokenizer.encode(paragraph) for tokenizer, paragraph in zip(tokenizers, paragraphs, strict=True)]
     # The step that reads one token is the one that writes the next.
-    fed = np.full((max(map(len, encoded)) + 1, len(encoded)), tokenizer.special.pad)
+    fed = np.full((max(map(len, encoded)) + 1, len(encoded)), special.pad)
     for row, ids in enumerate(encoded):
-        fed[: len(ids) + 1, row] = [tokenizer.special.start, *ids]
-    backend, rows = captioner.decoder.begin(regions.named()), np.arange(len(encoded))
+        fed[: len(ids) + 1, row] = [special.start, *ids]
+    backend, rows = captioner.begin(items), np.arange(len(encoded))
     steps = np.stack([backend.step(tokens, rows, "attention") for tokens in fed], axis=1)
     return [
-        _by_word(tokenizer, paragraphs[row], regions.boxes[row, mask], steps[row][: len(encoded[row]) + 1, mask])
-        for row, mask in enumerate(regions.mask)
+        _by_word(tokenizers[row], paragraphs[row], boxes[row], steps[row][: len(ids) + 1, shown[row]])
+        for row, ids in enumerate(encoded)
     ]
 
 

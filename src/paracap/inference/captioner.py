@@ -1,8 +1,9 @@
-"""Load a bundle, and caption photos with it."""
+"""Load a bundle, and caption photos and items with it."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import accumulate, pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.checker import Checker
 from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
 from paracap.inference.detectron2 import Detectron2Encoder
-from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, OnnxEncoder, Regions
-from paracap.inference.filters import LogitFilter, Punctuation, all_filters
+from paracap.inference.encoder import ENCODE_BATCH, Encoder, OnnxEncoder, Regions
+from paracap.inference.filters import LogitFilter, Punctuation, SuppressByItem, all_filters
 from paracap.inference.imported import ImportedEncoder
+from paracap.inference.inputs import LONGEST_FIELD, Encoded, ItemInput, own_name, policy_inputs, require_fields
 from paracap.inference.manifest import (
     NEIGHBOURS,
     PHRASES,
@@ -28,7 +30,7 @@ from paracap.inference.manifest import (
     read_manifest,
     verifying_files,
 )
-from paracap.inference.onnx_backend import Decoder
+from paracap.inference.onnx_backend import Decoder, OnnxBackend
 from paracap.inference.search import search
 from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
@@ -38,11 +40,12 @@ SEARCH_BATCH = 32
 ENCODERS: dict[str, type[Encoder]] = {"onnx": OnnxEncoder, "external": Detectron2Encoder, "absent": ImportedEncoder}
 
 
-class Encoded(NamedTuple):
-    """One photo, as batches of one."""
+class Read(NamedTuple):
+    """One item, with its photos as the encoder and any checker take them."""
 
-    regions: Regions
-    for_checker: Arrays  # Empty if the bundle has no checker.
+    for_encoder: list[Any]
+    for_checker: list[Any]
+    fields: dict[str, str]
 
 
 class Description(NamedTuple):
@@ -61,12 +64,13 @@ def open_encoder(folder: Path, device: Device = "auto", info: EncoderInfo | None
 
 
 class Captioner:
-    """Writes paragraphs about photos. `caption` and `name` are public; the rest is for paracap's own use."""
+    """Writes paragraphs about photos. `caption`, `fields` and `name` are public; the rest is for paracap's own use."""
 
     def __init__(self, bundle: str | os.PathLike[str], name: str | None = None, device: Device = "auto") -> None:
         bundle = Path(bundle).absolute()
         self.manifest = read_manifest(bundle)
         self.name = name or f"bundle/{bundle_digest(bundle)[:12]}"
+        self.fields = self.manifest.fields
         with verifying_files(bundle, self.manifest):
             self.encoder = open_encoder(bundle, device, self.manifest.encoder)
             # The decoder follows the encoder, so that one provider is true of the whole bundle.
@@ -83,15 +87,16 @@ class Captioner:
         # The checked search gains nothing from a batch, so no paragraph of it waits for the others.
         self.search_batch = 1 if self.checker else SEARCH_BATCH
 
-    def caption(self, images: ImageSource | Iterable[ImageSource], length: int | None = None) -> list[str]:
-        """A paragraph for each photo, in order. A photo is a path, a file's bytes or a Pillow image.
+    def caption(
+        self, images: ImageSource | ItemInput | Iterable[ImageSource | ItemInput], length: int | None = None
+    ) -> list[str]:
+        """A paragraph for each photo or `ItemInput`, in order. A photo is a path, a file's bytes or a Pillow image.
 
         `length` is the number of words to aim at, in place of the bundle's own choice.
         A model of imported features takes npz files or their bytes instead, and TSV files, with a paragraph a row.
         """
-        sources = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
         paragraphs = []
-        with closing(self.caption_each(sources, length)) as outcomes:
+        with closing(self.caption_each(_several(images), length)) as outcomes:
             for outcome in outcomes:
                 if isinstance(outcome, UnreadablePhotoError):
                     raise outcome
@@ -101,33 +106,53 @@ class Captioner:
     def caption_each(
         self, images: Iterable[Any], length: int | None = None
     ) -> Generator[Description | UnreadablePhotoError, None, None]:
-        """For each photo in turn, its paragraph or the reason that it has none."""
+        """For each photo or item in turn, its paragraph or the reason that it has none."""
         decode = self.decoding(length)
         with closing(read_ahead(lambda read: read(), map(self._reader, self.encoder.entries(images)))) as pixels:
             photos = _in_batches(self.encode, pixels, ENCODE_BATCH)
             yield from _in_batches(lambda batch: self.write(batch, decode), photos, self.search_batch)
 
-    def read(self, source: Any) -> tuple[Any, Any]:
-        """One photo, as the encoder and the checker take it. Threads may call this together."""
-        return self.encoder.read(source), self.checker.read(source) if self.checker else None
+    def known(self, fields: Mapping[str, str]) -> dict[str, str]:
+        """Of a row's columns, those that the model reads. What this returns passes `require_fields`."""
+        named = ((own_name(name, self.fields), value) for name, value in fields.items())
+        return {name: value[:LONGEST_FIELD] for name, value in named if name and value.strip()}
 
-    def encode(self, photos: Sequence[tuple[Any, Any]]) -> list[Encoded]:
-        regions = self.encoder.encode([for_encoder for for_encoder, _ in photos]).split()
-        for_checker = [self.checker.encode([pixels]) if self.checker else {} for _, pixels in photos]
-        return list(map(Encoded, regions, for_checker))
+    def require_fields(self, fields: Mapping[str, str]) -> None:
+        require_fields(fields, self.fields)
 
-    def write(self, photos: Sequence[Encoded], decode: DecodeSettings) -> list[Description]:
+    def read(self, source: Any) -> Read:
+        """One photo or `ItemInput`. Threads may call this together."""
+        self.require_fields(fields := source.fields if isinstance(source, ItemInput) else {})
+        if not (photos := _photos(source)[: self.manifest.photos]):
+            raise ParacapError("An item has no photo.", "Give each item at least one.")
+        for_encoder = [self.encoder.read(photo) for photo in photos]
+        return Read(for_encoder, list(map(self.checker.read, photos)) if self.checker else [], self.known(fields))
+
+    def encode(self, items: Sequence[Read]) -> list[Encoded]:
+        regions = self.encoder.encode([photo for item in items for photo in item.for_encoder])
+        rows = pairwise(accumulate((len(item.for_encoder) for item in items), initial=0))
+        return [
+            Encoded(regions.take(slice(*own)), self.checker.encode(it.for_checker) if self.checker else {}, it.fields)
+            for it, own in zip(items, rows, strict=True)
+        ]
+
+    def write(self, items: Sequence[Encoded], decode: DecodeSettings) -> list[Description]:
         if self.checker and decode.checker:
-            return [self._write_checked(photo, decode, self.checker) for photo in photos]
-        return list(map(Description, self.describe(Regions.join([photo.regions for photo in photos]), decode)))
+            return [self._write_checked(item, decode) for item in items]
+        return list(map(Description, self.describe(items, decode)))
 
-    def describe(self, regions: Regions, decode: DecodeSettings | None = None) -> list[str]:
+    def describe(self, items: Sequence[Encoded], decode: DecodeSettings | None = None) -> list[str]:
         """The paragraphs of greedy or beam search, with no checker. By default, under the bundle's own settings."""
         decode = decode or self.manifest.decode
-        filters = self._filters(regions, decode)
-        found = search(self.decoder.begin(regions.named()), len(regions.mask), decode, self.vocabulary.special, filters)
+        found = search(self.begin(items), len(items), decode, self.vocabulary.special, self._filters(items, decode))
         trim = self.punctuation.whole_sentences if decode.whole_sentences else tuple
-        return [self.vocabulary.decode(best.tokens if best.finished else trim(best.tokens)) for best, *_ in found]
+        return [
+            self.vocabulary.for_item(item.fields).decode(best.tokens if best.finished else trim(best.tokens))
+            for item, (best, *_) in zip(items, found, strict=True)
+        ]
+
+    def begin(self, items: Sequence[Encoded]) -> OnnxBackend:
+        return self.decoder.begin(policy_inputs(items, self.vocabulary, self.fields))
 
     def decoding(self, length: int | None) -> DecodeSettings:
         """The settings that aim at `length` words. Raises if the bundle cannot write to that length."""
@@ -143,13 +168,21 @@ class Captioner:
         room = max(decode.max_tokens, 2 * int(length))
         return decode.model_copy(update={"length": int(length), "min_tokens": 0, "max_tokens": room})
 
-    def _filters(self, regions: Regions, decode: DecodeSettings) -> list[LogitFilter]:
+    def _filters(self, items: Sequence[Encoded], decode: DecodeSettings) -> list[LogitFilter]:
         filters = all_filters(self.punctuation, decode)
+        if self.fields:
+            filters.insert(0, SuppressByItem([self.vocabulary.for_item(item.fields) for item in items]))
         if self.phrases and decode.consensus:
-            filters.insert(0, self.phrases.consensus(regions, decode.consensus))
+            main_photos = Regions.join([item.regions.take(slice(1)) for item in items])
+            filters.insert(0, self.phrases.consensus(main_photos, decode.consensus))
         return filters
 
-    def _write_checked(self, photo: Encoded, decode: DecodeSettings, checker: Checker) -> Description:
+    def _support(self, item: Encoded, sentences: Sequence[str]) -> list[float]:
+        """The probability that each sentence is true of the item."""
+        assert self.checker
+        return [float(it) for it in self.checker.support(item.for_checker, sentences)]
+
+    def _write_checked(self, item: Encoded, decode: DecodeSettings) -> Description:
         # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
         from paracap.inference.candidates import Candidates
         from paracap.inference.checked_search import CheckedSearch
@@ -159,12 +192,12 @@ class Captioner:
 
         def support(sentences: Sequence[str]) -> list[float]:
             new = [it for it in sentences if it not in known]
-            known.update(zip(new, checker.support(photo.for_checker, new).tolist(), strict=True))
+            known.update(zip(new, self._support(item, new), strict=True))
             return [known[it] for it in sentences]
 
-        backend, filters = self.decoder.begin(photo.regions.named()), self._filters(photo.regions, decode)
-        candidates = Candidates(backend, self.vocabulary, self.punctuation.is_word, filters, decode.max_tokens)
-        paragraph = self.vocabulary.decode(CheckedSearch(candidates, support, decode.min_support).run())
+        tokenizer, filters = self.vocabulary.for_item(item.fields), self._filters([item], decode)
+        candidates = Candidates(self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens)
+        paragraph = tokenizer.decode(CheckedSearch(candidates, support, decode.min_support).run())
         sentences = split_sentences(paragraph)
         return Description(paragraph, list(zip(sentences, support(sentences), strict=True)))
 
@@ -175,11 +208,19 @@ class Captioner:
             except UnreadablePhotoError as error:
                 return error
 
-        if not isinstance(image, Image.Image):
+        if not any(isinstance(photo, Image.Image) for photo in _photos(image)):
             return read
         # Read at once, since its owner may close it, or seek to another frame, on being asked for the next.
         outcome = read()
         return lambda: outcome
+
+
+def _several(given: Any) -> Iterable[Any]:
+    return [given] if isinstance(given, str | os.PathLike | bytes | Image.Image | ItemInput) else given
+
+
+def _photos(source: Any) -> list[Any]:
+    return list(_several(source.photos)) if isinstance(source, ItemInput) else [source]
 
 
 def _in_batches(function: Callable[[list[Any]], list[Any]], inputs: Iterable[Any], size: int) -> Iterator[Any]:

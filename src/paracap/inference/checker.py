@@ -71,14 +71,15 @@ class Checker:
         vectors = [self._photo_graph.run(batch, fetch=["vectors"])[0][0] for batch in batches]
         return {"vectors": np.concatenate(vectors).astype(np.float16)}
 
-    def support(self, photo: Arrays, sentences: Sequence[str]) -> NDArray[np.float32]:
-        """[sentences]: the probability that each English sentence is true of `photo`, which is a batch of one."""
+    def support(self, photos: Arrays, sentences: Sequence[str]) -> NDArray[np.float32]:
+        """[sentences]: the probability that each English sentence is true, by whichever of `photos` suits it best."""
         calibration = self.info.calibration
-        log_odds = calibration.slope * self.scores(photo, sentences) + calibration.intercept
+        scores = np.stack([self.scores({"vectors": it[None]}, sentences) for it in photos["vectors"]])
+        log_odds = (calibration.slope * scores + calibration.intercept).max(axis=0)
         return np.exp(-np.logaddexp(0, -log_odds))
 
     def scores(self, photo: Arrays, sentences: Sequence[str]) -> NDArray[np.float32]:
-        """[sentences], before calibration."""
+        """[sentences], before calibration. `photo` is a batch of one."""
         (vectors,) = photo["vectors"]
         # Both models learned from lower case.
         plain = [" ".join(sentence.lower().split()).rstrip(" .!?") for sentence in sentences]

@@ -72,6 +72,17 @@ class SuppressTokens:
             log_probs[:, self.special.end] = -np.inf
 
 
+@dataclass(frozen=True)
+class SuppressByItem:
+    """Never write the placeholder of a field that the item lacks."""
+
+    tokenizers: Sequence[Tokenizer]  # Each item's own.
+
+    def apply(self, log_probs: Floats, written: Ids, photos: Ids) -> None:
+        for row, item in enumerate(photos):
+            log_probs[row, self.tokenizers[item].special.never_written] = -np.inf
+
+
 def token_filters(special: SpecialIds, settings: DecodeSettings) -> list[LogitFilter]:
     return [SuppressTokens(special, settings.min_tokens or 0), *token_penalties(settings.repeat_penalty)]
 

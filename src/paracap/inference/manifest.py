@@ -1,6 +1,6 @@
 """A bundle's files, and the manifest that describes them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -118,6 +118,8 @@ class Manifest(Section):
     policy: str
     encoder: EncoderInfo
     decode: DecodeSettings
+    fields: tuple[str, ...] = ()  # The columns that the policy reads.
+    photos: int = 1  # The most that it reads of one item.
     files: dict[str, str]  # The SHA-256 of each file that captioning reads.
 
 
@@ -142,12 +144,21 @@ def read_encoder_info(folder: Path) -> EncoderInfo:
     return TypeAdapter(EncoderInfo).validate_json((folder / ENCODER_INFO).read_bytes())
 
 
-def write_manifest(bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings) -> None:
+def write_manifest(
+    bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings, fields: Sequence[str] = (), photos: int = 1
+) -> None:
     policy_files = [bundle / START_GRAPH, *graph_files(bundle / STEP_GRAPH), bundle / SELECT_GRAPH, bundle / VOCABULARY]
     policy_files += [bundle / PHRASES] if (bundle / PHRASES).exists() else []
     checker_files = sorted(bundle.glob(CHECKER_FILES))
     files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files + checker_files}
-    write_json(bundle / MANIFEST, Manifest(policy=policy, encoder=encoder, decode=decode, files=files).model_dump())
+    manifest = Manifest(policy=policy, encoder=encoder, decode=decode, fields=tuple(fields), photos=photos, files=files)
+    write_json(bundle / MANIFEST, manifest.model_dump())
+
+
+def update_manifest(bundle: Path, decode: DecodeSettings) -> None:
+    """For other decoding settings, and the files that the bundle has now."""
+    old = read_manifest(bundle)
+    write_manifest(bundle, old.policy, old.encoder, decode, old.fields, old.photos)
 
 
 def read_manifest(bundle: Path) -> Manifest:

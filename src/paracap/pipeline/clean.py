@@ -128,7 +128,7 @@ def _unused_features(workspace: Workspace, bundles: list[Path]) -> list[Path]:
             encoders.add(manifest.encoder.digest[:16])
             if manifest.decode.checker:
                 encoders.add(Checker(bundle).digest[:16])
-    photos, unused = {item.photo.digest for item in load_items(workspace.photos_file)}, []
+    photos, unused = {photo.digest for item in load_items(workspace.photos_file) for photo in item.photos}, []
     for folder in workspace.feature_cache.glob("[!.]*"):
         in_use = folder.name in encoders
         unused += [file for file in folder.glob("*/[!.]*") if file.stem not in photos] if in_use else [folder]

@@ -19,7 +19,7 @@ from paracap.core.settings.params import flatten
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
-from paracap.encoders.store import Store
+from paracap.encoders.store import Store, stored_photos
 from paracap.evaluation.bundle import caption_batches
 from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
 from paracap.inference.captioner import Captioner
@@ -132,7 +132,7 @@ def _gather(registry: Registry, version: Version, rival: Version | None, key: st
     rows = read_json_lines(workspace.reports / PREDICTIONS / "val.jsonl")
     if (
         [(row["image"], tuple(row["references"])) for row in rows] != [(it.photo.image, it.references) for it in val]
-        or len(store) != len(items)
+        or len(store) != len(stored_photos(items))
         or read_encoder_info(workspace.encoder).digest != bundle.encoder.info.digest
     ):
         raise ParacapError("The data or its features have changed since the model was scored.", HINT)

@@ -16,12 +16,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
-from paracap.encoders.store import Store
+from paracap.encoders.store import Store, photo_rows
 from paracap.evaluation.bundle import misplace
 from paracap.evaluation.gate import lead
 from paracap.inference.attention import attend
 from paracap.inference.captioner import Captioner
 from paracap.inference.checker import SUPPORTED
+from paracap.inference.inputs import Encoded
 from paracap.inference.streams import batched
 from paracap.metrics import names
 from paracap.metrics.base import cider_warnings
@@ -172,7 +173,9 @@ def choose_examples(scores: Mapping[int, float]) -> dict[str, list[int]]:
 def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
     """Each row's prediction, with its photo and where the model attended for each word."""
     predictions = [run.prediction(run.items[row]) for row in rows]
-    attended = attend(run.bundle, run.store.take(rows), [_clipped(row["paragraph"]) for row in predictions])
+    photos, most = photo_rows(run.items), run.bundle.manifest.photos
+    read = [Encoded(run.store.take(photos[row][:most]), fields=run.bundle.known(run.items[row].fields)) for row in rows]
+    attended = attend(run.bundle, read, [_clipped(row["paragraph"]) for row in predictions])
     for row, found in zip(predictions, attended, strict=True):
         digits, support = [""] * len(found.words), row.get("sentences", {}).get("truth", {})
         if found.weights is not None:

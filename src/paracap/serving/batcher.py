@@ -19,7 +19,7 @@ from paracap.core.images import UnreadablePhotoError, count_pixels
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.attention import Attended, attend
 from paracap.inference.captioner import SEARCH_BATCH, Captioner, Description
-from paracap.inference.encoder import ENCODE_BATCH, Regions
+from paracap.inference.encoder import ENCODE_BATCH
 from paracap.inference.streams import batched
 from paracap.serving.metrics import Metrics
 
@@ -120,8 +120,7 @@ def _search(jobs: list[_Job]) -> None:
     written = jobs[0].captioner.write([job.content for job in jobs], jobs[0].decode)
     attended: dict[int, Attended] = {}
     if rows := [row for row, job in enumerate(jobs) if job.wants_attention]:
-        regions = Regions.join([jobs[row].content.regions for row in rows])
-        found = attend(jobs[0].captioner, regions, [written[row].paragraph for row in rows])
+        found = attend(jobs[0].captioner, [jobs[row].content for row in rows], [written[row].paragraph for row in rows])
         attended = dict(zip(rows, found, strict=True))
     for row, job in enumerate(jobs):
         job.result.set_result(Caption(written[row], attended.get(row)))

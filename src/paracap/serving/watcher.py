@@ -14,7 +14,8 @@ from PIL import Image
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import without_logins
-from paracap.inference.captioner import Captioner, Encoded
+from paracap.inference.captioner import Captioner
+from paracap.inference.inputs import Encoded
 from paracap.registry.reference import Found, NoSuchVersionError
 from paracap.serving.metrics import Metrics
 from paracap.serving.schemas import ProblemKind
@@ -141,7 +142,7 @@ def _warm_up(captioner: Captioner) -> None:
     """Check that it can write, and pay for its slow first run before any request does."""
     regions, start = captioner.encoder.example(), np.array([captioner.vocabulary.special.start])
     # A search would turn NaN into words without complaint.
-    if np.isnan(captioner.decoder.begin(regions.named()).step(start, np.array([0]))).any():
+    if np.isnan(captioner.begin([Encoded(regions)]).step(start, np.array([0]))).any():
         raise ParacapError("The model gives NaN for a test image.", "Train or export it again.")
     for_checker = checker.encode([checker.read(Image.radial_gradient("L"))]) if (checker := captioner.checker) else {}
     captioner.write([Encoded(regions, for_checker)], captioner.manifest.decode)

@@ -3,8 +3,9 @@
 Its ids are paracap's four control tokens, and then those of the model's subwords that may be written.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 from paracap.core.files import write_json
 from paracap.text.vocabulary import SPECIAL_TOKENS, UNKNOWN, Role, Vocabulary
@@ -40,8 +41,17 @@ class SubwordTokenizer:
         """The base's own ids. A space goes first, so that the first word is split as it is anywhere else."""
         return self._tokenizer.encode("".join(f" {word}" for word in text.split()), add_special_tokens=False).ids
 
+    def for_item(self, fields: Mapping[str, str]) -> Self:
+        """Subwords can spell anything already."""
+        return self
+
     def encode(self, text: str) -> list[int]:
         return [self._own_ids.get(subword, UNKNOWN) for subword in self.base_encode(text)]
+
+    def encode_field(self, name: str, value: str) -> list[int]:
+        """A line of the prompt. The value is split as it is in a text, which makes it easy to copy."""
+        label = self._tokenizer.encode(f"\n{name}:", add_special_tokens=False).ids
+        return [self._own_ids.get(subword, UNKNOWN) for subword in label] + self.encode(value)
 
     def decode(self, ids: Iterable[int]) -> str:
         subwords = [self.base_ids[index - len(SPECIAL_TOKENS)] for index in ids if index >= len(SPECIAL_TOKENS)]

@@ -1,9 +1,9 @@
 """The word tokenizer: a token for each word and punctuation mark that the training texts use often enough."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from paracap.core.files import read_json, write_json
 from paracap.text.truecasing import learn_typography
@@ -63,8 +63,11 @@ class Vocabulary:
         return cls(stored["words"], typography, stored.get("closers", ()))
 
     def save(self, path: Path) -> None:
+        write_json(path, self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
         learned = {"typography": self.typography and self.typography.to_json(), "closers": self.closers}
-        write_json(path, {"kind": "words", "words": self.words} | {key: it for key, it in learned.items() if it})
+        return {"kind": "words", "words": self.words} | {key: it for key, it in learned.items() if it}
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -76,12 +79,24 @@ class Vocabulary:
             for word in self.words
         ]
 
+    def for_item(self, fields: Mapping[str, str]) -> Self:
+        return self
+
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNKNOWN) for word in split_words(text)]
+        return self._look_up(split_words(text))
+
+    def encode_field(self, name: str, value: str) -> list[int]:
+        return self.encode(value)
 
     def decode(self, ids: Iterable[int]) -> str:
-        tokens = [self.tokens[index] for index in ids if index >= len(SPECIAL_TOKENS)]
+        tokens = self._words(ids)
         if self.typography:
             return self.typography.write(tokens)
         # Italian, Polish and Swedish have the word "i" too, and keep it small.
         return join_words(tokens, capital_i="the" in self._ids)
+
+    def _look_up(self, words: Iterable[str]) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in words]
+
+    def _words(self, ids: Iterable[int]) -> list[str]:
+        return [self.tokens[index] for index in ids if index >= len(SPECIAL_TOKENS)]

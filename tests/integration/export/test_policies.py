@@ -12,6 +12,7 @@ from paracap.export.bundle import export_bundle
 from paracap.export.parity import TorchBackend, check_decoder
 from paracap.inference.attention import NO_ATTENTION, attend
 from paracap.inference.encoder import Regions
+from paracap.inference.inputs import Encoded
 from paracap.inference.search import search
 from paracap.policies.base import PolicyConfig, widen_floats
 from paracap.policies.recurrent import RecurrentPolicy
@@ -72,7 +73,7 @@ def test_each_word_has_the_attention_of_the_step_that_wrote_it(exported):
     rng = np.random.default_rng(0)
     vectors, boxes = rng.normal(size=(3, 6, 24)).astype(np.float16), rng.random((3, 6, 4), dtype=np.float32)
     regions, texts = Regions(vectors, boxes, np.arange(6) < [[4], [6], [6]]), ["Word3, (word1) word7.", "word2", ""]
-    found = attend(paracap.load(folder), regions, texts)
+    found = attend(paracap.load(folder), list(map(Encoded, regions.split())), texts)
     assert [it.words for it in found] == [["Word3, ", "(word1) ", "word7."], ["word2"], []]
     assert found[0].boxes.shape == (4, 4)
     if policy.settings.policy in ("fc", "hierarchical"):

@@ -18,6 +18,7 @@ from paracap.export.encoder import export_encoder
 from paracap.export.parity import TorchBackend, check_decoder, divergence
 from paracap.inference.attention import NO_OUTPUT, attend
 from paracap.inference.captioner import Captioner, open_encoder
+from paracap.inference.inputs import Encoded
 from paracap.inference.manifest import ENCODER_INFO, ImportedInfo, files_digest
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
@@ -64,7 +65,7 @@ def test_its_bundle_describes_each_photo_as_pytorch_does(vlm_corpus, built, regi
     tuned = load_policy(built)
     found = search(TorchBackend(tuned, regions), 4, DECODE, tuned.tokenizer.special)
     expected = [texts[0] for texts in vlm_corpus.references("val")[:4]]
-    assert Captioner(built / "bundle").describe(regions) == expected
+    assert Captioner(built / "bundle").describe(list(map(Encoded, regions.split()))) == expected
     assert [tuned.tokenizer.decode(it[0].tokens) for it in found] == expected
     assert check_decoder(tuned, Decoder(built / "fp32"), regions, DECODE) < 5e-4
 
@@ -105,7 +106,7 @@ def test_the_tower_ships_in_8_bits_and_its_description_is_of_that_graph(tiny_vlm
 
 
 def test_it_says_that_it_has_no_attention_to_show(built, regions):
-    (found,) = attend(Captioner(built / "bundle"), regions.take([0]), ["A red car."])
+    (found,) = attend(Captioner(built / "bundle"), [Encoded(regions.take([0]))], ["A red car."])
     assert (found.words, found.weights, found.why_none) == (["A ", "red ", "car."], None, NO_OUTPUT)
 
 
@@ -122,9 +123,11 @@ for name in ("torch", "transformers", "peft", "huggingface_hub"):
     sys.modules[name] = None
 import numpy, paracap
 from paracap.inference.encoder import Regions
+from paracap.inference.inputs import Encoded
 assert paracap.__file__.startswith(sys.argv[1])
-print(*paracap.load(sys.argv[1]).describe(Regions(*numpy.load(sys.argv[2]).values())), sep="\\n")
+items = list(map(Encoded, Regions(*numpy.load(sys.argv[2]).values()).split()))
+print(*paracap.load(sys.argv[1]).describe(items), sep="\\n")
 """
     command, source = [sys.executable, "-c", script, bundle, tmp_path / "regions.npz"], str(bundle / "source")
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": source}, text=True)
-    assert printed.splitlines() == Captioner(bundle).describe(regions)
+    assert printed.splitlines() == Captioner(bundle).describe(list(map(Encoded, regions.split())))

@@ -167,7 +167,7 @@ def test_json_has_each_sentences_support_only_with_a_checker(caption, put, check
 
 def test_names_and_paragraphs_stay_text(caption, put, monkeypatch):
     put({"=1+1.png": "red", "b\x1b[2J\udcff.png": "blue", "c\x1b[2J.png": None})
-    monkeypatch.setattr(Captioner, "describe", lambda _, regions, __: ["@SUM(1)\x1b[2J"] * len(regions.mask))
+    monkeypatch.setattr(Captioner, "describe", lambda _, items, __: ["@SUM(1)\x1b[2J"] * len(items))
     printed = caption(".").output
     assert (printed.count("\\x1b[2J"), "\x1b" in printed) == (4, False)
     done = caption(".", "--csv", "all.csv", "--coco", "all.json", "--json")

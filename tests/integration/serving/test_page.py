@@ -128,7 +128,7 @@ def test_a_doubtful_sentence_is_marked_in_words_and_is_copied_without_them(start
 
 
 def test_names_paragraphs_and_errors_stay_text(start, visit, monkeypatch):
-    monkeypatch.setattr(Captioner, "describe", lambda _, regions, *__: [HOSTILE] * len(regions.mask))
+    monkeypatch.setattr(Captioner, "describe", lambda _, items, *__: [HOSTILE] * len(items))
     page = visit(start(max_megapixels=0.001), refusals=[413, 415])
     choose(page, {HOSTILE: png("red"), f"{HOSTILE}.png": b"no photo", "large.png": png("red", (99, 99))})
     expect(page.locator("#status")).to_have_text("Finished 3 photos. 2 had an error.")
