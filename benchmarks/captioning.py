@@ -58,7 +58,7 @@ def build_bundle(workspace: Workspace, texts: list[str], photo: Path) -> int:
     policy = new_policy(PolicyConfig(settings.model, vocabulary, regions.vectors.shape[2], settings.teb.size)).eval()
     held = {"min_tokens": tokens, "max_tokens": tokens + 1, "length": 0, "whole_sentences": False, "consensus": 0.0}
     decode = settings.decode.model_copy(update=held)
-    export_bundle(workspace.bundle, policy, encoder, decode, regions)
+    export_bundle(workspace.bundle, policy, encoder, decode, list(map(Encoded, regions.split())))
     return tokens
 
 

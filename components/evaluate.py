@@ -21,7 +21,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     bundle, items, cache = Captioner(workspace.bundle), load_items(workspace.photos_file), FeatureCache.of(workspace)
     untuned = None
     if settings.model.base_model and (settings.train.epochs or settings.train.start_from):
-        untuned = untuned_captioner(bundle, settings.model, next(cache.batches(bundle.encoder, parity_items(items))))
+        untuned = untuned_captioner(bundle, settings.model, list(cache.encoded(bundle, parity_items(items))))
     warnings = write_reports(
         workspace.reports,
         bundle,

@@ -18,6 +18,7 @@ from paracap.export.checker import checker_folder
 from paracap.export.models import open_models
 from paracap.inference.captioner import open_encoder
 from paracap.inference.checker import Checker
+from paracap.inference.inputs import Encoded
 from paracap.policies.storage import load_policy
 from paracap.reporting.model_card import CARD_FILE, model_card
 from paracap.text.english import are_english
@@ -31,8 +32,9 @@ def run(workspace: Workspace, settings: Settings) -> None:
     with replacing_folder(workspace.bundle) as temp:
         with working("Exporting the bundle"):
             policy = load_policy(workspace.model, workspace.vocabulary_file)
-            regions = next(cache.batches(encoder, checked))
-            difference = export_bundle(temp, policy, encoder, settings.decode, regions, checker)
+            regions = cache.by_item(encoder, checked, policy.config.photos)
+            check = [Encoded(own, fields=item.fields) for own, item in zip(regions, checked, strict=True)]
+            difference = export_bundle(temp, policy, encoder, settings.decode, check, checker)
         note(f"Exported the bundle. In fp32 it is within {difference:.0e} of PyTorch on {len(checked)} val photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
         tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor, open_models(workspace, settings))

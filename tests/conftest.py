@@ -148,6 +148,7 @@ def bundle(build_once, exported_encoder, tiny_photos):
         from paracap.core.settings.schema import DecodeSettings, ModelSettings
         from paracap.export.bundle import export_bundle
         from paracap.inference.captioner import open_encoder
+        from paracap.inference.inputs import Encoded
         from paracap.policies.base import PolicyConfig
         from paracap.policies.storage import new_policy, save_policy
         from paracap.text.vocabulary import Vocabulary
@@ -159,7 +160,13 @@ def bundle(build_once, exported_encoder, tiny_photos):
         save_policy(policy, folder / "model")
         encoder = open_encoder(exported_encoder)
         regions = encoder.encode([encoder.read(photo) for photo in tiny_photos])
-        export_bundle(folder / "bundle", policy, encoder, DecodeSettings(beam=3, max_tokens=20), regions)
+        export_bundle(
+            folder / "bundle",
+            policy,
+            encoder,
+            DecodeSettings(beam=3, max_tokens=20),
+            list(map(Encoded, regions.split())),
+        )
 
     return build_once("shared-bundle", build) / "bundle"
 

@@ -111,7 +111,8 @@ def self_critical(work: Workload) -> Job:
         with torch.no_grad():
             baseline, _ = model.eval().write(encoded, lengths)
         tokens, log_probs = model.train().write(encoded, lengths, sample=True)
-        advantages = (reward(photos, tokens) - reward(photos, baseline)).to(lengths.device)
+        fields = [work.corpus.items[row].fields for row in photos]
+        advantages = (reward(photos, tokens, fields) - reward(photos, baseline, fields)).to(lengths.device)
         return -(advantages.unsqueeze(1) * log_probs)[tokens != PAD].mean()
 
     return _training(work, loss)

@@ -1,6 +1,7 @@
 """Put together a bundle: a folder that turns a photo into a paragraph by itself."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from paracap.core.plugins import is_plugin, user_code
 from paracap.core.settings.schema import DecodeSettings
 from paracap.export.decoder import export_decoder, finish_decoder
 from paracap.inference.checker import Checker
-from paracap.inference.encoder import Encoder, Regions
+from paracap.inference.encoder import Encoder
+from paracap.inference.inputs import Encoded
 from paracap.inference.manifest import VOCABULARY, encoder_files, write_manifest
 from paracap.policies.base import Policy
 from paracap.text.subwords import SubwordTokenizer
@@ -36,10 +38,10 @@ def export_bundle(
     policy: Policy,
     encoder: Encoder,
     decode: DecodeSettings,
-    check: Regions,
+    check: Sequence[Encoded],
     checker: Checker | None = None,
 ) -> float:
-    """Write the bundle, unless it disagrees with PyTorch on the regions `check`. Returns the largest difference."""
+    """Write the bundle, unless it disagrees with PyTorch on the items `check`. Returns the largest difference."""
     name = policy.settings.policy
     # By its own name, since the setting may be a path on this machine.
     decode = decode.model_copy(update={"checker": checker.name if checker else None})
@@ -53,7 +55,7 @@ def export_bundle(
         policy.tokenizer.save(temp / VOCABULARY)
         _copy_runtime(temp / "source" / "paracap")
         write_text(temp / "requirements.txt", "\n".join(dict.fromkeys(requirements)) + "\n")
-        write_manifest(temp, name, encoder.info, decode)
+        write_manifest(temp, name, encoder.info, decode, policy.config.fields, policy.config.photos)
     return difference
 
 

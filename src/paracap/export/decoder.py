@@ -1,5 +1,6 @@
 """Export any policy as three graphs, `start`, `step` and `select`, as `paracap.inference.onnx_backend` reads them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -10,7 +11,8 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.export.graphs import ATTENTION_OPSET, write_graph
 from paracap.export.parity import check_decoder, divergence
 from paracap.export.quantize import quantize_if_faithful
-from paracap.inference.encoder import Regions
+from paracap.inference.encoder import Arrays
+from paracap.inference.inputs import Encoded, policy_inputs
 from paracap.inference.manifest import SELECT_GRAPH, START_GRAPH, STEP_GRAPH
 from paracap.inference.onnx_backend import MEMORY, NEXT, STATE, Decoder
 from paracap.policies.base import Policy, Tensors, take_rows
@@ -56,19 +58,19 @@ def export_decoder(policy: Policy, folder: Path) -> None:
     _write_select(named_memory, folder / SELECT_GRAPH)
 
 
-def finish_decoder(policy: Policy, folder: Path, check: Regions, decode: DecodeSettings) -> float:
+def finish_decoder(policy: Policy, folder: Path, check: Sequence[Encoded], decode: DecodeSettings) -> float:
     """Check the graphs against PyTorch, and then quantize a large policy's. Returns the check's largest difference."""
     difference = check_decoder(policy, Decoder(folder), check, decode)
     if policy.is_large:
-        quantize_decoder(folder, check, policy.tokenizer.special)
+        quantize_decoder(folder, policy_inputs(check, policy.tokenizer, policy.config.fields), policy.tokenizer.special)
     return difference
 
 
-def quantize_decoder(folder: Path, regions: Regions, special: SpecialIds) -> None:
-    """Give the step 8-bit weights, if it then writes of these photos as it did."""
+def quantize_decoder(folder: Path, inputs: Arrays, special: SpecialIds) -> None:
+    """Give the step 8-bit weights, if it then writes of these items as it did."""
 
     def nats(trial: Path) -> float:
-        return divergence(Decoder(folder), Decoder(trial), regions, special)
+        return divergence(Decoder(folder), Decoder(trial), inputs, special)
 
     quantize_if_faithful(folder / STEP_GRAPH, nats, MOST_DIVERGENCE, "nats a token", [START_GRAPH, SELECT_GRAPH])
 

@@ -1,6 +1,6 @@
 """Check that an exported graph computes what PyTorch does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ from scipy.special import log_softmax
 from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.backend import Backend, Floats, Ids
-from paracap.inference.encoder import Regions
+from paracap.inference.encoder import Arrays
+from paracap.inference.inputs import Encoded, policy_inputs
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.search import search
 from paracap.policies.base import Policy, take_rows, widen_floats
@@ -24,28 +25,29 @@ TOLERANCE = 0.002
 BRIEF = DecodeSettings(beam=2, max_tokens=8)
 
 
-def check_decoder(policy: Policy, decoder: Decoder, regions: Regions, settings: DecodeSettings) -> float:
+def check_decoder(policy: Policy, decoder: Decoder, items: Sequence[Encoded], settings: DecodeSettings) -> float:
     """The largest difference in logits, over every step of a search. Raises if it is over the tolerance."""
     if policy.is_large:
         settings = BRIEF
     worst, compare = 0.0, partial(difference, "decoder's logits")
-    # One photo alone too, in case the graph has fixed its batch size.
-    for batch in (regions, regions.take(slice(1))):
-        pair = _Lockstep(TorchBackend(policy, batch), decoder.begin(batch.named()), compare)
-        search(pair, len(batch.mask), settings, policy.tokenizer.special)
+    # One bare photo too, in case the graph has fixed the number of items, of photos or of their fields' tokens.
+    for batch in (items, [Encoded(items[0].regions.take(slice(1)))]):
+        inputs = policy_inputs(batch, policy.tokenizer, policy.config.fields)
+        pair = _Lockstep(TorchBackend(policy, inputs), decoder.begin(inputs), compare)
+        search(pair, len(batch), settings, policy.tokenizer.special)
         worst = max(worst, *pair.found)
     return worst
 
 
-def divergence(exact: Decoder, rounded: Decoder, regions: Regions, special: SpecialIds) -> float:
+def divergence(exact: Decoder, rounded: Decoder, inputs: Arrays, special: SpecialIds) -> float:
     """How much less likely `rounded` finds what `exact` would write: their KL divergence, in nats a token."""
 
     def compare(expected: Floats, actual: Floats) -> Floats:
         ours, theirs = log_softmax(expected, axis=1), log_softmax(actual, axis=1)
         return (np.exp(ours) * (ours - theirs)).sum(axis=1)
 
-    pair = _Lockstep(exact.begin(regions.named()), rounded.begin(regions.named()), compare)
-    search(pair, len(regions.mask), DecodeSettings(beam=1, max_tokens=48), special)
+    pair = _Lockstep(exact.begin(inputs), rounded.begin(inputs), compare)
+    search(pair, len(inputs["mask"]), DecodeSettings(beam=1, max_tokens=48), special)
     return float(np.concatenate(pair.found).mean())
 
 
@@ -53,10 +55,9 @@ class TorchBackend:
     """The searches' back end for a PyTorch policy on the CPU."""
 
     @torch.no_grad()
-    def __init__(self, policy: Policy, regions: Regions) -> None:
+    def __init__(self, policy: Policy, inputs: Arrays) -> None:
         self.policy = policy
-        inputs = {name: torch.tensor(array) for name, array in regions.named().items()}
-        self.memory, self.state = policy.start(widen_floats(inputs))
+        self.memory, self.state = policy.start(widen_floats({name: torch.tensor(it) for name, it in inputs.items()}))
 
     @torch.no_grad()
     def step(self, tokens: Ids, parent_rows: Ids) -> Floats:

@@ -17,6 +17,7 @@ from paracap.export.encoder import check_encoder
 from paracap.export.graphs import write_graph
 from paracap.export.parity import check_decoder
 from paracap.inference.encoder import OnnxEncoder, Regions
+from paracap.inference.inputs import Encoded
 from paracap.inference.manifest import ENCODER_GRAPH, OnnxInfo, Preprocessing
 from paracap.inference.onnx_backend import Decoder
 from paracap.inference.sessions import Device
@@ -81,8 +82,8 @@ def _decode(policy_name: str, folder: Path, device: Device) -> tuple[float, str]
     corpus = synthetic_corpus()
     policy = corpus.new_policy(ModelSettings(policy=policy_name, width=40))
     export_decoder(policy, folder)
-    decoder, regions = Decoder(folder, device), corpus.regions.take(slice(8))
-    return check_decoder(policy, decoder, regions, DecodeSettings(max_tokens=40)), decoder.provider
+    decoder, items = Decoder(folder, device), list(map(Encoded, corpus.regions.take(slice(8)).split()))
+    return check_decoder(policy, decoder, items, DecodeSettings(max_tokens=40)), decoder.provider
 
 
 class _Convolution(nn.Conv2d):

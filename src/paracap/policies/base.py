@@ -4,6 +4,9 @@ A policy turns named input tensors into memory and state. Memory is what the inp
 changes, and may grow. All three are flat dictionaries of batch-first tensors, so that a search can reorder their rows
 and the exporter can name them without knowing the policy.
 
+The inputs are those of `paracap.inference.inputs.policy_inputs`: the regions of an item's photos, and the tokens of its
+fields if the data has any. A policy takes those that it has a use for.
+
 A policy is plain PyTorch, and `paracap.training.fast` speeds up its layers unasked. It must not read a tensor's values
 in Python, or it could be neither exported nor captured in a CUDA graph.
 
@@ -33,6 +36,8 @@ class PolicyConfig:
     tokenizer: Tokenizer
     vector_width: int  # Of the encoder's vectors.
     teb_width: int  # Of the Doc2Vec paragraph vectors.
+    fields: tuple[str, ...] = ()  # Their names. An item may lack any of them.
+    photos: int = 1  # The most that an item has.
 
 
 class Loss(NamedTuple):
@@ -47,9 +52,10 @@ class Policy(nn.Module, ABC):
     # True for a deep and mostly frozen network. It is validated and checked sparingly, exported with 8-bit weights,
     # and not recorded in CUDA graphs, since one for each length would fill the GPU.
     is_large = False
-    # For a warm start: the prefixes of the weights that have a row for each token, and the settings that change what
-    # the weights mean without changing their shapes.
+    # For a warm start: the prefixes of the weights that have a row for each token, and of those that only some data
+    # calls for, and the settings that change what the weights mean without changing their shapes.
     token_weights: tuple[str, ...] = ()
+    optional_weights: tuple[str, ...] = ()
     defining_settings: tuple[str, ...] = ()
 
     class Options(Section):
@@ -62,7 +68,7 @@ class Policy(nn.Module, ABC):
 
     @classmethod
     def make_tokenizer(cls, settings: ModelSettings, vocabulary: Tokenizer, texts: Sequence[str]) -> Tokenizer:
-        """The tokenizer to train with, given the split's word vocabulary and the training texts."""
+        """The tokenizer to train with, given the training texts and their words, with a placeholder for each field."""
         return vocabulary
 
     @abstractmethod

@@ -21,11 +21,13 @@ HINT = "Set model.base and features.encoder to one SmolVLM model, such as Huggin
 
 
 class Template(NamedTuple):
-    """A chat about one photo, in the base's token ids: before, the photo, after, start, the answer, end."""
+    """A chat in the base's token ids: before, a photo, (between, a photo)*, after, start, the answer, end."""
 
     before: list[int]
     photo_tokens: int
+    between: list[int]
     after: list[int]  # It holds the prompt.
+    prompt_end: int  # The place in `after` where the user's turn could go on.
     start: int
     end: int
 
@@ -46,17 +48,22 @@ class BaseModel:
         return tokenizer.to_str(), sorted(set(tokenizer.get_vocab().values()) - control)
 
     def template(self, prompt: str) -> Template:
-        """As the base's own processor lays it out, for a photo in one tile."""
+        """As the base's own processor lays it out, for photos of one tile each."""
         chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
         with self._explained():
             processor = quiet_transformers().AutoProcessor.from_pretrained(self.folder, trust_remote_code=False)
             text = processor.apply_chat_template(chat, add_generation_prompt=True)
         if text.count(processor.image_token) > 1:
             raise ParacapError(f"model.prompt holds {processor.image_token}.", "Remove it: the photo goes first.")
-        ids = processor(text=text, images=[Image.new("RGB", (8, 8))], do_image_splitting=False)["input_ids"][0]
-        first, count = ids.index(processor.image_token_id), ids.count(processor.image_token_id)
+        text, photos = text.replace(processor.image_token, 2 * processor.image_token), [Image.new("RGB", (8, 8))] * 2
+        ids = processor(text=text, images=photos, do_image_splitting=False)["input_ids"][0]
+        places = [at for at, token in enumerate(ids) if token == processor.image_token_id]
+        count, after = len(places) // 2, ids[places[-1] + 1 : -1]
         end = processor.tokenizer.convert_tokens_to_ids(processor.end_of_utterance_token)
-        return Template(ids[:first], count, ids[first + count : -1], ids[-1], end)
+        prompt_end = max((at for at, token in enumerate(after) if token == end), default=len(after))
+        return Template(
+            ids[: places[0]], count, ids[places[0] + count : places[count]], after, prompt_end, ids[-1], end
+        )
 
     def load(self) -> Any:
         """The whole model, frozen."""

@@ -57,7 +57,7 @@ def new_policy(config: PolicyConfig) -> Policy:
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
-    shape = {"vector_width": policy.config.vector_width, "teb_width": policy.config.teb_width}
+    shape = {name: getattr(policy.config, name) for name in ("vector_width", "teb_width", "fields", "photos")}
     write_json(folder / CONFIG, {"settings": policy.settings.model_dump(), "shape": shape})
     policy.tokenizer.save(folder / TOKENIZER)
     (folder / WEIGHTS).write_bytes(save({name: tensor.cpu() for name, tensor in policy.state_dict().items()}))
@@ -68,7 +68,8 @@ def load_policy(folder: Path, vocabulary_file: Path | None = None) -> Policy:
     stored = read_json(folder / CONFIG)
     settings, shape = ModelSettings(**stored["settings"]), stored["shape"]
     tokenizer = _read_tokenizer(folder, vocabulary_file)
-    policy = new_policy(PolicyConfig(settings, tokenizer, shape["vector_width"], shape["teb_width"]))
+    reads = tuple(shape.get("fields", ())), shape.get("photos", 1)
+    policy = new_policy(PolicyConfig(settings, tokenizer, shape["vector_width"], shape["teb_width"], *reads))
     policy.load_state_dict(load_file(folder / WEIGHTS))
     return policy.eval()
 
@@ -78,6 +79,8 @@ def warm_start(policy: Policy, folder: Path) -> bool:
     """Copy a saved policy's weights, each token's under its new id. False, with no change, if the networks differ."""
     saved = ModelSettings(**read_json(folder / CONFIG)["settings"])
     old, new = load_file(folder / WEIGHTS), policy.state_dict()
+    unshared = {name for name in old.keys() ^ new.keys() if name.startswith(policy.optional_weights)}
+    old, new = ({name: it for name, it in weights.items() if name not in unshared} for weights in (old, new))
 
     def shapes(weights: Tensors) -> dict[str, torch.Size]:
         return {

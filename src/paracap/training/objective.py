@@ -126,7 +126,7 @@ class Objective(nn.Module):
             own |= {name: Loss(it.value, it.weight * phase.eta) for name, it in losses.items()}
         terms = {f"loss_{name}": term for name, term in own.items()}
         if phase.reinforces:
-            terms |= self._reinforcement_terms(batch.items, rollouts, transitions(samples, of_samples, pad))
+            terms |= self._reinforcement_terms(batch, rollouts, transitions(samples, of_samples, pad))
         if untuned is not None:
             states = transitions(held, of_samples if phase.reinforces else of_references, pad).before
             divergence = kl_loss(policy.logits(states).float(), untuned) * self.group.weight(states)
@@ -145,17 +145,17 @@ class Objective(nn.Module):
             states = transitions(tokens, hidden, self.engine.special.pad).before
             return self.policy.logits(states).float().log_softmax(1)
 
-    def _reinforcement_terms(self, items: list[int], rollouts: Tensor, taken: Transitions) -> Terms:
+    def _reinforcement_terms(self, batch: Batch, rollouts: Tensor, taken: Transitions) -> Terms:
         """`taken` holds the samples among `rollouts`."""
         settings, group, logits = self.settings, self.group, self.policy.logits(taken.before).float()
         if self.recipe.baseline == "greedy":
             # Samples mostly lose to the greedy paragraph, so the filters and temperature must be the sampler's.
             # Otherwise the cheapest way down is to move probability to words that are never drawn.
-            samples = rollouts[: len(items) * settings.samples]
+            samples = rollouts[: len(batch.items) * settings.samples]
             logits = self.engine.filter_every_step(logits.clone(), samples, self.repeat_penalty) / settings.temperature
         predictions = self.curiosity(taken) if self.curiosity else None
         # A GPU is still busy with the step's forward pass while the host works out the rewards.
-        rewards, advantages = (to_device(it.flatten(), logits.device) for it in self._advantages(items, rollouts))
+        rewards, advantages = (to_device(it.flatten(), logits.device) for it in self._advantages(batch, rollouts))
         advantages = advantages[taken.paragraph] * td_share(taken.remaining, self.recipe.discount, settings.td_lambda)
         by_word: Terms = {}
         if predictions:
@@ -174,11 +174,13 @@ class Objective(nn.Module):
         by_sample = {"reward": Loss(rewards.mean(), 0), "sample_tokens": Loss(length, 0)}
         return _scaled(by_word, group.weight(taken.word)) | _scaled(by_sample, group.weight(rewards))
 
-    def _advantages(self, items: list[int], rollouts: Tensor) -> tuple[Tensor, Tensor]:
+    def _advantages(self, batch: Batch, rollouts: Tensor) -> tuple[Tensor, Tensor]:
         """Each sample's reward, and how far that is above its baseline: both [items, samples]."""
-        sampled = [item for item in items for _ in range(self.settings.samples)]
-        scores = self.reward((sampled + items)[: len(rollouts)], rollouts)
-        rewards = scores[: len(sampled)].view(len(items), -1)
+        rows = list(range(len(batch.items)))
+        sampled = [row for row in rows for _ in range(self.settings.samples)]
+        owners = (sampled + rows)[: len(rollouts)]
+        scores = self.reward([batch.items[it] for it in owners], rollouts, [batch.fields[it] for it in owners])
+        rewards = scores[: len(sampled)].view(len(rows), -1)
         match self.recipe.baseline:
             case "greedy":
                 return rewards, rewards - scores[len(sampled) :].unsqueeze(1)

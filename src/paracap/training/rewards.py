@@ -30,10 +30,14 @@ class TextReward:
         self.tokenizer = tokenizer
         self.weights = weights
 
-    def __call__(self, rows: Sequence[int], samples: Tensor) -> Tensor:
-        """samples [N, T] -> [N], on the host. One that ran to the length limit earns nothing, or rambling would pay."""
+    def __call__(self, rows: Sequence[int], samples: Tensor, fields: Sequence[Mapping[str, str]]) -> Tensor:
+        """samples [N, T], each written from the `fields` beside it -> [N], on the host.
+
+        One that ran to the length limit earns nothing, or rambling would pay.
+        """
         items, tokens = [self.scorer.items[row] for row in rows], samples.tolist()
-        finished, texts = [self.tokenizer.special.end in it for it in tokens], list(map(self.tokenizer.decode, tokens))
+        finished = [self.tokenizer.special.end in it for it in tokens]
+        texts = [self.tokenizer.for_item(shown).decode(it) for shown, it in zip(fields, tokens, strict=True)]
         total = sum(weight * self.scorer.stats(name, items, texts).per_item for name, weight in self.weights.items())
         return torch.tensor(np.where(finished, total, 0), dtype=torch.float32)
 

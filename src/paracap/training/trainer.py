@@ -50,7 +50,7 @@ class Trainer:
         self, engine: Engine, corpus: Corpus, settings: TrainSettings, group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
         tokenizer, device, self.group = engine.policy.tokenizer, engine.hardware.device, group
-        self.batches = Batches(corpus, tokenizer, settings, InputLoader(corpus, device), group)
+        self.batches = Batches(corpus, tokenizer, settings, InputLoader(corpus, tokenizer, device), group)
         items = in_split(corpus.items, "train")
         reward = TextReward(items, tokenizer, settings.reward, corpus.photo_folder, corpus.models)
         self.objective = objective = Objective(engine, settings, reward, group).to(device)

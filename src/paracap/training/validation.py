@@ -29,7 +29,8 @@ class Validator:
         items = [corpus.items[row] for row in rows]
         self.scorer = Scorer(items, self.names, corpus.photo_folder, "train.monitor", models=corpus.models)
         self.scorer.require_language(self.names)
-        self.rows = list(batched(rows[self.group.shard], BATCH_SIZE_ON_GPU if engine.hardware.on_gpu else BATCH_SIZE))
+        shown = [corpus.shown[row] for row in rows[self.group.shard]]
+        self.batches = list(batched(shown, BATCH_SIZE_ON_GPU if engine.hardware.on_gpu else BATCH_SIZE))
 
     def __call__(self) -> dict[str, float]:
         paragraphs = self.group.gather(self.paragraphs())
@@ -40,7 +41,8 @@ class Validator:
     def paragraphs(self) -> list[str]:
         policy, settings, written = self.engine.policy.eval(), self.settings, []
         with self.engine.running(policy):
-            for rows, inputs in zip(self.rows, self.loader(self.rows), strict=True):
-                noise = SamplingNoise.greedy(len(rows), settings.max_tokens)
-                written += self.engine.generate(*policy.start(inputs), noise, settings.repeat_penalty).tolist()
-        return [policy.tokenizer.decode(tokens) for tokens in written]
+            for batch, inputs in zip(self.batches, self.loader(self.batches), strict=True):
+                noise = SamplingNoise.greedy(len(batch), settings.max_tokens)
+                found = self.engine.generate(*policy.start(inputs), noise, settings.repeat_penalty).tolist()
+                written += [policy.tokenizer.for_item(it.fields).decode(found[row]) for row, it in enumerate(batch)]
+        return written

@@ -24,6 +24,15 @@ def items(tiny_photos):
     return [Item.of_photo(str(file), file_digest(file), "test", ["A dog."]) for file in tiny_photos[:2]]
 
 
+def test_a_sentence_is_as_true_as_the_photo_of_the_item_that_suits_it_best(tiny_checker, items, tmp_path):
+    real, sentences = Checker(tiny_checker), ["A dog.", "A cat.", "Six red cups.", "It rains.", "No.", "Blue sky."]
+    both = replace(items[0], photos=(items[0].photo, items[1].photo))
+    checker = CachedChecker(lambda: real, FeatureCache(tmp_path, tmp_path))
+    first, second, best = (list(it.values()) for it in checker.support([*items, both], [sentences] * 3))
+    assert first != best == list(map(max, first, second)) != second
+    assert real.support(real.encode([real.read(it.image) for it in both.photos]), sentences) == pytest.approx(best)
+
+
 def test_a_photo_is_encoded_once_and_a_sentence_checked_once_and_damage_is_repaired(tiny_checker, items, tmp_path):
     real = Checker(tiny_checker)
     watched = Mock(wraps=real, digest=real.digest)

@@ -17,14 +17,16 @@ import paracap
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest
 from paracap.core.images import UnreadablePhotoError
-from paracap.core.items import Item
+from paracap.core.items import Item, Photo
 from paracap.core.settings.schema import DecodeSettings, FeatureSettings
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.pretrained import load_encoder
-from paracap.encoders.store import Store, write_store
+from paracap.encoders.store import Store, photo_rows, stored_photos, write_store
+from paracap.evaluation.bundle import caption_items
 from paracap.export import bundle as bundle_module
 from paracap.export.bundle import export_bundle
 from paracap.export.encoder import check_encoder
+from paracap.inference.inputs import MOST_PHOTOS, Encoded
 from paracap.inference.streams import LOOK_AHEAD
 from paracap.policies.storage import load_policy, new_policy
 
@@ -159,6 +161,21 @@ def test_the_cache_encodes_a_photo_once_and_the_store_holds_the_same(encoder, ph
         list(cache.batches(encoder, [Item.of_photo("0.png", "another digest", "train", ())]))
 
 
+def test_an_items_first_photos_are_stored_and_a_model_reads_those_that_it_learned_to(bundle, photos, tmp_path):
+    model, cache = paracap.load(bundle), FeatureCache(tmp_path / "cache", photos[0].parent)
+    listed = [Photo(path.name, file_digest(path)) for path in photos]
+    items = [Item("many", tuple(listed), {"brand": "Acme"}), Item("shares", (listed[2], listed[1]))]
+    write_store(tmp_path / "store", cache.batches(model.encoder, items), len(stored_photos(items)))
+    assert cache.newly_encoded == MOST_PHOTOS
+
+    direct = model.encoder.encode([model.encoder.read(path) for path in photos]).vectors
+    by_item = cache.by_item(model.encoder, items, MOST_PHOTOS)
+    for rows, regions, expected in zip(photo_rows(items), by_item, (direct[:4], direct[[2, 1]]), strict=True):
+        np.testing.assert_allclose(regions.vectors, expected, rtol=1e-3)
+        np.testing.assert_array_equal(Store(tmp_path / "store").take(rows).vectors, regions.vectors)
+    assert caption_items(model, items, cache) == model.caption([paracap.ItemInput(photos), photos[2]])
+
+
 def test_a_folder_that_is_no_encoder_says_so(tmp_path):
     with pytest.raises(ParacapError, match=r"lacks config\.json"):
         load_encoder(FeatureSettings(encoder=str(tmp_path)))
@@ -176,5 +193,7 @@ def test_an_export_that_disagrees_is_refused(bundle, encoder, photos, tmp_path, 
     other = new_policy(load_policy(bundle.parent / "model").config).eval()
     regions = encoder.encode([encoder.read(photo) for photo in photos])
     with pytest.raises(ParacapError, match="logits differ from PyTorch's"):
-        export_bundle(tmp_path / "bundle", other, encoder, DecodeSettings(max_tokens=20), regions)
+        export_bundle(
+            tmp_path / "bundle", other, encoder, DecodeSettings(max_tokens=20), list(map(Encoded, regions.split()))
+        )
     assert list(tmp_path.iterdir()) == []

@@ -21,6 +21,7 @@ from paracap.evaluation.bundle import caption_items
 from paracap.export import bundle as bundle_module
 from paracap.inference.captioner import Captioner, open_encoder
 from paracap.inference.checker import Checker
+from paracap.inference.inputs import Encoded
 from paracap.pipeline.inputs import require_named
 from paracap.policies.storage import load_policy
 from paracap.text.vocabulary import START, Vocabulary
@@ -43,7 +44,9 @@ def checked(build_once, bundle, exported_encoder, tiny_checker, tiny_photos):
         decode = DecodeSettings(max_tokens=20, min_tokens=0, length=None, checker="/a/folder", min_support=0.1)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(bundle_module, "export_decoder", reuse_graphs)
-            bundle_module.export_bundle(folder / "bundle", policy, encoder, decode, regions, Checker(tiny_checker))
+            bundle_module.export_bundle(
+                folder / "bundle", policy, encoder, decode, list(map(Encoded, regions.split())), Checker(tiny_checker)
+            )
 
     return build_once("checked-bundle", build) / "bundle"
 

@@ -15,6 +15,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.settings.schema import DecodeSettings, ModelSettings
 from paracap.export.bundle import export_bundle
 from paracap.inference.captioner import open_encoder
+from paracap.inference.inputs import Encoded
 from paracap.pipeline.scaffold import create_workspace
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_policy.py"
@@ -60,4 +61,10 @@ def test_one_that_cannot_be_exported_is_told_why(corpus, exported_encoder, tmp_p
     policy = corpus.new_policy(ModelSettings(policy="my_policy:AttentiveGru", width=16))
     monkeypatch.setattr(type(policy), "pool", lambda self, regions, mask: regions[:, 0 if regions.sum() > 0 else 1])
     with pytest.raises(ParacapError, match=r"(?s)my_policy:AttentiveGru.*must not branch on a tensor's values"):
-        export_bundle(tmp_path / "bundle", policy, open_encoder(exported_encoder), DecodeSettings(), corpus.regions)
+        export_bundle(
+            tmp_path / "bundle",
+            policy,
+            open_encoder(exported_encoder),
+            DecodeSettings(),
+            list(map(Encoded, corpus.regions.split())),
+        )

@@ -36,7 +36,7 @@ def exported(request, build_once, encoder, photos):
         (folder / "model").mkdir()
         save_policy(policy, folder / "model")
         regions = encoder.encode([encoder.read(photo) for photo in photos])
-        export_bundle(folder / "bundle", policy, encoder, DECODE, regions)
+        export_bundle(folder / "bundle", policy, encoder, DECODE, list(map(Encoded, regions.split())))
 
     if request.param == "updown":
         folder = request.getfixturevalue("bundle").parent
@@ -48,7 +48,7 @@ def exported(request, build_once, encoder, photos):
 def test_a_bundle_writes_what_pytorch_does(exported, encoder, photos):
     policy, folder = exported
     regions = encoder.encode([encoder.read(photo) for photo in photos])
-    found = search(TorchBackend(policy, regions), 5, DECODE, policy.tokenizer.special)
+    found = search(TorchBackend(policy, regions.named()), 5, DECODE, policy.tokenizer.special)
     expected = [policy.tokenizer.decode(best.tokens) for best, *_ in found]
     captioner = paracap.load(folder)
     assert captioner.caption(photos) == expected
@@ -60,12 +60,8 @@ def test_the_graphs_take_any_number_of_regions_and_a_mask(exported):
     policy, folder = exported
     rng = np.random.default_rng(0)
     vectors, boxes = rng.normal(size=(2, 20, 24)).astype(np.float16), rng.random((2, 20, 4), dtype=np.float32)
-    assert (
-        check_decoder(
-            policy, paracap.load(folder).decoder, Regions(vectors, boxes, np.arange(20) < [[20], [4]]), DECODE
-        )
-        < 1e-4
-    )
+    items = list(map(Encoded, Regions(vectors, boxes, np.arange(20) < [[20], [4]]).split()))
+    assert check_decoder(policy, paracap.load(folder).decoder, items, DECODE) < 1e-4
 
 
 def test_each_word_has_the_attention_of_the_step_that_wrote_it(exported):
@@ -95,7 +91,7 @@ def test_graphs_hold_no_path_of_the_machine_that_made_them(exported):
 def test_rows_can_be_repeated_reordered_and_dropped_at_any_step(exported, encoder, photos):
     policy, folder = exported
     regions, rng = encoder.encode([encoder.read(photo) for photo in photos]), np.random.default_rng(0)
-    ours, theirs = paracap.load(folder).decoder.begin(regions.named()), TorchBackend(policy, regions)
+    ours, theirs = paracap.load(folder).decoder.begin(regions.named()), TorchBackend(policy, regions.named())
     for rows in ([0, 1, 2, 3, 4], [0, 0, 2, 2, 4, 4], [1, 0, 3, 3, 5, 4], [5, 0], [1], [0, 0, 0]):
         tokens = rng.integers(len(policy.tokenizer), size=len(rows))
         np.testing.assert_allclose(ours.step(tokens, np.array(rows)), theirs.step(tokens, np.array(rows)), atol=1e-4)

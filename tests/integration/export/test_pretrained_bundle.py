@@ -52,7 +52,7 @@ def built(build_once, vlm_corpus, tiny_vlm, regions):
         write_json(folder / ENCODER_INFO, info.model_dump())
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(decoder, "quantize_decoder", keeping_a_copy)
-            export_bundle(folder / "bundle", policy, open_encoder(folder), DECODE, regions)
+            export_bundle(folder / "bundle", policy, open_encoder(folder), DECODE, list(map(Encoded, regions.split())))
 
     return build_once("pretrained-bundle", build)
 
@@ -63,11 +63,11 @@ def operators(folder, graph="step.onnx"):
 
 def test_its_bundle_describes_each_photo_as_pytorch_does(vlm_corpus, built, regions):
     tuned = load_policy(built)
-    found = search(TorchBackend(tuned, regions), 4, DECODE, tuned.tokenizer.special)
+    found = search(TorchBackend(tuned, regions.named()), 4, DECODE, tuned.tokenizer.special)
     expected = [texts[0] for texts in vlm_corpus.references("val")[:4]]
     assert Captioner(built / "bundle").describe(list(map(Encoded, regions.split()))) == expected
     assert [tuned.tokenizer.decode(it[0].tokens) for it in found] == expected
-    assert check_decoder(tuned, Decoder(built / "fp32"), regions, DECODE) < 5e-4
+    assert check_decoder(tuned, Decoder(built / "fp32"), list(map(Encoded, regions.split())), DECODE) < 5e-4
 
 
 def test_with_8_bit_weights_a_row_does_not_depend_on_its_batch(built, regions):
@@ -82,10 +82,10 @@ def test_with_8_bit_weights_a_row_does_not_depend_on_its_batch(built, regions):
 
 def test_weights_stay_in_fp32_if_8_bits_would_change_what_it_writes(built, regions, tmp_path, monkeypatch):
     special = Captioner(built / "bundle").vocabulary.special
-    nats = divergence(Decoder(built / "fp32"), Decoder(built / "bundle"), regions, special)
+    nats = divergence(Decoder(built / "fp32"), Decoder(built / "bundle"), regions.named(), special)
     assert 0 < nats < decoder.MOST_DIVERGENCE
     monkeypatch.setattr(decoder, "MOST_DIVERGENCE", nats / 2)
-    quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions, special)
+    quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions.named(), special)
     assert "QuantizeLinear" not in operators(copy)
     assert sorted(it.name for it in copy.iterdir()) == sorted(it.name for it in (built / "fp32").iterdir())
 
@@ -93,9 +93,9 @@ def test_weights_stay_in_fp32_if_8_bits_would_change_what_it_writes(built, regio
 def test_weights_too_many_for_one_file_go_in_a_second(built, regions, tmp_path, monkeypatch):
     special = Captioner(built / "bundle").vocabulary.special
     monkeypatch.setattr(quantize, "MOST_BYTES_FOR_ONE_FILE", 0)
-    quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions, special)
+    quantize_decoder(copy := shutil.copytree(built / "fp32", tmp_path / "copy"), regions.named(), special)
     assert (copy / "step.onnx.data").stat().st_size < (built / "fp32" / "step.onnx.data").stat().st_size
-    assert divergence(Decoder(built / "bundle"), Decoder(copy), regions, special) == 0
+    assert divergence(Decoder(built / "bundle"), Decoder(copy), regions.named(), special) == 0
 
 
 def test_the_tower_ships_in_8_bits_and_its_description_is_of_that_graph(tiny_vlm, tiny_photos, tmp_path):

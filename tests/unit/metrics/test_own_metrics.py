@@ -54,7 +54,7 @@ def test_a_metric_is_weighted_into_the_reward_and_an_unended_sample_earns_nothin
     write("class Length(Metric):\n    def score(self, items, texts): return list(map(len, texts))")
     reward = TextReward(ITEMS, Vocabulary(["red", "car", "tent"]), {"mine:Length": 0.5, "bleu_1": 2.0})
     # The first matches its reference word for word.
-    paid = reward([0, 1], torch.tensor([[START, 4, 5, END], [START, 6, 6, 6]]))
+    paid = reward([0, 1], torch.tensor([[START, 4, 5, END], [START, 6, 6, 6]]), [{}, {}])
     assert paid.tolist() == pytest.approx([0.5 * len("Red car") + 2, 0])
 
 

@@ -74,6 +74,6 @@ def test_it_learns_from_the_photo_how_many_sentences_to_write_and_what_each_is_a
     settings = TrainSettings(objective="xe", epochs=15, learning_rate=0.004, learning_rate_decay=1.0, max_tokens=14)
     policy, state = train(corpus, MODEL.model_copy(update={"width": 64}), settings, CPU)
     regions = corpus.regions.take(corpus.rows("val")[:4])
-    found = search(TorchBackend(policy, regions), 4, DecodeSettings(max_tokens=14), policy.tokenizer.special)
+    found = search(TorchBackend(policy, regions.named()), 4, DecodeSettings(max_tokens=14), policy.tokenizer.special)
     assert [policy.tokenizer.decode(best.tokens) for best, *_ in found] == texts
     assert state.history[-1]["loss_stop"] < state.history[0]["loss_stop"] / 5

@@ -82,6 +82,9 @@ class Reversed:
     def __len__(self):
         return len(self.tokens)
 
+    def for_item(self, fields):
+        return self
+
     def encode(self, text):
         return self.flip(self.words.encode(text))
 

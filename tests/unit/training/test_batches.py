@@ -18,7 +18,9 @@ CORPUS = synthetic_corpus(photos=301)
 def epoch(number=0, group=SINGLE_PROCESS, batch_size=8):
     settings = TrainSettings(objective="xe", batch_size=batch_size, max_tokens=40)
     return list(
-        Batches(CORPUS, CORPUS.vocabulary, settings, InputLoader(CORPUS, torch.device("cpu")), group).shuffled(number)
+        Batches(
+            CORPUS, CORPUS.vocabulary, settings, InputLoader(CORPUS, CORPUS.vocabulary, torch.device("cpu")), group
+        ).shuffled(number)
     )
 
 
@@ -68,7 +70,7 @@ def test_unpaired_texts_are_paired_with_a_like_photo_and_come_only_in_the_first_
     # Like the texts of the third kind of photo, and of the first.
     unpaired = ("One yellow ball.", "A red car stands.")
     settings = TrainSettings(objective="xe", epochs=2, unpaired_epochs=1, batch_size=16)
-    loader = InputLoader(corpus, torch.device("cpu"))
+    loader = InputLoader(corpus, corpus.vocabulary, torch.device("cpu"))
     batches = Batches(replace(corpus, unpaired=unpaired), corpus.vocabulary, settings, loader)
     first, second = (
         [
@@ -87,7 +89,7 @@ def test_unpaired_texts_are_paired_with_a_like_photo_and_come_only_in_the_first_
 def test_a_truncated_text_has_no_end_token():
     for batch in epoch():
         assert (batch.tokens == END).any(1).all()
-    settings, loader = TrainSettings(max_tokens=3), InputLoader(CORPUS, torch.device("cpu"))
+    settings, loader = TrainSettings(max_tokens=3), InputLoader(CORPUS, CORPUS.vocabulary, torch.device("cpu"))
     batches = Batches(CORPUS, CORPUS.vocabulary, settings, loader)
     assert batches.truncated == 301
     assert END not in next(batches.shuffled(0)).tokens

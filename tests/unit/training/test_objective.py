@@ -140,7 +140,7 @@ def test_each_word_is_paid_its_paragraphs_advantage_and_its_own_curiosity(corpus
     paid = []
     monkeypatch.setattr(module, "curiosity_reward", lambda errors, group: torch.tensor([2.0, 0, 0, 0, 0, -2]))
     monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
-    objective.reward = lambda photos, samples: torch.tensor([5.0, 2, 1, 8])
+    objective.reward = lambda photos, samples, fields: torch.tensor([5.0, 2, 1, 8])
     objective(batch, phase_of(0, objective.settings), samples)
     # Advantages of 3 and -3 for the first photo, and of -7 and 7 for the second.
     assert paid[0].tolist() == [3 + 1, 3, -3, -7, 7, 7 - 1]
@@ -163,7 +163,7 @@ def test_what_the_other_objectives_pay(corpus, monkeypatch, settings, expected):
     paid = []
     monkeypatch.setattr(Curiosity, "forward", lambda *given: (torch.full((6,), 32.0), torch.zeros(6, 9)))
     monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
-    objective.reward = lambda photos, samples: torch.tensor([5.0, 2, 1, 8])
+    objective.reward = lambda photos, samples, fields: torch.tensor([5.0, 2, 1, 8])
     terms = objective(batch, phase_of(0, objective.settings), samples)
     assert paid[0].tolist() == pytest.approx(expected)
     if objective.curiosity:
@@ -174,7 +174,7 @@ def test_scst_pays_each_sample_its_lead_over_the_greedy_paragraph(corpus, monkey
     objective, batch = objective_and_batch(corpus, objective="scst", samples=2)
     paid, scored = [], []
     monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
-    objective.reward = lambda photos, written: scored.append(photos) or torch.tensor([5.0, 2, 1, 8, 3, 10])
+    objective.reward = lambda photos, written, fields: scored.append(photos) or torch.tensor([5.0, 2, 1, 8, 3, 10])
     terms = objective(batch, phase_of(6, objective.settings), torch.tensor([[START, END]] * 6))
     first, second = batch.items
     assert scored == [[first, first, second, second, first, second]]
@@ -189,7 +189,7 @@ def test_the_baseline_is_greedy_search_with_the_objectives_penalty(corpus, name,
         objective.policy.output[-1].bias[4] += 2  # So that it would repeat itself.
     regions = corpus.regions.take(batch.items)
     greedy = DecodeSettings(beam=1, repeat_penalty=penalty, max_tokens=10)
-    found = search(TorchBackend(objective.policy, regions), 2, greedy, objective.policy.tokenizer.special)
+    found = search(TorchBackend(objective.policy, regions.named()), 2, greedy, objective.policy.tokenizer.special)
     baselines = [[token for token in row if token > END] for row in objective.roll_out(batch)[2:].tolist()]
     assert baselines == [list(candidates[0].tokens) for candidates in found]
 
@@ -210,7 +210,7 @@ def test_samples_scored_against_the_greedy_paragraph_are_read_without_dropout(co
     trainer, batch = trainer_and_batch(corpus, objective=name)
     objective = trainer.objective
     objective.policy.dropout.p = 0.5
-    objective.reward = lambda photos, written: torch.arange(float(len(photos)))
+    objective.reward = lambda photos, written, fields: torch.arange(float(len(photos)))
     phase = phase_of(6, objective.settings)
     first, second = (trainer.backward(batch, phase)["loss"].item() for _ in range(2))
     assert (first != second) == drops
@@ -218,7 +218,7 @@ def test_samples_scored_against_the_greedy_paragraph_are_read_without_dropout(co
 
 def test_scst_gains_nothing_from_words_that_are_never_drawn(corpus):
     objective, batch = objective_and_batch(corpus, objective="scst")
-    objective.reward = lambda photos, written: torch.arange(6.0)
+    objective.reward = lambda photos, written, fields: torch.arange(6.0)
     objective(batch, phase_of(6, objective.settings))["loss"].backward()
     moved = objective.policy.output[-1].bias.grad != 0
     assert moved.tolist() == [token not in NEVER_WRITTEN for token in range(len(moved))]

@@ -55,7 +55,7 @@ def test_each_objective_reaches_every_weight_of_each_policy(corpus, name, object
     policy = corpus.new_policy(ModelSettings(policy=name, width=16, layers=1))
     settings = TrainSettings(objective=objective, batch_size=8, max_tokens=20)
     trainer = Trainer(fastest_engine(policy, HARDWARE), corpus, settings)
-    trainer.objective.reward = lambda items, rollouts: torch.rand(len(items))
+    trainer.objective.reward = lambda items, rollouts, fields: torch.rand(len(items))
     terms = trainer.backward(next(trainer.batches.shuffled(6)), phase_of(6, settings))
     assert ("loss_rl" in terms) == (objective != "xe")
     # A key's bias adds the same to every score.
@@ -66,7 +66,7 @@ def test_each_objective_reaches_every_weight_of_each_policy(corpus, name, object
 def test_validation_writes_what_greedy_search_does(corpus, name):
     torch.manual_seed(0)
     policy, settings = corpus.new_policy(ModelSettings(policy=name, width=16)).eval(), TrainSettings(max_tokens=10)
-    backend = TorchBackend(policy, corpus.regions.take(corpus.rows("val")))
+    backend = TorchBackend(policy, corpus.regions.take(corpus.rows("val")).named())
     found = search(backend, 8, DecodeSettings(beam=1, max_tokens=10), policy.tokenizer.special)
     engine = fastest_engine(policy, CPU)
     validator = Validator(corpus, settings, engine, Trainer(engine, corpus, settings).batches)
