@@ -10,7 +10,7 @@ from paracap.core.items import SPLITS, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings, Settings
 from paracap.core.workspace import Workspace
-from paracap.data.checks import check, list_issues, require_enough
+from paracap.data.checks import check, describe_shared, list_issues, require_enough
 from paracap.data.dataset import SPLIT_FORMAT, save_items, training_texts
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
@@ -39,7 +39,10 @@ def run(workspace: Workspace, settings: Settings) -> None:
     write_json(workspace.split_summary, {"format": SPLIT_FORMAT} | summary)
 
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
-    note(f"Photos: {sizes}. Words: {len(vocabulary.words):,}.")
+    counted = "Items" if any(len(item.photos) > 1 for item in items) else "Photos"
+    note(f"{counted}: {sizes}. Words: {len(vocabulary.words):,}.")
+    if checked.shared:
+        note(describe_shared(checked))
     if leaks:
         note(f"Your splits hold out {len(leaks):,} near-duplicates of training photos or texts, which flatter scores.")
     if unpaired:

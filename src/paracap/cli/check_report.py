@@ -1,6 +1,7 @@
 """What `paracap check` prints. It takes the steps of the split stage, and keeps nothing."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SPLITS, Item, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
-from paracap.data.checks import Checked, check, count_tokens, find_duplicates, require_enough
+from paracap.data.checks import Checked, check, count_tokens, describe_shared, find_duplicates, require_enough
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
@@ -23,12 +24,12 @@ from paracap.text.vocabulary import Vocabulary
 
 LENGTHS = {"shortest": 0.0, "median": 0.5, "99th percentile": 0.99, "longest": 1.0}
 # Files are listed only this far. Rows are listed in full, so that each can be fixed.
-SHOWN_FILES = 10
+SHOWN_FILES, SHOWN_COLUMNS = 10, 40
 
 
 @contextmanager
 def checked_data(
-    data: Path, images: Path | None, settings: DataSettings, keep_drafts: bool = False
+    data: Path, images: Path | None, settings: DataSettings, keep_drafts: bool = False, choose_fields: bool = False
 ) -> Iterator[tuple[Source, Checked, Path]]:
     """Read a data set outside any workspace. Photos that are fetched or drawn last as long as the yielded folder."""
     with TemporaryDirectory(prefix="paracap-") as name:
@@ -36,7 +37,7 @@ def checked_data(
         if is_recipe(data):
             generate(data, scratch)
             data = scratch / CAPTIONS
-        source = read_source(data, images, settings, keep_drafts=keep_drafts)
+        source = read_source(data, images, settings, keep_drafts=keep_drafts, choose_fields=choose_fields)
         fetch_photos(source, scratch, settings.allow_hosts)
         yield source, check(source), scratch
 
@@ -47,6 +48,7 @@ def left_out(source: Source, checked: Checked, clashes: Iterable[Issue] = ()) ->
         f"{absent:,} more photos are listed but absent, so scores will be a subset's." if absent else "",
         listing("Files skipped", source.skipped, SHOWN_FILES),
         f"Texts that name no photo: {len(source.unpaired):,}." if source.unpaired else "",
+        describe_shared(checked),
         listing("Rows with no text yet", checked.without_text),
         listing("Rows rejected", [*checked.rejected, *clashes]),
     ]
@@ -54,11 +56,11 @@ def left_out(source: Source, checked: Checked, clashes: Iterable[Issue] = ()) ->
 
 
 def report(data: Path, images: Path | None, settings: DataSettings, as_records: bool) -> None:
-    with checked_data(data, images, settings) as (source, checked, scratch):
+    with checked_data(data, images, settings, choose_fields=True) as (source, checked, scratch):
         items, clashes, leaks = split_items(checked, settings)
     unused = left_out(source, checked, clashes.values())
     if as_records:
-        splits = {item.photo.digest: item.split for item in items}
+        splits = {photo.digest: item.split for item in items for photo in item.photos}
         for it in checked.usable:
             if it not in clashes:
                 row = {"image": basename(it.image), "text": " ".join(it.text.split()), "split": splits[it.digest]}
@@ -70,6 +72,7 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
         where = "" if source.images.is_relative_to(scratch) else f"\nPhotos: {source.images}"
         sections = [
             listing("Read", source.read, SHOWN_FILES) + where,
+            _fields(source),
             _statistics(items, settings) if items else "",
             listing("Photos that no row names", source.unnamed, SHOWN_FILES),
             listing("Duplicates, which are kept", list(find_duplicates(checked))),
@@ -79,19 +82,32 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
     require_enough(checked, source.images, settings.max_bad_share)
 
 
+def _fields(source: Source) -> str:
+    by_reason = defaultdict(list)
+    for name, reason in source.other_columns.items():
+        by_reason[reason].append(name)
+    lines = [f"Fields (data.fields): {', '.join(source.fields) or 'none'}."]
+    if by_reason:
+        lines.append(f"Other columns ({len(source.other_columns):,}):")
+        lines += [f"  {reason}: {first_few(names, SHOWN_COLUMNS)}." for reason, names in by_reason.items()]
+    return "\n".join(map(printable, lines)) if source.fields or by_reason else ""
+
+
 def _statistics(items: list[Item], settings: DataSettings) -> str:
     tokens = {split: count_tokens(in_split(items, split)) for split in SPLITS}
     vocabulary = Vocabulary.from_counts(seen := tokens["train"][1], settings.min_word_count)
-    table = [["", "Photos", "Groups", "Texts", *(f"Tokens, {label}" for label in LENGTHS), "Vocabulary coverage"]]
+    counted = ["Items", "Photos", "Groups", "Texts"]
+    table = [["", *counted, *(f"Tokens, {label}" for label in LENGTHS), "Vocabulary coverage"]]
     for split, (lengths, counts) in tokens.items():
-        groups = [item.group for item in in_split(items, split)]
-        sizes = [f"{size:,}" for size in (len(groups), len(set(groups)), len(lengths))]
+        own = in_split(items, split)
+        sizes = [f"{size:,}" for size in (len(own), _count_photos(own), len({it.group for it in own}), len(lengths))]
         ranked = [f"{lengths[round(rank * (len(lengths) - 1))]:,}" if lengths else "-" for rank in LENGTHS.values()]
         coverage = f"{sum(counts[word] for word in vocabulary.words) / counts.total():.1%}" if counts else "-"
         table.append([split, *sizes, *ranked, coverage])
     edited = sum(text.status == "edited" for item in items for text in item.texts)
+    photos = f"{_count_photos(items):,} photos" + f" of {len(items):,} items," * (_count_photos(items) > len(items))
     lines = [
-        f"Usable: {len(items):,} photos with {sum(len(item.texts) for item in items):,} texts."
+        f"Usable: {photos} with {sum(len(item.texts) for item in items):,} texts."
         + (f" Edited drafts among them: {edited:,}." if edited else ""),
         columns(list(zip(*table, strict=True)), indent="  ", align=str.rjust),
         f"Vocabulary: {len(vocabulary.words):,} of the {len(seen):,} different words in train"
@@ -102,6 +118,10 @@ def _statistics(items: list[Item], settings: DataSettings) -> str:
     except ParacapError as error:
         lines.append(f"This is too little to train on. {error}")
     return "\n".join(lines)
+
+
+def _count_photos(items: list[Item]) -> int:
+    return len({photo.digest for item in items for photo in item.photos})
 
 
 def listing(title: str, items: Sequence[object], limit: int | None = None) -> str:

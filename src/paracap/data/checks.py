@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from posixpath import basename
 
 import regex
 
 from paracap.core.environment import usable_cpus
 from paracap.core.errors import ParacapError, first_few
+from paracap.core.escape import printable
 from paracap.core.files import file_digest
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
@@ -18,6 +20,7 @@ from paracap.data.duplicates import PhotoHashes, hash_photo
 from paracap.data.limits import MAX_TEXT_CHARACTERS
 from paracap.data.locating import NOT_DOWNLOADED, NOT_FOUND, SAME_NAME
 from paracap.data.records import Issue, Record, Source
+from paracap.data.shared import shared_records
 from paracap.text.words import split_words
 
 # Photos are handed to the threads this many at a time, which bounds the memory and lets Ctrl-C through.
@@ -35,27 +38,45 @@ class Checked:
     rejected: list[Issue] = field(default_factory=list)
     without_text: list[Issue] = field(default_factory=list)  # No error: the photo is waiting for its description.
     absent: list[Record] = field(default_factory=list)  # No error either: a published set was fetched in part.
-    unpaired: list[Record] = field(default_factory=list)  # The sound texts of those, and of rows that name no photo.
+    shared: list[Record] = field(default_factory=list)  # Nor these: their photo is a size chart or the like.
+    only_shared: list[Record] = field(default_factory=list)  # One of those for each item that has no other photo.
+    unpaired: list[Record] = field(default_factory=list)  # The sound texts that are left with no photo.
 
 
 def check(source: Source) -> Checked:
-    names = dict.fromkeys(record.image for record in source.records if record.text.strip() and not record.problem)
-    inspected = dict(_inspect_all(source.images, list(names)))
+    wanted = (it.image for it in source.records if it.text.strip() and not (it.problem or it.is_shared))
+    inspected = dict(_inspect_all(source.images, list(dict.fromkeys(wanted))))
     checked = Checked(rejected=list(source.rejected))
+    sound, hashes, waiting = list[Record](), dict[str, PhotoHashes](), dict[str | Record, Issue]()
     for record in source.records:
         if record.may_be_absent and record.problem == NOT_FOUND:
             checked.absent.append(record)
         elif not record.text.strip():
-            checked.without_text.append(Issue(record.origin, f"the text for {record.image} is empty"))
+            waiting.setdefault(record.item or record, Issue(record.origin, f"the text for {record.image} is empty"))
+        elif record.is_shared:
+            checked.shared.append(record)
         elif problem := _photo_problem(record, source) or _text_problem(record):
             checked.rejected.append(Issue(record.origin, problem))
         elif isinstance(outcome := inspected[record.image], str):
             checked.rejected.append(Issue(record.origin, f"the photo {record.image} cannot be read: {outcome}"))
         else:
-            record.digest, checked.hashes[record.digest] = outcome
+            record.digest, hashes[record.digest] = outcome
+            sound.append(record)
+    checked.without_text.extend(waiting.values())
+
+    shared = shared_records(sound, {digest: it.fingerprint for digest, it in hashes.items()})
+    for record in sound:
+        if record in shared:
+            checked.shared.append(record)
+        else:
             checked.usable.append(record)
             checked.by_digest.setdefault(record.digest, []).append(record)
-    checked.unpaired.extend(it for it in checked.absent + source.unpaired if it.text.strip() and not _text_problem(it))
+            checked.hashes[record.digest] = hashes[record.digest]
+    pictured = {record.item for record in checked.usable if record.item}
+    checked.only_shared.extend({it.item or it: it for it in checked.shared if it.item not in pictured}.values())
+
+    no_photo = checked.absent + checked.only_shared + source.unpaired
+    checked.unpaired.extend(it for it in no_photo if it.text.strip() and not _text_problem(it))
     checked.rejected.extend(Issue(it.origin, problem) for it in source.unpaired if (problem := _text_problem(it)))
     return checked
 
@@ -92,6 +113,14 @@ def find_duplicates(checked: Checked) -> Iterator[Issue]:
                 yield Issue(record.origin, f"{record.image} is a duplicate of {first.image} ({first.origin})")
             elif earlier is not record:
                 yield Issue(record.origin, f"the text for {record.image} is a duplicate of {earlier.origin}")
+
+
+def describe_shared(checked: Checked) -> str:
+    """Blank if no photo is shared."""
+    names = {record.digest or record.image: basename(record.image) for record in reversed(checked.shared)}
+    listing = printable(first_few(sorted(set(names.values()))))
+    said = f"Left out, as photos that many items share or that stand for none: {listing}." if names else ""
+    return said + f" Items with no other photo: {len(checked.only_shared):,}." * bool(checked.only_shared)
 
 
 def count_tokens(items: Iterable[Item]) -> tuple[list[int], Counter[str]]:

@@ -37,6 +37,8 @@ class Record:
     author: str | None = None
     model: str | None = None
     status: Status = "written"
+    item: str | None = None  # The same for all the records of one product or object, whose main photo comes first.
+    is_shared: bool = False  # Many items name this photo, so it is left out.
     written_as: str = ""  # The data's own name for the photo.
     file_split: Split | None = None  # The split in the name of its file or sheet.
     problem: str | None = None  # Why the photo must not be opened.
@@ -68,6 +70,8 @@ class Source:
     rejected: list[Issue] = field(default_factory=list)  # Rows that could not be read.
     read: list[str] = field(default_factory=list)  # Each file that was used, and how.
     skipped: list[Issue] = field(default_factory=list)  # Files that might have held texts, and why they do not.
+    fields: list[str] = field(default_factory=list)  # The columns that were read as fields.
+    other_columns: dict[str, str] = field(default_factory=dict)  # Each with why it was not.
     images: Path = Path()  # The folder that `Record.image` is relative to.
     unnamed: list[str] = field(default_factory=list)  # Photos in that folder that no row names.
     main_host: str | None = None  # The one that more than half of the URLs name.

@@ -40,19 +40,20 @@ class SeenData:
         seen_groups = {
             item.group
             for item in items
-            if item.photo.fingerprint in copies
+            if not copies.isdisjoint(_fingerprints([item]))
             or not self.digests.isdisjoint([*_photo_digests(item), *map(_text_digest, item.references)])
         }
         return [item for item in items if item.group not in seen_groups]
 
 
 def _fingerprints(items: Sequence[Item]) -> list[str]:
-    return [item.photo.fingerprint for item in items if item.photo.fingerprint]
+    return [photo.fingerprint for item in items for photo in item.photos if photo.fingerprint]
 
 
 def _photo_digests(item: Item) -> list[str]:
     """A file that keeps its name and its text is the same photo, even if it has been cropped or retouched."""
-    return [item.photo.digest, *(value_digest([item.photo.image, text]) for text in item.references)]
+    named = (value_digest([photo.image, text]) for photo in item.photos for text in item.references)
+    return [*(photo.digest for photo in item.photos), *named]
 
 
 def _text_digest(text: str) -> str:

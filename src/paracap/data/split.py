@@ -8,6 +8,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,6 @@ from paracap.data.records import Issue, Record
 from paracap.text.vocabulary import Vocabulary
 from paracap.text.words import split_words
 
-# A photo in more named groups than this is a size chart or a logo, and says nothing about how they are related.
-MAX_GROUPS_A_PHOTO = 5
 # Near-duplicates that join more photos than both of these go to train, since they would swamp val or test.
 HUGE_GROUP_PHOTOS, HUGE_GROUP_SHARE = 50, 0.1
 # With more groups than this on one coarse hash, as in mock-ups of one mug, it would put too many in one split.
@@ -33,27 +32,49 @@ GATE_PHOTOS = 30
 
 class SplitResult(NamedTuple):
     items: list[Item]
-    rejected: dict[Record, Issue]  # Rows that would put one photo in two splits.
+    rejected: dict[Record, Issue]  # Rows that would put one photo, or one item, in two splits.
     leaks: list[Issue]  # Photos that the data holds out, though it gives a near-duplicate to train.
 
 
 def split_items(checked: Checked, settings: DataSettings) -> SplitResult:
-    """Make an item of each photo, with the texts of all its rows. Each field is from the first row that has it."""
+    """Make an item of each product and lone photo. Those with one main photo are one item, with all their texts."""
     _require_one_split_a_group(checked.usable)
     placed = _place_rows(checked, settings)
-    items, rejected = [], {}
-    for digest, rows in checked.by_digest.items():
-        first, (split, group) = rows[0], placed[rows[0]]
-        for row in rows:
-            if placed[row][0] != split:
-                problem = f"{row.image} would be in {placed[row][0]}, but {first.origin} has that photo in {split}"
-                rejected[row] = Issue(row.origin, problem)
-        kept = [row for row in rows if row not in rejected]
-        photo = Photo(first.image, digest, checked.hashes[digest].fingerprint)
-        fields = {name: value for row in reversed(kept) for name, value in (row.fields or {}).items()}
-        texts = tuple(Text(row.text, row.author, row.model, row.status) for row in kept)
-        items.append(Item(first.image, (photo,), fields, texts, split, group))
+    rejected = dict(_clashes(checked.usable, placed))
+    products: dict[str | Record, list[Record]] = defaultdict(list)
+    for row in checked.usable:
+        if row not in rejected:
+            products[row.item or row].append(row)
+    by_main_photo = defaultdict(list)
+    for rows in products.values():
+        by_main_photo[rows[0].digest].append(rows)
+    items = [_item(own, *placed[own[0][0]], checked) for own in by_main_photo.values()]
     return SplitResult(_reserve_for_gate(items), rejected, list(_leaks(items, checked)))
+
+
+def _item(products: list[list[Record]], split: Split, group: str, checked: Checked) -> Item:
+    """Each field is from the first product that has it."""
+    photos, fields = dict[str, Photo](), dict[str, str]()
+    for row in chain(*products):
+        photos.setdefault(row.digest, Photo(row.image, row.digest, checked.hashes[row.digest].fingerprint))
+        fields |= {name: value for name, value in (row.fields or {}).items() if name not in fields}
+    described = (row for rows in products for row in rows if row.image == rows[0].image)
+    texts = [Text(row.text, row.author, row.model, row.status) for row in described]
+    if fields or len(photos) > 1:  # A product's variants repeat its text. Two people may also give one caption.
+        texts = list(dict.fromkeys(texts))
+    return Item(products[0][0].image, tuple(photos.values()), fields, tuple(texts), split, group)
+
+
+def _clashes(rows: list[Record], placed: dict[Record, tuple[Split, str]]) -> Iterator[tuple[Record, Issue]]:
+    """The first row to name a photo, or an item, decides its split."""
+    first: dict[tuple[str, str], Record] = {}
+    for row in rows:
+        keys, split = [("photo", row.digest), *([("item", row.item)] if row.item else [])], placed[row][0]
+        if key := next((key for key in keys if placed[first.get(key, row)][0] != split), None):
+            other = f"{first[key].origin} has that {key[0]} in {placed[first[key]][0]}"
+            yield row, Issue(row.origin, f"{row.image} would be in {split}, but {other}")
+        else:
+            first |= {key: row for key in keys if key not in first}
 
 
 def _require_one_split_a_group(rows: list[Record]) -> None:
@@ -87,17 +108,17 @@ def _place_rows(checked: Checked, settings: DataSettings) -> dict[Record, tuple[
 
 
 def _group_rows(checked: Checked) -> list[list[Record]]:
-    """Rows are joined by a named group, and by near-duplicate photos or texts."""
+    """Rows are joined by their item, by a named group, and by near-duplicate photos or texts."""
     rows = [row for rows in checked.by_digest.values() for row in rows]
     hashes = checked.hashes.values()
     labels = cluster_photos([it.fingerprint for it in hashes], [it.thumbnail for it in hashes])
-    photo_keys: list[int | None] = []
-    for own, label in zip(checked.by_digest.values(), labels.tolist(), strict=True):
-        # A widely shared photo stays with the group that named it first.
-        is_shared = len({row.group for row in own if row.group}) > MAX_GROUPS_A_PHOTO
-        photo_keys += [None if is_shared and row.group not in (None, own[0].group) else label for row in own]
-    text_keys = cluster_texts(row.text for row in rows).tolist()
-    links = np.array([*_links(row.group for row in rows), *_links(photo_keys), *_links(text_keys)], np.intp)
+    keys = (
+        [row.item for row in rows],
+        [row.group for row in rows],
+        np.repeat(labels, [*map(len, checked.by_digest.values())]).tolist(),
+        cluster_texts(row.text for row in rows).tolist(),
+    )
+    links = np.array([link for own in keys for link in _links(own)], np.intp)
     groups = defaultdict(list)
     for label, row in zip(clusters(len(rows), links.reshape(-1, 2)).tolist(), rows, strict=True):
         groups[label].append(row)
@@ -150,7 +171,8 @@ def _leaks(items: list[Item], checked: Checked) -> Iterator[Issue]:
 
 def unpaired_texts(checked: Checked, items: list[Item]) -> list[str]:
     """The texts without a photo that training may read: none of another split, or tied to a held-out photo."""
-    held_out = [row for item in items if item.split != "train" for row in checked.by_digest[item.photo.digest]]
+    photos = (photo for item in items if item.split != "train" for photo in item.photos)
+    held_out = [row for photo in photos for row in checked.by_digest[photo.digest]]
     held_out += [row for row in checked.unpaired if row.split in ("val", "test")]
     groups, texts = {row.group for row in held_out if row.group}, {tuple(split_words(row.text)) for row in held_out}
     labels = cluster_texts(row.text for row in [*held_out, *checked.unpaired]).tolist()

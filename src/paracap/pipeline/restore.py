@@ -153,23 +153,26 @@ class Restoration:
         """The version knows each photo's checksum, split and texts, so only the photos themselves need be on hand."""
         here, folder, rows, lost = self.here, self.new.root / REBUILT, [], []
         today = load_items(here.photos_file) if here.photos_file.exists() else []
-        on_hand = {item.photo.digest: here.photo_folder() / item.photo.image for item in today}
-        for item in items:
-            photo, path = item.photo, Path(item.photo.image)
+        on_hand = {photo.digest: here.photo_folder() / photo.image for item in today for photo in item.photos}
+        names = {}
+        for photo in (photos := dict.fromkeys(photo for item in items for photo in item.photos)):
+            path = Path(photo.image)
             places = (here.root / self.origin["photos.folder"] / path, on_hand.get(photo.digest))
             if file := next((it for it in places if it and it.is_file() and file_digest(it) == photo.digest), None):
                 # Under its own name, unless that would lead out of the folder.
-                name = photo.digest + path.suffix if path.is_absolute() or ".." in path.parts else photo.image
-                _copy(file, folder / "images" / name)
-                # Its groups' names are not on record, and without them the split would reserve other photos of val.
-                split = "test" if item.reserved else item.split
-                rows += [{**item.fields, "image": name, "text": text, "split": split} for text in item.references]
+                names[photo] = photo.digest + path.suffix if path.is_absolute() or ".." in path.parts else photo.image
+                _copy(file, folder / "images" / names[photo])
             else:
                 lost.append(photo.image)
+        for item in items:
+            if own := [names[photo] for photo in item.photos if photo in names]:
+                # Its groups' names are not on record, and without them the split would reserve other photos of val.
+                split = "test" if item.reserved else item.split
+                rows += [{**item.fields, "image": own, "text": text, "split": split} for text in item.references]
         write_json_lines(folder / "texts.jsonl", rows)
         self.edit({"data.path": f"{REBUILT}/texts.jsonl", "data.images": f"{REBUILT}/images", "data.group": "null"})
         self.edit({f"data.{column}_column": column for column in ("image", "text", "split")})
-        rebuilt, count = f"{REBUILT} has its texts and splits, and", len(items)
+        rebuilt, count = f"{REBUILT} has its texts and splits, and", len(photos)
         if lost:
             gone = f"These have changed or gone: {first_few(lost)}."
             self._lost(f"{rebuilt} only {count - len(lost):,} of its {count:,} photos. {gone}")

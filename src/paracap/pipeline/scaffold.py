@@ -1,5 +1,6 @@
 """Make a new workspace."""
 
+import json
 import os
 import posixpath
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 import regex
 
 from paracap.core.errors import ParacapError
+from paracap.core.escape import printable
 from paracap.core.files import replacing, scratch_folder, value_digest, write_json, write_text
 from paracap.core.progress import note
 from paracap.core.settings.params import write_params
@@ -64,7 +66,10 @@ def create_workspace(
     path, reading = root / own_data if own_data else Path(data).expanduser(), reading_settings(preset, assignments)
     if data == STANFORD:
         download_stanford(path)
-    source = Source() if is_demo else read_source(path, images, reading)
+    source = Source() if is_demo else read_source(path, images, reading, choose_fields=True)
+    if source.fields and not reading.fields:
+        note(f"Fields (data.fields): {printable(', '.join(source.fields))}. `paracap check` says why no others.")
+        assignments = [*assignments, f"data.fields={json.dumps(source.fields, ensure_ascii=False)}"]
     location = {"path": own_data} if own_data else _locate(workspace, path, images, source)
     present = [it for it in source.records if not it.may_be_absent or (source.images / it.image).is_file()]
     settings = first_settings(_derive_name(root, is_demo), preset, assignments, present)

@@ -84,13 +84,6 @@ def test_links_of_different_kinds_chain():
     assert [len({item.group for item in split_of(it).items}) for it in (data, [*data, row("e")])] == [1, 2]
 
 
-def test_a_size_chart_does_not_tie_its_products_together():
-    data = rows(50, group=str) + [row(f"chart {n}", group=str(n), file="chart") for n in range(50)]
-    items, rejected, _ = split_of(data)
-    assert len({item.group for item in items}) == 50
-    assert {it.group for it in rejected} == {it.id for it in items[:50] if it.split != items[50].split}
-
-
 def test_a_placeholder_text_that_many_photos_share_is_never_held_out():
     for seed in range(12):
         placed = splits(rows(200, shows=lambda n, seed=seed: (seed, n), text=lambda n: long_text(max(n, 99))))

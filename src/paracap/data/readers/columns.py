@@ -4,15 +4,25 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.settings.schema import DataSettings
 from paracap.data.drafts import CHECKSUM_COLUMN
-from paracap.data.names import SPLIT_NAMES, fold, is_photo_name, url_path
+from paracap.data.markup import plain_text
+from paracap.data.names import SPLIT_NAMES, is_photo_name, url_path
 from paracap.data.photo_index import key_of
+from paracap.data.readers.headings import (
+    Choice,
+    choices,
+    column_named,
+    filled,
+    first_choice,
+    has_name,
+    heading_key,
+    list_headings,
+)
 from paracap.data.readers.table import BadCellError, Table, as_id, as_string, names_in, texts_in
 from paracap.data.records import NoTextsError
 
@@ -26,9 +36,10 @@ URL_COLUMNS = (
     *(photo + ending for photo in _PHOTO for ending in ("url", "urls", "src", "link")),
     *("productimageurl", "primaryimage", "cocourl", "url"),
 )
+MAIN_COLUMNS = ("baseimage", "mainimage", "mainimageurl", "mainphoto", "featuredimage", "frontimage", "imagefront")
 PRODUCT_COLUMNS = ("handle", "urlhandle", "productid", "sku", "objectid", "objectnumber", "accessionnumber", "id")
 ID_COLUMNS = (*(photo + "id" for photo in _PHOTO), *PRODUCT_COLUMNS)
-PHOTO_COLUMNS = (*FILE_COLUMNS, *URL_COLUMNS, *ID_COLUMNS)
+PHOTO_COLUMNS = (*FILE_COLUMNS, *URL_COLUMNS, *MAIN_COLUMNS, *ID_COLUMNS)
 TEXT_COLUMNS = (
     *(text + plural for text in ("caption", "paragraph", "description", "text", "sentence") for plural in ("", "s")),
     *("bodyhtml", "descriptionhtml", "productdescription", "longdescription", "imagedescription", "imagecaption"),
@@ -41,23 +52,38 @@ AUTHOR_COLUMNS = ("writtenby", "annotator", "author")
 # A text under such a heading is about one photo, and not about the thing that it shows.
 _ALT_TEXT = re.compile(r"(?i:(?<![a-z])(?:alt(?![a-z])|alt(?:ernative)?.?te?xt))")
 _ONE_PHOTOS_TEXT = re.compile(rf"{_ALT_TEXT.pattern}|(?i:(?<![a-z])(?:{'|'.join(_PHOTO)}))")
+# An item's further photos, as in additional_image_link, Variant Image and photo_back.
+_VIEW, _ANY_PHOTO = (
+    "(?:additional|other|extra|more|gallery|variant|front|back|side|detail)",
+    f"(?:{'|'.join(_PHOTO)})s?",
+)
+_FURTHER = re.compile(rf"(?:{_VIEW}{_ANY_PHOTO}|{_ANY_PHOTO}{_VIEW})(?:url|link|path|file|src)?s?\d*")
+# Beside Magento's base_image these are other photos of the gallery. Anywhere else they are smaller copies.
+_MAGENTO_ROLES = ("smallimage", "thumbnailimage")
 
 HEADER_SEARCH_ROWS, SAMPLE_ROWS = 30, 200
+TWIN_SHARE = 0.8  # Of the rows that fill both columns.
 
 Finder = Callable[[list[str]], set[str]]  # The photos that some names lead to.
-Choice = tuple[int, ...]  # One column, or a numbered family such as caption_1 to caption_5.
 
 
 @dataclass(frozen=True)
 class Columns:
     image: Choice
     text: Choice
-    fields: dict[str, int]
-    single: dict[str, int]  # Those that it has of split, group, product, author, model and checksum (a draft's).
+    twins: Choice  # They hold the same text again, as description_html does beside description.
+    fields: tuple[str, ...]  # The names of columns, or of a shop's attributes. The table may lack some.
+    single: dict[str, int]  # By role, such as split, group, product and author.
+    has_products: bool  # It has a column such as sku, which a table of captions does not.
     by_id: bool  # The photo's column has a name that tables about anything else have too.
     of_one_photo: bool  # The text is about one photo, as alt text is, so a product's other rows do not share it.
     is_alt: bool  # Nor do several photos that its own row names.
     in_pairs: bool  # Each numbered photo has the text of its number, as in image_1, alt_1, image_2, alt_2.
+
+    @property
+    def is_catalogue(self) -> bool:
+        """Whether a row is about a thing, and not just about its photo."""
+        return self.has_products or bool(self.fields)
 
 
 @dataclass
@@ -66,13 +92,14 @@ class Rules:
 
     settings: DataSettings
     keep_drafts: bool = False
+    choose_fields: bool = False  # Take the columns that describe an item, in place of data.fields.
 
     def is_header(self, cells: Collection[str]) -> bool:
-        has_photo = _has_name(cells, [*PHOTO_COLUMNS, self.settings.image_column])
-        return has_photo and (_has_name(cells, FALLBACK_TEXT_COLUMNS) or any(map(self.is_text_column, cells)))
+        has_photo = has_name(cells, [*PHOTO_COLUMNS, self.settings.image_column])
+        return has_photo and (has_name(cells, FALLBACK_TEXT_COLUMNS) or any(map(self.is_text_column, cells)))
 
     def is_text_column(self, name: str) -> bool:
-        return _has_name([name], [*TEXT_COLUMNS, self.settings.text_column])
+        return has_name([name], [*TEXT_COLUMNS, self.settings.text_column])
 
     def text_column(self, table: Table) -> str | None:
         """None leaves it to the usual names."""
@@ -83,7 +110,7 @@ class Rules:
 
 
 def is_file_column(name: str) -> bool:
-    return _key(name) in FILE_COLUMNS
+    return heading_key(name) in FILE_COLUMNS
 
 
 def counts_rows(ids: Sequence[str]) -> bool:
@@ -114,32 +141,41 @@ def choose_columns(table: Table, rules: Rules, find: Finder) -> Columns:
     )
     image = _named(table, "image_column", given[0]) or _image(table, settings.download, find)
     text = _named(table, "text_column", given[1]) or _text(table)
-    fields = {name: choice[0] for name in settings.fields if (choice := _first(table, [_key(name)]))}
-    others = {_key(name): (at,) for at, name in enumerate(table.header) if at not in fields.values()}
+    fields = {name: at for name in settings.fields if (at := column_named(table, name)) is not None}
+    others = {heading_key(name): (at,) for at, name in enumerate(table.header) if at not in fields.values()}
+    product = first_choice(table, [*PRODUCT_COLUMNS[:-1], "product"])
+    # Without SKUs, a parent is more likely the series or the box that an object belongs to.
+    parent = first_choice(table, ["parent", "parentsku"]) if has_name(table.header, ["sku"]) else ()
     single = {
         "split": _named(table, "split_column", given[2]) or _split(table),
-        "group": _named(table, "group", settings.group) or _first(table, ["group"]),
-        "product": _first(table, [*PRODUCT_COLUMNS[:-1], "product"]) or _id_of_product(table),
+        "group": _named(table, "group", settings.group) or first_choice(table, ["group"]),
+        "product": product or _id_of_product(table),
+        "parent": parent,
+        "post": parent and first_choice(table, ["id"]),
+        "variants": first_choice(table, ["configurablevariations"]),
         "author": next(filter(None, map(others.get, AUTHOR_COLUMNS)), ()),  # A book's author is one of its fields.
         "model": others.get("model", ()),
-        "checksum": others.get(_key(CHECKSUM_COLUMN), ()),
+        "checksum": others.get(heading_key(CHECKSUM_COLUMN), ()),
     }
     if taken := [name for name, at in fields.items() if at in (*image, *text, *single["split"], *single["group"])]:
         cause = f"In {table.name}, {taken[0]!r} is the column of the photo, the text, the split or the group."
         raise ParacapError(cause, "Take it out of data.fields.")
-    by_id = given[0] is None and _has_name([table.header[image[0]]], [*PRODUCT_COLUMNS, "url"])
+    by_id = given[0] is None and has_name([table.header[image[0]]], [*PRODUCT_COLUMNS, "url"])
     of_one_photo = _ONE_PHOTOS_TEXT.search(table.header[text[0]]) is not None
     is_alt = _ALT_TEXT.search(table.header[text[0]]) is not None
     # Texts that follow their photos one by one are theirs under any heading.
     alternate = all(photo < own < after for photo, own, after in zip(image, text, image[1:], strict=False))
     in_pairs = len(image) == len(text) > 1 and (of_one_photo or alternate)
     present = {role: choice[0] for role, choice in single.items() if choice}
-    return Columns(image, text, fields, present, by_id, of_one_photo, is_alt, in_pairs)
+    if not (given[0] or of_one_photo or in_pairs):
+        image += _further_photos(table, image, settings.download, find)
+    twins, names = _twins(table, text), tuple(settings.fields)
+    return Columns(image, text, twins, names, present, bool(product), by_id, of_one_photo, is_alt, in_pairs)
 
 
 def _id_of_product(table: Table) -> Choice:
     """A plain id may number the rows, and then never repeats, or starts again where tables were joined."""
-    choice = _first(table, ["id"])
+    choice = first_choice(table, ["id"])
     ids = list(filter(None, map(as_id, table.column(choice[0])))) if choice else []
     runs = [value for value, _ in groupby(ids)]
     starts_again = len(runs) > len(set(runs)) and all(map(str.isdecimal, runs))
@@ -148,13 +184,15 @@ def _id_of_product(table: Table) -> Choice:
 
 def _image(table: Table, download: bool, find: Finder) -> Choice:
     """The files on disk decide between columns. An id is tried only where no column names a file."""
-    files, urls, ids = (_filled(table, _choices(table, names)) for names in (FILE_COLUMNS, URL_COLUMNS, ID_COLUMNS))
+    files, urls, ids = (filled(table, choices(table, names)) for names in (FILE_COLUMNS, URL_COLUMNS, ID_COLUMNS))
+    if not (files or urls):
+        files = filled(table, choices(table, MAIN_COLUMNS))[:1]
     # A shop's column of images may hold either.
     remote = [choice for choice in files if any(map(url_path, _sample(table, choice)))]
     files, urls = [choice for choice in files if choice not in remote], remote + urls
     # An id may be a mere row number, so file names under any heading come before it.
     unusual = [] if files else [(at,) for at in range(len(table.header)) if _holds_file_names(table, at)]
-    plain_id = _first(table, ["id"])
+    plain_id = first_choice(table, ["id"])
     numbers = [plain_id] if counts_rows([as_string(cell) for at in plain_id for cell in table.column(at)]) else []
     real_ids = [choice for choice in ids if choice not in numbers]
     for candidates in [files] if files or (download and urls) else [urls, unusual + real_ids, numbers]:
@@ -169,14 +207,29 @@ def _image(table: Table, download: bool, find: Finder) -> Choice:
             if best == plain_id and (rivals := unusual or (numbers and (urls or _other_numberings(table, best, find)))):
                 raise _unsure(table, "the photo", "image_column", [*rivals, best])
             return best
-    return ((urls if download else []) + files + unusual + urls + ids or _choices(table, PHOTO_COLUMNS))[0]
+    return ((urls if download else []) + files + unusual + urls + ids or choices(table, PHOTO_COLUMNS))[0]
+
+
+def _further_photos(table: Table, main: Choice, download: bool, find: Finder) -> Choice:
+    """A column counts only if its photos can be had, so that its absent ones do not stop data that is usable."""
+    keys = list(map(heading_key, table.header))
+    roles = _MAGENTO_ROLES if keys[main[0]] == "baseimage" else ()
+
+    def has_photos(at: int) -> bool:
+        with suppress(BadCellError):
+            names = names_in([*islice(filter(as_string, table.column(at)), SAMPLE_ROWS)])
+            return bool(find(names)) or (download and any(map(url_path, names)))
+        return False
+
+    named = (at for at, key in enumerate(keys) if at not in main and (key in roles or _FURTHER.fullmatch(key)))
+    return tuple(filter(has_photos, named))
 
 
 def _other_numberings(table: Table, numbers: Choice, find: Finder) -> list[Choice]:
     """Columns under any heading that lead to photos as well as the rows' numbers do, but to other ones."""
     own = _sample(table, numbers)
     enough = max(2, 0.9 * len(find(own)))
-    samples = {(at,): _sample(table, (at,)) for at, name in enumerate(table.header) if _key(name)}
+    samples = {(at,): _sample(table, (at,)) for at, name in enumerate(table.header) if heading_key(name)}
     own_keys = list(map(key_of, own))
     return [it for it, names in samples.items() if len(find(names)) >= enough and list(map(key_of, names)) != own_keys]
 
@@ -187,23 +240,44 @@ def _holds_file_names(table: Table, column: int) -> bool:
 
 
 def _text(table: Table) -> Choice:
-    usual, fallback = _choices(table, TEXT_COLUMNS), _choices(table, FALLBACK_TEXT_COLUMNS)
-    candidates = _filled(table, usual) or usual[:1] or _filled(table, fallback) or fallback[:1]
+    usual, fallback = choices(table, TEXT_COLUMNS), choices(table, FALLBACK_TEXT_COLUMNS)
+    # An empty column of texts is waiting for them, unless the shop writes only short descriptions.
+    short = filled(table, choices(table, ["shortdescription"]))
+    candidates = filled(table, usual) or short or usual[:1] or filled(table, fallback) or fallback[:1]
     if not candidates:
         raise no_header(table.name, [table.header])
-    if len(candidates) > 1:
+    if len(candidates) > 1 and not {at for it in candidates[1:] for at in it} <= {*_twins(table, candidates[0])}:
         raise _unsure(table, "the text", "text_column", candidates)
     return candidates[0]
+
+
+def _twins(table: Table, text: Choice) -> Choice:
+    keys = list(map(heading_key, table.header))
+
+    def is_twin(at: int) -> bool:
+        is_namesake = keys[at].removesuffix("html") == keys[text[0]].removesuffix("html")
+        if at in text or not (is_namesake or keys[at] in TEXT_COLUMNS):
+            return False
+        pairs = filter(all, zip(*(map(as_string, table.column(it)) for it in (text[0], at)), strict=True))
+        # Programs that strip tags differ in the spaces that they leave.
+        same = [_letters(one) == _letters(other) for one, other in islice(pairs, SAMPLE_ROWS)]
+        return sum(same) >= TWIN_SHARE * len(same) if same else is_namesake
+
+    return tuple(filter(is_twin, range(len(keys)))) if len(text) == 1 else ()
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, plain_text(text)))
 
 
 def _split(table: Table) -> Choice:
     def values(at: int) -> Iterator[str]:
         return filter(None, (as_string(cell).lower() for cell in table.column(at)))
 
-    if named := _first(table, ["split"]):
+    if named := first_choice(table, ["split"]):
         return named
     of_splits = [at for at in range(len(table.header)) if all(value in SPLIT_NAMES for value in values(at))]
-    if fallback := [choice for choice in _choices(table, FALLBACK_SPLIT_COLUMNS) if choice[0] in of_splits]:
+    if fallback := [choice for choice in choices(table, FALLBACK_SPLIT_COLUMNS) if choice[0] in of_splits]:
         return fallback[0]
     # Under any other heading it takes two splits, since a column of subjects may hold nothing but "train".
     telling = tuple(at for at in of_splits if len({SPLIT_NAMES[value] for value in values(at)}) > 1)
@@ -213,33 +287,12 @@ def _split(table: Table) -> Choice:
 
 
 def _named(table: Table, setting: str, name: str | None) -> Choice:
-    choice = () if name is None else _first(table, [_key(name)])
+    choice = () if name is None else first_choice(table, [heading_key(name)])
     if name is not None and not choice:
-        raise ParacapError(f"{table.name} has no column {name!r}.", f"Set data.{setting} to one of: {_listing(table)}.")
+        raise ParacapError(
+            f"{table.name} has no column {name!r}.", f"Set data.{setting} to one of: {list_headings(table)}."
+        )
     return choice
-
-
-def _first(table: Table, names: Iterable[str]) -> Choice:
-    return next(iter(_choices(table, names)), ())
-
-
-def _choices(table: Table, names: Iterable[str]) -> list[Choice]:
-    keys = list(map(_key, table.header))
-    families = list(map(_family, keys))
-    choices = []
-    for name in names:
-        if keys.count(name) > 1:
-            raise ParacapError(
-                f"{table.name} has several columns named {table.header[keys.index(name)].strip()}.",
-                "Number them, as in caption_1 and caption_2, or keep one.",
-            )
-        if choice := tuple(at for at, key in enumerate(keys) if name in (key, families[at])):
-            choices.append(choice)
-    return choices
-
-
-def _filled(table: Table, choices: Iterable[Choice]) -> list[Choice]:
-    return [choice for choice in choices if any(as_string(cell) for at in choice for cell in table.column(at))]
 
 
 def _sample(table: Table, choice: Choice) -> list[str]:
@@ -250,27 +303,9 @@ def _sample(table: Table, choice: Choice) -> list[str]:
     return names
 
 
-def _unsure(table: Table, what: str, setting: str, choices: Iterable[Choice]) -> ParacapError:
-    names = " or ".join(repr(table.header[choice[0]].strip()) for choice in choices)
+def _unsure(table: Table, what: str, setting: str, among: Iterable[Choice]) -> ParacapError:
+    names = " or ".join(repr(table.header[choice[0]].strip()) for choice in among)
     return ParacapError(
-        f"In {table.name}, {what} could be the column {names}. Its columns are: {_listing(table)}.",
+        f"In {table.name}, {what} could be the column {names}. Its columns are: {list_headings(table)}.",
         f"Choose with --set data.{setting}=NAME.",
     )
-
-
-def _listing(table: Table) -> str:
-    return first_few((repr(name.strip()) for name in table.header if name.strip()), 40)
-
-
-def _has_name(header: Iterable[str], names: Iterable[str | None]) -> bool:
-    keys = {key for cell in header for key in (_key(cell), _family(_key(cell)))}
-    return any(_key(name) in keys for name in names if name is not None)
-
-
-@lru_cache(4096)
-def _key(name: str) -> str:
-    return re.sub(r"[\s_\-.:*()（）\ufeff]", "", fold(name))
-
-
-def _family(key: str) -> str:
-    return re.sub(r"(?<=\D)\d{1,2}\Z", "", key)

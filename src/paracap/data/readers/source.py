@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from posixpath import basename, commonpath, dirname, splitext
 
@@ -17,6 +18,7 @@ from paracap.data.photo_index import PhotoIndex, files_near, files_under, is_wit
 from paracap.data.readers import stanford, text_files
 from paracap.data.readers.columns import Rules, choose_columns
 from paracap.data.readers.copies import find_copies
+from paracap.data.readers.field_choice import FieldChoice
 from paracap.data.readers.formats import TABLE_SUFFIXES, read_tables, starts_like_table
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.table import Table
@@ -29,13 +31,21 @@ _NO_TEXTS = re.compile(r"~\$|(instances|person_keypoints|panoptic|stuff)_(train|
 
 
 def read_source(
-    path: Path, images: Path | None = None, settings: DataSettings | None = None, *, keep_drafts: bool = False
+    path: Path,
+    images: Path | None = None,
+    settings: DataSettings | None = None,
+    *,
+    keep_drafts: bool = False,
+    choose_fields: bool = False,
 ) -> Source:
     """Read the data set at `path`, a file or a folder. No photo is opened or fetched, and nothing is written.
 
     Texts that paracap wrote and nobody has edited are left out, unless they are wanted as predictions: `keep_drafts`.
+    With `choose_fields`, the columns that describe an item are its fields, unless the settings were given their own.
     """
-    return read_with(Rules(settings or DataSettings(path=str(path)), keep_drafts), path, images)
+    settings = settings or DataSettings(path=str(path))
+    choose_fields = choose_fields and "fields" not in settings.model_fields_set
+    return read_with(Rules(settings, keep_drafts, choose_fields), path, images)
 
 
 def read_with(rules: Rules, path: Path, images: Path | None = None) -> Source:
@@ -65,7 +75,7 @@ class _Reader:
         self._source = Source()
         self._parts: dict[str, Source] = defaultdict(Source)  # By file, until the copies among them are known.
         self._unused: list[tuple[str, ParacapError]] = []  # Each is an error only if no other file has texts.
-        self._missing_fields = set(self._settings.fields)
+        self._fields = FieldChoice(rules)
 
     def read(self) -> Source:
         source = self._source
@@ -80,6 +90,7 @@ class _Reader:
         source.read += [line for part in self._parts.values() for line in part.read]
         self._add_sidecars(photos_of_sidecar)
         self._require_texts()
+        source.fields, source.other_columns = self._fields.result()
         source.skipped += [Issue(name, error.cause.removeprefix(name).strip()) for name, error in self._unused]
 
         source.records = self._records()
@@ -145,6 +156,8 @@ class _Reader:
             return Locator(self._index, dirname(file), names, self._settings.allow_outside).photos_of(names, split)
 
         columns = choose_columns(table, self._rules, find)
+        objections = self._fields.judge(table, columns)
+        columns = replace(columns, fields=self._fields.of_table(objections))
         rows = read_rows(table, columns, self._rules)
         image, text = (", ".join(table.header[at].strip() for at in choice) for choice in (columns.image, columns.text))
         if columns.by_id and not alone and not self._settings.download and not find([it.image for it in rows.records]):
@@ -154,14 +167,13 @@ class _Reader:
             )
         how = f"{table.name}: photos from {image}; texts from {text}"
         how += f"; splits from {table.header[columns.single['split']].strip()}" if "split" in columns.single else ""
-        how += f"; fields from {', '.join(columns.fields)}" if columns.fields else ""
         self._add_records(file, rows.records, split, views=not columns.is_alt)
         for record in rows.unpaired:
             record.split = record.split or split
         self._parts[file].read.append(how)
         self._parts[file].unpaired += rows.unpaired
         self._parts[file].rejected += rows.rejected
-        self._missing_fields -= columns.fields.keys()
+        self._fields.add(table, objections)
 
     def _add_records(self, file: str, records: list[Record], split: Split | None, views: bool) -> None:
         locator = Locator(self._index, dirname(file), [it.image for it in records], self._settings.allow_outside)
@@ -234,8 +246,6 @@ class _Reader:
                 f"No texts were found in {self._path}, which holds {len(self._index.paths):,} photos.",
                 "Add a spreadsheet with the columns image and caption, or a .txt file named after each photo.",
             )
-        if self._missing_fields:
-            raise ParacapError(f"No table has a column {min(self._missing_fields)!r}.", "Correct data.fields.")
 
     def _narrowest_photo_folder(self) -> Path:
         """The one that the data's names start from, since DVC reads all of the folder that it is given to watch."""
