@@ -35,6 +35,12 @@ def test_a_new_workspace_is_a_committed_dvc_project(tmp_path, data):
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=workspace.root) == b""
 
 
+@pytest.mark.parametrize(("assignments", "fields"), [([], ["Title", "Größe: size"]), (["data.fields=[]"], [])])
+def test_the_columns_that_describe_an_item_become_its_fields(tmp_path, data, assignments, fields):
+    (data / "texts.csv").write_text("image,Title,Größe: size,price,description\na.jpg,Hat,M,9,A felt hat.\n", "utf-8")
+    assert create_workspace(tmp_path / "shop", str(data), None, None, assignments).settings().data.fields == fields
+
+
 def test_workspaces_never_share_a_name(tmp_path, data):
     places = {"a/shop": str(data), "b/shop": str(data), "c/shop": "demo"}
     names = [create_workspace(tmp_path / place, source, None, None).names().model for place, source in places.items()]
