@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterable
 
 # The last is SQLite's.
 NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "database or disk is full")
+_SET_ADVICE = re.compile(r", (?:or|which)[^,.;]*?(?: --set [\w.]+=\w+)+")
 
 
 class ParacapError(Exception):
@@ -51,6 +53,11 @@ def causes(error: BaseException) -> list[BaseException]:
     while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
         chain.append(earlier)
     return chain
+
+
+def without_set_advice(message: str) -> str:
+    """For a command that has no --set. The readers of data offer it in a clause of its own, after a plain fix."""
+    return _SET_ADVICE.sub("", message)
 
 
 def first_few(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:

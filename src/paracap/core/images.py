@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import struct
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -29,8 +30,8 @@ MAX_PHOTO_BYTES = 500 * 10**6
 MAX_PIXELS = 175 * 10**6
 TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS // 10**6} million pixels"
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
-# Pillow refuses a PNG whose colour profile is over 1 MB, as a printer's often is.
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 * 2**20)
+# Pillow refuses a PNG whose colour profile or editing history is over 1 MB. Its limit for all of them together stays.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 # What stands a photo upright, for each EXIF orientation.
 UPRIGHT: dict[object, Image.Transpose] = {
@@ -159,7 +160,7 @@ def _as_seen(image: Image.Image, srgb: bool, file: BinaryIO | None = None) -> Im
 
 def _upright(image: Image.Image) -> Image.Transpose | None:
     # Not ImageOps.exif_transpose, which also writes the tags out again and fails on any that a camera mistyped.
-    with suppress(SyntaxError):  # The block lacks its header.
+    with suppress(SyntaxError, struct.error, ValueError, TypeError):  # It lacks its header, is cut short, or is text.
         return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
     return None
 

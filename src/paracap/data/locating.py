@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from posixpath import basename, dirname, join, normpath
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from paracap.core.items import Split
-from paracap.data.names import fold, is_photo_name, split_of_folder, stem, url_path
+from paracap.data.names import as_uploaded, fold, is_photo_name, split_of_folder, stem, uploaded_name, url_path
 from paracap.data.photo_index import PHOTO_FOLDERS, PhotoIndex, key_of, prefer, relative
 from paracap.data.records import Record
 
@@ -28,8 +28,6 @@ MAIN_FOLDER_SHARE = 0.9
 DISTINCTIVE_CHARACTERS = 12
 
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?/")
-# Label Studio puts eight hex digits before the name of a file that is uploaded.
-_UPLOADED = re.compile(r"/data/upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)\Z")
 # What cameras, scripts and content systems call any photo.
 _GENERIC = re.compile(
     r"(?:img|image|photo|pic|picture|dsc[a-z]?|p|product|default|main|front|back|cover|original|full|large|thumb(?:nail)?"
@@ -103,9 +101,20 @@ class Locator:
         if len(paths) <= MAX_PHOTOS_A_NAME:
             paths = [path for path in paths if fold(basename(path)) == fold(basename(name))]
             paths = self._likeliest(prefer(paths, lambda path: basename(path) == basename(name)), split)
-        if not paths and (uploaded := _UPLOADED.search(name)):
-            return self._by_name(uploaded[1], split)
+        if not paths and (uploaded := uploaded_name(name)):
+            # The folder is a copy of Label Studio's own, with its prefixes, or the one that was uploaded from.
+            paths = self._uploads.get(fold(unquote(basename(name)))) or self._uploads.get(fold(uploaded), [])
+            paths = self._likeliest(paths, split) if len(paths) <= MAX_PHOTOS_A_NAME else paths
         return self._ambiguity(paths) if len(paths) > 1 else paths
+
+    @cached_property
+    def _uploads(self) -> dict[str, list[str]]:
+        """The photos, by their names and by what an upload would leave of those."""
+        paths = defaultdict(list)
+        for path in self._scope.paths:
+            for name in {fold(basename(path)), as_uploaded(basename(path))}:
+                paths[name].append(path)
+        return paths
 
     def _by_id(self, name: str, split: Split | None, views: bool) -> Outcome:
         key = key_of(name)
@@ -195,7 +204,7 @@ def _agree(name: str, other: str) -> bool:
     """Whether two paths name the same folders, as far as both go."""
     if name == other:
         return True
-    if _UPLOADED.search(name) and _UPLOADED.search(other):  # Two uploads of one name are two photos.
+    if uploaded_name(name) and uploaded_name(other):  # Two uploads of one name are two photos.
         return basename(name) == basename(other)
     ours, theirs = (reversed(key_of(path).split("/")[:-1]) for path in (name, other))
     return all(one == another for one, another in zip(ours, theirs, strict=False))

@@ -18,6 +18,9 @@ SPLIT_NAMES: dict[str, Split] = {
 _PHOTO_NAME = re.compile(rf"{PHOTO_SUFFIX}\Z")
 _URL = re.compile(r"(?i)https?://(?:[^/?#]*@)?(?P<host>\[[^/?#\]]*|[^/?#:]*)[^/?#]*(?P<path>[^?#]*)")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_IN_STORAGE = re.compile(r"(?:https?://[^?]*?)?/data/local-files/?\?d=(?P<local>.+)|(?:s3|gs|azure-blob)://(?P<key>.+)")
+# Label Studio puts eight hex digits before the name of a file that is uploaded.
+_UPLOADED = re.compile(r"/data/upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)\Z")
 
 
 def is_photo_name(name: str) -> bool:
@@ -33,6 +36,22 @@ def url_path(name: str) -> str | None:
     """The path of a URL, or None for any other name."""
     url = _URL.match(name)
     return url and unquote(url["path"] or "/")
+
+
+def path_in_storage(name: str) -> str:
+    """Label Studio's address of a file on its disk or in a bucket, as a path on another machine. Or else the name."""
+    found = _IN_STORAGE.fullmatch(name)
+    return "/" + (found["key"] or unquote(found["local"])).lstrip("/") if found else name
+
+
+def uploaded_name(name: str) -> str | None:
+    """What a file that was uploaded to Label Studio is called there, less its prefix. None for any other path."""
+    return unquote(found[1]) if (found := _UPLOADED.search(name)) else None
+
+
+def as_uploaded(name: str) -> str:
+    """What an upload leaves of a file's name."""
+    return re.sub(r"[^-\w.]", "", fold(name).replace(" ", "_"))
 
 
 def url_host(name: str) -> str:

@@ -51,21 +51,41 @@ def _top_rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _parse(name: str, lines: list[str], start: int, separator: str) -> Iterator[Row]:
-    # Strict, because a quote that is never closed would otherwise swallow the rows below it.
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    # So would one that a later row closes by chance, as with the inch mark of 12".
-    row_inside = re.compile(rf'[\r\n][^\r\n<>"{separator}]*?{PHOTO_SUFFIX}[{separator}][^\r\n]*?\w \w')
-    line = start + 1
-    try:
-        for cells in reader:
-            after = start + reader.line_num + 1
-            if after - line > 1 and any(map(row_inside.search, cells)):
-                raise ParacapError(f"{name}, line {line}, opens a quote that takes in the rows below it.", QUOTING_HINT)
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-            line = after
-    except csv.Error as error:
-        raise ParacapError(f"{name}, line {line}, is not valid CSV: {error}.", QUOTING_HINT) from None
+    # A later row may close a quote by chance, as with the inch mark of 12".
+    row_inside = re.compile(rf'[\r\n][^\r\n<>"{separator}]*?{PHOTO_SUFFIX} *[{separator}][^\r\n]*?\w \w')
+    at = start
+    while at < len(lines):
+        rest = map(lines.__getitem__, range(at, len(lines)))
+        # Strict, because a quote that is never closed would otherwise swallow the rows below it.
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells, length = next(reader), reader.line_num
+            if length > 1 and any(map(row_inside.search, cells)):
+                raise csv.Error("it opens a quote that takes in the rows below it")
+        except csv.Error as error:
+            cells, length = _as_typed(lines[at], separator), 1
+            if not _is_whole_row(cells, lines[at : at + 2], separator):
+                raise ParacapError(f"{name}, line {at + 1}, is not valid CSV: {error}.", QUOTING_HINT) from None
+        if any(cell.strip() for cell in cells):
+            yield at + 1, cells
+        at += length
+
+
+def _as_typed(line: str, separator: str) -> list[str]:
+    """A line that was written with no escapes. Quotes are text, as in `"Stop" says the sign`, unless around a cell."""
+    cell = rf'[{separator}] *+(?:"((?:[^"]|"")*+)" *+(?![^{separator}])|([^{separator}]*+))'
+    return [quoted.replace('""', '"') or bare for quoted, bare in re.findall(cell, separator + line.rstrip("\r\n"))]
+
+
+def _is_whole_row(cells: list[str], lines: list[str], separator: str) -> bool:
+    """Whether the first of `lines` is all of its row. A lone quote may open a text that goes on below, or was cut off.
+
+    Tabs and bars are chosen so that nothing needs quotes, so there it is text, if the next line is a row too.
+    """
+    if not any(cell.startswith('"') and cell.count('"') % 2 for cell in cells):
+        return True
+    is_like_next = all(line.count(separator) == len(cells) - 1 for line in lines if line.strip())
+    return separator in "\t|" and lines[0].endswith(("\r", "\n")) and is_like_next
 
 
 def _cut_short(rows: list[Row], lines: list[str], separator: str) -> dict[int, set[int]]:

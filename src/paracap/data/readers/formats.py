@@ -12,7 +12,7 @@ from paracap.data.readers.columns import Rules
 from paracap.data.readers.table import Table
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", ".jsonl", ".jsonlines", ".ndjson")
 TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES, ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".token")
 
 # Files that were joined end to end have a byte-order mark where each began.
@@ -74,7 +74,7 @@ def decode(file: Path, fallback: str | None) -> tuple[str, str]:
         line, problem = text.count("\n", 0, text.index("\0")) + 1, "holds a NUL character, so it is damaged or is not"
     raise ParacapError(
         f"{file.name}, line {line}, {problem} {encoding.upper()} text.",
-        "Save the file as UTF-8 (in Excel: CSV UTF-8), or name its encoding, as in --set data.encoding=cp1252.",
+        "Save the file as UTF-8 (in Excel: CSV UTF-8), or name its encoding as in --set data.encoding=cp1252.",
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from paracap.core.errors import ParacapError
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import is_photo_name
+from paracap.data.readers import label_studio
 from paracap.data.readers.columns import Rules, counts_rows, is_file_column
 from paracap.data.readers.table import Table, as_string
 from paracap.data.records import NoTextsError
@@ -22,11 +23,14 @@ def tables(name: str, values: list[tuple[int, Any]], rules: Rules) -> list[Table
     """`values` is what `parse` gave."""
     match [value for _, value in values]:
         case [list(rows)]:
-            return [_objects(name, "entry", enumerate(rows, 1))]
-        case [dict(document)]:
+            unit, values = "entry", list(enumerate(rows, 1))
+        case [dict(document)] if not label_studio.is_export(values):
             return _document(name, document, rules)
         case _:
-            return [_objects(name, "line", values)]
+            unit = "line"
+    if label_studio.is_export(values):
+        return [_objects(name, "entry", label_studio.rows(values, rules))]
+    return [_objects(name, unit, values)]
 
 
 def parse(name: str, text: str) -> Iterator[tuple[int, Any]]:

@@ -46,10 +46,15 @@ def _rows(file: Path, columns: list[str] | None = None) -> Iterator[dict[str, An
 def _without_bytes(cell: Any, file: Path, column: str, number: int) -> Any:
     if _bytes_in(cell) is None:
         return cell
-    path = cell.get("path") if isinstance(cell, dict) else None
+    path = photo.get("path") if isinstance(photo := _unlisted(cell), dict) else None
     return Embedded(file, column, number, PurePosixPath(str(path or f"{file.stem}-{number}")).name)
 
 
 def _bytes_in(cell: Any) -> bytes | None:
-    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    content = photo.get("bytes") if isinstance(photo := _unlisted(cell), dict) else photo
     return content if isinstance(content, bytes) else None
+
+
+def _unlisted(cell: Any) -> Any:
+    """A set of chats keeps each row's photo in a list."""
+    return cell[0] if isinstance(cell, list) and len(cell) == 1 else cell

@@ -13,7 +13,8 @@ from typing import Any
 
 from paracap.data.limits import MAX_CELL_CHARACTERS
 from paracap.data.markup import plain_text
-from paracap.data.names import PHOTO_SUFFIX, url_path
+from paracap.data.names import PHOTO_SUFFIX, path_in_storage, url_path
+from paracap.data.readers import chat
 from paracap.data.records import Embedded, Issue
 
 # Where an object inside a cell keeps its text, as in Karpathy's sentences, or its photo.
@@ -24,6 +25,7 @@ _BETWEEN_NAMES = re.compile(rf"({PHOTO_SUFFIX})\s*+[,;|\n]\s*+")
 _BETWEEN_URLS = re.compile(r"[,;|\s](?=https?://)")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]")
+_LIST_OF_TEXTS = re.compile(r'\A\{"text": ?(\[.*\])\}\Z')  # As Label Studio's CSV holds several.
 # What R, pandas and databases write for a missing value.
 _MISSING = frozenset({"NA", "N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
 _NO_ID = re.compile(r"(?i)[\W0]*|#?n/a|none|tb[acd]|unknown")
@@ -102,7 +104,7 @@ def as_field(cell: Any) -> str:
 def names_in(cell: Any) -> list[str]:
     """A cell may list several photos of one thing."""
     names = []
-    for string in _strings(cell, PHOTO_KEYS):
+    for string in map(path_in_storage, _strings(cell, PHOTO_KEYS)):
         if url_path(string) is not None:
             names += [url.strip(",;| \t\r\n") for url in _BETWEEN_URLS.split(string)]
         else:
@@ -111,6 +113,11 @@ def names_in(cell: Any) -> list[str]:
 
 
 def _strings(cell: Any, keys: tuple[str, ...]) -> list[str]:
+    if keys is TEXT_KEYS and chat.is_chat(cell):
+        try:
+            cell = chat.first_reply(cell)
+        except ValueError:
+            raise BadCellError("its chat is not valid JSON (export the table as JSON Lines)") from None
     if isinstance(cell, list):
         return [string for item in cell for string in _strings(item, keys)]
     if isinstance(cell, dict):
@@ -124,7 +131,7 @@ def _strings(cell: Any, keys: tuple[str, ...]) -> list[str]:
     string = as_string(cell)
     if len(string) > MAX_CELL_CHARACTERS:
         raise BadCellError(f"it has a cell of {len(string):,} characters, and the limit is {MAX_CELL_CHARACTERS:,}")
-    items = _printed_list(string)
+    items = _printed_list(_LIST_OF_TEXTS.sub(r"\1", string))
     return list(filter(None, [string] if items is None else items))
 
 
