@@ -16,7 +16,7 @@ from paracap.metrics.names import LABELS, MEASURING_MODEL, STYLE_ROWS
 
 
 def score(
-    predictions: Annotated[Path, typer.Argument(help="COCO results, a table, or what `paracap caption` wrote.")],
+    predictions: Annotated[Path, typer.Argument(help="COCO results, a table, `caption`'s output, or a text a line.")],
     references: Annotated[
         Path | None, typer.Argument(help="COCO annotations, or a data set that paracap can train on.")
     ] = None,

@@ -7,6 +7,7 @@ from posixpath import basename, dirname, join
 from typing import NamedTuple
 
 from paracap.core.errors import ParacapError, first_few
+from paracap.data.names import uploaded_name, url_path
 from paracap.data.photo_index import PathIndex, key_of, prefer
 from paracap.data.records import Record
 from paracap.evaluation.score_reading import TextSet
@@ -35,7 +36,13 @@ def align(systems: Sequence[TextSet], references: TextSet, split: str | None, co
             texts_of[record.image].append(record.text)
 
     warnings = [warning for texts in (*systems, references) for warning in texts.warnings]
-    predictions = [_by_reference_name(system, references) for system in systems]
+    predictions = [
+        _by_order(system, list(texts_of), references) if system.in_order else _by_reference_name(system, references)
+        for system in systems
+    ]
+    if not references.in_order:
+        pairing = f"names no images, so its texts are paired in order, the first with {next(iter(texts_of))}."
+        warnings += [f"{system.name} {pairing}" for system in systems if system.in_order]
     for system, found in zip(systems, predictions, strict=True):
         missing, extra = [it for it in texts_of if it not in found], [it for it in found if it not in texts_of]
         problems = [f"is missing {_count(missing, 'image')} of the references ({first_few(missing)})"] * bool(missing)
@@ -63,7 +70,7 @@ def match_names(files: Mapping[str, str], candidates: Iterable[str], where: str)
     """For each image, the one of `candidates` that is its file."""
     index, found = PathIndex((_key(name), name) for name in candidates), {}
     for image, file in files.items():
-        names = index.match(_key(file)) or index.match(_key(image))
+        names = next(filter(None, (index.match(_key(name)) for name in (*_spellings(file), image))), [])
         if len(names := [name for name in names if basename(name) == basename(file)] or names) > 1:
             raise ParacapError(f"In {where}, {image} could be any of {first_few(names)}.", "Name it with its folder.")
         if names:
@@ -73,12 +80,28 @@ def match_names(files: Mapping[str, str], candidates: Iterable[str], where: str)
     return found
 
 
+def _by_order(system: TextSet, images: list[str], references: TextSet) -> dict[str, str]:
+    if len(system.records) != len(images):
+        raise ParacapError(
+            f"{system.name} names no images, and has {_count(system.records, 'text')} "
+            f"for the {_count(images, 'image')} of {references.name}.",
+            "Give one text for each, in their order, or a table with the columns image and prediction.",
+        )
+    return {image: record.text for image, record in zip(images, system.records, strict=True)}
+
+
 def _by_reference_name(system: TextSet, references: TextSet) -> dict[str, str]:
     """Each prediction under the references' name for its image, or under its own if they have none."""
+    if references.in_order:
+        cause = f"{system.name} names its images, and {references.name} does not."
+        raise ParacapError(cause, "Give the predictions first, or references with the columns image and caption.")
     path_of = {record.image: _file_name(record) for record in references.records}
     # An id lies in its file's folder, so that dogs/7.jpg is not the image 7 whose file is cats/7.jpg.
-    names = ((name, image) for image, path in path_of.items() for name in {path, join(dirname(path), basename(image))})
-    index = PathIndex((_key(name), image) for name, image in names)
+    index = PathIndex(
+        (_key(name), image)
+        for image, path in path_of.items()
+        for name in {*_spellings(path), join(dirname(path), basename(image))}
+    )
 
     def find(name: str) -> list[str]:
         images = [name] if name in path_of else sorted(set(index.match(_key(name))))
@@ -101,6 +124,11 @@ def _by_reference_name(system: TextSet, references: TextSet) -> dict[str, str]:
 
 def _file_name(record: Record) -> str:
     return (record.fields or {}).get("file_name", record.image).replace("\\", "/")
+
+
+def _spellings(file: str) -> list[str]:
+    """A URL or an upload also stands for the file that it was saved as, or made from."""
+    return list(filter(None, (file, url_path(file), uploaded_name(file))))
 
 
 def _key(name: str) -> str:

@@ -1,47 +1,35 @@
-"""Read predictions or references with the readers of data sets, and tell the two apart in a table that holds both."""
+"""Read predictions or references with the readers of data sets, and in the layouts that only results have."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import regex
-
-from paracap.core.errors import ParacapError, first_few
+from paracap.core.errors import ParacapError, first_few, without_set_advice
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.demo.recipe import generate, is_recipe
-from paracap.data.names import SPLIT_NAMES, is_photo_name
+from paracap.data.names import PHOTO_SUFFIX, SPLIT_NAMES
 from paracap.data.readers import json_file, stanford
-from paracap.data.readers.columns import Rules, choose_columns
-from paracap.data.readers.formats import is_json, read_text
+from paracap.data.readers.columns import choose_columns, is_file_column
+from paracap.data.readers.formats import TABLE_SUFFIXES, is_json, read_tables, read_text
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.source import read_with
-from paracap.data.readers.table import BadCellError, Table, as_string
-from paracap.data.records import Issue, Record, Source
-from paracap.text.scored_words import tokenize
+from paracap.data.readers.table import Table, as_string, cell_at
+from paracap.data.records import Issue, NoTextsError, Record, Source
+from paracap.evaluation.score_columns import ScoringRules, UnnamedResultsRules
 
 TextsOrPath = str | PathLike[str] | Mapping[Any, str | Sequence[str]]
 
-SAMPLE_ROWS = 50
 ID_KEYS = ("image_id", "image", "file_name", "id")
 FORMS = 'Give JSON like [{"image_id": 1, "caption": "..."}], or a UTF-8 table with the columns image and caption.'
-# The readers of data sets advise settings, which `paracap score` does not take.
-_SETTING_ADVICE = re.compile(r", which [a-z ]+--set [\w.]+=\w+")
 
-_FLAGS = ("true", "false", "yes", "no")
-_TEXT = "(?:caption|description|paragraph|sentence|text)s?"
-_PREDICTED = "pred(?:s|ict|icted|ictions?)?|gen(?:erated|erations?)?|outputs?|hyp(?:s|othes[ie]s)?|candidates?"
-_TRUE = "gts?|(?:ground)?truths?|true|gold|refs?|references?"
-# Such as blip_output, generated_caption and caption_pred, but not generated_at or output_path.
-_PREDICTED_NAME = regex.compile(rf"(?:.* )?(?:{_PREDICTED}|(?:{_PREDICTED}|model|ai)(?: .*)? ?{_TEXT})")
-_TRUE_NAME = regex.compile(rf"(?:.* )?(?:{_TRUE}|(?:{_TRUE}|human|target)(?: .*)? ?{_TEXT})")
-# These have other meanings too: raw_output may be the caption before cleaning, and references a bibliography.
-_DOUBTFUL_NAME = regex.compile(rf"(?!model |{_TEXT} ).+ outputs?|(?:.* )?ref(?:erence)?s?")
+# Such a line is a table's row, whose name for the image must not be scored as a word.
+_NAMES_AN_IMAGE = re.compile(rf"\t|{PHOTO_SUFFIX}\b|\A\W*\d+\W? *[,;:|](?!\d)")
 
 
 @dataclass
@@ -50,82 +38,71 @@ class TextSet:
     records: list[Record]  # COCO gives an image a second name, which is its record's field file_name.
     warnings: list[str]
     unsure_between: list[str]  # Columns that might each have held the predictions.
+    in_order: bool  # Only a text's place says which image it is about.
 
 
-@dataclass
-class _ScoringRules(Rules):
-    """With `keep_drafts` they read a model's texts, and without it people's."""
+def read_texts(given: TextsOrPath, role: str, both_sides: bool = False) -> TextSet:
+    """`role` is what messages call them. Only "predictions" and "other predictions" may be a model's.
 
-    is_json: bool = False
-    verbatim: bool = False
-    warnings: list[str] = field(default_factory=list)
-    unsure_between: list[str] = field(default_factory=list)
-
-    def is_text_column(self, name: str) -> bool:
-        return super().is_text_column(name) or _is_named(name, _PREDICTED_NAME if self.keep_drafts else _TRUE_NAME)
-
-    def text_column(self, table: Table) -> str | None:
-        step = len(table.rows) // SAMPLE_ROWS + 1
-        columns = {name: list(table.column(at, step)) for at, name in enumerate(table.header)}
-        chosen = _named_column(table.name, columns, predicted=self.keep_drafts)
-        others = [name for name, cells in columns.items() if name != chosen and _has_words(cells, 2)]
-        if chosen and others:
-            side = "predictions" if self.keep_drafts else "references"
-            self.warnings.append(f"The {side} in {table.name} are {chosen!r}, and not {first_few(map(repr, others))}.")
-        elif self.keep_drafts and len(others := [name for name in others if not _is_named(name, _TRUE_NAME)]) > 1:
-            self.unsure_between += others
-        if self.is_json:
-            chosen = chosen or next((name for name in ("caption", "paragraph") if name in columns), None)
-            self.verbatim = chosen is not None
-        return chosen
-
-    def read_texts(self, cells: list[Any]) -> list[str]:
-        """The COCO tools take a caption as it is, with any markup and even if it is blank."""
-        if not self.verbatim:
-            return super().read_texts(cells)
-        texts = cells[0] if isinstance(cells[0], list | tuple) and cells[0] else cells[:1]
-        texts = [text.get("caption", text) if isinstance(text, dict) else text for text in texts]
-        if not all(isinstance(text, str) for text in texts):
-            raise BadCellError("it has no text" if cells[0] is None else f"it has {cells[0]!r:.60} for a text")
-        return [unicodedata.normalize("NFC", text) for text in texts]
-
-
-def read_texts(given: TextsOrPath, role: str) -> TextSet:
-    """`role` is what messages call them. Only "predictions" and "other predictions" may be a model's."""
+    A table that gives `both_sides` need not name its images.
+    """
     if not isinstance(given, Mapping | str | PathLike):
         raise ParacapError(f"The {role} are a {type(given).__name__}.", "Give a path, or a mapping from image to text.")
     name = f"The mapping of {role}" if isinstance(given, Mapping) else str(given)
-    rules = _ScoringRules(DataSettings(path="."), keep_drafts=role.endswith("predictions"))
+    rules, in_order = ScoringRules(DataSettings(path="."), keep_drafts=role.endswith("predictions")), False
     try:
         if isinstance(given, Mapping):
-            by_image = {as_string(image): texts for image, texts in given.items()}
-            source = _read_json([json_file.by_photo(name, by_image)] if given else [], rules)
+            rules.is_json, by_image = True, {as_string(image): texts for image, texts in given.items()}
+            source = _read_tables([json_file.by_photo(name, by_image)] if given else [], rules)
         else:
-            source = _read_path(Path(given), rules)
+            source, in_order = _read_path(Path(given), rules, both_sides)
     except ParacapError as error:
-        if "--set" not in str(error):
-            raise
-        raise ParacapError(_SETTING_ADVICE.sub("", error.cause), FORMS) from None
+        error.cause, error.hint = error.args = without_set_advice(error.cause), without_set_advice(error.hint)
+        raise
     if role == "references" and not rules.verbatim:  # As in training. A blank prediction counts, as a poor one.
         source.rejected += [Issue(it.origin, "its text is empty") for it in source.records if not it.text.strip()]
         source.records = [record for record in source.records if record.text.strip()]
     if source.rejected:
-        listing = _SETTING_ADVICE.sub("", first_few(source.rejected, 3, "; "))
+        listing = without_set_advice(first_few(source.rejected, 3, "; "))
         rules.warnings.append(f"Rows left out of {name} ({len(source.rejected):,}): {listing}.")
     if not source.records:
-        raise ParacapError(" ".join([f"{name} holds no texts.", *rules.warnings]), FORMS)
-    return TextSet(name, source.records, rules.warnings, rules.unsure_between)
+        raise NoTextsError(" ".join([f"{name} holds no texts.", *rules.warnings]), FORMS)
+    return TextSet(name, source.records, rules.warnings, rules.unsure_between, in_order)
 
 
-def _read_path(path: Path, rules: _ScoringRules) -> Source:
+def holds_references(predictions: TextsOrPath) -> bool:
+    """Whether people's texts stand beside the model's."""
+    try:
+        ours, theirs = (read_texts(predictions, role, both_sides=True) for role in ("predictions", "references"))
+    except NoTextsError:
+        return False
+    return not {record.text for record in theirs.records} <= {record.text for record in ours.records}
+
+
+def _read_path(path: Path, rules: ScoringRules, both_sides: bool) -> tuple[Source, bool]:
+    """Its texts, and whether only their order says which images they are about."""
     if not path.exists():
         raise ParacapError(f"{path} does not exist.", "Check the path.")
     if is_recipe(path):
         with TemporaryDirectory() as folder:
             generate(path, Path(folder))
-            return read_with(rules, Path(folder))
-    if path.is_dir() or stanford.find(path) or not is_json(path):
-        return read_with(rules, path)
+            return read_with(rules, Path(folder)), False
+    if path.is_dir() or stanford.find(path):
+        return read_with(rules, path), False
+    rules.is_json = is_json(path)
+    try:
+        return _read_tables(_json_tables(path, rules), rules) if rules.is_json else read_with(rules, path), False
+    except NoTextsError:
+        if bare := _bare_texts(path):
+            rules.is_json = True
+            by_place = {f"text {number}": texts for number, texts in enumerate(bare, 1)}
+            return _read_tables([json_file.by_photo(str(path), by_place)], rules), True
+        if both_sides and (tables := _unnamed_results(path, rules)):
+            return _read_tables(tables, rules), False
+        raise
+
+
+def _json_tables(path: Path, rules: ScoringRules) -> list[Table]:
     name, text = str(path), read_text(path)
     if not rules.keep_drafts and drafts.is_unmarked_output(path.name, text):
         raise drafts.only_drafts(name)
@@ -135,19 +112,50 @@ def _read_path(path: Path, rules: _ScoringRules) -> Source:
         case [(line, {"predictions": [dict(), *_] as rows} as document)] if rules.keep_drafts:
             values = [(line, {"images": document.get("images", []), "annotations": rows})]
         case [(_, {"imgToEval": dict(by_image)})]:
-            return _read_json([json_file.by_photo(name, by_image)], rules)
+            return [json_file.by_photo(name, by_image)]
     tables = json_file.tables(name, values, rules)
     match values:
         case [(_, dict(by_image))] if set(ID_KEYS).isdisjoint([*by_image, *tables[0].header]):
-            tables = tables if rules.is_header(tables[0].header) else [json_file.by_photo(name, by_image)]
-    return _read_json(tables, rules)
+            return tables if rules.is_header(tables[0].header) else [json_file.by_photo(name, by_image)]
+    return tables
 
 
-def _read_json(tables: list[Table], rules: _ScoringRules) -> Source:
+def _bare_texts(path: Path) -> list[Any]:
+    """A text on each line, or a JSON list of texts or of lists of them. Empty for any other file."""
+    if is_json(path):
+        match list(json_file.parse(str(path), read_text(path))):
+            case [(_, list(entries))]:
+                texts = [text for entry in entries for text in (entry if isinstance(entry, list) else [entry])]
+                is_bare = all(isinstance(text, str) and not re.search(rf"{PHOTO_SUFFIX}\Z", text) for text in texts)
+                return entries if is_bare else []
+    elif path.suffix.lower() not in TABLE_SUFFIXES and (text := read_text(path).rstrip()):
+        lines = re.split(r"\r\n|\r|\n", text)  # Not str.splitlines, which also breaks at characters of a text.
+        return [] if 2 * sum(bool(_NAMES_AN_IMAGE.search(line)) for line in lines) >= len(lines) else lines
+    return []
+
+
+def _unnamed_results(path: Path, rules: ScoringRules) -> list[Table]:
+    """Tables of predictions beside references, with each row's place as its image's name."""
+    with suppress(NoTextsError):
+        finder = UnnamedResultsRules(rules.settings, rules.keep_drafts)
+        tables = [table for table in read_tables(path, str(path), finder) if finder.is_header(table.header)]
+        return [_named_by_place(table) for table in tables if "image" not in map(str.lower, table.header)]
+    return []
+
+
+def _named_by_place(table: Table) -> Table:
+    columns = range(len(table.header))
+    rows = [(n, [*(cell_at(cells, at) for at in columns), f"{table.unit} {n}"]) for n, cells in table.rows]
+    return replace(table, header=[*table.header, "image"], rows=list(rows))
+
+
+def _read_tables(tables: list[Table], rules: ScoringRules) -> Source:
     """An id in a file of results means what it does in the references, whatever photos lie beside that file."""
-    source, rules.is_json = Source(), True
+    source = Source()
     for table in tables:
         key = next((key for key in ID_KEYS if key in table.header), None)
+        if key == "id" and any(map(is_file_column, table.header)):  # It numbers the rows, as `check` takes it to.
+            key = None
         rules.settings = DataSettings(path=".", image_column=key, fields=["file_name"] if key == "image_id" else [])
         table = without_drafts(table, rules, source.rejected)
         columns = choose_columns(table, rules, find=lambda names: set())
@@ -159,35 +167,3 @@ def _read_json(tables: list[Table], rules: _ScoringRules) -> Source:
         source.records += rows.records
         source.rejected += rows.rejected
     return source
-
-
-def _named_column(table: str, columns: Mapping[str, Sequence[object]], predicted: bool) -> str | None:
-    """The column that holds the predictions, or else the references, where a name says so."""
-    named = {it: cells for it, cells in columns.items() if _is_named(it, _PREDICTED_NAME if predicted else _TRUE_NAME)}
-    # A model may write one word, or none. A shop's "reference" is a product's code.
-    fewest = 1 if predicted else 2
-    found = [it for it, cells in named.items() if _has_words(cells, fewest) or (predicted and not any(cells))]
-    # Only a table of results has a list of texts for each photo.
-    sure = [it for it in found if not _is_named(it, _DOUBTFUL_NAME) or list in map(type, columns[it])]
-    usual = [it for it, cells in columns.items() if _is_named(it, _TEXT) and _has_words(cells, 1)]
-    is_catalogue = not predicted and len(usual) == 1 and _is_named(usual[0], "description")
-    if len(found := sure or (found and (usual if is_catalogue else usual + found))) > 1:
-        role, name = ("predictions", "prediction") if predicted else ("references", "ground_truth")
-        raise ParacapError(
-            f"In {table}, the {role} could be {first_few(map(repr, found))}.",
-            f"Rename the right one to {name}, and remove any other of a like name.",
-        )
-    return found[0] if found else None
-
-
-def _is_named(name: str, pattern: str | regex.Pattern[str]) -> bool:
-    words = regex.findall(r"\p{Lu}?\p{Ll}+|\p{Lu}+(?!\p{Ll})", name)
-    return regex.fullmatch(pattern, " ".join(words).lower()) is not None
-
-
-def _has_words(cells: Sequence[object], fewest: int) -> bool:
-    """Whether most of the filled cells are texts of at least so many words."""
-    filled = [cell for cell in cells if cell]
-    texts = (str(cell) for cell in filled if isinstance(cell, str | list))
-    words = (tokenize(text[:200]) for text in texts if not is_photo_name(text) and text.lower() not in _FLAGS)
-    return 2 * sum(sum(word[0].isalpha() for word in text) >= fewest for text in words) > len(filled)

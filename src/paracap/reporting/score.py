@@ -11,7 +11,7 @@ from paracap.core.items import Item, Text
 from paracap.core.settings.schema import ComputeSettings
 from paracap.evaluation.score_matching import Aligned, align, file_names
 from paracap.evaluation.score_photos import find_objects, find_photos
-from paracap.evaluation.score_reading import TextSet, TextsOrPath, read_texts
+from paracap.evaluation.score_reading import TextSet, TextsOrPath, holds_references, read_texts
 from paracap.metrics.base import ImageTextEmbedder, Models, Scores, SentenceChecker
 from paracap.metrics.names import CHAIR_METRICS, COCO_METRICS, LABELS, MEASURING_MODEL, checked_metrics
 from paracap.metrics.official import OfficialScorer
@@ -49,7 +49,8 @@ def score(
 
     Args:
         predictions: A file, or a mapping from image to text.
-        references: A file, a data set, or a mapping from image to one text or several.
+        references: A file, a data set, or a mapping from image to one text or several. With no `images` or `labels`
+            either, they are those that stand beside the predictions.
         metrics: Names such as "cider", in a list or separated by commas. By default, all that the inputs allow.
         against: Another system's predictions, for the paired difference.
         split: Score against this split of a data set alone.
@@ -65,16 +66,19 @@ def score(
     Raises:
         ParacapError: An input cannot be read, or its images do not match the references'.
     """
+    if references is None and images is None and labels is None and holds_references(predictions):
+        references = predictions
     inputs = {"references": references, "--images": images, "--labels": labels}
     names = _choose_metrics(metrics, {name for name, given in inputs.items() if given is not None})
     if official and (ours_alone := [name for name in names if name not in COCO_METRICS]):
         raise ParacapError(f"The official tools have no {first_few(ours_alone)}.", "Leave out --official.")
     if official and against is not None:
         raise ParacapError("The official tools cannot pair two systems.", "Leave out --official or --against.")
-    systems = [read_texts(predictions, "predictions")]
+    both_sides = references == predictions
+    systems = [read_texts(predictions, "predictions", both_sides)]
     if against is not None:
         systems.append(read_texts(against, "other predictions"))
-    reference_set = systems[0] if references is None else read_texts(references, "references")
+    reference_set = systems[0] if references is None else read_texts(references, "references", both_sides)
     aligned = align(systems, reference_set, split, common)
     if references is None:
         aligned = aligned._replace(references=[[] for _ in aligned.images])
