@@ -26,11 +26,12 @@ from paracap.serving.service import Service
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
 PART = b'--edge\r\nContent-Disposition: form-data; name="images"; filename="a.png"\r\n\r\n'
 LAST = b"\r\n--edge--\r\n"
+CATALOGUE = {"fields": ("Brand", "Product Type"), "photos": 2}  # For `colour_bundle`, a model of items.
 
 
 @pytest.fixture(scope="session")
 def colour_bundle(tmp_path_factory):
-    return cache(lambda noun: write_bundle(tmp_path_factory.mktemp(noun) / "bundle", noun))
+    return cache(lambda noun, **options: write_bundle(tmp_path_factory.mktemp(noun) / "bundle", noun, **options))
 
 
 class ColourChecker:

@@ -7,6 +7,7 @@ from onnx import numpy_helper
 from paracap.core.files import file_digest
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.manifest import OnnxInfo, Preprocessing, write_manifest
+from paracap.text.placeholders import FieldVocabulary
 from paracap.text.vocabulary import END, START, Vocabulary
 
 HALVES = [[0, 0, 0.5, 1], [0.5, 0, 1, 1]]
@@ -38,18 +39,23 @@ GRAPHS = {
 }
 
 
-def write_bundle(folder, noun, boxes=HALVES, green="green", encoder_name="colours", **decode):
+def write_bundle(folder, noun, boxes=HALVES, green="green", encoder_name="colours", fields=(), photos=1, **decode):
     """It writes "A red NOUN." of a red photo, so an answer shows whose photo it is and which model wrote it.
 
-    It looks at the first of `boxes` for the colour, and at the last for the other words.
+    It looks at the first of `boxes` for the colour, and at the last for the other words. The colour is the strongest in
+    all of an item's photos, and the last of `fields` takes the noun's place where an item has it.
     """
     vocabulary = Vocabulary(["a", "red", green, "blue", noun, "."])
+    a, *hues, thing, stop = range(len(vocabulary) - 6, len(vocabulary))
+    if fields:
+        vocabulary = FieldVocabulary(vocabulary, dict.fromkeys(fields, False))
     vocabulary.save(folder / "vocabulary.json")
     size = len(vocabulary)
-    a, *hues, thing, stop = range(size - 6, size)
     follows, colours = np.zeros((size, size)), np.zeros((3, size))
     follows[START, a] = follows[a, hues] = follows[hues, thing] = follows[thing, stop] = follows[stop, END] = 40
     follows[stop, a] = 30
+    if fields:
+        follows[hues, size - 1] = follows[size - 1, stop] = 50
     colours[range(3), hues] = 10
     looks = np.eye(len(boxes))[[0 if token == a else -1 for token in range(size)]]
     tables = {
@@ -64,5 +70,6 @@ def write_bundle(folder, noun, boxes=HALVES, green="green", encoder_name="colour
     preprocessing = Preprocessing(size=8, mean=(0.0,) * 3, std=(1.0,) * 3)
     digest = file_digest(folder / "encoder.onnx")
     encoder = OnnxInfo(name=encoder_name, revision=None, preprocessing=preprocessing, graph_digest=digest)
-    write_manifest(folder, "fc", encoder, DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30, **decode))
+    settings = DecodeSettings(beam=1, repeat_penalty=0.0, max_tokens=30, **decode)
+    write_manifest(folder, "fc", encoder, settings, fields, photos)
     return folder

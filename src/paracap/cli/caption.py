@@ -1,6 +1,8 @@
 """`paracap caption`."""
 
 import json
+import shlex
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +23,10 @@ def caption(
         str,
         typer.Option(metavar="REF", help="A bundle folder, a version or an alias.", autocompletion=completion.aliases),
     ] = "champion",
+    assignments: Annotated[
+        list[str] | None, typer.Option("--field", metavar="NAME=VALUE", help="A known field. Repeatable.")
+    ] = None,
+    one_item: Annotated[bool, typer.Option("--one-item", help="The photos show one item, main one first.")] = False,
     length: Annotated[
         int | None, typer.Option(metavar="WORDS", help="Aim at this many words. By default, as the model has learned.")
     ] = None,
@@ -36,16 +42,25 @@ def caption(
     A model of imported features takes TSV and npz files in place of photos.
     """
     from paracap.cli.caption_files import TextsBeside, log_if_redirected, require_free, write_coco, write_table
+    from paracap.inference.inputs import ItemInput
     from paracap.registry.load import load
 
+    fields = _parse_fields(assignments or [])
     files = [(file, write) for file, write in ((csv, write_table), (coco, write_coco)) if file]
     require_free([file for file, _ in files], overwrite)
     captioner = load(model)
     captioner.decoding(length)
+    captioner.require_fields(fields)
     encoder, name = captioner.encoder, captioner.name
+    if encoder.info.takes_photos:
+        _refuse_sheets(paths)
     if beside and not encoder.info.takes_photos:
         raise ParacapError("This model takes features, so there is no photo to write beside.", "Use --csv or --coco.")
     photos = list(encoder.entries(file for path in paths for file in (encoder.find(path) if path.is_dir() else [path])))
+    # From here on, an item goes by its main photo.
+    photos, further = (photos[:1], photos[1:]) if one_item else (photos, [])
+    if len(further) >= (most := captioner.manifest.photos):
+        note(f"This model reads {most} of an item's photos, so it leaves out the last {len(further) + 1 - most:,}.")
     texts = TextsBeside(name, overwrite) if beside else None
     if texts and not (files or as_json):
         photos = list(filter(texts.wants, photos))
@@ -54,7 +69,8 @@ def caption(
     note(f"Captioning on {captioner.provider}.")
     try:
         with progress("Captioning", len(photos)) as advance:
-            for photo, outcome in zip(photos, captioner.caption_each(photos, length), strict=True):
+            items = (ItemInput([photo, *further], fields) for photo in photos)
+            for photo, outcome in zip(photos, captioner.caption_each(items, length), strict=True):
                 advance(1)
                 if as_json:
                     print(_json_line(str(photo), outcome, name), flush=True)
@@ -82,6 +98,30 @@ def caption(
         note(f"{failed:,} of {len(photos):,} photos failed.")
     if failed:
         raise typer.Exit(ParacapError.exit_code)
+
+
+def _parse_fields(assignments: list[str]) -> dict[str, str]:
+    parts = [assignment.partition("=") for assignment in assignments]
+    for name, equals, _ in parts:
+        if not equals:
+            raise ParacapError(f"--field {name:.80} has no value.", 'Write it as in --field "Title=Linen shirt".')
+    for name, count in Counter(name.strip() for name, _, _ in parts).items():
+        if count > 1:
+            raise ParacapError(f"The field {name:.80} is given twice.", "Give it once, with commas between its values.")
+    return {name.strip(): value for name, _, value in parts}
+
+
+def _refuse_sheets(paths: list[Path]) -> None:
+    """One that `*` brought in among photos is only a file that cannot be read."""
+    from paracap.data.names import is_photo_name
+
+    if any(path.is_dir() or is_photo_name(path.name) for path in paths):
+        return
+    from paracap.data.readers.formats import TABLE_SUFFIXES  # The readers would slow every other call.
+
+    if sheet := next((path for path in paths if path.suffix.lower() in TABLE_SUFFIXES), None):
+        command = shlex.join(["paracap", "fill", str(sheet), "--out", str(sheet.with_stem(f"{sheet.stem}-filled"))])
+        raise ParacapError(f"{sheet} is a table, and not a photo.", f"To write its blank descriptions, run: {command}")
 
 
 def _json_line(photo: str, outcome: "Description | ParacapError", model: str) -> str:

@@ -15,7 +15,7 @@ from paracap.serving.access import Access
 from paracap.serving.captioning import add_caption_route
 from paracap.serving.metrics import Metrics
 from paracap.serving.page import PAGE_PATHS, add_page_routes
-from paracap.serving.schemas import ProblemKind, Readiness, RefusedError
+from paracap.serving.schemas import ChallengerReadiness, ProblemKind, Readiness, RefusedError
 from paracap.serving.service import Service
 
 PUBLIC_PATHS = ("/health", "/ready", *PAGE_PATHS)  # A load balancer or a kubelet has no token.
@@ -47,13 +47,14 @@ def create_app(service: Service, access: Access, reference: str) -> ASGIApp:
         )
 
     @app.post("/challenger")
-    async def load_challenger() -> Readiness:
+    async def load_challenger() -> ChallengerReadiness:
         """Load the challenger ahead of a comparison, or say why there is none."""
         try:
-            return Readiness(ready=True, model=(await service.challenger()).name, problem=None, detail=None)
+            loaded = await service.challenger()
         except RefusedError as error:
             problem: ProblemKind = "not_found" if error.status == 404 else "load_failed"
-            return Readiness(ready=False, model=None, problem=problem, detail=f"{error.cause} {error.hint}")
+            return ChallengerReadiness(ready=False, model=None, problem=problem, detail=f"{error.cause} {error.hint}")
+        return ChallengerReadiness(ready=True, model=loaded.name, problem=None, detail=None, fields=list(loaded.fields))
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:

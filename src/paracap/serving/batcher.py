@@ -7,7 +7,7 @@ So a lone request is answered at once, and batches grow with the load.
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.attention import Attended, attend
 from paracap.inference.captioner import SEARCH_BATCH, Captioner, Description
 from paracap.inference.encoder import ENCODE_BATCH
+from paracap.inference.inputs import ItemInput
 from paracap.inference.streams import batched
 from paracap.serving.metrics import Metrics
 
@@ -39,7 +40,7 @@ class Caption(NamedTuple):
 class _Job:
     captioner: Captioner
     decode: DecodeSettings
-    content: Any  # The photo as it was read, and then as it was encoded.
+    content: Any  # The item as it was read, and then as it was encoded.
     wants_attention: bool
     result: Future[Caption] = field(default_factory=Future)
 
@@ -49,7 +50,7 @@ class Batcher:
         self._max_megapixels, self._metrics = max_megapixels, metrics
         self._readers = ThreadPoolExecutor(READERS, thread_name_prefix="paracap-reader")
         self._one_large_photo = threading.Lock()
-        # Photos beyond these wait as the bytes that they came in.
+        # Items beyond these wait as the bytes that they came in.
         self._slots = asyncio.Semaphore(2 * SEARCH_BATCH)
         self._ready: SimpleQueue[_Job | None] = SimpleQueue()
         self._closed = False
@@ -57,10 +58,16 @@ class Batcher:
         self._worker.start()
 
     async def caption(
-        self, captioner: Captioner, decode: DecodeSettings, photo: bytes, attention: bool
+        self,
+        captioner: Captioner,
+        decode: DecodeSettings,
+        photos: Sequence[bytes],
+        fields: Mapping[str, str],
+        attention: bool,
     ) -> Caption | UnreadablePhotoError:
+        """One item's paragraph."""
         async with self._slots:
-            content = await asyncio.wrap_future(self._readers.submit(self._read, captioner, photo))
+            content = await asyncio.wrap_future(self._readers.submit(self._read, captioner, photos, fields))
             if isinstance(content, UnreadablePhotoError):
                 return content
             job = _Job(captioner, decode, content, attention)
@@ -72,14 +79,14 @@ class Batcher:
         self._ready.put(None)
         self._worker.join()
 
-    def _read(self, captioner: Captioner, photo: bytes) -> Any:
-        """All the readers together never hold more than twice the limit's pixels."""
-        megapixels = count_pixels(photo) / 10**6
+    def _read(self, captioner: Captioner, photos: Sequence[bytes], fields: Mapping[str, str]) -> Any:
+        """All the readers together never hold more than twice the limit's pixels. Each decodes a photo at a time."""
+        megapixels = max(map(count_pixels, photos)) / 10**6
         if megapixels > self._max_megapixels:
             return TooManyPixelsError("", f"it has more than the limit of {self._max_megapixels:g} million pixels")
         try:
             with self._one_large_photo if megapixels > self._max_megapixels / READERS else nullcontext():
-                return captioner.read(photo)
+                return captioner.read(ItemInput(photos, fields))
         except UnreadablePhotoError as error:
             # Its traceback, and that of the error behind it, would keep a half-decoded photo alive.
             error.__context__ = None

@@ -13,14 +13,16 @@ from paracap.core.images import UnreadablePhotoError
 from paracap.core.settings.schema import ServeSettings
 from paracap.inference.captioner import Captioner
 from paracap.inference.imported import UnreadableFeaturesError
+from paracap.inference.inputs import LONGEST_FIELD
 from paracap.serving.batcher import Batcher, Caption, TooManyPixelsError
 from paracap.serving.schemas import Attention, Captioned, Refusal, RefusedError, Unreadable, WithAttention
 from paracap.serving.service import Service
-from paracap.serving.uploads import FORM_TYPE, LENGTH_FIELD, PHOTOS_FIELD, Upload
+from paracap.serving.uploads import FIELDS_FIELD, FORM_TYPE, LENGTH_FIELD, PHOTOS_FIELD, Upload
 
 log = logging.getLogger(__name__)
 
 Outcome = Caption | UnreadablePhotoError
+Photos = list[tuple[str, bytes]]  # One item's, each with its file's name.
 
 
 def add_caption_route(app: FastAPI, service: Service) -> None:
@@ -29,33 +31,39 @@ def add_caption_route(app: FastAPI, service: Service) -> None:
         request: Request,
         attention: Annotated[bool, Query(description="Also say where the model looked for each word.")] = False,
         model: Annotated[Literal["challenger"] | None, Query(description="In place of the served one.")] = None,
+        one_item: Annotated[bool, Query(description="The photos show one item, the main one first.")] = False,
     ) -> JSONResponse:
-        """Write a paragraph about each photo, in order. One model answers the whole request."""
+        """Write a paragraph about each photo in order, or one about them all. One model answers the whole request."""
         async with service.uploads.admit(request) as upload:
             if (captioner := await service.challenger() if model else service.watcher.captioner) is None:
                 raise RefusedError(503, "No model is loaded yet.", "GET /ready says why.", {"Retry-After": "5"})
-            outcomes = await _caption_all(request, service.batcher, captioner, upload, attention)
+            items = [upload.photos[: captioner.manifest.photos]] if one_item else [[it] for it in upload.photos]
+            outcomes = await _caption_all(request, service.batcher, captioner, items, upload, attention)
         for outcome in outcomes:
             service.metrics.photos.labels("captioned" if isinstance(outcome, Caption) else "unreadable").inc()
-        results = [_result(name, it, captioner.name) for (name, _), it in zip(upload.photos, outcomes, strict=True)]
+        results = [_result(photos, it, captioner.name) for photos, it in zip(items, outcomes, strict=True)]
         failure = 413 if all(isinstance(it, TooManyPixelsError) for it in outcomes) else 415
         status = 200 if any(isinstance(it, Caption) for it in outcomes) else failure
         return JSONResponse([result.model_dump(exclude_unset=True) for result in results], status)
 
 
 async def _caption_all(
-    request: Request, batcher: Batcher, captioner: Captioner, upload: Upload, attention: bool
+    request: Request, batcher: Batcher, captioner: Captioner, items: list[Photos], upload: Upload, attention: bool
 ) -> list[Outcome]:
     """A client that disconnects takes its photos out of the queue."""
     try:
         decode = captioner.decoding(upload.length)
+        captioner.require_fields(upload.fields)
     except ParacapError as error:
         raise RefusedError(422, error.cause, error.hint) from None
-    photos = [asyncio.create_task(batcher.caption(captioner, decode, photo, attention)) for _, photo in upload.photos]
+    tasks = [
+        asyncio.create_task(batcher.caption(captioner, decode, [it for _, it in photos], upload.fields, attention))
+        for photos in items
+    ]
     disconnect = asyncio.ensure_future(request.receive())  # With the body read, no other message is left.
-    disconnect.add_done_callback(lambda _: [photo.cancel() for photo in photos])
+    disconnect.add_done_callback(lambda _: [task.cancel() for task in tasks])
     try:
-        return await asyncio.gather(*photos)
+        return await asyncio.gather(*tasks)
     except asyncio.CancelledError:
         if disconnect.done():
             raise ClientDisconnect from None
@@ -67,9 +75,11 @@ async def _caption_all(
         disconnect.cancel()
 
 
-def _result(name: str, outcome: Outcome, model: str) -> Captioned | Unreadable:
+def _result(photos: Photos, outcome: Outcome, model: str) -> Captioned | Unreadable:
+    name, _ = photos[0]
     if not isinstance(outcome, Caption):
-        error = outcome if isinstance(outcome, UnreadableFeaturesError) else UnreadablePhotoError(name, outcome.reason)
+        names = " or ".join(name for name, _ in photos)
+        error = outcome if isinstance(outcome, UnreadableFeaturesError) else UnreadablePhotoError(names, outcome.reason)
         return Unreadable(image=name, error=error.cause)
     if outcome.attention is None:
         return Captioned(image=name, model=model, **outcome.description.as_json())
@@ -83,7 +93,13 @@ def _openapi(limits: ServeSettings) -> dict[str, Any]:
     """By hand, because FastAPI would read a declared form in full, before any limit could be checked."""
     photos = {"type": "array", "items": {"type": "string", "format": "binary"}, "maxItems": limits.max_photos}
     length = {"type": "integer", "minimum": 1, "description": "The words to aim at, if not the model's own choice."}
-    form = {"type": "object", "required": [PHOTOS_FIELD], "properties": {PHOTOS_FIELD: photos, LENGTH_FIELD: length}}
+    fields = {
+        "type": "object",
+        "additionalProperties": {"type": "string", "maxLength": LONGEST_FIELD},
+        "description": "What is known of every photo's item, by the names that the model's training data had.",
+    }
+    properties = {PHOTOS_FIELD: photos, LENGTH_FIELD: length, FIELDS_FIELD: fields}
+    form = {"type": "object", "required": [PHOTOS_FIELD], "properties": properties}
     too_large = (
         f"Over {limits.max_request_mb:g} MB or {limits.max_photos} photos, "
         f"or every photo has over {limits.max_megapixels:g} million pixels."

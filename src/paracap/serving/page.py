@@ -58,5 +58,7 @@ def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, referen
             "model": captioner.name if captioner else None,
             "longest": captioner.manifest.decode.max_tokens if captioner else None,
             "takes_photos": takes_photos,
+            "fields": captioner.fields if captioner else [],
+            "photos": captioner.manifest.photos if captioner else 1,
             "problem": " ".join(filter(None, problems)),
         }

@@ -16,7 +16,7 @@ class Sentence(BaseModel):
 
 
 class Captioned(BaseModel):
-    image: str = Field(description="The file's name, as it was sent.")
+    image: str = Field(description="The file's name, as it was sent. Of one item's photos, the first.")
     paragraph: str
     model: str = Field(description="The model that wrote it, as NAME/VERSION.")
     sentences: list[Sentence] = Field([], description="The paragraph's. Absent if the model has no checker.")
@@ -43,6 +43,10 @@ class Readiness(BaseModel):
     model: str | None
     problem: ProblemKind | None = Field(description="Why the model may not be the one that the alias names.")
     detail: str | None = Field(description="The problem in words. Where there is a token, only its holder reads this.")
+
+
+class ChallengerReadiness(Readiness):
+    fields: list[str] = Field([], description="Those that it reads.")
 
 
 class Refusal(BaseModel):

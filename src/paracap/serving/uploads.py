@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from math import inf
 
+from pydantic import TypeAdapter, ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 from starlette.requests import Request
@@ -13,12 +14,17 @@ from starlette.requests import Request
 from paracap.core.settings.schema import ServeSettings
 from paracap.serving.schemas import RefusedError
 
-FORM_TYPE, PHOTOS_FIELD, LENGTH_FIELD = "multipart/form-data", "images", "length"
+FORM_TYPE, PHOTOS_FIELD, LENGTH_FIELD, FIELDS_FIELD = "multipart/form-data", "images", "length", "fields"
 HOW_TO_SEND = f"Send each photo as a file in the field `{PHOTOS_FIELD}`, as `curl -F {PHOTOS_FIELD}=@photo.jpg` does."
+HOW_TO_SEND_FIELDS = f'Send what is known in `{FIELDS_FIELD}`, as a JSON object of texts such as {{"Year": "1970"}}.'
+# They are parsed in the event loop, where every other request waits.
+MAX_FIELDS_BYTES = 10**6
 # All requests together may hold the bytes of this many of the largest.
 LARGEST_AT_ONCE = 8
 # In each such time an upload must grow by this many bytes, and by this share: the more it holds, the less it may idle.
 STALL_SECONDS, MIN_BYTES, MIN_GROWTH = 30.0, 1000, 0.01
+
+_FIELDS = TypeAdapter(dict[str, str])
 
 
 @dataclass(eq=False)
@@ -28,11 +34,13 @@ class Upload:
     max_photos: int
     photos: list[tuple[str, bytes]] = field(default_factory=list)  # Each with its file's name.
     length: int | None = None
+    fields: dict[str, str] = field(default_factory=dict)
     size: int = 0
     is_complete: bool = False
 
     def on_file(self, file: File) -> None:
-        _require_field(file.field_name, PHOTOS_FIELD)
+        if (name := _text(file.field_name)) != PHOTOS_FIELD:
+            raise RefusedError(422, f"The service has no use for a file in the field {name[:40]!r}.", HOW_TO_SEND)
         if len(self.photos) == self.max_photos:
             cause = f"The request holds more than the limit of {self.max_photos} photos."
             raise RefusedError(413, cause, "Send them in several requests, or raise serve.max_photos.")
@@ -40,14 +48,16 @@ class Upload:
         self.photos.append((_text(file.file_name), file.file_object.read()))
 
     def on_field(self, part: Field) -> None:
-        if _text(part.field_name) == PHOTOS_FIELD:
+        if (name := _text(part.field_name)) == PHOTOS_FIELD:
             raise RefusedError(415, "A photo was sent as text, and the service opens no path or URL.", HOW_TO_SEND)
-        _require_field(part.field_name, LENGTH_FIELD)
-        text = _text(part.value)
-        try:
-            self.length = int(text) if text.strip() else None  # A browser's form also sends an empty box.
-        except ValueError:
-            raise RefusedError(422, f"The length is {text[:40]!r}.", "Give a whole number of words.") from None
+        if name not in (LENGTH_FIELD, FIELDS_FIELD):
+            raise RefusedError(422, f"The service has no use for the field {name[:40]!r}.", HOW_TO_SEND_FIELDS)
+        if not (value := (part.value or b"").strip()):  # A browser's form also sends an empty box.
+            return
+        if name == LENGTH_FIELD:
+            self.length = _length(_text(value))
+        else:
+            self.fields |= _fields(value)
 
     def on_end(self) -> None:
         self.is_complete = True
@@ -82,7 +92,7 @@ class Uploads:
             self._held_bytes -= upload.size
 
     async def _read(self, request: Request, boundary: bytes | None, upload: Upload) -> None:
-        config = {"MAX_MEMORY_FILE_SIZE": inf, "MAX_FIELDS": upload.max_photos + 1}
+        config = {"MAX_MEMORY_FILE_SIZE": inf, "MAX_FIELDS": upload.max_photos + 2}
         form = FormParser(FORM_TYPE, upload.on_field, upload.on_file, upload.on_end, boundary, config=config)
         goal: float = MIN_BYTES
         try:
@@ -121,9 +131,21 @@ def _text(value: bytes | None) -> str:
     return (value or b"").decode(errors="replace")
 
 
-def _require_field(name: bytes | None, expected: str) -> None:
-    if _text(name) != expected:
-        raise RefusedError(422, f"The service has no use for the field {_text(name)[:40]!r}.", HOW_TO_SEND)
+def _length(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise RefusedError(422, f"The length is {text[:40]!r}.", "Give a whole number of words.") from None
+
+
+def _fields(content: bytes) -> dict[str, str]:
+    if len(content) > MAX_FIELDS_BYTES:
+        cause = f"The fields are larger than the limit of {MAX_FIELDS_BYTES / 10**6:g} MB."
+        raise RefusedError(413, cause, "Shorten them.")
+    try:
+        return _FIELDS.validate_json(content)
+    except ValidationError as error:
+        raise RefusedError(422, f"The fields are not valid: {error.errors()[0]['msg']}.", HOW_TO_SEND_FIELDS) from None
 
 
 def _busy(reason: str) -> RefusedError:

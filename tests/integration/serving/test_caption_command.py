@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+from colour_service import CATALOGUE
 from typer.testing import CliRunner
 
 import paracap
@@ -174,3 +175,43 @@ def test_names_and_paragraphs_stay_text(caption, put, monkeypatch):
     assert json.loads(done.stdout.splitlines()[0])["paragraph"] == "@SUM(1)\x1b[2J"
     rows = [row[:2] for row in csv.reader(table("all.csv")[1:])]
     assert rows == [["./=1+1.png", "'@SUM(1)\\x1b[2J"], ["b\\x1b[2J\\udcff.png", "'@SUM(1)\\x1b[2J"]]
+
+
+@pytest.fixture
+def caption_item(caption, put, colour_bundle):
+    put({"a.png": "#900000", "b.png": "blue", "c.png": "red"})
+    return lambda *words: caption("--model", str(colour_bundle("cup", **CATALOGUE)), *words)
+
+
+def test_photos_share_the_fields_and_are_one_item_only_when_that_is_said(caption_item):
+    def said(*words):
+        done = caption_item(*words, "--json", "--field", "product type=Vase 1=2", "--field", "Brand=")
+        return [(row["image"], row["paragraph"]) for row in map(json.loads, done.stdout.splitlines())]
+
+    assert said("a.png", "b.png") == [("a.png", "A red Vase 1=2."), ("b.png", "A blue Vase 1=2.")]
+    assert said("a.png", "b.png", "--one-item") == [("a.png", "A blue Vase 1=2.")]
+    done = caption_item(".", "--one-item")
+    assert (done.stdout, "leaves out the last 1" in done.stderr) == ("A blue cup.\n", True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (["Brand"], "has no value"),
+        (["Brand=A", "Brand=B"], "given twice"),
+        (["Colour=red"], "It reads: Brand, Product Type."),
+        (["Brand=" + "x" * 10_001], "over 10,000 characters"),
+        (["Brand=caf\udce9"], "not valid Unicode"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_field_that_cannot_be_used_is_refused_before_any_work(caption_item, fields, message):
+    done = caption_item("a.png", *(f"--field={it}" for it in fields))
+    assert (done.output, message in str(done.exception)) == ("", True)
+
+
+def test_a_spreadsheet_is_sent_to_fill_unless_it_came_among_photos(caption, put):
+    put({"a.png": "red", "my shop.XLSX": None})
+    assert "paracap fill 'my shop.XLSX' --out 'my shop-filled.XLSX'" in caption("my shop.XLSX").exception.hint
+    done = caption("a.png", "my shop.XLSX")
+    assert (done.exit_code, "A red cup." in done.stdout) == (2, True)

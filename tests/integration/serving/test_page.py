@@ -1,7 +1,7 @@
 """The page, in a real browser."""
 
 import pytest
-from colour_service import png, until
+from colour_service import CATALOGUE, png, until
 from playwright.sync_api import expect
 
 from paracap.inference.captioner import Captioner
@@ -156,3 +156,28 @@ def test_a_service_with_no_model_says_so_and_a_photo_can_be_tried_again(start, v
     until(lambda: client.readiness()["ready"])
     page.get_by_role("button", name="Try again").click()
     expect(page.locator(".paragraph")).to_have_text("A red cup.")
+
+
+def test_each_card_keeps_the_fields_and_the_photos_that_it_was_added_with(start, visit, colour_bundle):
+    catalogue = colour_bundle("cup", **CATALOGUE | {"fields": (HOSTILE, "Product Type")})
+    client = start(
+        lambda: Found("shop/1", "cup", lambda _: catalogue),
+        challenger=lambda: Found("shop/2", "hat", lambda _: colour_bundle("hat")),
+    )
+    client.service.watcher.first_poll.result(120)
+    page = visit(client, viewport={"width": 320, "height": 640})
+    expect(page.locator("#fields label")).to_have_text([HOSTILE, "Product Type"])
+    photos = {"a.png": png("#900000"), "b.png": png("blue")}
+    page.get_by_label("Product Type").fill("<b>Vase")
+    choose(page, photos)
+    page.get_by_label("Product Type").fill("Jug")
+    page.get_by_label("show one item").check()
+    choose(page, photos)
+    expect(page.locator(".paragraph")).to_have_text(["A blue Jug.", "A red <b>Vase.", "A blue <b>Vase."])
+    expect(page.locator("h2")).to_have_text(["a.png, b.png", "a.png", "b.png"])
+    expect(page.locator(".given")).to_have_text(["Product Type: Jug", *["Product Type: <b>Vase"] * 2])
+    expect(page.get_by_label("Product Type")).to_have_value("Jug")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+    page.get_by_label("Compare with the challenger").check()  # It reads no field, and one photo.
+    expect(page.locator(".card").first.locator(".paragraph")).to_have_text(["A blue Jug.", "A red hat."])

@@ -192,7 +192,7 @@ def test_a_coco_caption_for_an_unlisted_image_is_rejected(folder):
         ("t.txt", CLEAN.encode("cp1252"), {}, "line 2, is not UTF-8"),
         ("t.csv", "image,caption\nb.jpg,A\0.\n", {}, "line 2, holds a NUL"),
         ("t.csv", 'image,caption\na.jpg,"Never closed\nb.jpg,A dog.\n', {}, "line 2, is not valid CSV"),
-        ("t.csv", 'image,caption\na.jpg,"Not closed\nb.jpg,A ruler of 12"\n', {}, "line 2, opens a quote"),
+        ("t.csv", 'image,caption\na.jpg,"Not closed\nb.jpg,A ruler of 12"\n', {}, "line 2, .* opens a quote"),
         ("t.csv", "image,caption,caption\na.jpg,One,Two\n", {}, "several columns named caption"),
         ("t.csv", "image,caption,description\nb.jpg,One,Two\n", {}, "'caption' or 'description'(?s:.*)text_column"),
         ("t.csv", "image,photo,text\nb.jpg,x/a.jpg,One\n", {}, "'image' or 'photo'(?s:.*)image_column"),

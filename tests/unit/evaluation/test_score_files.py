@@ -37,6 +37,10 @@ FORMS = {
     ),
     "karpathy": json.dumps({"images": [{"filename": f"{it}.jpg", "sentences": [{"raw": TEXTS[it]}]} for it in TEXTS]}),
     "odd split": json.dumps([row | {"split": "testA"} for row in RESULTS]),
+    "row numbers": json_lines({"id": 31 - it, "photo": f"{it}.jpg", "text": text} for it, text in TEXTS.items()),
+    "chat": json_lines(
+        {"images": [f"{it}.jpg"], "messages": [{"role": "assistant", "content": text}]} for it, text in TEXTS.items()
+    ),
 }
 
 
@@ -229,14 +233,73 @@ def test_names_with_other_meanings_are_never_taken_in_silence(tmp_path):
     assert "are 'description'" in catalogue["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    "content",
+    ["\n".join(GUESSES.values()), "\r\n".join([*GUESSES.values(), "", ""]), json.dumps([*GUESSES.values()])],
+    ids=["lines", "windows", "list"],
+)
+def test_texts_that_name_no_image_are_paired_in_order(write, content):
+    ours, expected = write(content, "out.txt"), rouge(GUESSES, TEXTS)["rouge_l"]
+    result = rouge(ours, write(f"{TABLE}4.jpg,Other.,train\n", "truth.csv"), split="test")
+    assert (result["rouge_l"], "in order, the first with 1.jpg" in result["warnings"][0]) == (expected, True)
+    for truth in write("\n".join(TEXTS.values())), write(json.dumps([[it, it] for it in TEXTS.values()]), "t.json"):
+        assert (rouge(ours, truth)["rouge_l"], rouge(ours, truth)["warnings"]) == (expected, [])
+        with pytest.raises(ParacapError, match="names its images, and"):
+            rouge(GUESSES, truth)
+
+
+def test_a_blank_line_is_an_empty_prediction_and_keeps_the_others_in_place(write):
+    result = rouge(write(f"{TEXTS[1]}\n\n{TEXTS[30]}\n", "out.txt"), TEXTS, per_image=True)
+    assert [row["rouge_l"] for row in result["per_image"]] == [100, 0, 100]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    "names", [("caption", "prediction"), ("label", "predict"), ("labels", "response")], ids="+".join
+)
+@pytest.mark.parametrize("key", ["image", "prompt"])
+def test_outputs_beside_the_truth_need_no_second_file_and_no_images_name(tmp_path, form, names, key):
+    results = write_results(tmp_path, form, *names)
+    results.write_text(results.read_text().replace("image", key).replace(".jpg", ""))
+    assert rouge(results, None)["rouge_l"] == rouge(results, results)["rouge_l"] == rouge(GUESSES, TEXTS)["rouge_l"]
+
+
+@pytest.mark.parametrize("content", [TABLE, TABLE.replace("caption", "prediction"), OWN_OUTPUT["--csv"], "A dog.\n"])
+def test_a_file_of_one_side_is_never_scored_against_itself(write, content):
+    with pytest.raises(ParacapError, match="nothing to score against"):
+        score(write(content))
+
+
+def test_a_table_of_classes_in_a_data_set_gives_no_references(write):
+    write("image,label\n1.jpg,red sports car\n", "classes.csv")
+    assert "refs:3" in rouge(TEXTS, write(TABLE, "captions.csv").parent)["signature"]
+
+
+@pytest.mark.parametrize(
+    "name", ["/data/upload/3/0badf00d-{}.jpg", "/data/local-files/?d=set/{}.jpg", "https://shop.invalid/a/{}.jpg?v=7"]
+)
+def test_references_may_name_a_photo_by_where_it_is_kept(write, name):
+    result = [{"type": "textarea", "from_name": "caption", "value": {"text": [text]}} for text in TEXTS.values()]
+    tasks = [
+        {"id": at, "data": {"captioning": name.format(image)}, "annotations": [{"result": [result[at]]}]}
+        for at, image in enumerate(TEXTS)
+    ]
+    assert rouge(PARAGRAPHS, write(json.dumps(tasks)))["rouge_l"] == 100
+
+
 def test_no_message_advises_a_setting(tmp_path, write):
     (tmp_path / "linked").mkdir()
     (tmp_path / "linked" / "captions.csv").symlink_to(write(TABLE, "outside.csv"))
-    files = write("Bild,Inhalt\n1.jpg,Ein Hund\n", "a.csv"), write("image,caption\n1.jpg,café\n", "b.csv", "cp1252")
-    for references in (*files, tmp_path / "linked"):
+    for references, hint in [
+        (write("Bild,Inhalt\n1.jpg,Ein Hund\n", "a.csv"), "Call them image and caption."),
+        (write("image,Inhalt\n1.jpg,Ein Hund\n", "b.csv"), "Call it caption."),
+        (write("image,text,caption\n1.jpg,A,B\n", "c.csv"), "Keep one and rename the rest."),
+        (write("image,caption\n1.jpg,café\n", "d.csv", "cp1252"), "Save the file as UTF-8 (in Excel: CSV UTF-8)."),
+        (tmp_path / "linked", "Copy the texts into the data."),
+    ]:
         with pytest.raises(ParacapError) as refusal:
             rouge(TEXTS, references)
-        assert "--set" not in str(refusal.value)
+        assert ("--" in refusal.value.cause, refusal.value.hint) == (False, hint)
 
 
 def test_columns_that_only_sound_like_either_side_are_not_taken(write):
@@ -280,12 +343,14 @@ def test_per_image_replaces_only_its_own_earlier_file(tmp_path, write, name, con
         ('[{"image_id": 1, "words": "a"}]', "no header.*'words'"),
         ('[{"image": 1, "prediction": "a"}, {"image": 2, "caption": "b"}]', "entry 2: it has no text"),
         ('[{"image": 1, "pred": "a b c", "output": "d e f"}]', "could be 'pred', 'output'"),
-        ('["a dog"]', "no header"),
+        ('["a dog"]', "has 1 text for the 3 images"),
         ('[{"image_id": 1,\n', "not valid JSON.*line 2"),
         ("[" * 100_000, "nested more than"),
         ("[]", "It is empty"),
         ("", "It is empty"),
-        ("a dog\na cat\n", "no header"),
+        ("a dog\na cat\n", "has 2 texts for the 3 images"),
+        *((f"30{it}a bird\n2{it}a dog\n1{it}a car\n", "no header") for it in (",", "\t", ": ", ".jpg ")),
+        ("key,prediction,label\n30,a bird,a bird\n2,a dog,a dog\n1,a car,a car\n", "no header.*photo's column"),
     ],
     ids=lambda value: value[:30],
 )

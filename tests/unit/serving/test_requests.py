@@ -158,7 +158,7 @@ def test_openapi_states_the_form_and_the_limits_and_no_page_loads_from_elsewhere
     client = start(max_photos=5)
     operation = client.get("/openapi.json").json()["paths"]["/caption"]["post"]
     fields = operation["requestBody"]["content"]["multipart/form-data"]["schema"]["properties"]
-    assert (set(fields), fields["images"]["maxItems"]) == ({"images", "length"}, 5)
+    assert (set(fields), fields["images"]["maxItems"]) == ({"images", "length", "fields"}, 5)
     assert "Over 64 MB or 5 photos" in operation["responses"]["413"]["description"]
     assert [client.get(page).status_code for page in ("/docs", "/redoc")] == [404, 404]
 

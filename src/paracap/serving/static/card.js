@@ -1,4 +1,4 @@
-// One photo with its paragraphs. Names and paragraphs go in as text, never as markup.
+// One item with its paragraphs. Names, fields and paragraphs go in as text, never as markup.
 
 import { showWords } from "./attention.js";
 import { caption } from "./service.js";
@@ -9,11 +9,13 @@ const fromTemplate = (id) => document.getElementById(id).content.firstElementChi
 export class Card {
   #answers = new Map(); // By model, where "" is the one that is served.
 
-  constructor(file, announce, onRemove) {
-    Object.assign(this, { file, announce, element: fromTemplate("card") });
+  constructor(item, announce, onRemove) {
+    const [file] = item.photos;
+    Object.assign(this, { item, file, announce, element: fromTemplate("card") });
     this.figure = this.element.querySelector("figure");
     this.image = this.element.querySelector("img");
-    this.element.querySelector("bdi").textContent = file.name;
+    this.element.querySelector("bdi").textContent = item.photos.map((photo) => photo.name).join(", ");
+    this.element.querySelector(".given").textContent = item.fields.map((field) => field.join(": ")).join(" · ");
     this.element.ariaLabel = this.image.alt = file.name;
     this.image.onerror = () => {
       this.figure.querySelector(".photo").hidden = true;
@@ -48,7 +50,7 @@ export class Card {
     paragraph.textContent = "Writing…";
     element.ariaBusy = "true";
     try {
-      const answer = await caption(this.file, { length, model, signal: request.signal });
+      const answer = await caption(this.item, { length, model, signal: request.signal });
       heading.textContent = `${role} · ${answer.model}`;
       paragraph.textContent = answer.paragraph;
       aside.textContent = answer.attention.why_none ?? "";

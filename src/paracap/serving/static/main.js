@@ -1,6 +1,7 @@
 // The page's controls: the token, the ways in for a photo, the length and the comparison.
 
 import { Card } from "./card.js";
+import { showFields, typedFields } from "./fields.js";
 import * as service from "./service.js";
 
 const RETRY_MILLISECONDS = 3000;
@@ -33,6 +34,8 @@ async function refresh() {
   if (!state.trusted) byId("token").focus();
   role = state.role ?? "";
   byId("length").max = state.longest ?? "";
+  showFields(state.fields ?? []);
+  byId("one-item").parentNode.hidden = !(state.photos > 1);
   setText("model", state.model ? `Serving ${state.model}` : "");
   setText("problem", state.problem ?? "");
   return state.trusted;
@@ -54,7 +57,9 @@ const chosenModels = () => (isComparing ? ["", CHALLENGER] : [""]);
 
 function add(files) {
   if (byId("editor").hidden) return;
-  const added = [...files].map((file) => new Card(file, announce, (card) => remove([card])));
+  const isOneItem = files.length && byId("one-item").checked && !byId("one-item").parentNode.hidden;
+  const items = isOneItem ? [[...files]] : [...files].map((file) => [file]);
+  const added = items.map((photos) => new Card({ photos, fields: typedFields() }, announce, (card) => remove([card])));
   cards.unshift(...added);
   byId("cards").prepend(...added.map((card) => card.element));
   byId("clear").hidden = !cards.length;

@@ -7,22 +7,29 @@ export const events = new EventTarget();
 let authorization = {};
 let running = 0;
 const waiting = [];
+const fieldsOf = {}; // The names that each model reads, where "" is the one that is served.
 
 export function useToken(token) {
   // A header holds bytes, and the service compares them with UTF-8.
   authorization = { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token.trim()))}` };
 }
 
-export const state = () => call("page/state");
+export const state = () => noteFields("", call("page/state"));
 
-export const challenger = () => call("challenger", { method: "POST" });
+export const challenger = () => noteFields("challenger", call("challenger", { method: "POST" }));
 
-/** One photo a request, so that each is shown when it is ready and none counts against another's limits. */
-export async function caption(file, { length, model, signal }) {
+async function noteFields(model, answer) {
+  fieldsOf[model] = (await answer).fields;
+  return answer;
+}
+
+/** One item a request, so that each is shown when it is ready and none counts against another's limits. */
+export async function caption({ photos, fields }, { length, model, signal }) {
   const body = new FormData();
-  body.append("images", file);
+  for (const photo of photos) body.append("images", photo);
   body.append("length", length);
-  const address = `caption?attention=true${model ? `&model=${model}` : ""}`;
+  body.append("fields", JSON.stringify(Object.fromEntries(fields.filter(([name]) => fieldsOf[model]?.includes(name)))));
+  const address = `caption?one_item=true&attention=true${model ? `&model=${model}` : ""}`;
   if (running >= AT_ONCE) await new Promise((resolve) => waiting.push(resolve));
   else running += 1;
   try {
