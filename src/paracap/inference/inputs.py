@@ -58,6 +58,8 @@ def require_fields(fields: Mapping[str, str], names: Sequence[str]) -> None:
             raise ParacapError(f"The field {name} is {value!r:.40}.", "Give it as text, or leave it out.")
         if len(value) > LONGEST_FIELD:
             raise ParacapError(f"The field {name} has over {LONGEST_FIELD:,} characters.", "Shorten it.")
+        if value.encode(errors="ignore").decode() != value:  # As an argument is that was typed in another encoding.
+            raise ParacapError(f"The field {name} has a character that is not valid Unicode.", "Give it as UTF-8.")
         taken.add(name)
 
 
