@@ -1,7 +1,7 @@
 """Score a bundle on some items. Every decision about a model comes through here, so what is scored is what ships."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from paracap.metrics.names import COCO_METRICS, TRUTH_METRICS
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
 
+T = TypeVar("T")
+
 
 class EvalResult(NamedTuple):
     paragraphs: list[str]
@@ -30,7 +32,7 @@ class EvalResult(NamedTuple):
         return cls(paragraphs, scorer.score(paragraphs), scorer.score(misplace(paragraphs)))
 
 
-def misplace(texts: Sequence[str], random: np.random.Generator | int = 0) -> list[str]:
+def misplace(texts: Sequence[T], random: np.random.Generator | int = 0) -> list[T]:
     """Move every text to another's place. Shuffled, since neighbours are often alike."""
     ring = np.random.default_rng(random).permutation(len(texts))
     return [texts[index] for index in np.roll(ring, 1)[ring.argsort()]]
@@ -68,7 +70,7 @@ def score_trial(
     if checker:
         checker.require_independent(bundle.checker, "The model")
     names, decode = [*COCO_METRICS, *metrics, *(TRUTH_METRICS if checker else ())], bundle.manifest.decode
-    scorer = Scorer(items, names, cache.photo_folder, models=Models(checker))
+    scorer = Scorer(items, names, cache.photo_folder, models=Models(checker, facts=bundle.facts))
     paragraphs, scores, wrong = EvalResult.of(caption_items(bundle, items, cache), scorer)
     for warning in scores.warnings:
         note(warning)

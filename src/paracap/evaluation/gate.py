@@ -17,6 +17,7 @@ from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.inference.captioner import Captioner
 from paracap.inference.inputs import Encoded
 from paracap.metrics.base import Difference, Models, SentenceChecker, Stats
+from paracap.metrics.facts import FieldChecker
 from paracap.metrics.names import TRUTH_METRICS, format_score, label
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
@@ -104,6 +105,8 @@ def compare(
     checker: SentenceChecker | None = None,
 ) -> Verdict:
     """Neither was trained or tuned on `items`. `added` are those that the champion's data did not have at all."""
+    if checker and challenger.facts:  # One table for both, so that they differ only in what they write.
+        checker = FieldChecker(checker, challenger.facts)
     models = Models(checker)
     scorer = Scorer(items, [CONTROL_METRIC, settings.metric], cache.photo_folder, "gate.metric", models=models)
     # They take turns, so that other work on the machine slows both alike.

@@ -14,10 +14,12 @@ from paracap.data.demo.scenes import Scene, score_facts
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.support import CachedChecker
 from paracap.evaluation.bundle import EvalResult, caption_items, misplace
+from paracap.evaluation.controls import score_controls
 from paracap.evaluation.retrieval import try_retrieval
 from paracap.inference.captioner import Captioner
 from paracap.metrics import claims
 from paracap.metrics.base import ImageTextEmbedder, Models
+from paracap.metrics.facts import field_metrics
 from paracap.metrics.names import COCO_METRICS, NGRAM_METRICS, TRUTH_METRICS
 from paracap.metrics.scorer import Scorer
 from paracap.metrics.style import describe
@@ -45,6 +47,7 @@ def write_reports(
     details: dict[str, Any] = {}
     warnings: list[str] = []
     bars, training = [], training_texts(items)
+    is_slow = bool(bundle.checker) or bundle.manifest.policy == "pretrained"
     names = claims.find_names(text for item in items for text in item.references)
     if checker := _if_it_loads(checker, warnings):
         checker.require_independent(bundle.checker, "The model")
@@ -54,12 +57,14 @@ def write_reports(
         if len(scored := in_split(items, split)) < 2:
             warnings.append(f"The {split} split has fewer than 2 photos, so it was not scored.")
             continue
-        paragraphs, found, models = caption_items(bundle, scored, cache), dict[str, Any](), Models(checker)
+        is_last = split == "test" or len(in_split(items, "test")) < 2
+        paragraphs, found = caption_items(bundle, scored, cache), dict[str, Any]()
+        models, of_fields = Models(checker, facts=bundle.facts), field_metrics(bundle.facts)
         if judge:
             found["retrieval"] = try_retrieval(judge, scored, paragraphs, bundle.encoder.info.name, warnings.append)
-            models = Models(checker, judge=None if "not_measured" in found["retrieval"] else judge)
+            models = models._replace(judge=None if "not_measured" in found["retrieval"] else judge)
         looking = [*(TRUTH_METRICS if checker else ()), *(["clipscore"] if models.judge else [])]
-        scorer = Scorer(scored, [*metrics, *looking], cache.photo_folder, models=models)
+        scorer = Scorer(scored, [*metrics, *looking, *of_fields], cache.photo_folder, models=models)
         result = _, scores, wrong_image = EvalResult.of(paragraphs, scorer)
         own, wrong = dict(scores.overall), dict(wrong_image.overall)
         for photo, row, texts in (("own", own, paragraphs), ("wrong", wrong, misplace(paragraphs))):
@@ -80,14 +85,21 @@ def write_reports(
             "references_style": describe([item.references[0] for item in scored], training),
             "unsupported": claims.count_unsupported(stated),
         }
-        if "truth" in scores.stats:  # A checker doubts true sentences too, so people's texts show the top of its scale.
-            people = Scorer(scored, ["truth", "words"], models=models).score([it.references[0] for it in scored])
+        # A checker doubts true sentences too, and a rule raises false alarms, so people's texts give the scale.
+        if of_people := [*(["truth", "words"] if "truth" in scores.stats else ()), *of_fields]:
+            people = Scorer(scored, of_people, models=models).score([it.references[0] for it in scored])
             headline[split]["references"], details[split]["references_intervals"] = people.overall, people.intervals()
         # It chooses nothing and costs a pass of captioning, so it is scored on the last split alone.
-        if untuned and (split == "test" or len(in_split(items, "test")) < 2):
+        if untuned and is_last:
             before = scorer.score(caption_items(untuned, scored, cache))
             headline[split]["untuned"] = before.overall
             details[split] |= {"untuned_intervals": before.intervals(), "over_untuned": scores.difference_from(before)}
+        if bundle.facts:
+            controls = score_controls(bundle, scored, in_split(items, "train"), cache, swap=is_last or not is_slow)
+            headline[split] |= {name: it.overall for name, it in controls.items()}
+            details[split]["controls"] = {
+                name: {"intervals": it.intervals(), "lead": scores.difference_from(it)} for name, it in controls.items()
+            }
         if split == "val":
             details[split]["searches"] = _compare_searches(bundle, scored, cache, paragraphs, checker)
         warnings += scores.warnings
@@ -123,7 +135,8 @@ def _compare_searches(
 ) -> dict[str, Any]:
     """The bundle's search beside the other kind. Only ever on val, which is where a choice between them belongs."""
     decode = bundle.manifest.decode
-    scorer = Scorer(items, [*NGRAM_METRICS, *(TRUTH_METRICS if checker else ())], models=Models(checker))
+    models = Models(checker, facts=bundle.facts)
+    scorer = Scorer(items, [*NGRAM_METRICS, *(TRUTH_METRICS if checker else ())], models=models)
     other = decode.model_copy(update={"checker": None, "beam": 2 if decode.beam == 1 and not decode.checker else 1})
     written = {_search_name(decode): shipped, _search_name(other): caption_items(bundle, items, cache, other)}
     return {name: scorer.score(written[name]).overall for name in sorted(written, reverse=True)}

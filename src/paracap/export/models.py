@@ -2,12 +2,14 @@
 
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import Workspace
+from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.sources import local_folder
 from paracap.encoders.support import CachedChecker
 from paracap.export.checker import checker_folder
 from paracap.inference.checker import Checker
 from paracap.metrics.base import Models
+from paracap.text.fact_learning import learn_facts
 
 
 def open_checker(model: str, setting: str, cache: FeatureCache) -> CachedChecker:
@@ -19,7 +21,8 @@ def measuring_checker(workspace: Workspace, settings: Settings) -> CachedChecker
 
 
 def open_models(workspace: Workspace, settings: Settings) -> Models:
-    return Models(measuring_checker(workspace, settings), _named(workspace, settings.decode.checker, "decode.checker"))
+    checkers = measuring_checker(workspace, settings), _named(workspace, settings.decode.checker, "decode.checker")
+    return Models(*checkers, facts=learn_facts(load_items(workspace.photos_file)))
 
 
 def _named(workspace: Workspace, model: str | None, setting: str) -> CachedChecker | None:

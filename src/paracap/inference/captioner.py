@@ -17,10 +17,12 @@ from paracap.inference.checker import Checker
 from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
 from paracap.inference.detectron2 import Detectron2Encoder
 from paracap.inference.encoder import ENCODE_BATCH, Encoder, OnnxEncoder, Regions
+from paracap.inference.fact_filter import FactFilter
 from paracap.inference.filters import LogitFilter, Punctuation, SuppressByItem, all_filters
 from paracap.inference.imported import ImportedEncoder
 from paracap.inference.inputs import LONGEST_FIELD, Encoded, ItemInput, own_name, policy_inputs, require_fields
 from paracap.inference.manifest import (
+    FACTS,
     NEIGHBOURS,
     PHRASES,
     VOCABULARY,
@@ -34,6 +36,7 @@ from paracap.inference.onnx_backend import Decoder, OnnxBackend
 from paracap.inference.search import search
 from paracap.inference.sessions import Device
 from paracap.inference.streams import batched, read_ahead
+from paracap.text.facts import Facts, FactTable
 from paracap.text.tokenizer import load_tokenizer
 
 SEARCH_BATCH = 32
@@ -78,6 +81,7 @@ class Captioner:
             self.checker = Checker(bundle, self.decoder.step.device).open() if self.manifest.decode.checker else None
             self.vocabulary = load_tokenizer(bundle / VOCABULARY)
             self.punctuation = Punctuation.of(self.vocabulary)
+            self.facts = FactTable.load(bundle / FACTS) if FACTS in self.manifest.files else None
             self.phrases: Phrases | Neighbours | None = None
             if PHRASES in self.manifest.files:
                 self.phrases = Phrases(PhraseTable.load(bundle / PHRASES), self.punctuation)
@@ -175,10 +179,12 @@ class Captioner:
         if self.phrases and decode.consensus:
             main_photos = Regions.join([item.regions.take(slice(1)) for item in items])
             filters.insert(0, self.phrases.consensus(main_photos, decode.consensus))
+        if self.facts and any(item.fields for item in items):
+            filters.append(FactFilter(self.facts, self.vocabulary, [item.fields for item in items], decode.beam))
         return filters
 
     def _support(self, item: Encoded, sentences: Sequence[str]) -> list[float]:
-        """The probability that each sentence is true of the item."""
+        """The probability that each sentence is true of the item's photos."""
         assert self.checker
         return [float(it) for it in self.checker.support(item.for_checker, sentences)]
 
@@ -186,18 +192,26 @@ class Captioner:
         # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
         from paracap.inference.candidates import Candidates
         from paracap.inference.checked_search import CheckedSearch
+        from paracap.inference.fact_search import SoundCandidates, Support, keeping_boilerplate, with_fields
         from paracap.text.sentences import split_sentences
 
         known: dict[str, float] = {}
 
-        def support(sentences: Sequence[str]) -> list[float]:
+        def by_photo(sentences: Sequence[str]) -> list[float]:
             new = [it for it in sentences if it not in known]
             known.update(zip(new, self._support(item, new), strict=True))
             return [known[it] for it in sentences]
 
         tokenizer, filters = self.vocabulary.for_item(item.fields), self._filters([item], decode)
-        candidates = Candidates(self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens)
-        paragraph = tokenizer.decode(CheckedSearch(candidates, support, decode.min_support).run())
+        drawing = self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens
+        support: Support = by_photo
+        if self.facts and isinstance(held := filters[-1], FactFilter):
+            support = with_fields(by_photo, facts := Facts(self.facts, item.fields))
+            to_keep = keeping_boilerplate(support, facts, decode.min_support)
+            checked = CheckedSearch(SoundCandidates(held, *drawing), to_keep, decode.min_support)
+        else:
+            checked = CheckedSearch(Candidates(*drawing), support, decode.min_support)
+        paragraph = tokenizer.decode(checked.run())
         sentences = split_sentences(paragraph)
         return Description(paragraph, list(zip(sentences, support(sentences), strict=True)))
 

@@ -22,6 +22,7 @@ STEP_GRAPH = "step.onnx"
 SELECT_GRAPH = "select.onnx"
 VOCABULARY = "vocabulary.json"
 CHECKER_FILES = "checker*"
+FACTS = "facts.json"
 PHRASES = "phrases.npz"
 NEIGHBOURS = "neighbours.npz"  # Format 1 had the training texts in place of the phrases.
 # Beside an encoder's graph until there is a bundle, whose manifest then holds the same.
@@ -148,7 +149,7 @@ def write_manifest(
     bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings, fields: Sequence[str] = (), photos: int = 1
 ) -> None:
     policy_files = [bundle / START_GRAPH, *graph_files(bundle / STEP_GRAPH), bundle / SELECT_GRAPH, bundle / VOCABULARY]
-    policy_files += [bundle / PHRASES] if (bundle / PHRASES).exists() else []
+    policy_files += [bundle / name for name in (FACTS, PHRASES) if (bundle / name).exists()]
     checker_files = sorted(bundle.glob(CHECKER_FILES))
     files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files + checker_files}
     manifest = Manifest(policy=policy, encoder=encoder, decode=decode, fields=tuple(fields), photos=photos, files=files)

@@ -11,6 +11,7 @@ import numpy as np
 from paracap.core.errors import ParacapError
 from paracap.core.files import value_digest
 from paracap.core.items import Item
+from paracap.text.facts import FactTable
 
 RESAMPLES = 1000
 FEWEST_IMAGES_FOR_CIDER = 100
@@ -94,12 +95,13 @@ class ImageTextEmbedder(Protocol):
 
 
 class Models(NamedTuple):
-    """What the metrics that look at a photo look with."""
+    """What the metrics that look at a photo, or at its item's fields, look with."""
 
     checker: SentenceChecker | None = None  # evaluate.checker, which measures.
     reward_checker: SentenceChecker | None = None  # decode.checker, which rewards and reranks.
     judge: ImageTextEmbedder | None = None  # evaluate.judge
     objects: Mapping[str, Collection[str]] | None = None  # People's labels of each photo, by its item's id.
+    facts: FactTable | None = None  # If the items have fields.
 
     def names(self, scores: "Scores") -> dict[str, str]:
         """The model behind each of these scores that has one. Scores by two models do not compare."""

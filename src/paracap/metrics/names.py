@@ -24,6 +24,15 @@ BLEU_ORDERS = {f"bleu_{order}": order for order in (1, 2, 3, 4)}
 # What `paracap score` measures truth and CLIPScore with, unless told otherwise. No preset rewards or reranks by it.
 MEASURING_MODEL = "google/siglip-base-patch16-224"
 DEMO_LABELS = {"facts_true": "Facts true, %"}
+FIELD_LABELS = {
+    "own_brand": "Own brand, %",
+    "names_brand": "Name a brand, %",
+    "contradicted": "Contradict a field, %",
+    "unfounded": "Unfounded number or name, %",
+}
+BRAND_METRICS = ("own_brand", "names_brand")
+# What a model that reads fields is compared with, by their keys in metrics.json.
+CONTROLS = {"swapped_photos": "swapped photos", "swapped_fields": "swapped fields", "nearest_title": "nearest title"}
 HEADLINE = (*TRUTH_METRICS, "cider", "bleu_4", "meteor", "rouge_l", "clipscore")
 # Each style statistic's label and format.
 STYLE_ROWS = {
@@ -40,7 +49,7 @@ STYLE_ROWS = {
 
 def label(name: str) -> str:
     """The user's own metric goes by its `module:name`, here as in every file and in MLflow."""
-    return (LABELS | DEMO_LABELS).get(name, name)
+    return (LABELS | DEMO_LABELS | FIELD_LABELS).get(name, name)
 
 
 def shown(scores: Collection[str], built_in: Iterable[str] = (*LABELS, *DEMO_LABELS)) -> list[str]:

@@ -20,6 +20,7 @@ from paracap.metrics.base import (
 )
 from paracap.metrics.chair import Chair
 from paracap.metrics.coco import CocoMetric, References
+from paracap.metrics.facts import FIELD_METRICS, FieldChecker
 from paracap.metrics.names import CHAIR_METRICS, COCO_METRICS
 from paracap.metrics.truth import ClipScore, Coverage, TrueContent, Truth, Words
 from paracap.text import ptb, scored_words
@@ -97,10 +98,12 @@ class Scorer:
             return CocoMetric(name, self._references)
         if name in ("coverage", "words"):
             return (Coverage if name == "coverage" else Words)(self.items, self._photo_folder)
-        if name in ("truth", "true_content") and models.checker:
-            return (Truth if name == "truth" else TrueContent)(models.checker)
-        if name == "support" and models.reward_checker:
-            return Truth(models.reward_checker)
+        checker = models.reward_checker if name == "support" else models.checker
+        if name in ("truth", "true_content", "support") and checker:
+            checker = FieldChecker(checker, models.facts) if models.facts else checker
+            return (TrueContent if name == "true_content" else Truth)(checker)
+        if name in FIELD_METRICS and models.facts:
+            return FIELD_METRICS[name](models.facts)
         if name == "clipscore" and models.judge:
             return ClipScore(models.judge)
         if name in CHAIR_METRICS and models.objects is not None:

@@ -18,7 +18,7 @@ from paracap.core.settings.params import flatten, is_pinned
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, training_texts
 from paracap.encoders.hub import CARD
-from paracap.inference.manifest import NEIGHBOURS, PHRASES, VOCABULARY, Manifest, read_manifest
+from paracap.inference.manifest import FACTS, NEIGHBOURS, PHRASES, VOCABULARY, Manifest, read_manifest
 from paracap.metrics.names import HEADLINE, format_score, label, shown
 from paracap.reporting.truth import score_notes
 
@@ -105,7 +105,9 @@ def licence_of(model: str, root: Path) -> str:
 def _model(workspace: Workspace, manifest: Manifest, settings: Mapping[str, object]) -> dict[str, str]:
     encoder = manifest.encoder
     source = f"{encoder.name}@{encoder.revision}" if encoder.revision else str(settings.get("features.encoder"))
-    facts = {"Policy": manifest.policy, "Encoder": encoder.label}
+    photos = "One photo" if manifest.photos == 1 else f"Up to {manifest.photos} photos"
+    fields = f", and the fields {', '.join(manifest.fields)}" if manifest.fields else ""
+    facts = {"Policy": manifest.policy, "Reads": photos + fields, "Encoder": encoder.label}
     facts["Encoder's licence"] = licence_of(os.path.expanduser(source), workspace.root)  # noqa: PTH111 (for ~nobody)
     if encoder.trained_on:
         facts["Encoder's training set"] = encoder.trained_on
@@ -127,6 +129,8 @@ def _data(items: Sequence[Item], manifest: Manifest, settings: Mapping[str, obje
         facts["Earlier data"] = f"It may have begun with the weights of version {earlier}, and so with its data."
     phrases = ", and counts of short phrases that many of them share" if PHRASES in manifest.files else ""
     words = "" if manifest.policy == "pretrained" else ", but their vocabulary, names included"
+    if FACTS in manifest.files:
+        words = ", but their vocabulary, their stock phrases, and the values of fields such as the brand"
     facts["Training text in the bundle"] = (
         f"Yes. The texts can be read back from {NEIGHBOURS}, so share the bundle only as you would share them."
         if NEIGHBOURS in manifest.files

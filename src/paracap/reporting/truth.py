@@ -1,9 +1,9 @@
-"""What a reader must be told beside truth and CLIPScore, in the run's summary, the report and the model card."""
+"""What a reader must be told beside the scores, in the run's summary, the report and the model card."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from paracap.metrics.names import format_score
+from paracap.metrics.names import CONTROLS, format_score
 
 COMPARED_WITH_UNTUNED = {"truth": "truth", "coverage": "coverage", "words": "words", "cider": "CIDEr"}
 
@@ -22,7 +22,28 @@ def score_notes(scores: Mapping[str, Any], details: Mapping[str, Any]) -> list[s
         notes.append("Truth was not measured: the checker reads English only.")
     if scores.get("clipscore") is not None:
         notes.append(f"CLIPScore is by {models['clipscore']}, and compares with no other model's.")
-    return notes + untuned_notes(details)
+    return notes + untuned_notes(details) + _field_notes(scores, details)
+
+
+def _field_notes(scores: Mapping[str, Any], details: Mapping[str, Any]) -> list[str]:
+    if "contradicted" not in scores:
+        return []
+
+    def share(name: str) -> str:
+        own = format_score(name, scores[name], details["intervals"][name])
+        return f"{own}, people {scores['references'][name]:.1f}"
+
+    kept = f"Of 100 paragraphs, these contradict a field: {share('contradicted')}."
+    if "names_brand" in scores:
+        kept += f" These name a brand: {share('names_brand')}."
+    if scores.get("names_brand"):
+        kept += f" Of 100 brands named, these are the item's own: {share('own_brand')}."
+    kept += " Decoding holds the rule that counts them, so what it misses is not counted."
+    leads = (
+        f"{CONTROLS[name]} {format_score('cider', it['lead']['cider'][0], it['lead']['cider'][1], '+')}"
+        for name, it in details["controls"].items()
+    )
+    return [kept, f"Lead in CIDEr over {', '.join(leads)}."] if details["controls"] else [kept]
 
 
 def untuned_notes(details: Mapping[str, Any], where: str = "") -> list[str]:

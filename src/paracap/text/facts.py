@@ -1,0 +1,225 @@
+"""What a text may state, given its item's fields. Decoding, the metrics and the checkers all ask here.
+
+A text claims the values of closed fields (brands, materials, colours), its numbers, and its names. Each claim is:
+
+- given: some field of the item has it;
+- usual: no field has it, but the shop says it of any such item, as with "wash at 30 degrees";
+- contradicted: the item has another value of that field, another number in that unit, or another date;
+- unfounded: none of these.
+
+A paragraph may make only the first two kinds.
+"""
+
+import html
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import regex
+
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, write_json
+from paracap.text.terms import UNITS, Term, phrase, read_terms
+
+FACTS_FORMAT = 1
+MOST_VALUE_TERMS = 6
+SHOP = ""  # In place of a brand, for what holds of every item.
+
+# How a closed field binds a text. brand: it names no other, even if the item has none. only: it states no other value.
+# first: it states no other before the item's own, so that a white shirt may have a blue logo.
+Bond = Literal["brand", "only", "first"]
+Verdict = Literal["given", "usual", "contradicted", "unfounded"]
+Wording = tuple[str, ...]  # The word before a claim, or "" for any; the claim; and its unit, or "".
+
+_ANY_UNIT, _DATE = "*", "date"
+_DATE_FIELD = regex.compile(r"(?i)date|year|created|period")
+_YEAR = regex.compile(r"1\d{3}|20\d\d")
+_FRACTION = regex.compile(r"[1-7]/[2-8]")
+_BETWEEN_BRANDS, _BETWEEN_VALUES = regex.compile(r"[|;]"), regex.compile(r"[|;,/&+>%\d]| and ")
+_STILL_OPEN = ("", ".", ",", "/")  # What may follow the part of a term that has been written so far.
+
+
+@dataclass(frozen=True)
+class FactTable:
+    """What `fact_learning.py` found in the training items. A bundle carries it."""
+
+    bonds: Mapping[str, Bond]  # By field.
+    values: Mapping[str, str]  # Each value of those fields, as a `phrase`, and its field.
+    ordinary: frozenset[str] = frozenset()  # Values that are ordinary words too, and count only with a capital.
+    words: frozenset[str] = frozenset()  # Those that are no names, even with a capital.
+    usual: Mapping[str, frozenset[Wording]] = field(default_factory=dict)  # By brand.
+    boilerplate: Mapping[str, frozenset[Wording]] = field(default_factory=dict)  # Runs of three words, by brand.
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        stored = read_json(path)
+        if stored["format"] > FACTS_FORMAT:
+            raise ParacapError(f"{path} is from a newer paracap.", "Upgrade paracap.")
+        usual, boilerplate = (
+            {brand: frozenset(map(tuple, rows)) for brand, rows in stored[key].items()}
+            for key in ("usual", "boilerplate")
+        )
+        ordinary, words = frozenset(stored["ordinary"]), frozenset(stored["words"])
+        return cls(stored["bonds"], stored["values"], ordinary, words, usual, boilerplate)
+
+    def save(self, path: Path) -> None:
+        stored = {"format": FACTS_FORMAT, "bonds": self.bonds, "values": dict(sorted(self.values.items()))}
+        stored |= {"ordinary": sorted(self.ordinary), "words": sorted(self.words)}
+        for key, by_brand in (("usual", self.usual), ("boilerplate", self.boilerplate)):
+            stored[key] = {brand: sorted(by_brand[brand]) for brand in sorted(by_brand)}
+        write_json(path, stored)
+
+    @property
+    def has_brands(self) -> bool:
+        return "brand" in self.bonds.values()
+
+    def begins_word(self, letters: str) -> bool:
+        return f"\n{letters}" in self._listed_words
+
+    def is_harmless(self, word: str) -> bool:
+        """Whether this whole word, or mark, is part of no claim wherever it stands."""
+        if word in UNITS or word in self._value_words:
+            return False
+        return word in self.words or not any(map(str.isalnum, word))
+
+    @cached_property
+    def openers(self) -> frozenset[str]:
+        return frozenset(value.partition(" ")[0] for value in self.values)
+
+    @cached_property
+    def _value_words(self) -> frozenset[str]:
+        return frozenset(word for value in self.values for word in value.split())
+
+    @cached_property
+    def _listed_words(self) -> str:
+        return "".join(f"\n{word}" for word in self.words)
+
+
+class Claim(NamedTuple):
+    field: str | None  # The closed field whose value it is. None for a number or a name.
+    wording: Wording
+    verdict: Verdict
+    start: int
+    end: int
+
+    @property
+    def is_allowed(self) -> bool:
+        return self.verdict in ("given", "usual")
+
+
+class Facts:
+    """The table, applied to one item."""
+
+    def __init__(self, table: FactTable, fields: Mapping[str, str]) -> None:
+        self.table, self.fields = table, {name: html.unescape(value) for name, value in fields.items()}
+        bonds = {name: bond for name, bond in table.bonds.items() if name in fields}
+        self._own = {value: name for name, bond in bonds.items() for value in split_values(fields[name], bond)}
+        self._openers = {value.partition(" ")[0] for value in self._own}
+        self.brands = [value for value, name in self._own.items() if bonds[name] == "brand"]
+
+        cells = {name: read_terms(value) for name, value in self.fields.items()}
+        self._phrases = "|".join(f" {phrase(terms)} " for terms in cells.values())
+        self._given = _with_bare(wording for name, terms in cells.items() for wording in _wordings(name, terms))
+        self._measures = {unit for _, _, unit in self._given} - {"", _ANY_UNIT}
+        if any(_DATE_FIELD.search(name) and _YEAR.search(value) for name, value in self.fields.items()):
+            self._measures.add(_DATE)
+        # "100% cotton" is usual only until a field says 80%.
+        usual = self.for_brand(table.usual)
+        self._usual = _with_bare(it for it in usual if _measure(*it[1:]) not in self._measures)
+
+    def for_brand(self, by_brand: Mapping[str, frozenset[Wording]]) -> frozenset[Wording]:
+        return frozenset[Wording]().union(*(by_brand.get(brand, ()) for brand in (SHOP, *self.brands)))
+
+    def claims(self, text: str) -> Iterator[Claim]:
+        terms, at = read_terms(text), 0
+        stated: set[str] = set()  # The fields whose own value has come.
+        while at < len(terms):
+            term, before = terms[at], terms[at - 1].text if at else ""
+            if value := self._value_at(terms, at):
+                name, at = self._own.get(value) or self.table.values[value], at + value.count(" ")
+                if any(f" {own} " in f" {value} " or f" {value} " in self._phrases for own in self._own_of(name)):
+                    stated.add(name)
+                wording = (before, value, "")
+                if verdict := self._judge_value(name, wording, name in stated):
+                    yield Claim(name, wording, verdict, term.start, terms[at].end)
+            elif term.unit is not None or (term.is_name and term.text not in self.table.words):
+                # Elsewhere a number means something else. A name or a fraction does not.
+                is_anywhere = term.unit is None or _FRACTION.fullmatch(term.text)
+                wording = ("" if is_anywhere else before, term.text, term.unit or "")
+                yield Claim(None, wording, self._judge(wording), term.start, term.end)
+            at += 1
+
+    def faults(self, text: str, is_open: bool = False) -> list[Claim]:
+        """The claims that it may not make. If it `is_open`, its last term may yet grow into one that it may."""
+        faults = [claim for claim in self.claims(text) if not claim.is_allowed]
+        if is_open and faults and text[faults[-1].end :] in _STILL_OPEN and self._may_grow(faults[-1], text):
+            faults.pop()
+        return faults
+
+    def _value_at(self, terms: list[Term], at: int) -> str | None:
+        """The longest that begins here."""
+        first = terms[at]
+        if first.text in self.table.openers or first.text in self._openers:
+            for length in range(MOST_VALUE_TERMS, 0, -1):
+                value = phrase(terms[at : at + length])
+                if value in self._own or value in self.table.values:
+                    return value if first.is_name or value not in self.table.ordinary else None
+        return None
+
+    def _own_of(self, name: str) -> list[str]:
+        return [value for value, owner in self._own.items() if owner == name]
+
+    def _judge_value(self, name: str, wording: Wording, follows_own: bool) -> Verdict | None:
+        """None where the photo alone can tell."""
+        bond, value = self.table.bonds[name], wording[1]
+        if value in self._own or f" {value} " in self._phrases:
+            return "given"
+        if bond == "brand":
+            return "contradicted" if self.brands else "unfounded"
+        if not self._own_of(name) or (bond == "first" and follows_own):
+            return None
+        return "usual" if wording in self._usual else "contradicted"
+
+    def _judge(self, wording: Wording) -> Verdict:
+        _, text, unit = wording
+        if ("", text, unit) in self._given or ("", text, _ANY_UNIT) in self._given:
+            return "given"
+        if wording in self._usual:
+            return "usual"
+        is_other_unit = bool(unit) and any(it[1] == text and it[2] for it in self._given)
+        return "contradicted" if is_other_unit or _measure(text, unit) in self._measures else "unfounded"
+
+    def _may_grow(self, claim: Claim, text: str) -> bool:
+        begun = text[claim.start :].lower()
+        if claim.field is None and self.table.begins_word(begun):
+            return True
+        allowed = (it for before, it, _ in (*self._given, *self._usual) if before in ("", claim.wording[0]))
+        typed = (word for value in self.fields.values() for word in value.lower().split())  # Such as "1,250".
+        return any(it.startswith(begun) and it != begun for it in (*allowed, *typed))
+
+
+def split_values(cell: str, bond: Bond) -> list[str]:
+    """The phrases that a cell lists: "80% wool, 20% silk" has two. A size's "M" or an "NA" is too short to look for."""
+    between, fewest_bytes = (_BETWEEN_BRANDS, 2) if bond == "brand" else (_BETWEEN_VALUES, 3)
+    values = (phrase(read_terms(part)) for part in between.split(html.unescape(cell)))
+    return [it for it in values if len(it.encode()) >= fewest_bytes and it.count(" ") < MOST_VALUE_TERMS]
+
+
+def _wordings(name: str, terms: list[Term]) -> Iterator[Wording]:
+    """A bare number has the units of its cell and heading, as in "30 x 40 cm", or any if it stands alone."""
+    units = {term.unit for term in terms if term.unit} | {UNITS[it.text] for it in read_terms(name) if it.text in UNITS}
+    if not units and all(term.unit is not None for term in terms):
+        units = {_ANY_UNIT}
+    for term in terms:
+        yield from (("", term.text, unit) for unit in (units if term.unit == "" and units else [term.unit or ""]))
+
+
+def _with_bare(wordings: Iterable[Wording]) -> set[Wording]:
+    """A number may always go without its unit, as it does until that is written."""
+    return {it for before, text, unit in wordings for it in ((before, text, unit), (before, text, ""))}
+
+
+def _measure(text: str, unit: str) -> str:
+    return unit or (_DATE if _YEAR.fullmatch(text) else "")

@@ -1,0 +1,118 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+from shop import CARE, ITEMS, NEW, TABLE, product
+
+from paracap.core.errors import ParacapError
+from paracap.core.files import read_json, write_json
+from paracap.core.items import Text
+from paracap.text.fact_learning import learn_facts
+from paracap.text.fact_support import is_boilerplate, question
+from paracap.text.facts import Facts, FactTable
+
+
+def faults(text, **fields):
+    known = {name: value for name, value in (NEW | fields).items() if value}
+    return {text[it.start : it.end]: it.verdict for it in Facts(TABLE, known).faults(text)}
+
+
+def test_the_texts_decide_how_a_field_binds_but_for_brand_and_material():
+    assert TABLE.bonds == {"brand": "brand", "colour": "first", "material": "only"}
+    careless = [replace(item, texts=other.texts) for item, other in pairwise(ITEMS)]
+    assert learn_facts(careless).bonds == {"brand": "brand", "material": "only"}
+
+
+def test_only_training_items_with_fields_teach():
+    assert learn_facts([replace(item, fields={}) for item in ITEMS]) is None
+    held_out = replace(product(40, "val"), fields={"brand": "Unseen"})
+    assert learn_facts([*ITEMS, held_out]) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("The Kvarnholm is a white linen shirt from brisa del mar, with a blue logo.", {}),
+        ("Brisa del Mar's shirt is 42.50cm wide, or 42,5 centimetres.", {}),
+        (f"It has 3/4 sleeves, and is 100% linen. {CARE}", {}),
+        ("It is soft next to the skin, with copper studs and a solid hem. Next comes the collar.", {}),
+        ("Woven with AirMesh since 1947.", {"brand": "Halden"}),
+        ("A Halden design.", {"title": "Halden x Brisa Shirt"}),
+        ("It is made of oak.", {"material": "Solid Oak"}),
+        ("It is made of wool.", {"material": ""}),
+        ("It is 30 cm wide and weighs 1,250 g.", {"width": "30 x 40 cm", "weight (g)": "1250"}),
+        ("A Nike® shirt of wool.", {"brand": "Nike&reg;", "material": "80% Linen, 20% Wool"}),
+        ("Painted in 1887.", {"date": "1887-03-12"}),
+    ],
+)
+def test_true_copy_raises_no_alarm(text, fields):
+    assert faults(text, **fields) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "fields", "claim", "verdict"),
+    [
+        ("A shirt from halden.", {}, "halden", "contradicted"),
+        ("Ostrava makes it.", {}, "Ostrava", "contradicted"),
+        ("A shirt from Copper Finch.", {}, "Copper Finch", "contradicted"),
+        ("A shirt from Next.", {}, "Next", "contradicted"),
+        ("A shirt from Halden.", {"brand": ""}, "Halden", "unfounded"),
+        ("A linen shirt of oak.", {}, "oak", "contradicted"),
+        ("A blue shirt with a white logo.", {}, "blue", "contradicted"),
+        ("It is 45 cm wide.", {}, "45 cm", "contradicted"),
+        ("It is 42.5 mm wide.", {}, "42.5 mm", "contradicted"),
+        ("Its chest is 50 cm.", {"width": ""}, "50 cm", "unfounded"),
+        ("It comes in 30 colours.", {}, "30", "unfounded"),
+        ("Made of 100% linen.", {"material": "80% Linen, 20% Wool"}, "100%", "contradicted"),
+        ("Painted in 1888.", {"date": "1887-03-12"}, "1888", "contradicted"),
+        ("Woven since 1947.", {}, "1947", "unfounded"),
+        ("Woven with AirMesh.", {}, "AirMesh", "unfounded"),
+        ("This is the Zala shirt.", {}, "Zala", "unfounded"),
+        ("This is the Kvarnholme shirt.", {}, "Kvarnholme", "unfounded"),
+    ],
+)
+def test_what_the_fields_contradict_or_do_not_give_is_a_fault(text, fields, claim, verdict):
+    assert faults(text, **fields) == {claim: verdict}
+
+
+def test_one_text_of_many_variants_makes_no_habit():
+    variants = [replace(product(number), texts=(Text("Tested to 70 degrees."),)) for number in range(40, 50)]
+    assert Facts(learn_facts(ITEMS + variants), NEW).faults("Tested to 70 degrees.")
+
+
+@pytest.mark.parametrize(
+    ("begun", "may_grow"),
+    [("It is 4", True), ("It is 42.", True), ("It is 43", False), ("A Kva", True), ("A Kvo", False)],
+)
+def test_an_open_text_may_end_in_the_start_of_a_fact(begun, may_grow):
+    assert Facts(TABLE, NEW).faults(begun)
+    assert (not Facts(TABLE, NEW).faults(begun, is_open=True)) == may_grow
+
+
+def test_the_table_is_stored_whole_and_a_newer_one_is_refused(tmp_path):
+    TABLE.save(file := tmp_path / "facts.json")
+    assert FactTable.load(file) == TABLE
+    write_json(file, read_json(file) | {"format": 2})
+    with pytest.raises(ParacapError, match="newer"):
+        FactTable.load(file)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("Made of linen by Brisa del Mar.", 1.0),
+        ("It is 42.5 cm wide.", 1.0),
+        ("A shirt made of wool.", 0.0),
+        ("The white linen Kvarnholm shirt has a hood.", "The white shirt has a hood."),
+        ("It has a blue logo.", "It has a blue logo."),
+        ("It is long.", "It is long."),
+    ],
+)
+def test_a_checker_is_asked_what_the_fields_leave_open(sentence, expected):
+    assert question(Facts(TABLE, NEW), sentence) == expected
+
+
+def test_boilerplate_is_what_many_texts_share():
+    facts = Facts(TABLE, NEW)
+    assert is_boilerplate(facts, CARE)
+    assert not is_boilerplate(facts, "Wash at 30 degrees to keep its red hood and pockets bright.")
