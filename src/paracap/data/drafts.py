@@ -1,7 +1,8 @@
 """Know a draft: a text that paracap wrote and nobody has edited. It is never a reference.
 
 The evidence travels with the texts, so that a data set reads the same on any machine. It is a checksum of the text as
-it was written: in the text's own row, or in a log in its folder where the file has no room for one.
+it was written: in the text's own row, or in a log in its folder where the file has no room for one. A catalogue goes to
+a shop and comes back without its log, so the workspace has a log of those too.
 """
 
 import hashlib
@@ -9,17 +10,24 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from posixpath import basename
+from typing import NamedTuple, Self
 
 import regex
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
+from paracap.core.files import file_digest
 from paracap.data.markup import plain_text
+from paracap.data.names import url_path
+from paracap.data.photo_index import key_of
 from paracap.data.records import NoTextsError
 
 CHECKSUM_COLUMN = "draft_checksum"
 LOG = "paracap-drafts.jsonl"
+COLUMN = "paracap_draft"  # Where `fill --all` drafts the items that have a person's text.
 # A checksum starts with its format's version, which also keeps a spreadsheet from taking it for a number.
 VERSION = "d1"
 UNDETECTED_EDITS = (
@@ -37,7 +45,7 @@ _PARAGRAPHS_BY_DIGEST = re.compile(r'\{\s+"[0-9a-f]{64}": "')
 def checksum(text: str) -> str:
     """Of the words alone. Programs change quotes, spaces, capitals and markup, and none of that is an edit."""
     words = regex.findall(r"\w+", plain_text(for_terminal(text.replace("\r\n", "\n"))).casefold())
-    return f"{VERSION}-{hashlib.sha256(' '.join(words).encode()).hexdigest()[:16]}"
+    return f"{VERSION}-{_digest(' '.join(words))}"
 
 
 def may_hold_drafts(columns: Iterable[str]) -> bool:
@@ -70,35 +78,116 @@ def only_drafts(name: str) -> NoTextsError:
     return NoTextsError(f"{cause} {UNDETECTED_EDITS}", "Correct them, or add people's texts.")
 
 
+class ItemName(NamedTuple):
+    """What a shop keeps of an item from an import to the next export: its id, and its main photo's name."""
+
+    item: str
+    photo: str
+
+    @classmethod
+    def of(cls, item_id: str, photos: Iterable[object]) -> Self:
+        photo = next((it for it in photos if isinstance(it, str)), "")
+        return cls(*(key_of(basename(url_path(name) or name)) for name in (item_id or photo, photo)))
+
+    def matches(self, other: Self) -> bool:
+        """Where one of two sheets has no ids, the photo decides."""
+        return other.item in self or other.photo == self.item
+
+
 def log_draft(file: Path, text: str, model: str) -> None:
     """Note that `file` holds this draft. Call it before writing the file, so that a kill leaves none unmarked."""
-    if (log := file.with_name(LOG)).is_symlink():
-        raise OSError(f"{log} is a link")
-    line = json.dumps({"file": file.name, CHECKSUM_COLUMN: checksum(text), "model": model})
-    with log.open("a", encoding="utf-8") as lines:
-        lines.write(line + "\n")
+    _append(file.with_name(LOG), [{"file": file.name, CHECKSUM_COLUMN: checksum(text), "model": model}])
+
+
+def log_sheet(file: Path, content: Path, drafts: Iterable[tuple[ItemName, str]], model: str) -> None:
+    """As `log_draft`, for a sheet that is about to be renamed from `content`. It may come back in any shape."""
+    entries = [
+        {**name._asdict(), CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": model}
+        for name, text in sorted(drafts)
+    ]
+    for log in _logs_of(file):
+        whole = [{"file": file.name, CHECKSUM_COLUMN: _file_checksum(content), "model": model}]
+        _append(log, entries + (whole if log.parent == file.parent.resolve() else []))
+
+
+def require_logs(file: Path) -> None:
+    """Stop now, and not after an hour's work, if this sheet's drafts could not be logged."""
+    for log in _logs_of(file):
+        _append(log, [])
+    DraftLogs(_logs_of(file))
+
+
+def is_unedited_sheet(file: Path) -> bool:
+    log = file.with_name(LOG)
+    return file.is_file() and log.is_file() and file in DraftLogs([log]).files[_file_checksum(file)]
+
+
+def logs_among(files: Iterable[str]) -> list[Path]:
+    """Those that bear on a data set: its own, and that of the workspace that this process is in."""
+    from paracap.core.workspace import Workspace  # `caption` should not wait for this import.
+
+    logs = [Path(file) for file in files if basename(file) == LOG]
+    with suppress(ParacapError):
+        logs.append(Workspace.find().home / LOG)
+    return list(dict.fromkeys(logs))
 
 
 class DraftLogs:
-    """What the logs among a data set's files say. A draft is known after a move within the data, or a new name."""
+    """What some logs say. A draft is known after a move within the data, or a new name."""
 
     def __init__(self, logs: Iterable[Path]) -> None:
-        self._files: dict[str, list[Path]] = defaultdict(list)
+        self.files: dict[str, list[Path]] = defaultdict(list)  # By checksum, as are the items.
+        self._items: dict[str, set[ItemName]] = defaultdict(set)
+        self._exact: dict[str, set[ItemName]] = defaultdict(set)  # By a digest of the very characters.
         self.models: dict[Path, str] = {}  # The model that last drafted each file.
-        for log in logs:
+        for log in filter(Path.exists, logs):
             for number, line in enumerate(log.read_bytes().splitlines(), 1):
                 try:
                     if line.strip():
-                        entry = json.loads(line)
-                        self._files[_known(entry[CHECKSUM_COLUMN])].append(file := log.parent / entry["file"])
-                        self.models[file] = str(entry["model"])
+                        self._add(json.loads(line), log.parent)
                 except (ValueError, LookupError, TypeError):
                     raise ParacapError(f"{log}, line {number}, is damaged.", "Delete that line.") from None
 
     def is_draft(self, file: Path, text: str) -> bool:
         # While the logged file is in place, the same words under another name are a person's, which the model learned.
-        logged = self._files.get(checksum(text), []) if self._files else []
+        logged = self.files.get(checksum(text), []) if self.files else []
         return any(other.name == file.name or not other.exists() for other in logged)
+
+    def is_items_draft(self, name: ItemName, text: str) -> bool:
+        """The same words about another item are a person's."""
+        return bool(self._items) and any(map(name.matches, self._items.get(checksum(text), ())))
+
+    def is_untouched(self, name: ItemName, cell: str) -> bool:
+        """A draft with a new capital or a link is still no reference, but it holds a person's work."""
+        return any(map(name.matches, self._exact.get(_digest(cell), ())))
+
+    def _add(self, entry: Mapping[str, str], folder: Path) -> None:
+        written = _known(entry[CHECKSUM_COLUMN])
+        if "item" in entry:
+            self._items[written].add(name := ItemName(entry["item"], entry["photo"]))
+            self._exact[entry["exact"]].add(name)
+        else:
+            self.files[written].append(file := folder / entry["file"])
+            self.models[file] = str(entry["model"])
+
+
+def _logs_of(sheet: Path) -> list[Path]:
+    return logs_among([str(sheet.parent.resolve() / LOG)])
+
+
+def _append(log: Path, entries: Iterable[Mapping[str, str]]) -> None:
+    if log.is_symlink():
+        raise OSError(f"{log} is a link")
+    with log.open("a", encoding="utf-8") as lines:
+        lines.write("".join(json.dumps(entry) + "\n" for entry in entries))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _file_checksum(file: Path) -> str:
+    return f"{VERSION}-{file_digest(file)[:16]}"
 
 
 def _column(name: str) -> str:
