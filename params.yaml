@@ -96,9 +96,9 @@ model:
 
 # The train stage: the objective and the optimiser. The symbols are those of the CRL paper.
 train:
-  # xe (cross-entropy), scst, diversity, crl-paper or crl.
+  # xe (cross-entropy), scst, diversity, crl-paper, crl or xe-crl.
   objective: crl
-  # Add the curiosity reward. null: under crl and crl-paper only.
+  # Add the curiosity reward. null: under the crl objectives.
   curiosity: null
   # Passes over the texts. The best is kept. 0: pretrained, untuned.
   epochs: 6
@@ -122,11 +122,13 @@ train:
   max_tokens: 60
   # As decode.repeat_penalty, for samples and each epoch's score.
   repeat_penalty: 0.5
-  # scst, diversity: this many of the epochs, the first, use cross-entropy.
+  # scst, diversity, xe-crl: the first epochs, of cross-entropy alone.
   warm_up_epochs: 6
-  # scst, diversity: The learning rate after the warm-up.
+  # The learning rate after that warm-up.
   fine_tune_rate: 5e-05
-  # crl, crl-paper: imitation's weight is delta ** epoch.
+  # Texts an epoch after it, drawn at random. null: all.
+  fine_tune_texts: null
+  # CRL's imitation weighs delta ** epoch.
   imitation_decay: 0.9
   # The weight w of the reinforcement loss.
   rl_weight: 0.02

@@ -112,7 +112,8 @@ def self_critical(work: Workload) -> Job:
             baseline, _ = model.eval().write(encoded, lengths)
         tokens, log_probs = model.train().write(encoded, lengths, sample=True)
         fields = [work.corpus.items[row].fields for row in photos]
-        advantages = (reward(photos, tokens, fields) - reward(photos, baseline, fields)).to(lengths.device)
+        sampled, greedy = (reward(photos, it, fields).paragraphs for it in (tokens, baseline))
+        advantages = (sampled - greedy).to(lengths.device)
         return -(advantages.unsqueeze(1) * log_probs)[tokens != PAD].mean()
 
     return _training(work, loss)

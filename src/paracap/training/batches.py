@@ -49,7 +49,7 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """Each training paragraph once an epoch. Only the seed and the epoch decide the order and the draws."""
+    """Each training paragraph at most once an epoch. Only the seed and the epoch decide the order and the draws."""
 
     def __init__(
         self,
@@ -85,6 +85,10 @@ class Batches:
         return -(-self._texts(epoch) // self.settings.batch_size)
 
     def _texts(self, epoch: int) -> int:
+        most = self.settings.fine_tune_texts if phase_of(epoch, self.settings).fine_tunes else None
+        return min(self._pool(epoch), most or len(self.tokens))
+
+    def _pool(self, epoch: int) -> int:
         return len(self.tokens) if epoch < self.settings.unpaired_epochs else self.paired
 
     def shuffled(self, epoch: int) -> Iterator[Batch]:
@@ -92,12 +96,12 @@ class Batches:
         rng, (shown, tokens) = np.random.default_rng([settings.seed, epoch]), self._partly_hidden(epoch)
         words = (tokens != self.tokenizer.special.pad).sum(1) - 1
         # Sizes differ by one at most, so no batch is a small remainder.
-        plan = np.array_split(rng.permutation(self._texts(epoch)), self.steps(epoch))
+        plan = np.array_split(rng.permutation(self._pool(epoch))[: self._texts(epoch)], self.steps(epoch))
         # With samples in it, a batch runs for as long as the longest of those, whatever its references are.
         if not phase_of(epoch, settings).reinforces:
             plan = _bucket_by_length(plan, words, rng)
         loaded = self.loader([[shown[row] for row in whole[shard]] for whole in plan])
-        usual_words = words[: self._texts(epoch)].mean() / self.group.size
+        usual_words = words[: self._pool(epoch)].mean() / self.group.size
         for whole, inputs in zip(plan, loaded, strict=True):
             mine = whole[shard]
             draws = rng.random((len(whole), settings.samples, settings.max_tokens), np.float32)

@@ -87,6 +87,8 @@ def train(
 def _run_epoch(trainer: Trainer, phase: Phase, epoch: int, advance: Advance) -> Metrics:
     """The mean of the loss, and of each of its terms."""
     totals, steps = torch.zeros(()), trainer.batches.steps(epoch)
+    if phase.resets_optimiser:
+        trainer.optimiser.state.clear()
     for step, batch in enumerate(trainer.batches.shuffled(epoch), 1):
         # A large policy gets few epochs, often one, so each must end with steps small enough to settle.
         left = 1 - (step - 1) / steps if trainer.objective.policy.is_large else 1
@@ -95,7 +97,7 @@ def _run_epoch(trainer: Trainer, phase: Phase, epoch: int, advance: Advance) -> 
         if step % STEPS_BETWEEN_CHECKS == 0 or step == steps:
             means = trainer.group.average(totals / step)
             if not means.isfinite().all():
-                rate = "learning_rate" if phase.imitates else "fine_tune_rate"
+                rate = "fine_tune_rate" if phase.fine_tunes else "learning_rate"
                 raise ParacapError(f"The loss stopped being finite in epoch {epoch + 1}.", f"Lower train.{rate}.")
         advance(1)
     return dict(zip(terms, means.tolist(), strict=True))

@@ -155,8 +155,8 @@ class Objective(nn.Module):
             logits = self.engine.filter_every_step(logits.clone(), samples, self.repeat_penalty) / settings.temperature
         predictions = self.curiosity(taken) if self.curiosity else None
         # A GPU is still busy with the step's forward pass while the host works out the rewards.
-        rewards, advantages = (to_device(it.flatten(), logits.device) for it in self._advantages(batch, rollouts))
-        advantages = advantages[taken.paragraph] * td_share(taken.remaining, self.recipe.discount, settings.td_lambda)
+        rewards, advantages = (to_device(it, logits.device) for it in self._advantages(batch, rollouts))
+        advantages = advantages * td_share(taken.remaining, self.recipe.discount, settings.td_lambda)
         by_word: Terms = {}
         if predictions:
             # A word's curiosity is the error at the state that it led to. Eq. 13 prints the state before it, which
@@ -175,21 +175,24 @@ class Objective(nn.Module):
         return _scaled(by_word, group.weight(taken.word)) | _scaled(by_sample, group.weight(rewards))
 
     def _advantages(self, batch: Batch, rollouts: Tensor) -> tuple[Tensor, Tensor]:
-        """Each sample's reward, and how far that is above its baseline: both [items, samples]."""
+        """Each sample's reward [samples], and how far each of their words' rewards [N] is above its baseline."""
         rows = list(range(len(batch.items)))
         sampled = [row for row in rows for _ in range(self.settings.samples)]
         owners = (sampled + rows)[: len(rollouts)]
-        scores = self.reward([batch.items[it] for it in owners], rollouts, [batch.fields[it] for it in owners])
+        items, fields = [batch.items[it] for it in owners], [batch.fields[it] for it in owners]
+        scores, by_sentence = self.reward(items, rollouts, fields)
         rewards = scores[: len(sampled)].view(len(rows), -1)
         match self.recipe.baseline:
             case "greedy":
-                return rewards, rewards - scores[len(sampled) :].unsqueeze(1)
+                advantages = rewards - scores[len(sampled) :].unsqueeze(1)
             case "other samples":
-                return rewards, against_the_others(rewards)
+                advantages = against_the_others(rewards)
             case "zero":
-                return rewards, rewards
+                advantages = rewards
             case None:
-                return rewards, torch.zeros_like(rewards)
+                advantages, by_sentence = torch.zeros_like(rewards), torch.zeros_like(by_sentence)
+        by_token = advantages.view(-1, 1) + by_sentence[: len(sampled)]
+        return rewards.flatten(), by_token[rollouts[: len(sampled), 1:] != self.engine.special.pad]
 
 
 def policy_gradient_loss(logits: Tensor, words: Tensor, advantages: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ class Recipe(NamedTuple):
     curiosity: bool = False
     raw_curiosity: bool = False  # The SP-Net's error a unit, and not standardised.
     repeat_penalty: bool = False  # While sampling.
+    keeps_imitating: bool = False  # After its warm-up, with a weight that fades.
 
 
 RECIPES: dict[ObjectiveName, Recipe] = {
@@ -24,6 +25,7 @@ RECIPES: dict[ObjectiveName, Recipe] = {
     "diversity": Recipe("warm-up", "greedy", repeat_penalty=True),
     "crl-paper": Recipe("fading", "zero", discount=0.9, curiosity=True, raw_curiosity=True),
     "crl": Recipe("fading", "other samples", curiosity=True, repeat_penalty=True),
+    "xe-crl": Recipe("warm-up", "other samples", curiosity=True, repeat_penalty=True, keeps_imitating=True),
 }
 
 # The settings that bear on an epoch of cross-entropy alone: its batches, its learning rate and its score.
@@ -36,6 +38,8 @@ class Phase(NamedTuple):
     eta: float  # The weight of imitation.
     imitates: bool
     reinforces: bool
+    fine_tunes: bool = False  # It follows a warm-up.
+    resets_optimiser: bool = False
 
 
 def recipe_of(settings: TrainSettings) -> Recipe:
@@ -53,8 +57,12 @@ def phase_of(epoch: int, settings: TrainSettings) -> Phase:
     if recipe.imitation == "fading":
         # Section 3.7, discounted imitation.
         return Phase(decayed(settings.learning_rate, epoch), settings.imitation_decay**epoch, True, True)
-    if recipe.imitation == "warm-up" and epoch >= settings.warm_up_epochs:
-        return Phase(decayed(settings.fine_tune_rate, epoch - settings.warm_up_epochs), 0.0, False, True)
+    if recipe.imitation == "warm-up" and (since := epoch - settings.warm_up_epochs) >= 0:
+        phase = Phase(decayed(settings.fine_tune_rate, since), 0.0, False, True, fine_tunes=True)
+        if recipe.keeps_imitating:
+            # Adam's moments from the warm-up are of smaller gradients, and would lengthen these few steps.
+            return phase._replace(eta=settings.imitation_decay**since, imitates=True, resets_optimiser=since == 0)
+        return phase
     return Phase(decayed(settings.learning_rate, epoch), 1.0, True, recipe.imitation == "always" and recipe.curiosity)
 
 
@@ -62,7 +70,7 @@ def warm_up_of(settings: TrainSettings) -> TrainSettings | None:
     """The `xe` job whose last checkpoint is just what these settings' opening epochs of imitation would leave."""
     recipe = recipe_of(settings)
     if recipe.imitation == "warm-up":
-        epochs = settings.warm_up_epochs
+        epochs = min(settings.warm_up_epochs, settings.epochs)
     else:
         epochs = settings.epochs if recipe.imitation == "always" and not recipe.curiosity else 0
     return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +11,15 @@ from torch import Tensor
 from paracap.core.items import Item
 from paracap.metrics.base import NO_MODELS, Models
 from paracap.metrics.scorer import Scorer
+from paracap.text.sentences import split_sentences
 from paracap.text.tokenizer import Tokenizer
 from paracap.training.process_group import SINGLE_PROCESS, ProcessGroup
+
+
+class Rewards(NamedTuple):
+    paragraphs: Tensor  # [N]
+    # [N, T - 1]: how far each token's sentence scores above its paragraph, by the metrics that score sentences.
+    sentences: Tensor
 
 
 class TextReward:
@@ -30,16 +38,29 @@ class TextReward:
         self.tokenizer = tokenizer
         self.weights = weights
 
-    def __call__(self, rows: Sequence[int], samples: Tensor, fields: Sequence[Mapping[str, str]]) -> Tensor:
-        """samples [N, T], each written from the `fields` beside it -> [N], on the host.
+    def __call__(self, rows: Sequence[int], samples: Tensor, fields: Sequence[Mapping[str, str]]) -> Rewards:
+        """samples [N, T], each written from the `fields` beside it, on the host.
 
         One that ran to the length limit earns nothing, or rambling would pay.
         """
         items, tokens = [self.scorer.items[row] for row in rows], samples.tolist()
-        finished = [self.tokenizer.special.end in it for it in tokens]
-        texts = [self.tokenizer.for_item(shown).decode(it) for shown, it in zip(fields, tokens, strict=True)]
-        total = sum(weight * self.scorer.stats(name, items, texts).per_item for name, weight in self.weights.items())
-        return torch.tensor(np.where(finished, total, 0), dtype=torch.float32)
+        tokenizers = [self.tokenizer.for_item(shown) for shown in fields]
+        texts = [tokenizer.decode(it) for tokenizer, it in zip(tokenizers, tokens, strict=True)]
+        paragraphs, sentences = np.zeros(len(samples)), np.zeros(samples[:, 1:].shape)
+        for name, weight in self.weights.items():
+            stats = self.scorer.stats(name, items, texts)
+            paragraphs += weight * stats.per_item
+            for row, scores in enumerate(stats.sentences):
+                sentences[row] += weight * _by_sentence(tokenizers[row], tokens[row][1:], scores, stats.per_item[row])
+        paid = np.array([self.tokenizer.special.end in it for it in tokens])
+        return Rewards(torch.from_numpy(paragraphs * paid).float(), torch.from_numpy(sentences * paid[:, None]).float())
+
+
+def _by_sentence(tokenizer: Tokenizer, tokens: list[int], scores: Mapping[str, float], mean: float) -> np.ndarray:
+    """Paid only as a paragraph, a false sentence would share its blame with all the true ones around it."""
+    gains = [scores.get(it, mean) - mean for it in split_sentences(tokenizer.decode(tokens))] or [0.0]
+    begun = [len(split_sentences(tokenizer.decode(tokens[: end + 1]))) for end in range(len(tokens))]
+    return np.take(gains, np.array(begun) - 1, mode="clip")
 
 
 def against_the_others(rewards: Tensor) -> Tensor:

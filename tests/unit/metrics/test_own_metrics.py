@@ -55,7 +55,16 @@ def test_a_metric_is_weighted_into_the_reward_and_an_unended_sample_earns_nothin
     reward = TextReward(ITEMS, Vocabulary(["red", "car", "tent"]), {"mine:Length": 0.5, "bleu_1": 2.0})
     # The first matches its reference word for word.
     paid = reward([0, 1], torch.tensor([[START, 4, 5, END], [START, 6, 6, 6]]), [{}, {}])
-    assert paid.tolist() == pytest.approx([0.5 * len("Red car") + 2, 0])
+    assert paid.paragraphs.tolist() == pytest.approx([0.5 * len("Red car") + 2, 0])
+
+
+def test_each_sentence_of_a_sample_answers_for_its_own_score(write):
+    scores = '[{"Red car.": 1, "Tent.": 0}] * len(texts)'
+    write(f"class Cars(Metric):\n    def score(self, items, texts): return {scores}")
+    reward = TextReward(ITEMS, Vocabulary(["red", "car", "tent", "."]), {"mine:Cars": 2.0})
+    paid = reward([0, 1], torch.tensor([[START, 4, 5, 7, 6, 7, END], [START, 4, 5, 7, 6, 7, 6]]), [{}, {}])
+    assert paid.paragraphs.tolist() == [1, 0]
+    assert paid.sentences.tolist() == [[1, 1, 1, -1, -1, -1], [0] * 6]
 
 
 @pytest.mark.parametrize(("values", "best"), [([3, 1, 2], 1), ([1, 3, 2], 2)])

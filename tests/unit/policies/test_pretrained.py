@@ -162,7 +162,10 @@ def test_a_batch_taken_in_parts_has_the_same_losses(vlm_corpus, model, objective
         policy = vlm_corpus.new_policy(model)
         training = trainer.Trainer(Engine(policy, CPU), few(vlm_corpus), settings)
         # Any text earns something, which depends on the item too.
-        training.objective.reward = lambda items, tokens, fields: (tokens.sum(1) % 7 + torch.tensor(items)).float()
+        training.objective.reward = lambda items, tokens, fields: (
+            tokens.sum(1) % 7.0 + torch.tensor(items),
+            tokens[:, 1:] % 3.0,
+        )
         terms = training.backward(next(training.batches.shuffled(0)), phase_of(0, settings))
         return terms, [it.grad for it in policy.parameters() if it.requires_grad]
 

@@ -15,7 +15,7 @@ from paracap.training.engine import Engine
 from paracap.training.hardware import CPU
 from paracap.training.objective import Curiosity, Transitions, policy_gradient_loss, transitions
 from paracap.training.recipes import RECIPES, Phase, phase_of
-from paracap.training.rewards import TextReward, against_the_others, curiosity_reward
+from paracap.training.rewards import Rewards, TextReward, against_the_others, curiosity_reward
 from paracap.training.trainer import Trainer
 
 # The chosen words have probabilities 1/2 and 1/8.
@@ -99,7 +99,7 @@ def reward_for(text, weights, finished=True):
     tokens = [START, *VOCABULARY.encode(text), *([END, PAD] if finished else [])]
     return TextReward([Item.of_photo("", "", "train", texts) for texts in REFERENCES], VOCABULARY, weights)(
         [0], torch.tensor([tokens])
-    ).item()
+    ).paragraphs.item()
 
 
 def test_the_reference_itself_earns_both_scores_in_full():
@@ -134,13 +134,27 @@ def test_xe_is_cross_entropy_and_teb_at_full_weight(corpus):
     assert terms["loss"].item() == pytest.approx((terms["loss_xe"] + terms["loss_teb"]).item())
 
 
+def by_paragraph(reward):
+    return lambda photos, samples, fields: Rewards(reward(photos, samples, fields), torch.zeros(samples[:, 1:].shape))
+
+
+def test_a_word_is_also_paid_its_sentences_lead_over_its_paragraph(corpus, monkeypatch):
+    objective, batch = objective_and_batch(corpus, samples=2, curiosity=False)
+    samples = torch.tensor([[START, 4, END], [START, END, PAD], [START, END, PAD], [START, 5, END]])
+    paid, leads = [], torch.tensor([[1.0, -1], [0, 9], [0, 9], [-2, 2]])
+    monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
+    objective.reward = lambda photos, samples, fields: Rewards(torch.tensor([5.0, 2, 1, 8]), leads)
+    objective(batch, phase_of(0, objective.settings), samples)
+    assert paid[0].tolist() == [3 + 1, 3 - 1, -3, -7, 7 - 2, 7 + 2]
+
+
 def test_each_word_is_paid_its_paragraphs_advantage_and_its_own_curiosity(corpus, monkeypatch):
     objective, batch = objective_and_batch(corpus, samples=2, curiosity_weight=0.5)
     samples = torch.tensor([[START, 4, END], [START, END, PAD], [START, END, PAD], [START, 5, END]])
     paid = []
     monkeypatch.setattr(module, "curiosity_reward", lambda errors, group: torch.tensor([2.0, 0, 0, 0, 0, -2]))
     monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
-    objective.reward = lambda photos, samples, fields: torch.tensor([5.0, 2, 1, 8])
+    objective.reward = by_paragraph(lambda photos, samples, fields: torch.tensor([5.0, 2, 1, 8]))
     objective(batch, phase_of(0, objective.settings), samples)
     # Advantages of 3 and -3 for the first photo, and of -7 and 7 for the second.
     assert paid[0].tolist() == [3 + 1, 3, -3, -7, 7, 7 - 1]
@@ -163,7 +177,7 @@ def test_what_the_other_objectives_pay(corpus, monkeypatch, settings, expected):
     paid = []
     monkeypatch.setattr(Curiosity, "forward", lambda *given: (torch.full((6,), 32.0), torch.zeros(6, 9)))
     monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
-    objective.reward = lambda photos, samples, fields: torch.tensor([5.0, 2, 1, 8])
+    objective.reward = by_paragraph(lambda photos, samples, fields: torch.tensor([5.0, 2, 1, 8]))
     terms = objective(batch, phase_of(0, objective.settings), samples)
     assert paid[0].tolist() == pytest.approx(expected)
     if objective.curiosity:
@@ -174,7 +188,9 @@ def test_scst_pays_each_sample_its_lead_over_the_greedy_paragraph(corpus, monkey
     objective, batch = objective_and_batch(corpus, objective="scst", samples=2)
     paid, scored = [], []
     monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
-    objective.reward = lambda photos, written, fields: scored.append(photos) or torch.tensor([5.0, 2, 1, 8, 3, 10])
+    objective.reward = by_paragraph(
+        lambda photos, written, fields: scored.append(photos) or torch.tensor([5.0, 2, 1, 8, 3, 10])
+    )
     terms = objective(batch, phase_of(6, objective.settings), torch.tensor([[START, END]] * 6))
     first, second = batch.items
     assert scored == [[first, first, second, second, first, second]]
@@ -210,7 +226,7 @@ def test_samples_scored_against_the_greedy_paragraph_are_read_without_dropout(co
     trainer, batch = trainer_and_batch(corpus, objective=name)
     objective = trainer.objective
     objective.policy.dropout.p = 0.5
-    objective.reward = lambda photos, written, fields: torch.arange(float(len(photos)))
+    objective.reward = by_paragraph(lambda photos, written, fields: torch.arange(float(len(photos))))
     phase = phase_of(6, objective.settings)
     first, second = (trainer.backward(batch, phase)["loss"].item() for _ in range(2))
     assert (first != second) == drops
@@ -218,7 +234,7 @@ def test_samples_scored_against_the_greedy_paragraph_are_read_without_dropout(co
 
 def test_scst_gains_nothing_from_words_that_are_never_drawn(corpus):
     objective, batch = objective_and_batch(corpus, objective="scst")
-    objective.reward = lambda photos, written, fields: torch.arange(6.0)
+    objective.reward = by_paragraph(lambda photos, written, fields: torch.arange(6.0))
     objective(batch, phase_of(6, objective.settings))["loss"].backward()
     moved = objective.policy.output[-1].bias.grad != 0
     assert moved.tolist() == [token not in NEVER_WRITTEN for token in range(len(moved))]

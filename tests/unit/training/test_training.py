@@ -48,6 +48,15 @@ def test_each_policy_learns(corpus, name, objective):
     assert max(epoch["val_bleu_4"] for epoch in state.history) == pytest.approx(100)
 
 
+def test_crl_after_a_warm_up_keeps_imitating_on_fewer_texts(corpus):
+    schedule = {"warm_up_epochs": 1, "epochs": 3, "fine_tune_texts": 6, "fine_tune_rate": 0.001, "batch_size": 4}
+    warm_up, *tuned = run(corpus, objective="xe-crl", imitation_decay=0.5, **schedule)[1].history
+    assert warm_up == run(corpus, objective="xe", epochs=1, batch_size=4)[1].history[0]
+    assert [(it["step"] - warm_up["step"], it["eta"]) for it in tuned] == [(2, 1), (4, 0.5)]
+    assert tuned[0]["learning_rate"] == 0.001
+    assert {"loss_xe", "loss_rl", "loss_sp"} <= tuned[0].keys()
+
+
 @pytest.mark.parametrize("objective", RECIPES)
 @pytest.mark.parametrize("name", FROM_SCRATCH)
 def test_each_objective_reaches_every_weight_of_each_policy(corpus, name, objective):
@@ -55,7 +64,7 @@ def test_each_objective_reaches_every_weight_of_each_policy(corpus, name, object
     policy = corpus.new_policy(ModelSettings(policy=name, width=16, layers=1))
     settings = TrainSettings(objective=objective, batch_size=8, max_tokens=20)
     trainer = Trainer(fastest_engine(policy, HARDWARE), corpus, settings)
-    trainer.objective.reward = lambda items, rollouts, fields: torch.rand(len(items))
+    trainer.objective.reward = lambda items, rollouts, fields: (torch.rand(len(items)), torch.zeros(rollouts[:, 1:].shape))
     terms = trainer.backward(next(trainer.batches.shuffled(6)), phase_of(6, settings))
     assert ("loss_rl" in terms) == (objective != "xe")
     # A key's bias adds the same to every score.

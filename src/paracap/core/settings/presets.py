@@ -48,6 +48,7 @@ _CRL_PAPER: dict[str, dict[str, Any]] = {
         "repeat_penalty": 0.0,
         "warm_up_epochs": 40,
         "fine_tune_rate": 5e-5,
+        "fine_tune_texts": None,
         "imitation_decay": 0.9,
         "rl_weight": 1.0,
         "samples": 1,

@@ -15,7 +15,7 @@ PARAMS_FORMAT = 1
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Weight = Annotated[float, Field(ge=0)]
-ObjectiveName = Literal["xe", "scst", "diversity", "crl-paper", "crl"]
+ObjectiveName = Literal["xe", "scst", "diversity", "crl-paper", "crl", "xe-crl"]
 # Settings load without PyTorch, so the classes behind these names are in policies/storage.py.
 POLICY_NAMES = ("fc", "att", "updown", "transformer", "hierarchical", "pretrained")
 BUILT_IN_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider")
@@ -149,8 +149,10 @@ class ModelSettings(Section):
 class TrainSettings(Section):
     """The train stage: the objective and the optimiser. The symbols are those of the CRL paper."""
 
-    objective: ObjectiveName = Field("crl", description="xe (cross-entropy), scst, diversity, crl-paper or crl.")
-    curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under crl and crl-paper only.")
+    objective: ObjectiveName = Field(
+        "crl", description="xe (cross-entropy), scst, diversity, crl-paper, crl or xe-crl."
+    )
+    curiosity: bool | None = Field(None, description="Add the curiosity reward. null: under the crl objectives.")
     epochs: int = Field(10, ge=0, description="Passes over the texts. The best is kept. 0: pretrained, untuned.")
     monitor: ChoiceName = Field("cider", description="The metric that chooses the epoch and the decoding, on val.")
     unpaired_epochs: int = Field(
@@ -165,10 +167,11 @@ class TrainSettings(Section):
     max_tokens: int = Field(175, ge=2, description="Training texts and samples are cut here.")
     repeat_penalty: Weight = Field(2.0, description="As decode.repeat_penalty, for samples and each epoch's score.")
     warm_up_epochs: int = Field(
-        6, ge=0, description="scst, diversity: this many of the epochs, the first, use cross-entropy."
+        6, ge=0, description="scst, diversity, xe-crl: the first epochs, of cross-entropy alone."
     )
-    fine_tune_rate: float = Field(5e-5, gt=0, description="scst, diversity: The learning rate after the warm-up.")
-    imitation_decay: float = Field(0.9, ge=0, le=1, description="crl, crl-paper: imitation's weight is delta ** epoch.")
+    fine_tune_rate: float = Field(5e-5, gt=0, description="The learning rate after that warm-up.")
+    fine_tune_texts: int | None = Field(None, ge=1, description="Texts an epoch after it, drawn at random. null: all.")
+    imitation_decay: float = Field(0.9, ge=0, le=1, description="CRL's imitation weighs delta ** epoch.")
     rl_weight: Weight = Field(0.5, description="The weight w of the reinforcement loss.")
     samples: int = Field(2, ge=1, description="Paragraphs sampled a photo. crl needs two or more.")
     temperature: float = Field(0.6, gt=0, description="The sampling temperature.")
@@ -183,7 +186,7 @@ class TrainSettings(Section):
 
     @model_validator(mode="after")
     def suit_the_objective(self) -> Self:
-        if self.objective == "crl" and self.samples < 2:
+        if self.objective in ("crl", "xe-crl") and self.samples < 2:
             raise ValueError("crl compares each sample with the others, so samples must be at least 2")
         if self.objective in ("scst", "diversity") and self.warm_up_epochs >= self.epochs:
             raise ValueError(
