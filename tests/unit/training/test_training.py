@@ -64,7 +64,10 @@ def test_each_objective_reaches_every_weight_of_each_policy(corpus, name, object
     policy = corpus.new_policy(ModelSettings(policy=name, width=16, layers=1))
     settings = TrainSettings(objective=objective, batch_size=8, max_tokens=20)
     trainer = Trainer(fastest_engine(policy, HARDWARE), corpus, settings)
-    trainer.objective.reward = lambda items, rollouts, fields: (torch.rand(len(items)), torch.zeros(rollouts[:, 1:].shape))
+    trainer.objective.reward = lambda items, rollouts, fields: (
+        torch.rand(len(items)),
+        torch.zeros(rollouts[:, 1:].shape),
+    )
     terms = trainer.backward(next(trainer.batches.shuffled(6)), phase_of(6, settings))
     assert ("loss_rl" in terms) == (objective != "xe")
     # A key's bias adds the same to every score.
