@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from paracap.core.images import SUFFIXES
@@ -57,6 +59,12 @@ def as_uploaded(name: str) -> str:
 def url_host(name: str) -> str:
     """Blank for a name that is no URL."""
     return url["host"].lstrip("[").lower() if (url := _URL.match(name)) else ""
+
+
+def main_host(names: Iterable[str]) -> str | None:
+    """The host of more than half of the distinct URLs among `names`."""
+    hosts = Counter(filter(None, map(url_host, set(names))))
+    return next((host for host, count in hosts.most_common(1) if 2 * count > hosts.total()), None)
 
 
 def fold(name: str) -> str:
