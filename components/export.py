@@ -27,17 +27,17 @@ from paracap.text.english import are_english
 def run(workspace: Workspace, settings: Settings) -> None:
     encoder, items = open_encoder(workspace.encoder), load_items(workspace.photos_file)
     cache, checked = FeatureCache.of(workspace), parity_items(items)
-    checker = _checker(workspace, settings, items)
+    checker, models = _checker(workspace, settings, items), open_models(workspace, settings)
     # Until its decoding is tuned, a bundle would load and write other paragraphs than the ones that are scored.
     with replacing_folder(workspace.bundle) as temp:
         with working("Exporting the bundle"):
             policy = load_policy(workspace.model, workspace.vocabulary_file)
             regions = cache.by_item(encoder, checked, policy.config.photos)
             check = [Encoded(own, fields=item.fields) for own, item in zip(regions, checked, strict=True)]
-            difference = export_bundle(temp, policy, encoder, settings.decode, check, checker)
+            difference = export_bundle(temp, policy, encoder, settings.decode, check, checker, models.facts)
         note(f"Exported the bundle. In fp32 it is within {difference:.0e} of PyTorch on {len(checked)} val photos.")
         unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
-        tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor, open_models(workspace, settings))
+        tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor, models)
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())
 
 

@@ -12,8 +12,9 @@ from paracap.export.decoder import export_decoder, finish_decoder
 from paracap.inference.checker import Checker
 from paracap.inference.encoder import Encoder
 from paracap.inference.inputs import Encoded
-from paracap.inference.manifest import VOCABULARY, encoder_files, write_manifest
+from paracap.inference.manifest import FACTS, VOCABULARY, encoder_files, write_manifest
 from paracap.policies.base import Policy
+from paracap.text.facts import FactTable
 from paracap.text.subwords import SubwordTokenizer
 
 # `inference` and the packages below it, whole. A test captions with this copy alone, and only these requirements.
@@ -40,6 +41,7 @@ def export_bundle(
     decode: DecodeSettings,
     check: Sequence[Encoded],
     checker: Checker | None = None,
+    facts: FactTable | None = None,
 ) -> float:
     """Write the bundle, unless it disagrees with PyTorch on the items `check`. Returns the largest difference."""
     name = policy.settings.policy
@@ -53,6 +55,8 @@ def export_bundle(
             export_decoder(policy, temp)
         difference = finish_decoder(policy, temp, check, decode)
         policy.tokenizer.save(temp / VOCABULARY)
+        if facts:
+            facts.save(temp / FACTS)
         _copy_runtime(temp / "source" / "paracap")
         write_text(temp / "requirements.txt", "\n".join(dict.fromkeys(requirements)) + "\n")
         write_manifest(temp, name, encoder.info, decode, policy.config.fields, policy.config.photos)
