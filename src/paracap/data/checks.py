@@ -103,6 +103,7 @@ def require_enough(checked: Checked, images: Path, max_bad_share: float) -> None
 
 def find_duplicates(checked: Checked) -> Iterator[Issue]:
     """Copies of a photo under another name, and texts that a photo has twice. Both are kept."""
+    repeated = set[tuple[str, str]]()  # An item's text is named once, and not for each of its photos.
     for records in checked.by_digest.values():
         first, names = records[0], {records[0].image}
         by_text: dict[str, Record] = {}
@@ -111,7 +112,8 @@ def find_duplicates(checked: Checked) -> Iterator[Issue]:
             if record.image not in names:
                 names.add(record.image)
                 yield Issue(record.origin, f"{record.image} is a duplicate of {first.image} ({first.origin})")
-            elif earlier is not record:
+            elif earlier is not record and (pair := (record.item or record.origin, record.text)) not in repeated:
+                repeated.add(pair)
                 yield Issue(record.origin, f"the text for {record.image} is a duplicate of {earlier.origin}")
 
 

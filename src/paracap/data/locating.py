@@ -65,7 +65,8 @@ class Locator:
             outcome = outcomes.get((record.image, record.split))
             if isinstance(outcome, list):
                 group = record.group or (record.image if len(outcome) > 1 else None)
-                yield from (replace(record, image=path, group=group) for path in outcome)
+                item = record.item or (f"{record.origin}, {record.image}" if len(outcome) > 1 else None)
+                yield from (replace(record, image=path, group=group, item=item) for path in outcome)
                 continue
             record.problem = outcome
             if outcome and not url_path(record.image):  # Two subfolders may each lack their own 1.jpg.

@@ -53,16 +53,25 @@ def split_items(checked: Checked, settings: DataSettings) -> SplitResult:
 
 
 def _item(products: list[list[Record]], split: Split, group: str, checked: Checked) -> Item:
-    """Each field is from the first product that has it."""
-    photos, fields = dict[str, Photo](), dict[str, str]()
+    photos: dict[str, Photo] = {}
     for row in chain(*products):
         photos.setdefault(row.digest, Photo(row.image, row.digest, checked.hashes[row.digest].fingerprint))
+    described = [row for rows in products for row in rows if row.image == rows[0].image]
+    if any(row.item for row in described):  # A product's variants repeat its text. Two people may give one caption.
+        wordings: dict[str, Record] = {}
+        for row in described:
+            wordings.setdefault(" ".join(row.text.split()), row)
+        written = list(wordings.values())
+    else:
+        written = described
+    fields: dict[str, str] = {}
+    for row in described:
         fields |= {name: value for name, value in (row.fields or {}).items() if name not in fields}
-    described = (row for rows in products for row in rows if row.image == rows[0].image)
-    texts = [Text(row.text, row.author, row.model, row.status) for row in described]
-    if fields or len(photos) > 1:  # A product's variants repeat its text. Two people may also give one caption.
-        texts = list(dict.fromkeys(texts))
-    return Item(products[0][0].image, tuple(photos.values()), fields, tuple(texts), split, group)
+    # The title of the 55 cm ball is no fact for the text about the 75 cm one, which has the same photo.
+    disputed = {name for row in written for name, value in (row.fields or {}).items() if value != fields[name]}
+    fields = {name: value for name, value in fields.items() if name not in disputed}
+    texts = tuple(Text(row.text, row.author, row.model, row.status) for row in written)
+    return Item(products[0][0].image, tuple(photos.values()), fields, texts, split, group)
 
 
 def _clashes(rows: list[Record], placed: dict[Record, tuple[Split, str]]) -> Iterator[tuple[Record, Issue]]:

@@ -1,5 +1,7 @@
 """An item's fields, and who wrote each text, from the readers to the stored split."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -55,7 +57,10 @@ def catalogue(folder, **columns):
     """Each column is a template, which its row's number fills."""
     cells = {"image": "{0}.jpg", "description": TEXT} | columns
     rows = [{name: cell.format(number) for name, cell in cells.items()} for number in range(4)]
-    return folder.add({"t.json": rows}, [row["image"] for row in rows])
+    writer = csv.DictWriter(content := io.StringIO(), list(cells))
+    writer.writeheader()
+    writer.writerows(rows)
+    return folder.add({"t.csv": content.getvalue()}, [row["image"] for row in rows])
 
 
 def test_the_columns_that_describe_an_item_are_taken_and_each_other_has_its_reason(folder):
@@ -81,7 +86,7 @@ def test_the_columns_that_describe_an_item_are_taken_and_each_other_has_its_reas
     ids=["HTML", "a cut", "its start", "a summary"],
 )
 def test_naming_a_column_that_holds_the_answer_is_an_error_under_any_heading(folder, cell):
-    with pytest.raises(ParacapError, match=r"In t\.json, 'notes' holds the answer"):
+    with pytest.raises(ParacapError, match=r"In t\.csv, 'notes' holds the answer"):
         catalogue(folder, notes=cell).read(fields=["notes"])
 
 

@@ -8,7 +8,7 @@ import pytest
 from paracap.core.errors import ParacapError
 from paracap.core.items import Item, Photo, Text
 from paracap.core.settings.schema import DataSettings
-from paracap.data.checks import check
+from paracap.data.checks import check, find_duplicates
 from paracap.data.readers import read_source
 from paracap.data.readers.columns import Rules, choose_columns
 from paracap.data.readers.products import read_products
@@ -110,6 +110,19 @@ def test_several_photos_of_one_text_are_one_item_with_the_main_one_first(folder,
     assert photos_and_texts(items_of(folder, content)) == [(["b.jpg", "a.jpg"], "A hat.")]
 
 
+def test_products_with_one_photo_keep_only_the_fields_that_fit_each_text(folder):
+    rows = "A,a.jpg,Ball 55,Ash,It is 55 cm.\nB,a.jpg,Ball 75,Ash,It is 75 cm.\n"
+    rows += 'C,b.jpg,Hat S,Elm,A hat.\nD,b.jpg,Hat M,Elm,"A\nhat."\n'
+    items = items_of(folder, f"sku,image,title,brand,description\n{rows}")
+    assert photos_and_texts(items) == [(["a.jpg"], "It is 55 cm.", "It is 75 cm."), (["b.jpg"], "A hat.")]
+    assert [item.fields for item in items] == [{"brand": "Ash"}, {"title": "Hat S", "brand": "Elm"}]
+
+
+def test_a_repeated_text_is_listed_once_for_all_its_photos(folder):
+    folder.add({"t.csv": "sku,images,text\nA,a.jpg|b.jpg,A hat.\nB,a.jpg|b.jpg,A hat.\n"}, PHOTOS)
+    assert [issue.origin for issue in find_duplicates(check(folder.read()))] == ["t.csv, line 3"]
+
+
 def test_the_views_of_an_id_are_one_item(folder):
     items = items_of(folder, "id,description\n1,A hat.\n", ["1.jpg", "1_back.jpg"])
     assert photos_and_texts(items) == [(["1.jpg", "1_back.jpg"], "A hat.")]
@@ -140,6 +153,8 @@ def test_an_item_is_never_in_two_splits(folder):
         ("description_html,description", "<p>Oak &amp;<br>ash.</p>,Oak & ash.", "Oak & ash."),
         ("Description,Body (HTML)", "Oak.,<p>Oak.</p>", "Oak."),
         ("Short description,Description", "Oak.,", "Oak."),
+        ("description,alt_text", ",Oak.", "Oak."),
+        ("Description,caption", ",Oak.", "Oak."),
         ("comment,description", "Ask Ann.,", ""),
     ],
 )

@@ -35,6 +35,7 @@ FILE_COLUMNS = (
 URL_COLUMNS = (
     *(photo + ending for photo in _PHOTO for ending in ("url", "urls", "src", "link")),
     *("productimageurl", "primaryimage", "cocourl", "url"),
+    "captioning",  # Label Studio's template calls the photo so.
 )
 MAIN_COLUMNS = ("baseimage", "mainimage", "mainimageurl", "mainphoto", "featuredimage", "frontimage", "imagefront")
 PRODUCT_COLUMNS = ("handle", "urlhandle", "productid", "sku", "objectid", "objectnumber", "accessionnumber", "id")
@@ -44,7 +45,8 @@ TEXT_COLUMNS = (
     *(text + plural for text in ("caption", "paragraph", "description", "text", "sentence") for plural in ("", "s")),
     *("bodyhtml", "descriptionhtml", "productdescription", "longdescription", "imagedescription", "imagecaption"),
 )
-FALLBACK_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body", "comment", "raw")
+FALLBACK_TEXT_COLUMNS = ("shortdescription", "alttext", "alt", "body")
+VAGUE_TEXT_COLUMNS = ("comment", "raw", "conversations", "messages")
 # These may also mean something else, so they count only if they hold nothing but the names of splits.
 FALLBACK_SPLIT_COLUMNS = ("set", "subset", "partition", "dataset")
 AUTHOR_COLUMNS = ("writtenby", "annotator", "author")
@@ -96,7 +98,8 @@ class Rules:
 
     def is_header(self, cells: Collection[str]) -> bool:
         has_photo = has_name(cells, [*PHOTO_COLUMNS, self.settings.image_column])
-        return has_photo and (has_name(cells, FALLBACK_TEXT_COLUMNS) or any(map(self.is_text_column, cells)))
+        others = [*FALLBACK_TEXT_COLUMNS, *VAGUE_TEXT_COLUMNS]
+        return has_photo and (has_name(cells, others) or any(map(self.is_text_column, cells)))
 
     def is_text_column(self, name: str) -> bool:
         return has_name([name], [*TEXT_COLUMNS, self.settings.text_column])
@@ -121,26 +124,35 @@ def counts_rows(ids: Sequence[str]) -> bool:
     return min(numbers) <= 1 or 1 < len(numbers) == max(numbers) - min(numbers) + 1
 
 
-def no_header(name: str, top_rows: Iterable[Iterable[str]]) -> NoTextsError:
-    """The error lists the first of the fullest rows, which is most likely the header."""
-    filled = ([cell.strip()[:40] for cell in cells if cell.strip()] for cells in top_rows)
-    header = max(filled, key=len, default=[])
-    listing = f" Its columns seem to be: {first_few(map(repr, header), 40)}." if header else " It is empty."
+def no_header(name: str, top_rows: Iterable[Iterable[str]], rules: Rules) -> NoTextsError:
+    """The error lists the row that is most like a header, and asks only for the column that it lacks."""
+
+    def unknown(cells: list[str]) -> list[str]:
+        return [kind for kind, other in (("image", "text"), ("text", "image")) if not rules.is_header([*cells, other])]
+
+    def likeness(cells: list[str]) -> tuple[bool, int]:
+        return len(cells) > 1 and len(unknown(cells)) < 2 and not any(map(is_photo_name, cells)), len(cells)
+
+    header = max(([cell.strip() for cell in cells if cell.strip()] for cells in top_rows), key=likeness, default=[])
+    kinds = unknown(header) or ["text"]
+    lacking = " or ".join({"image": "a photo's column", "text": "a text's column"}[kind] for kind in kinds)
+    listing = f"Its columns seem to be: {first_few((repr(it[:40]) for it in header), 40)}" if header else "It is empty"
+    names = "them image and caption" if len(kinds) > 1 else "it image" if "image" in kinds else "it caption"
     return NoTextsError(
-        f"{name} has no header that names a photo's column and a text's.{listing}",
-        "Call them image and caption, or name yours: --set data.image_column=NAME --set data.text_column=NAME.",
+        f"{name} has no header that names {lacking}. {listing}.",
+        f"Call {names}, or name yours: {' '.join(f'--set data.{kind}_column=NAME' for kind in kinds)}.",
     )
 
 
 def choose_columns(table: Table, rules: Rules, find: Finder) -> Columns:
     if not rules.is_header(table.header):
-        raise no_header(table.name, [table.header])
+        raise no_header(table.name, [table.header], rules)
     settings = rules.settings
     given = (
         (None,) * 3 if table.fixed_columns else (settings.image_column, rules.text_column(table), settings.split_column)
     )
     image = _named(table, "image_column", given[0]) or _image(table, settings.download, find)
-    text = _named(table, "text_column", given[1]) or _text(table)
+    text = _named(table, "text_column", given[1]) or _text(table, rules)
     fields = {name: at for name in settings.fields if (at := column_named(table, name)) is not None}
     others = {heading_key(name): (at,) for at, name in enumerate(table.header) if at not in fields.values()}
     product = first_choice(table, [*PRODUCT_COLUMNS[:-1], "product"])
@@ -239,13 +251,13 @@ def _holds_file_names(table: Table, column: int) -> bool:
     return 2 * sum(is_photo_name(name) and not url_path(name) for name in names) > len(names)
 
 
-def _text(table: Table) -> Choice:
-    usual, fallback = choices(table, TEXT_COLUMNS), choices(table, FALLBACK_TEXT_COLUMNS)
-    # An empty column of texts is waiting for them, unless the shop writes only short descriptions.
-    short = filled(table, choices(table, ["shortdescription"]))
-    candidates = filled(table, usual) or short or usual[:1] or filled(table, fallback) or fallback[:1]
+def _text(table: Table, rules: Rules) -> Choice:
+    usual, fallback, vague = (choices(table, it) for it in (TEXT_COLUMNS, FALLBACK_TEXT_COLUMNS, VAGUE_TEXT_COLUMNS))
+    # Comments beside an empty column of texts are notes about the work, and that column is waiting.
+    others = fallback if usual else fallback + vague
+    candidates = filled(table, usual) or filled(table, others) or (usual + others)[:1]
     if not candidates:
-        raise no_header(table.name, [table.header])
+        raise no_header(table.name, [table.header], rules)
     if len(candidates) > 1 and not {at for it in candidates[1:] for at in it} <= {*_twins(table, candidates[0])}:
         raise _unsure(table, "the text", "text_column", candidates)
     return candidates[0]
@@ -307,5 +319,5 @@ def _unsure(table: Table, what: str, setting: str, among: Iterable[Choice]) -> P
     names = " or ".join(repr(table.header[choice[0]].strip()) for choice in among)
     return ParacapError(
         f"In {table.name}, {what} could be the column {names}. Its columns are: {list_headings(table)}.",
-        f"Choose with --set data.{setting}=NAME.",
+        f"Keep one and rename the rest, or choose with --set data.{setting}=NAME.",
     )

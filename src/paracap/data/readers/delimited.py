@@ -36,7 +36,7 @@ def read(name: str, text: str, rules: Rules) -> Table:
             return _table(name, rows, separator, _cut_short(rows, lines, separator) if separator in ",;" else {})
     if _is_token_file(text):
         return _token_table(name, text)
-    raise no_header(name, (cells for _, _, cells in _top_rows(lines)))
+    raise no_header(name, (cells for _, _, cells in _top_rows(lines)), rules)
 
 
 def is_table(text: str, rules: Rules) -> bool:

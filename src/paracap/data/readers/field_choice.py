@@ -26,9 +26,11 @@ _DESCRIBES = re.compile(
 _BOOKKEEPING = re.compile(
     r"(?:id|code|sku|url|link|file|image|img|photo|picture|mime|seo|meta|price|cost|sale|tax|stock|shipping|unit|status"
     r"|download|user|added|updated|modified|captured|taken|published|accession|acquisition|acquired|right|licen[cs]e"
-    r"|role|prefix|suffix|sort|bio|begin|end|from|to)s?"
+    r"|role|prefix|suffix|sort|bio|begin|end|from|to|annotator|reviewer|editor|customer|donor|owner)s?"
 )
-_TEXT = re.compile(r"(?:desc|description|summary|excerpt|abstract|blurb|teaser|caption|paragraph|alt)s?")
+_TEXT = re.compile(
+    r"(?:desc|description|summary|excerpt|abstract|blurb|teaser|caption|paragraph|alt|conversation|message)s?"
+)
 _HEADING_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Here digits have a meaning with no unit.
 _COUNTED = frozenset({"date", "dated", "year", "size", "age"})

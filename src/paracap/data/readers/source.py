@@ -25,6 +25,7 @@ from paracap.data.readers.table import Table
 from paracap.data.records import Issue, NoTextsError, Record, Source
 
 LINK_OUT = "is a link to a file outside the data, which is read only with --set data.allow_outside=true"
+LINK_OUT_HINT = "Copy the texts into the data, or allow the link with --set data.allow_outside=true."
 
 # Excel's lock files, COCO's large files of boxes, and Flickr8k's second copy of its texts with the words cut to stems.
 _NO_TEXTS = re.compile(r"~\$|(instances|person_keypoints|panoptic|stuff)_(train|val)\d+\.json|Flickr8k\.lemma\.")
@@ -120,7 +121,7 @@ class _Reader:
             if _NO_TEXTS.match(name) or name == drafts.LOG or is_stanford_list:
                 continue
             if file in outside:
-                error = ParacapError(f"{self._name(file)} {LINK_OUT}.", "Set that, or copy the texts into the data.")
+                error = ParacapError(f"{self._name(file)} {LINK_OUT}.", LINK_OUT_HINT)
                 self._unused.append((self._name(file), error))
             elif suffix in text_files.SUFFIXES:
                 if photos := text_files.photos_of(file, self._index):

@@ -31,7 +31,7 @@ def read(file: Path, name: str, rules: Rules) -> list[Table]:
                 break
     if not tables:
         top = [cells for _, rows in sheets.values() for _, cells in rows[:HEADER_SEARCH_ROWS]]
-        raise no_header(name, (map(as_string, cells) for cells in top))
+        raise no_header(name, (map(as_string, cells) for cells in top), rules)
     return tables
 
 
