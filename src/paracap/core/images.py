@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from paracap.core import png
 from paracap.core.colour import to_8_bits, to_srgb
 from paracap.core.errors import ParacapError
 
@@ -30,8 +31,6 @@ MAX_PHOTO_BYTES = 500 * 10**6
 MAX_PIXELS = 175 * 10**6
 TOO_MANY_PIXELS = f"it has more than the limit of {MAX_PIXELS // 10**6} million pixels"
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
-# Pillow refuses a PNG whose colour profile or editing history is over 1 MB. Its limit for all of them together stays.
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 # What stands a photo upright, for each EXIF orientation.
 UPRIGHT: dict[object, Image.Transpose] = {
@@ -119,9 +118,11 @@ def _open_file(source: str | os.PathLike[str] | bytes) -> BinaryIO:
 
 
 def _open_image(file: BinaryIO) -> ImageFile.ImageFile:
-    """Only the header is read, so a photo that is too large is refused before it takes any memory."""
+    """Nothing is decoded yet, so a photo of too many pixels is refused before they take any memory."""
+    is_png = file.read(len(png.SIGNATURE)) == png.SIGNATURE
+    file.seek(0)
     try:
-        return Image.open(file, formats=FORMATS)
+        return Image.open(png.without_unused_chunks(file.read()) if is_png else file, formats=FORMATS)
     except UnidentifiedImageError:
         file.seek(4)
         if file.read(8) not in HEIC_BRANDS:

@@ -8,7 +8,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
-from paracap.core.images import UnreadablePhotoError, find_photos, open_photo, read_pixels
+from paracap.core.images import UnreadablePhotoError, count_pixels, find_photos, open_photo, read_pixels
 
 
 def saved(image, kind, **options):
@@ -115,5 +115,33 @@ def test_hidden_files_and_archive_leftovers_are_not_photos(tmp_path):
     assert find_photos(tmp_path) == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
 
 
-def test_exif_without_its_header_does_not_cost_the_photo():
-    assert open_photo(saved(Image.new("RGB", (20, 10)), "PNG", exif=b"no header" + bytes(20))).size == (20, 10)
+def chunk(kind, content, checksum=None):
+    return struct.pack(">I4s", len(content), kind) + content + (checksum or zlib.crc32(kind + content).to_bytes(4))
+
+
+ODD_METADATA = {
+    "exif with no header": lambda: chunk(b"eXIf", b"no header" + bytes(20)),
+    "exif cut short": lambda: chunk(b"eXIf", b"II*\0\x08"),
+    "exif as text": lambda: chunk(b"zTXt", b"exif\0\0" + zlib.compress(b"none")),
+    "large profile": lambda: chunk(b"iCCP", b"press\0\0" + zlib.compress(bytes(2**21))),
+    "profile with a wrong checksum": lambda: chunk(b"iCCP", b"screen\0\0" + zlib.compress(b"edited"), b"old!"),
+    "long history": lambda: chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(2**26 + 9)),
+    "empty sRGB": lambda: chunk(b"sRGB", b""),
+    "text under a name of Pillow's": lambda: chunk(b"tEXt", b"interlace\0no"),
+}
+
+
+@pytest.mark.parametrize("at", [33, -12], ids=["before the pixels", "after them"])
+@pytest.mark.parametrize("metadata", ODD_METADATA)
+def test_large_or_odd_metadata_does_not_cost_the_photo(metadata, at):
+    image = Image.linear_gradient("L").resize((20, 10)).convert("RGB")
+    png = saved(image, "PNG")
+    odd = png[:at] + ODD_METADATA[metadata]() + png[at:]
+    assert (open_photo(odd).tobytes(), count_pixels(odd)) == (image.tobytes(), 200)
+
+
+def test_a_png_keeps_its_transparency_and_orientation_beside_odd_metadata():
+    png = saved(Image.new("P", (20, 10)), "PNG", transparency=0)
+    turned = chunk(b"iTXt", b'XML:com.adobe.xmp\0\0\0\0\0<x tiff:Orientation="6"/>')
+    photo = open_photo(png[:33] + chunk(b"pHYs", b"") + turned + png[33:])
+    assert (photo.size, photo.getpixel((0, 0))) == ((10, 20), (255, 255, 255))
