@@ -22,7 +22,7 @@ _URL = re.compile(r"(?i)https?://(?:[^/?#]*@)?(?P<host>\[[^/?#\]]*|[^/?#:]*)[^/?
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _IN_STORAGE = re.compile(r"(?:https?://[^?]*?)?/data/local-files/?\?d=(?P<local>.+)|(?:s3|gs|azure-blob)://(?P<key>.+)")
 # Label Studio puts eight hex digits before the name of a file that is uploaded.
-_UPLOADED = re.compile(r"/data/upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)\Z")
+_UPLOADED = re.compile(r"(?<![^/=])upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)\Z")
 
 
 def is_photo_name(name: str) -> bool:

@@ -154,7 +154,8 @@ def _read_tables(tables: list[Table], rules: ScoringRules) -> Source:
     source = Source()
     for table in tables:
         key = next((key for key in ID_KEYS if key in table.header), None)
-        if key == "id" and any(map(is_file_column, table.header)):  # It numbers the rows, as `check` takes it to.
+        # Then it numbers the rows, or Label Studio's tasks.
+        if key == "id" and any(is_file_column(name) or name == "annotator" for name in table.header):
             key = None
         rules.settings = DataSettings(path=".", image_column=key, fields=["file_name"] if key == "image_id" else [])
         table = without_drafts(table, rules, source.rejected)

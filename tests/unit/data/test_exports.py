@@ -28,7 +28,7 @@ def found(folder, *fields):
     [
         ("/data/local-files/?d=yard/pump%20%282%29.jpg", "/data/local-files/?d=yard/caf%C3%A9.jpg"),
         ("http://localhost:8080/data/local-files/?d=srv/old/pump (2).jpg", "/data/local-files/?d=/srv/old/café.jpg"),
-        ("/data/upload/3/0badf00d-pump_2.jpg", "/data/upload/3/12345678-caf%C3%A9.jpg"),
+        ("/data/upload/3/0badf00d-pump_2.jpg", "upload/3/12345678-caf%C3%A9.jpg"),
         ("s3://bucket/2024/pump (2).jpg", "gs://bucket/café.jpg"),
     ],
     ids=["local", "elsewhere", "uploaded", "bucket"],
