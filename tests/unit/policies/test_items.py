@@ -69,7 +69,7 @@ def test_the_pretrained_prompt_is_the_bases_own_for_two_photos_and_lines_of_text
     chat = "<|im_start|>U:<image><image>Say.\ncolour: Red\nbrand: Kj<end_of_utterance>A: A car."
     theirs = whole(**processor(text=chat, images=photos, do_image_splitting=False, return_tensors="pt"))
 
-    regions = Regions(theirs.image_hidden_states.numpy(), *ITEMS[0].regions[1:])
+    regions = Regions(torch.cat(theirs.image_hidden_states).view(2, 4, -1).numpy(), *ITEMS[0].regions[1:])
     tokens = [START, *pretrained.tokenizer.encode("A car.")]
     ours = read(pretrained, [replace(ITEMS[0], regions=regions)], tokens)
     torch.testing.assert_close(ours[..., 4:], theirs.logits[:, -len(tokens) :, list(pretrained.tokenizer.base_ids)])
@@ -111,9 +111,8 @@ def test_training_shows_what_captioning_would_and_hides_some_by_its_seed():
 def test_a_placeholder_earns_a_reward_only_if_its_field_was_shown():
     tokenizer, item = epoch(0)[0], CORPUS.items[0]
     sample = [START, *tokenizer.for_item(item.fields).encode(item.references[0]), END]
-    shown, hidden = TextReward([item], tokenizer, {"bleu_1": 1.0})(
-        [0, 0], torch.tensor([sample] * 2), [item.fields, {}]
-    )
+    reward = TextReward([item], tokenizer, {"bleu_1": 1.0})
+    shown, hidden = reward([0, 0], torch.tensor([sample] * 2), [item.fields, {}]).paragraphs.tolist()
     assert shown == pytest.approx(1)
     assert hidden < 0.9
 

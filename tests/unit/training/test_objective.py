@@ -98,7 +98,7 @@ VOCABULARY = Vocabulary.build([texts[0] for texts in REFERENCES], 1)
 def reward_for(text, weights, finished=True):
     tokens = [START, *VOCABULARY.encode(text), *([END, PAD] if finished else [])]
     return TextReward([Item.of_photo("", "", "train", texts) for texts in REFERENCES], VOCABULARY, weights)(
-        [0], torch.tensor([tokens])
+        [0], torch.tensor([tokens]), [{}]
     ).paragraphs.item()
 
 
@@ -216,8 +216,8 @@ def test_scst_imitates_and_then_only_reinforces():
     assert [phase_of(epoch, settings) for epoch in range(4)] == [
         Phase(1, 1, imitates=True, reinforces=False),
         Phase(0.5, 1, imitates=True, reinforces=False),
-        Phase(0.1, 0, imitates=False, reinforces=True),
-        Phase(0.05, 0, imitates=False, reinforces=True),
+        Phase(0.1, 0, imitates=False, reinforces=True, fine_tunes=True),
+        Phase(0.05, 0, imitates=False, reinforces=True, fine_tunes=True),
     ]
 
 
