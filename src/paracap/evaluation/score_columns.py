@@ -54,7 +54,8 @@ class ScoringRules(Rules):
         elif self.keep_drafts and len(others := [name for name in others if not _is_named(name, _TRUE_NAME)]) > 1:
             self.unsure_between += others
         if self.is_json:
-            chosen = chosen or next((name for name in ("caption", "paragraph") if name in columns), None)
+            usual = (name for key in ("caption", "paragraph") for name in columns if name.lower() == key)
+            chosen = chosen or next(usual, None)
             self.verbatim = chosen is not None
         return chosen
 

@@ -115,7 +115,7 @@ def _json_tables(path: Path, rules: ScoringRules) -> list[Table]:
             return [json_file.by_photo(name, by_image)]
     tables = json_file.tables(name, values, rules)
     match values:
-        case [(_, dict(by_image))] if set(ID_KEYS).isdisjoint([*by_image, *tables[0].header]):
+        case [(_, dict(by_image))] if set(ID_KEYS).isdisjoint([*by_image, *map(str.lower, tables[0].header)]):
             return tables if rules.is_header(tables[0].header) else [json_file.by_photo(name, by_image)]
     return tables
 
@@ -153,9 +153,10 @@ def _read_tables(tables: list[Table], rules: ScoringRules) -> Source:
     """An id in a file of results means what it does in the references, whatever photos lie beside that file."""
     source = Source()
     for table in tables:
-        key = next((key for key in ID_KEYS if key in table.header), None)
+        header = list(map(str.lower, table.header))
+        key = next((key for key in ID_KEYS if key in header), None)
         # Then it numbers the rows, or Label Studio's tasks.
-        if key == "id" and any(is_file_column(name) or name == "annotator" for name in table.header):
+        if key == "id" and any(is_file_column(name) or name == "annotator" for name in header):
             key = None
         rules.settings = DataSettings(path=".", image_column=key, fields=["file_name"] if key == "image_id" else [])
         table = without_drafts(table, rules, source.rejected)

@@ -73,6 +73,14 @@ def test_label_studios_csv_holds_several_texts_as_json(folder):
     assert folder.add({"t.csv": table.getvalue()}, PHOTOS).records("text") == [('A "pump".',), ("Rust.",)]
 
 
+def test_a_json_keys_first_spelling_is_its_heading(folder):
+    folder.add(
+        {"t.json": [{"imageFile": PHOTOS[0], "Caption": "A."}, {"IMAGEFILE": PHOTOS[1], "caption": "B."}]}, PHOTOS
+    )
+    assert folder.read().read == ["t.json: photos from imageFile; texts from Caption"]
+    assert folder.records("text") == [("A.",), ("B.",)]
+
+
 def llava(photo, text):
     turns = [("human", "Hello."), ("gpt", "Hi."), ("human", "<image>\nWhat?"), ("gpt", text), ("gpt", "Yes.")]
     return {"id": "0", "image": photo, "conversations": [{"from": who, "value": said} for who, said in turns]}

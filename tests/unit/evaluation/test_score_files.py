@@ -31,6 +31,7 @@ FORMS = {
     "json lines": json_lines({"image": row["image"], "paragraph": row["paragraph"]} for row in CAPTIONS),
     "mapping": json.dumps({f"{image:06}": [text] for image, text in TEXTS.items()}),
     "float ids": json.dumps([row | {"image_id": float(row["image_id"])} for row in RESULTS]),
+    "capitals": json.dumps([{"Image_ID": image, "Caption": text} for image, text in TEXTS.items()]),
     "table": TABLE,
     "hugging face": json_lines(
         {"file_name": f"{image}.jpg", "text": f"<p>{text}</p>"} for image, text in TEXTS.items()

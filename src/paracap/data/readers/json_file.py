@@ -77,16 +77,21 @@ def _document(name: str, document: dict[str, Any], rules: Rules) -> list[Table]:
 def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed_columns: bool = False) -> Table:
     table = Table(name, unit, [], fixed_columns=fixed_columns)
     column_of: dict[str, int] = {}
+
+    def column(key: str) -> int:
+        """Rows may differ in a key's case. Its first spelling is the heading."""
+        if key.lower() not in column_of:
+            table.header.append(key)
+        return column_of.setdefault(key.lower(), len(column_of))
+
     for number, row in rows:
         if isinstance(row, dict):
-            named = ((key.strip().lower(), cell) for key, cell in row.items() if not _rates_sentences(cell))
-            cells = {column_of.setdefault(key, len(column_of)): cell for key, cell in named}
+            cells = {column(key.strip()): cell for key, cell in row.items() if not _rates_sentences(cell)}
             table.rows.append((number, [cells.get(at) for at in range(max(cells, default=-1) + 1)]))
         else:
             table.reject(number, "it is not a JSON object")
         if len(column_of) > 1000:
             raise NoTextsError(f"{name} has over 1,000 keys, so it is no table.", "Give each row the same keys.")
-    table.header.extend(column_of)
     return table
 
 
