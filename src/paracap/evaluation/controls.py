@@ -1,17 +1,20 @@
 """For items with fields: what the photos add, what the fields add, and what a look-up with no model would score."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import regex
+from scipy.sparse import csr_array, dok_array
 
 from paracap.core.items import Item
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import caption_items, misplace
+from paracap.evaluation.gate import lead
 from paracap.inference.captioner import Captioner
-from paracap.inference.streams import batched
-from paracap.metrics.base import Models, Scores
+from paracap.metrics.base import Difference, Models, Scores
 from paracap.metrics.facts import field_metrics
 from paracap.metrics.names import NGRAM_METRICS
 from paracap.metrics.scorer import Scorer
@@ -32,6 +35,16 @@ def score_controls(
     return {name: scorer.score(texts) for name, texts in written.items()}
 
 
+def leads(ours: Scores, theirs: Scores, items: Sequence[Item]) -> dict[str, Difference]:
+    """Paired over groups. A product's variants share a text, and counting each would make the interval too narrow."""
+    groups = [item.group for item in items]
+    return {
+        name: lead(ours[name], stats, groups if len(set(groups)) > 1 else None)
+        for name, stats in theirs.stats.items()
+        if name in ours.stats
+    }
+
+
 def swapped_paragraphs(items: Sequence[Item], caption: Callable[[list[Item]], list[str]]) -> dict[str, list[str]]:
     """For each item, a paragraph written from another item's photos, and one written from another's fields.
 
@@ -45,20 +58,27 @@ def swapped_paragraphs(items: Sequence[Item], caption: Callable[[list[Item]], li
 
 def nearest_title_texts(items: Sequence[Item], training: Sequence[Item]) -> list[str] | None:
     """For each item, the text of the training item whose title is most alike, by TF-IDF. None if they have no words."""
-    # Importing gensim takes a second, which only a catalogue need wait for.
-    from gensim.corpora import Dictionary
-    from gensim.models import TfidfModel
-    from gensim.similarities import SparseMatrixSimilarity
-
     training = [item for item in training if item.references]
     title = title_field(training)
     known, sought = ([split_words(item.fields.get(title, "")) for item in it] for it in (training, items))
-    if not (words := Dictionary(known)):
+    titles_with = Counter(word for words in known for word in dict.fromkeys(words))
+    if not titles_with:
         return None
-    weights = TfidfModel(dictionary=words)
-    index = SparseMatrixSimilarity([weights[words.doc2bow(it)] for it in known], num_features=len(words))
-    queries = batched((weights[words.doc2bow(it)] for it in sought), QUERY_BATCH)
-    rows = (row for batch in queries for row in index[batch].reshape(len(batch), -1).argmax(axis=1))
+    column = {word: at for at, word in enumerate(titles_with)}
+
+    def vectors(titles: list[list[str]]) -> csr_array:
+        """[titles, words], each row of length 1."""
+        table = dok_array((len(titles), len(column)))
+        for row, words in enumerate(titles):
+            counts = Counter(word for word in words if word in column)
+            weights = {word: count * math.log(len(known) / titles_with[word]) for word, count in counts.items()}
+            for word, weight in weights.items():
+                table[row, column[word]] = weight / (math.hypot(*weights.values()) or 1)
+        return table.tocsr()
+
+    index, queries = vectors(known).T, vectors(sought)
+    starts = range(0, len(sought), QUERY_BATCH)
+    rows = np.concatenate([(queries[at : at + QUERY_BATCH] @ index).toarray().argmax(axis=1) for at in starts])
     return [training[row].references[0] for row in rows]
 
 

@@ -14,7 +14,7 @@ from paracap.data.demo.scenes import Scene, score_facts
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.support import CachedChecker
 from paracap.evaluation.bundle import EvalResult, caption_items, misplace
-from paracap.evaluation.controls import score_controls
+from paracap.evaluation.controls import leads, score_controls
 from paracap.evaluation.retrieval import try_retrieval
 from paracap.inference.captioner import Captioner
 from paracap.metrics import claims
@@ -98,7 +98,7 @@ def write_reports(
             controls = score_controls(bundle, scored, in_split(items, "train"), cache, swap=is_last or not is_slow)
             headline[split] |= {name: it.overall for name, it in controls.items()}
             details[split]["controls"] = {
-                name: {"intervals": it.intervals(), "lead": scores.difference_from(it)} for name, it in controls.items()
+                name: {"intervals": it.intervals(), "lead": leads(scores, it, scored)} for name, it in controls.items()
             }
         if split == "val":
             details[split]["searches"] = _compare_searches(bundle, scored, cache, paragraphs, checker)

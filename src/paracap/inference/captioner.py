@@ -192,7 +192,7 @@ class Captioner:
         # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
         from paracap.inference.candidates import Candidates
         from paracap.inference.checked_search import CheckedSearch
-        from paracap.inference.fact_search import SoundCandidates, Support, keeping_boilerplate, with_fields
+        from paracap.inference.fact_search import SoundCandidates, Support, keeping_care, with_fields
         from paracap.text.sentences import split_sentences
 
         known: dict[str, float] = {}
@@ -206,8 +206,8 @@ class Captioner:
         drawing = self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens
         support: Support = by_photo
         if self.facts and isinstance(held := filters[-1], FactFilter):
-            support = with_fields(by_photo, facts := Facts(self.facts, item.fields))
-            to_keep = keeping_boilerplate(support, facts, decode.min_support)
+            support = with_fields(by_photo, Facts(self.facts, item.fields))
+            to_keep = keeping_care(support, decode.min_support)
             checked = CheckedSearch(SoundCandidates(held, *drawing), to_keep, decode.min_support)
         else:
             checked = CheckedSearch(Candidates(*drawing), support, decode.min_support)

@@ -6,18 +6,23 @@ with the vocabulary or the number of brands, since it drops the unlikely tokens 
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from paracap.inference.backend import Floats, Ids
+from paracap.inference.filters import Punctuation
 from paracap.text.facts import Claim, Facts, FactTable
 from paracap.text.subwords import SubwordTokenizer
 from paracap.text.terms import read_terms
 from paracap.text.tokenizer import Tokenizer
+from paracap.text.words import CLOSERS, SENTENCE_ENDS
 
 MOST_LOG_PROB_GAP, LEAST_CHOICES = math.log(100), 8
 # If the best allowed token is this much less likely than the best of all, the policy had nothing else to say.
-OVERRULED_GAP = math.log(10)
+OVERRULED_GAP = math.log(20)
+# A longer "sentence" is a list whose line breaks were lost, and too much to drop for one entry.
+MOST_BROKEN_WORDS = 40
 RECENT_TOKENS = 12  # Enough for a claim and the word before it.
 LEAST_BEGUN = 4  # Letters of a name. Fewer may begin any word.
 
@@ -31,6 +36,9 @@ class ItemRule:
         self._digits = [tokenizer.encode(digit)[-1] for digit in "0123456789"]
         self._next_tokens = _begun_names(self.facts, tokenizer)
         self._lengths = {len(begun) for begun in self._next_tokens}
+        values = [*self.facts.own, *(fields[name] for name in self.facts.bonds if name in fields)]
+        self._openers = {token for value in values for token in self._tokenizer.encode(value)[:1]}
+        self._overruled: set[Tokens] = set()
 
     def must_follow(self, written: Tokens) -> list[int]:
         """The tokens that go on with a name that is half written, if one is."""
@@ -42,6 +50,21 @@ class ItemRule:
         fault = self._new_fault(written[-RECENT_TOKENS:], token)
         # Earlier words matter only where the item's own colour, say, has come before this one.
         return not (self._new_fault(written, token) if fault and fault.field else fault)
+
+    def overrule(self, written: Tokens, instead: int) -> None:
+        """Note a stop in mid-claim. It is none between sentences, or if a value follows: "of cotton" for "of 100%"."""
+        decode = self._tokenizer.decode
+        last = decode(written[-RECENT_TOKENS:]).rstrip(CLOSERS)[-1:]
+        is_value = instead in self._openers or decode((instead,)).lower() in self.facts.table.openers
+        if last and last not in SENTENCE_ENDS and not is_value:
+            self._overruled.add(written)
+
+    def is_broken(self, tokens: Tokens, start: int) -> bool:
+        is_stopped = any(tokens[:length] in self._overruled for length in range(start + 1, len(tokens) + 1))
+        return is_stopped and len(self._tokenizer.decode(tokens[start:]).split()) <= MOST_BROKEN_WORDS
+
+    def has_fault(self, tokens: Tokens) -> bool:
+        return bool(self.facts.faults(self._tokenizer.decode(tokens)))
 
     def _new_fault(self, written: Tokens, token: int) -> Claim | None:
         tokenizer = self._tokenizer
@@ -65,7 +88,6 @@ class FactFilter:
     def __init__(self, table: FactTable, tokenizer: Tokenizer, items: Sequence[Mapping[str, str]], beam: int) -> None:
         self._rules = [ItemRule(table, tokenizer, fields) if fields else None for fields in items]
         self._choices, self._end = max(beam + 1, LEAST_CHOICES), tokenizer.special.end
-        self._overruled: set[Tokens] = set()
 
     def apply(self, log_probs: Floats, written: Ids, photos: Ids) -> None:
         for scores, tokens, item in zip(log_probs, map(tuple, written.tolist()), photos.tolist(), strict=True):
@@ -74,9 +96,22 @@ class FactFilter:
                 scores.fill(-np.inf)
                 scores[list(kept)] = list(kept.values())
 
-    def has_overruled(self, tokens: Tokens, start: int) -> bool:
-        """Whether the policy was stopped in mid-claim after `start`. What it wrote instead seldom makes sense."""
-        return any(tokens[:length] in self._overruled for length in range(start + 1, len(tokens)))
+    def is_broken(self, item: int, tokens: Tokens, start: int) -> bool:
+        """Whether the sentence from `start` was stopped in mid-claim. What came instead seldom makes sense."""
+        return (rule := self._rules[item]) is not None and rule.is_broken(tokens, start)
+
+    def sound_sentences(self, item: int, tokens: Tokens, punctuation: Punctuation) -> Tokens:
+        """A searched paragraph without its broken sentences, unless that is all there is."""
+        if not (rule := self._rules[item]):
+            return tokens
+        has_ended = punctuation.ends(np.array([tokens], np.int64), surely=True)[0]
+        starts = np.flatnonzero(has_ended[:-1] & ~has_ended[1:]) + 1
+        kept: Tokens = ()
+        for start, end in pairwise([0, *starts.tolist(), len(tokens)]):
+            # A number may have been cut short, or the item's own colour dropped from before another.
+            if not (rule.is_broken(tokens[:end], start) or rule.has_fault(kept + tokens[start:end])):
+                kept += tokens[start:end]
+        return kept or tokens
 
     def _finish(self, scores: Floats, next_tokens: list[int]) -> dict[int, float]:
         return {max(next_tokens, key=lambda token: float(scores[token])): 0.0} if next_tokens else {}
@@ -89,8 +124,8 @@ class FactFilter:
             scores[token] = -np.inf
             if rule.allows(written, token):
                 kept[token], least = score, max(least, score - MOST_LOG_PROB_GAP)
-        if max(kept.values(), default=-math.inf) < wanted - OVERRULED_GAP:
-            self._overruled.add(written)
+        if kept.get(best := next(iter(kept), self._end), -math.inf) < wanted - OVERRULED_GAP:
+            rule.overrule(written, best)
         return kept or {self._end: 0.0}
 
 
@@ -112,12 +147,13 @@ def _begun_names(facts: Facts, tokenizer: Tokenizer) -> dict[Tokens, set[int]]:
 
 
 def _names(facts: Facts) -> Iterator[str]:
-    """The whole brand, in any case that a shop writes it in. Of a title people quote a part, so each word alone."""
+    """The whole brand, in the cases that a shop writes it in. Of a title people quote a part, so each word alone."""
     brands = []
     for name, value in facts.fields.items():
         if facts.table.bonds.get(name) == "brand":
             brands += [brand.strip() for brand in value.replace(";", "|").split("|")]
-    yield from (form for brand in brands for form in (brand, brand.lower(), brand.title()))
+    yield from (form for brand in brands for form in (brand, brand.lower()))
+    yield from (brand.title() for brand in brands if brand.isupper() or brand.islower())
     in_brands = {term.text for brand in brands for term in read_terms(brand)}
     for value in facts.fields.values():
         for term in read_terms(value):

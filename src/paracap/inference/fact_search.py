@@ -5,7 +5,7 @@ from typing import Any
 
 from paracap.inference.candidates import Candidates, Prefix
 from paracap.inference.fact_filter import FactFilter
-from paracap.text.fact_support import is_boilerplate, question
+from paracap.text.fact_support import is_about_care, question
 from paracap.text.facts import Facts
 
 Support = Callable[[Sequence[str]], list[float]]
@@ -21,7 +21,7 @@ class SoundCandidates(Candidates):
     def draw(self) -> Iterator[tuple[str, Prefix]]:
         overruled, any_sound = [], False
         for text, candidate in super().draw():
-            if self._fact_filter.has_overruled(candidate.tokens, len(self.paragraph.tokens)):
+            if self._fact_filter.is_broken(0, candidate.tokens, len(self.paragraph.tokens)):
                 self.reject(candidate)
                 overruled.append((text, candidate))
             else:
@@ -42,11 +42,11 @@ def with_fields(by_photo: Support, facts: Facts) -> Support:
     return support
 
 
-def keeping_boilerplate(support: Support, facts: Facts, least: float) -> Support:
+def keeping_care(support: Support, least: float) -> Support:
     """For the search alone. No photo shows "Do not bleach", so it is kept, but its reported support stays as it is."""
 
     def raised(sentences: Sequence[str]) -> list[float]:
         rated = zip(sentences, support(sentences), strict=True)
-        return [max(value, least) if is_boilerplate(facts, sentence) else value for sentence, value in rated]
+        return [max(value, least) if is_about_care(sentence) else value for sentence, value in rated]
 
     return raised

@@ -21,10 +21,17 @@ _HEADINGS: dict[Bond, regex.Pattern[str]] = {
     "only": regex.compile(r"(?i)material|fabric|medium$"),
     "first": regex.compile(r"(?i)colou?r"),
 }
+# Known beforehand, since many shops give the material only in the title. None is a colour, a weave or a kind of another.
+_MATERIALS = """
+    cotton linen wool silk hemp jute polyester nylon acrylic viscose leather rubber silicone
+    oak walnut teak maple mahogany beech birch bamboo rattan
+    steel aluminium aluminum brass titanium pewter porcelain stoneware earthenware glass marble granite concrete
+"""
 # Any other closed field binds if this share of the texts that state a value of it keep to the bond.
 LEAST_KEEPING, LEAST_STATING = 0.95, 20
 LEAST_TEXTS = 3  # That share a wording, for it to be a habit.
-BOILERPLATE_SHARE = 0.25
+# Of the texts that have any number or value in its place. A habit is a guess, and must seldom be a wrong one.
+LEAST_HABIT = 0.9
 MOST_TEXTS = 10_000
 
 
@@ -44,20 +51,14 @@ def learn_facts(items: Iterable[Item]) -> FactTable | None:
     table = _closed_fields([item.fields for item in training], texts)
     examples = _read(table, texts)
     table = replace(table, words=frozenset(_small_words(examples)), ordinary=_ordinary(table, examples))
+    table = replace(table, names=frozenset(_item_names(examples)) - table.words - set(table.values))
     examples = _read(table, texts)
     by_brand = defaultdict(list, {SHOP: examples})
     for example in examples:
         for brand in example.facts.brands:
             by_brand[brand].append(example)
-    return replace(
-        table,
-        usual={brand: found for brand, own in by_brand.items() if (found := _usual(table, own, brand))},
-        boilerplate={brand: found for brand, own in by_brand.items() if (found := _boilerplate(own))},
-    )
-
-
-def trigrams(words: Sequence[str]) -> Iterator[Wording]:
-    return zip(words, words[1:], words[2:], strict=False)
+    usual = {brand: found for brand, own in by_brand.items() if (found := _usual(table, own, brand))}
+    return replace(table, usual=usual)
 
 
 def _read(table: FactTable, texts: Sequence[tuple[str, Mapping[str, str]]]) -> list[Example]:
@@ -73,7 +74,7 @@ def _closed_fields(items: Sequence[Mapping[str, str]], texts: Sequence[tuple[str
         cells = Counter(fields[name] for fields in items if name in fields)
         bond = next((bond for bond, heading in _HEADINGS.items() if heading.search(name)), None)
         whole = {value for cell in cells for value in split_values(cell, bond or "only")}
-        if not (bond or 1 < len(whole) <= cells.total() / 2):
+        if not (bond or (len(whole) > 1 and len(cells) <= cells.total() / 2)):
             continue
         # "Benetton" stands for its brand, and "oak" for "solid oak", unless texts have other uses for the word.
         ends = {word for value in whole for word in (value.split()[0], value.split()[-1]) if len(word) > 2} - whole
@@ -85,6 +86,8 @@ def _closed_fields(items: Sequence[Mapping[str, str]], texts: Sequence[tuple[str
         ]
         if bond := bond if bond in ("brand", "only") else _kept_bond(list(filter(None, kept))) or bond:
             bonds[name], values[name] = bond, whole | ends
+    material = next((name for name in bonds if _HEADINGS["only"].search(name)), "material")
+    bonds[material], values[material] = "only", {*values.get(material, ()), *_MATERIALS.split()}
     strictest_last = sorted(bonds, key=lambda name: -list(_HEADINGS).index(bonds[name]))
     return FactTable(bonds, {value: name for name in strictest_last for value in values[name]})
 
@@ -108,6 +111,15 @@ def _small_words(examples: Iterable[Example]) -> Iterator[str]:
                 yield term.text
 
 
+def _item_names(examples: Iterable[Example]) -> Iterator[str]:
+    """The words that texts take from their items' fields with a capital, as "Zala" from the title "Zala Shirt"."""
+    for text, facts, _ in examples:
+        given = {term.text for value in facts.fields.values() for term in read_terms(value)}
+        for term in read_terms(text):
+            if term.text in given and len(term.text) > 1 and text[term.start].isupper():
+                yield term.text
+
+
 def _ordinary(table: FactTable, examples: Iterable[Example]) -> frozenset[str]:
     """Values that in small letters mostly mean something else, as "next" and "down" do, and not to one brand alone."""
     own, other, brands = Counter[str](), Counter[str](), defaultdict[str, set[str]](set)
@@ -120,37 +132,33 @@ def _ordinary(table: FactTable, examples: Iterable[Example]) -> frozenset[str]:
 
 
 def _usual(table: FactTable, examples: Sequence[Example], brand: str) -> frozenset[Wording]:
-    """A number or value must be what most texts have in its place: "wash at 30 degrees", but no "diameter: 40 mm".
+    """A number or value must be what nearly all texts have in its place: "wash at 30 degrees", but no "width: 40 mm".
 
     One brand's habit is not the shop's, and no habit excuses naming another brand.
     """
-    uses, places, brands = Counter[Wording](), Counter[Wording](), defaultdict[Wording, set[str]](set)
+    places, users = Counter[Wording](), defaultdict[Wording, list[str]](list)
     place_of: dict[Wording, Wording] = {}
-    for _, facts, claims in examples:
+    for text, facts, claims in examples:
         claims = [it for it in claims if not it.field or table.bonds[it.field] != "brand"]
         place_of |= {it.wording: _place(it) for it in claims}
         places.update({_place(it) for it in claims})
         for wording in {it.wording for it in claims if not it.is_allowed}:
-            uses[wording] += 1
-            brands[wording].update(facts.brands)
+            users[wording].append("|".join(facts.brands) or text)
     is_shared = brand == SHOP and len({it for example in examples for it in example.facts.brands}) > 1
-    return frozenset(
-        wording
-        for wording, count in uses.items()
-        if count >= LEAST_TEXTS
-        and 2 * count > places[place_of[wording]]
-        and not (is_shared and len(brands[wording]) == 1)
-    )
+
+    def is_habit(wording: Wording) -> bool:
+        count, place = len(users[wording]), place_of[wording]
+        if count - (max(Counter(users[wording]).values()) if is_shared else 0) < LEAST_TEXTS:
+            return False
+        if place != wording:
+            return count >= LEAST_HABIT * places[place]
+        # A name that only some of a brand's items have is a line or a technology, which this one may lack.
+        return 2 * count > (places[place] if brand == SHOP else len(examples))
+
+    return frozenset(filter(is_habit, users))
 
 
 def _place(claim: Claim) -> Wording:
     """A name's is its own, so it competes only with the texts whose fields give it."""
     before, _, unit = claim.wording
     return (before, claim.field or unit) if before else claim.wording
-
-
-def _boilerplate(examples: Sequence[Example]) -> frozenset[Wording]:
-    texts = Counter(run for it in examples for run in set(trigrams([term.text for term in read_terms(it.text)])))
-    return frozenset(
-        run for run, count in texts.items() if count >= max(LEAST_TEXTS, BOILERPLATE_SHARE * len(examples))
-    )

@@ -1,33 +1,39 @@
 """Divide a sentence between its item's fields and a checker, which sees no brand, material or size in a photo."""
 
 from paracap.text.content_words import content_words
-from paracap.text.fact_learning import trigrams
 from paracap.text.facts import Facts
-from paracap.text.terms import read_terms
 
 # They introduce a field's value, and claim nothing themselves.
 _INTRODUCING = content_words("made crafted designed comes available measures weighs fabric wide long high tall deep")
-BOILERPLATE_WORDS = 0.8  # The share of a sentence's words that must be.
+_CLEANING = content_words("wash washable launder bleach iron wipe clean tumble wring dishwasher")
+_CARE = _CLEANING | content_words(
+    """
+    care machine hand gentle delicate cycle cold cool warm lukewarm hot water degrees low medium heat temperature
+    mild detergent soap softener use using avoid soak scrub brush rinse separately similar dark colours inside reverse
+    dry line flat drip hang air shade direct directly sunlight damp soft cloth spot remove dirt dust safe recommended
+    """
+)
+CARE_SHARE = 2 / 3  # Of a sentence's content words.
 
 
 def question(facts: Facts, sentence: str) -> str | float:
     """Its support if the fields settle that. Otherwise the part of it that they leave to the photo."""
     claims = list(facts.claims(sentence))
-    # Whether a colour is the paragraph's first cannot be told from one sentence, and a checker sees colours.
-    unseen = [it for it in claims if not it.field or facts.table.bonds[it.field] != "first"]
-    if any(claim.verdict == "contradicted" for claim in unseen):
+    # Whether a value is the paragraph's first cannot be told from one sentence.
+    if any(it.verdict == "contradicted" and facts.bonds.get(it.field or "") != "first" for it in claims):
         return 0.0
-    said = content_words(sentence) - _INTRODUCING - content_words(" ".join(facts.fields))
-    if said and said <= content_words(" ".join(facts.fields.values())):
+    rest = sentence
+    for claim in reversed(claims):
+        if claim.is_allowed and facts.table.bonds.get(claim.field or "") != "first":  # A checker sees colours.
+            rest = rest[: claim.start] + rest[claim.end :]
+    said = content_words(rest) - _INTRODUCING - content_words(" ".join(facts.fields))
+    is_given = bool(said) or any(claim.verdict == "given" for claim in claims)
+    if is_given and said <= content_words(" ".join(facts.fields.values())):
         return 1.0
-    for claim in reversed(unseen):
-        if claim.verdict == "given":
-            sentence = sentence[: claim.start] + sentence[claim.end :]
-    return " ".join(sentence.split())
+    return " ".join(rest.split()) if content_words(rest) else sentence
 
 
-def is_boilerplate(facts: Facts, sentence: str) -> bool:
-    """Whether it is in words that the shop or the brand uses of item after item, as care instructions are."""
-    words, runs = [term.text for term in read_terms(sentence)], facts.for_brand(facts.table.boilerplate)
-    covered = {at + step for at, run in enumerate(trigrams(words)) if run in runs for step in range(len(run))}
-    return bool(covered) and len(covered) >= BOILERPLATE_WORDS * len(words)
+def is_about_care(sentence: str) -> bool:
+    """Whether it only says how to look after the item, which no photo shows."""
+    words = {word for part in sentence.split("/") for word in content_words(part) if word.isalpha()}
+    return bool(words & _CLEANING) and len(words & _CARE) >= CARE_SHARE * len(words)

@@ -49,26 +49,22 @@ class FactTable:
     values: Mapping[str, str]  # Each value of those fields, as a `phrase`, and its field.
     ordinary: frozenset[str] = frozenset()  # Values that are ordinary words too, and count only with a capital.
     words: frozenset[str] = frozenset()  # Those that are no names, even with a capital.
+    names: frozenset[str] = frozenset()  # Those that are names even where any word has a capital.
     usual: Mapping[str, frozenset[Wording]] = field(default_factory=dict)  # By brand.
-    boilerplate: Mapping[str, frozenset[Wording]] = field(default_factory=dict)  # Runs of three words, by brand.
 
     @classmethod
     def load(cls, path: Path) -> Self:
         stored = read_json(path)
         if stored["format"] > FACTS_FORMAT:
             raise ParacapError(f"{path} is from a newer paracap.", "Upgrade paracap.")
-        usual, boilerplate = (
-            {brand: frozenset(map(tuple, rows)) for brand, rows in stored[key].items()}
-            for key in ("usual", "boilerplate")
-        )
-        ordinary, words = frozenset(stored["ordinary"]), frozenset(stored["words"])
-        return cls(stored["bonds"], stored["values"], ordinary, words, usual, boilerplate)
+        ordinary, words, names = (frozenset(stored[key]) for key in ("ordinary", "words", "names"))
+        usual = {brand: frozenset(map(tuple, rows)) for brand, rows in stored["usual"].items()}
+        return cls(stored["bonds"], stored["values"], ordinary, words, names, usual)
 
     def save(self, path: Path) -> None:
         stored = {"format": FACTS_FORMAT, "bonds": self.bonds, "values": dict(sorted(self.values.items()))}
-        stored |= {"ordinary": sorted(self.ordinary), "words": sorted(self.words)}
-        for key, by_brand in (("usual", self.usual), ("boilerplate", self.boilerplate)):
-            stored[key] = {brand: sorted(by_brand[brand]) for brand in sorted(by_brand)}
+        stored |= {"ordinary": sorted(self.ordinary), "words": sorted(self.words), "names": sorted(self.names)}
+        stored["usual"] = {brand: sorted(self.usual[brand]) for brand in sorted(self.usual)}
         write_json(path, stored)
 
     @property
@@ -114,37 +110,38 @@ class Facts:
 
     def __init__(self, table: FactTable, fields: Mapping[str, str]) -> None:
         self.table, self.fields = table, {name: html.unescape(value) for name, value in fields.items()}
-        bonds = {name: bond for name, bond in table.bonds.items() if name in fields}
-        self._own = {value: name for name, bond in bonds.items() for value in split_values(fields[name], bond)}
-        self._openers = {value.partition(" ")[0] for value in self._own}
-        self.brands = [value for value, name in self._own.items() if bonds[name] == "brand"]
+        self.bonds = {name: bond for name, bond in table.bonds.items() if name in fields}
+        self.own = {value: name for name, bond in self.bonds.items() for value in split_values(fields[name], bond)}
+        self._openers = {value.partition(" ")[0] for value in self.own}
+        self.brands = [value for value, name in self.own.items() if self.bonds[name] == "brand"]
 
         cells = {name: read_terms(value) for name, value in self.fields.items()}
         self._phrases = "|".join(f" {phrase(terms)} " for terms in cells.values())
+        # With no material field, the title "Oak Chair" still gives the main one. Its seat may be of linen.
+        for value in filter(None, (self._value_at(it, at) for it in cells.values() for at in range(len(it)))):
+            if value not in self.own and (name := table.values[value]) not in fields and table.bonds[name] != "brand":
+                self.own[value], self.bonds[name] = name, "first"
         self._given = _with_bare(wording for name, terms in cells.items() for wording in _wordings(name, terms))
         self._measures = {unit for _, _, unit in self._given} - {"", _ANY_UNIT}
         if any(_DATE_FIELD.search(name) and _YEAR.search(value) for name, value in self.fields.items()):
             self._measures.add(_DATE)
         # "100% cotton" is usual only until a field says 80%.
-        usual = self.for_brand(table.usual)
+        usual = (it for brand in (SHOP, *self.brands) for it in table.usual.get(brand, ()))
         self._usual = _with_bare(it for it in usual if _measure(*it[1:]) not in self._measures)
-
-    def for_brand(self, by_brand: Mapping[str, frozenset[Wording]]) -> frozenset[Wording]:
-        return frozenset[Wording]().union(*(by_brand.get(brand, ()) for brand in (SHOP, *self.brands)))
 
     def claims(self, text: str) -> Iterator[Claim]:
         terms, at = read_terms(text), 0
         stated: set[str] = set()  # The fields whose own value has come.
         while at < len(terms):
             term, before = terms[at], terms[at - 1].text if at else ""
-            if value := self._value_at(terms, at):
-                name, at = self._own.get(value) or self.table.values[value], at + value.count(" ")
+            if (value := self._value_at(terms, at)) and (term.is_name or value not in self.table.ordinary):
+                name, at = self.own.get(value) or self.table.values[value], at + value.count(" ")
                 if any(f" {own} " in f" {value} " or f" {value} " in self._phrases for own in self._own_of(name)):
                     stated.add(name)
                 wording = (before, value, "")
                 if verdict := self._judge_value(name, wording, name in stated):
                     yield Claim(name, wording, verdict, term.start, terms[at].end)
-            elif term.unit is not None or (term.is_name and term.text not in self.table.words):
+            elif term.unit is not None or self._is_name(term):
                 # Elsewhere a number means something else. A name or a fraction does not.
                 is_anywhere = term.unit is None or _FRACTION.fullmatch(term.text)
                 wording = ("" if is_anywhere else before, term.text, term.unit or "")
@@ -164,21 +161,23 @@ class Facts:
         if first.text in self.table.openers or first.text in self._openers:
             for length in range(MOST_VALUE_TERMS, 0, -1):
                 value = phrase(terms[at : at + length])
-                if value in self._own or value in self.table.values:
-                    return value if first.is_name or value not in self.table.ordinary else None
+                if value in self.own or value in self.table.values:
+                    return value
         return None
 
+    def _is_name(self, term: Term) -> bool:
+        return term.text in self.table.names or (term.is_name and term.text not in self.table.words)
+
     def _own_of(self, name: str) -> list[str]:
-        return [value for value, owner in self._own.items() if owner == name]
+        return [value for value, owner in self.own.items() if owner == name]
 
     def _judge_value(self, name: str, wording: Wording, follows_own: bool) -> Verdict | None:
         """None where the photo alone can tell."""
-        bond, value = self.table.bonds[name], wording[1]
-        if value in self._own or f" {value} " in self._phrases:
+        if wording[1] in self.own or f" {wording[1]} " in self._phrases:
             return "given"
-        if bond == "brand":
+        if self.table.bonds[name] == "brand":
             return "contradicted" if self.brands else "unfounded"
-        if not self._own_of(name) or (bond == "first" and follows_own):
+        if not self._own_of(name) or (self.bonds[name] == "first" and follows_own):
             return None
         return "usual" if wording in self._usual else "contradicted"
 

@@ -1,8 +1,10 @@
 from dataclasses import replace
 
+import pytest
 from shop import ITEMS
 
-from paracap.evaluation.controls import nearest_title_texts, swapped_paragraphs, title_field
+from paracap.evaluation.controls import leads, nearest_title_texts, swapped_paragraphs, title_field
+from paracap.metrics.scorer import Scorer
 
 
 def test_one_pass_gives_each_item_a_paragraph_with_only_its_photos_swapped_and_one_with_only_its_fields():
@@ -17,6 +19,17 @@ def test_one_pass_gives_each_item_a_paragraph_with_only_its_photos_swapped_and_o
         read = zip(ITEMS, written[name], strict=True)
         assert {(photos == item.photos, fields == item.fields) for item, (photos, fields) in read} == {kept}
     assert len(passes) == 1
+
+
+def test_variants_of_a_product_do_not_narrow_a_lead_s_interval():
+    def interval(items):
+        scorer = Scorer(items, ["rouge_l"])
+        ours = [item.references[0][: 10 * (1 + int(item.id))] for item in items]
+        return leads(scorer.score(ours), scorer.score(["A shirt."] * len(items)), items)["rouge_l"].interval
+
+    low, high = interval(ITEMS[:10])
+    assert 0 < low < high
+    assert interval(ITEMS[:10] * 5) == pytest.approx((low, high))
 
 
 def titled(*titles):

@@ -10,7 +10,7 @@ from tokenizers import ByteLevelBPETokenizer
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.checked_search import CheckedSearch
 from paracap.inference.fact_filter import FactFilter
-from paracap.inference.fact_search import SoundCandidates, keeping_boilerplate, with_fields
+from paracap.inference.fact_search import SoundCandidates, keeping_care, with_fields
 from paracap.inference.filters import Punctuation, all_filters
 from paracap.inference.search import search
 from paracap.text.facts import Facts
@@ -61,9 +61,10 @@ def write(tokenizer, likelihoods, kind, fields=NEW, by_photo=lambda sentences: [
     punctuation, backend = Punctuation.of(tokenizer), Reciter(tokenizer, likelihoods)
     filters = [*all_filters(punctuation, decode), held := FactFilter(TABLE, tokenizer, [fields], decode.beam)]
     if kind != "checked":
-        return tokenizer.decode(search(backend, 1, decode, tokenizer.special, filters)[0][0].tokens)
+        best = search(backend, 1, decode, tokenizer.special, filters)[0][0]
+        return tokenizer.decode(held.sound_sentences(0, best.tokens, punctuation))
     candidates = SoundCandidates(held, backend, tokenizer, punctuation.is_word, filters, decode.max_tokens)
-    support = keeping_boilerplate(with_fields(by_photo, facts := Facts(TABLE, fields)), facts, decode.min_support)
+    support = keeping_care(with_fields(by_photo, Facts(TABLE, fields)), decode.min_support)
     return tokenizer.decode(CheckedSearch(candidates, support, decode.min_support).run())
 
 
@@ -108,6 +109,17 @@ def test_a_search_that_can_go_back_leaves_out_a_claim_that_it_cannot_finish(toke
     assert write(tokenizer_for(likelihoods), likelihoods, kind) == "It is soft. It has a logo."
 
 
+def test_greedy_search_drops_a_sentence_that_it_could_not_finish(tokenizer_for):
+    text = "It is soft. Its chest is 61 cm."
+    assert write(tokenizer_for([text]), {text: 1}, "greedy") == "It is soft."
+
+
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_a_sentence_stays_if_the_item_s_own_value_takes_the_false_one_s_place(tokenizer_for, kind):
+    likelihoods = {"It is soft. It is made of wool.": 0.99, "It is soft. It is made of linen.": 0.01}
+    assert write(tokenizer_for(likelihoods), likelihoods, kind) == "It is soft. It is made of linen."
+
+
 def test_checked_search_keeps_what_no_photo_shows_and_drops_what_this_one_denies(tokenizer_for):
     kept = f"It is made of linen. {CARE}"
     text = f"{kept} The linen shirt has a logo."
@@ -134,7 +146,7 @@ def test_a_policy_that_babbles_makes_no_false_claim(tokenizer_for, seed):
             return (often + random.gumbel(size=(len(tokens), len(often)))).astype(np.float32)
 
     def babble(*more):
-        decode = DecodeSettings(beam=1, min_tokens=80, max_tokens=80)
+        decode = DecodeSettings(beam=1, min_tokens=79, max_tokens=80)
         filters = [*all_filters(Punctuation.of(tokenizer), decode), *more]
         return tokenizer.decode(search(Babbler(), 1, decode, tokenizer.special, filters)[0][0].tokens)
 

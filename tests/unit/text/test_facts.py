@@ -8,7 +8,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.items import Text
 from paracap.text.fact_learning import learn_facts
-from paracap.text.fact_support import is_boilerplate, question
+from paracap.text.fact_support import is_about_care, question
 from paracap.text.facts import Facts, FactTable
 
 
@@ -17,10 +17,12 @@ def faults(text, **fields):
     return {text[it.start : it.end]: it.verdict for it in Facts(TABLE, known).faults(text)}
 
 
-def test_the_texts_decide_how_a_field_binds_but_for_brand_and_material():
+def test_the_texts_decide_how_a_field_binds_unless_its_heading_does():
     assert TABLE.bonds == {"brand": "brand", "colour": "first", "material": "only"}
-    careless = [replace(item, texts=other.texts) for item, other in pairwise(ITEMS)]
-    assert learn_facts(careless).bonds == {"brand": "brand", "material": "only"}
+    shaded = [replace(item, fields=item.fields | {"shade": item.fields["colour"]}) for item in ITEMS]
+    assert learn_facts(shaded).bonds == TABLE.bonds | {"shade": "first"}
+    careless = [replace(item, texts=other.texts) for item, other in pairwise(shaded)]
+    assert learn_facts(careless).bonds == TABLE.bonds
 
 
 def test_only_training_items_with_fields_teach():
@@ -34,7 +36,7 @@ def test_only_training_items_with_fields_teach():
     [
         ("The Kvarnholm is a white linen shirt from brisa del mar, with a blue logo.", {}),
         ("Brisa del Mar's shirt is 42.50cm wide, or 42,5 centimetres.", {}),
-        (f"It has 3/4 sleeves, and is 100% linen. {CARE}", {}),
+        (f"It has 3/4 sleeves, and is made of 100% linen. {CARE}", {}),
         ("It is soft next to the skin, with copper studs and a solid hem. Next comes the collar.", {}),
         ("Woven with AirMesh since 1947.", {"brand": "Halden"}),
         ("A Halden design.", {"title": "Halden x Brisa Shirt"}),
@@ -68,11 +70,36 @@ def test_true_copy_raises_no_alarm(text, fields):
         ("Woven since 1947.", {}, "1947", "unfounded"),
         ("Woven with AirMesh.", {}, "AirMesh", "unfounded"),
         ("This is the Zala shirt.", {}, "Zala", "unfounded"),
+        ("Zala is a shirt.", {}, "Zala", "unfounded"),
+        ("It is made of silk.", {}, "silk", "contradicted"),
+        ("It is made of oak.", {"material": "", "title": "Linen Napkin"}, "oak", "contradicted"),
         ("This is the Kvarnholme shirt.", {}, "Kvarnholme", "unfounded"),
     ],
 )
 def test_what_the_fields_contradict_or_do_not_give_is_a_fault(text, fields, claim, verdict):
     assert faults(text, **fields) == {claim: verdict}
+
+
+def test_a_title_gives_the_main_material_where_no_column_does():
+    table = learn_facts(replace(item, fields={"Title": item.fields["title"]}) for item in ITEMS)
+    napkin, bare = Facts(table, {"Title": "Linen Napkin"}), Facts(table, {"Title": "Napkin"})
+    assert [it.wording[1] for it in napkin.faults("A napkin of solid oak.")] == ["oak"]
+    assert napkin.faults("A linen napkin in an oak ring.") == bare.faults("A napkin of cotton.") == []
+
+
+def saying(sentence_for):
+    return learn_facts(replace(it, texts=(Text(f"{it.references[0]} {sentence_for(int(it.id))}"),)) for it in ITEMS)
+
+
+@pytest.mark.parametrize(("exceptions", "is_usual"), [(2, True), (10, False)])
+def test_a_number_is_a_habit_only_if_it_is_nearly_always_right(exceptions, is_usual):
+    table = saying(lambda number: f"Waterproof to {100 if number < exceptions else 50} m.")
+    assert (not Facts(table, NEW).faults("Waterproof to 50 m.")) == is_usual
+
+
+def test_a_technology_of_some_of_a_brand_s_items_is_not_lent_to_the_rest():
+    table = saying(lambda number: "Lined with DryTek." if number in (0, 4, 8, 12) else "")
+    assert Facts(table, NEW | {"brand": "Halden"}).faults("Lined with DryTek.")
 
 
 def test_one_text_of_many_variants_makes_no_habit():
@@ -101,6 +128,7 @@ def test_the_table_is_stored_whole_and_a_newer_one_is_refused(tmp_path):
     ("sentence", "expected"),
     [
         ("Made of linen by Brisa del Mar.", 1.0),
+        ("It is made of 100% linen.", 1.0),
         ("It is 42.5 cm wide.", 1.0),
         ("A shirt made of wool.", 0.0),
         ("The white linen Kvarnholm shirt has a hood.", "The white shirt has a hood."),
@@ -112,7 +140,16 @@ def test_a_checker_is_asked_what_the_fields_leave_open(sentence, expected):
     assert question(Facts(TABLE, NEW), sentence) == expected
 
 
-def test_boilerplate_is_what_many_texts_share():
-    facts = Facts(TABLE, NEW)
-    assert is_boilerplate(facts, CARE)
-    assert not is_boilerplate(facts, "Wash at 30 degrees to keep its red hood and pockets bright.")
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        (CARE, True),
+        ("• Machine wash/line dry.", True),
+        ("Wipe with a clean, dry cloth.", True),
+        ("Wash at 30 degrees to keep its red hood and pockets bright.", False),
+        ("An iron gate.", False),
+        ("A soft, dark cloth.", False),
+    ],
+)
+def test_care_is_told_from_what_a_photo_could_show(sentence, expected):
+    assert is_about_care(sentence) == expected
