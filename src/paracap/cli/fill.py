@@ -44,7 +44,7 @@ def fill(
         note(line)
     fill_catalogue(catalogue, captioner, out)
     copied = f" Rows that got their item's own text: {catalogue.copied:,}." if catalogue.copied else ""
-    note(f"Wrote {out}. Drafts: {len(catalogue.drafts):,}.{copied}")
+    note(f"Wrote {out}. Drafts: {catalogue.drafted:,}.{copied}")
     if catalogue.unwritten:
         note("\n  ".join([f"Not written ({len(catalogue.unwritten):,}):", *map(str, catalogue.unwritten)]))
         raise typer.Exit(ParacapError.exit_code)

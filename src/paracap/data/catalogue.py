@@ -22,6 +22,7 @@ from paracap.data.readers.columns import SAMPLE_ROWS, TEXT_COLUMNS, Columns, Rul
 from paracap.data.readers.formats import read_tables
 from paracap.data.readers.headings import choices, filled
 from paracap.data.readers.products import Product, read_products
+from paracap.data.readers.returned import row_names
 from paracap.data.readers.table import BadCellError, Table, as_string
 from paracap.data.records import Issue, Record
 from paracap.data.sheets import open_sheet
@@ -38,12 +39,12 @@ class Blank:
     photos: list[Record]
     fields: Mapping[str, str]
     cells: Cells
-    places: dict[Cell, drafts.ItemName]  # Where its text goes, and what each of those rows is known by.
+    places: dict[Cell, drafts.Names]  # Where its text goes, and what each of those rows is known by.
 
 
 class _Rules(Rules):
     def read_texts(self, cells: list[Any]) -> list[str]:
-        return written_in(cells)
+        return [text for cell in cells for text in written_in(cell)]
 
 
 class Catalogue:
@@ -54,7 +55,8 @@ class Catalogue:
         self.read: list[str] = []  # How each table was understood.
         self.blanks: list[Blank] = []
         self.unwritten: list[Issue] = []
-        self.drafts: list[set[tuple[drafts.ItemName, str]]] = []  # For each item, what its cells now hold.
+        self.drafted = 0  # Items.
+        self.drafts: set[tuple[drafts.Names, str]] = set()  # What the cells that got a draft now hold.
         self.copied = 0  # Rows that got a text which their item had elsewhere.
 
         tables = read_tables(file, file.name, _Rules(settings, keep_drafts=True))
@@ -76,7 +78,8 @@ class Catalogue:
                 raise BadCellError("the model wrote nothing")
             texts = {cell: blank.cells.formatted(for_terminal(text), cell[1]) for cell in blank.places}
             blank.cells.put(texts)
-            self.drafts.append({(name, texts[cell]) for cell, name in blank.places.items()})
+            self.drafts |= {(names, texts[cell]) for cell, names in blank.places.items()}
+            self.drafted += 1
 
     def drop_bad_photos(self, blanks: Iterable[Blank]) -> list[Blank]:
         """Returns the items that have a photo left."""
@@ -157,17 +160,17 @@ class Catalogue:
             photos[record.written_as, record.split].append(record)
         return photos
 
-    def _places(self, product: Product, columns: Columns, cells: Cells) -> dict[Cell, drafts.ItemName]:
+    def _places(self, product: Product, columns: Columns, cells: Cells) -> dict[Cell, drafts.Names]:
         """The cells for an item's draft. If a person has described it, its blank rows get that text here."""
         if (product.texts and not (product.blank_rows or self._everything)) or (
             (columns.of_one_photo or columns.in_pairs) and not product.photos and not product.shared
         ):
             return {}
         rows, texts = set(product.text_rows), (product.text_column, *columns.twins)
-        names = {it.row: drafts.ItemName.of(it.id or product.id, product.photos) for it in product.entries}
+        names = {row: row_names(cells.row(row), columns) for row in rows}
 
         def is_free(cell: Cell, redo: bool) -> bool:
-            written = written_in(cells[cell])
+            written, redo = written_in(cells[cell]), redo and cell[0] not in cells.approved
             return not written or (redo and all(self._logs.is_untouched(names[cell[0]], it) for it in written))
 
         # Whoever cleared a draft wants another, even if its twin is still there.
@@ -176,19 +179,24 @@ class Catalogue:
         # In a family such as caption_1 to caption_5, the text may be in any.
         is_in_family = product.texts and len(columns.text) > 1 and not columns.in_pairs
         if len(free) == len(own) and not is_in_family:
+            if rows & cells.approved:
+                raise BadCellError(f"its {drafts.APPROVED_COLUMN} would approve a draft unseen (clear it)")
             return {cell: names[cell[0]] for cell in own}
         if not is_in_family:
-            self._copy(cells, [it for it in own if it not in free], [it for it in free if it[0] in product.blank_rows])
+            blank_rows = set(product.blank_rows)
+            self._copy(cells, [it for it in own if it not in free], [it for it in free if it[0] in blank_rows], names)
         if self._everything and is_free(cell := (min(rows), cells.column(drafts.COLUMN)), redo=True):
             return {cell: names[cell[0]]}
         return {}
 
-    def _copy(self, cells: Cells, sources: list[Cell], targets: list[Cell]) -> None:
+    def _copy(self, cells: Cells, sources: list[Cell], targets: list[Cell], names: Mapping[int, drafts.Names]) -> None:
         by_column = {cell[1]: written_in(cells[cell])[0] for cell in reversed(sources)}
         plain = plain_text(by_column[sources[0][1]]) if targets else ""
         texts = {cell: by_column.get(cell[1]) or cells.formatted(plain, cell[1]) for cell in targets}
         cells.put(texts := {cell: text for cell, text in texts.items() if text})
         self.copied += len({row for row, _ in texts})
+        if texts and self._logs.is_items_draft(names[sources[0][0]], plain):
+            self.drafts |= {(names[row], text) for (row, _), text in texts.items()}
 
     @contextmanager
     def _reporting(self, origin: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Know a draft: a text that paracap wrote and nobody has edited. It is never a reference.
+"""Know a draft: a text that paracap wrote and nobody has edited or approved. It is never a reference.
 
 The evidence travels with the texts, so that a data set reads the same on any machine. It is a checksum of the text as
 it was written: in the text's own row, or in a log in its folder where the file has no room for one. A catalogue goes to
@@ -13,7 +13,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from posixpath import basename
-from typing import NamedTuple, Self
 
 import regex
 
@@ -21,11 +20,10 @@ from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
 from paracap.core.files import file_digest
 from paracap.data.markup import plain_text
-from paracap.data.names import url_path
-from paracap.data.photo_index import key_of
 from paracap.data.records import NoTextsError
 
 CHECKSUM_COLUMN = "draft_checksum"
+APPROVED_COLUMN = "draft_approved"
 LOG = "paracap-drafts.jsonl"
 COLUMN = "paracap_draft"  # Where `fill --all` drafts the items that have a person's text.
 # A checksum starts with its format's version, which also keeps a spreadsheet from taking it for a number.
@@ -35,6 +33,9 @@ UNDETECTED_EDITS = (
     "clear each corrected row's model, or copy those rows to a table with the columns image and caption."
 )
 
+Names = tuple[str, ...]  # What a catalogue's row is known by. One of them is enough.
+
+_YES = frozenset({"yes", "y", "x", "true", "1", "1.0"})
 _MODEL_NAME = re.compile(r"[^/]+/[0-9]+|bundle/[0-9a-f]{12}")
 _RATED_SENTENCES = re.compile(r"\[\{.text.: .*.support.: ")  # Of `caption --json`, once saved as a table.
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -49,18 +50,20 @@ def checksum(text: str) -> str:
 
 
 def may_hold_drafts(columns: Iterable[str]) -> bool:
-    return not {CHECKSUM_COLUMN, "paragraph"}.isdisjoint(map(_column, columns))
+    return not {CHECKSUM_COLUMN, "paragraph"}.isdisjoint(map(column_key, columns))
 
 
 def draft_keys(row: Mapping[str, object]) -> list[str]:
     """The keys of a draft and its checksum. With no checksum an edit cannot be seen, so a model's paragraph is one."""
-    cells = {_column(key): cell for key, cell in row.items()}
+    cells = {column_key(key): cell for key, cell in row.items()}
+    if approves(cells.get(APPROVED_COLUMN)):
+        return []
     if isinstance(written := cells.get(CHECKSUM_COLUMN), str) and (written := _known(written.strip())):
         keys = [key for key, cell in row.items() if isinstance(cell, str) and checksum(cell) == written]
-        return keys and keys + [key for key in row if _column(key) == CHECKSUM_COLUMN]
+        return keys and keys + [key for key in row if column_key(key) == CHECKSUM_COLUMN]
     is_answer = _MODEL_NAME.fullmatch(str(cells.get("model")).strip())
     is_scored = "references" in cells and "cider" in cells  # reports/predictions
-    keys = [key for key, cell in row.items() if _column(key) == "paragraph" or _RATED_SENTENCES.match(str(cell))]
+    keys = [key for key, cell in row.items() if column_key(key) == "paragraph" or _RATED_SENTENCES.match(str(cell))]
     return keys if is_answer or is_scored else []
 
 
@@ -78,20 +81,8 @@ def only_drafts(name: str) -> NoTextsError:
     return NoTextsError(f"{cause} {UNDETECTED_EDITS}", "Correct them, or add people's texts.")
 
 
-class ItemName(NamedTuple):
-    """What a shop keeps of an item from an import to the next export: its id, and its main photo's name."""
-
-    item: str
-    photo: str
-
-    @classmethod
-    def of(cls, item_id: str, photos: Iterable[object]) -> Self:
-        photo = next((it for it in photos if isinstance(it, str)), "")
-        return cls(*(key_of(basename(url_path(name) or name)) for name in (item_id or photo, photo)))
-
-    def matches(self, other: Self) -> bool:
-        """Where one of two sheets has no ids, the photo decides."""
-        return other.item in self or other.photo == self.item
+def approves(cell: object) -> bool:
+    return str(cell).strip().lower() in _YES
 
 
 def log_draft(file: Path, text: str, model: str) -> None:
@@ -99,15 +90,15 @@ def log_draft(file: Path, text: str, model: str) -> None:
     _append(file.with_name(LOG), [{"file": file.name, CHECKSUM_COLUMN: checksum(text), "model": model}])
 
 
-def log_sheet(file: Path, content: Path, drafts: Iterable[tuple[ItemName, str]], model: str) -> None:
+def log_sheet(file: Path, content: Path, drafts: Iterable[tuple[Names, str]], model: str) -> None:
     """As `log_draft`, for a sheet that is about to be renamed from `content`. It may come back in any shape."""
-    entries = [
-        {**name._asdict(), CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": model}
-        for name, text in sorted(drafts)
+    entries: list[Mapping[str, object]] = [
+        {"item": names, CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": model}
+        for names, text in sorted(drafts)
     ]
     for log in _logs_of(file):
         whole = [{"file": file.name, CHECKSUM_COLUMN: _file_checksum(content), "model": model}]
-        _append(log, entries + (whole if log.parent == file.parent.resolve() else []))
+        _append(log, [*entries, *(whole if log.parent == file.parent.resolve() else [])])
 
 
 def require_logs(file: Path) -> None:
@@ -136,9 +127,9 @@ class DraftLogs:
     """What some logs say. A draft is known after a move within the data, or a new name."""
 
     def __init__(self, logs: Iterable[Path]) -> None:
-        self.files: dict[str, list[Path]] = defaultdict(list)  # By checksum, as are the items.
-        self._items: dict[str, set[ItemName]] = defaultdict(set)
-        self._exact: dict[str, set[ItemName]] = defaultdict(set)  # By a digest of the very characters.
+        self.files: dict[str, list[Path]] = defaultdict(list)  # By checksum.
+        # For each name of a catalogue's row, its drafts' checksums and the digests of their very characters.
+        self._items: dict[str, set[str]] = defaultdict(set)
         self.models: dict[Path, str] = {}  # The model that last drafted each file.
         for log in filter(Path.exists, logs):
             for number, line in enumerate(log.read_bytes().splitlines(), 1):
@@ -153,19 +144,29 @@ class DraftLogs:
         logged = self.files.get(checksum(text), []) if self.files else []
         return any(other.name == file.name or not other.exists() for other in logged)
 
-    def is_items_draft(self, name: ItemName, text: str) -> bool:
-        """The same words about another item are a person's."""
-        return bool(self._items) and any(map(name.matches, self._items.get(checksum(text), ())))
+    @property
+    def has_items(self) -> bool:
+        return bool(self._items)
 
-    def is_untouched(self, name: ItemName, cell: str) -> bool:
+    def knows(self, names: Names) -> bool:
+        return any(name in self._items for name in names)
+
+    def is_items_draft(self, names: Names, text: str) -> bool:
+        """The same words about another item are a person's, which the model learned."""
+        return self.knows(names) and self._holds(names, checksum(text))
+
+    def is_untouched(self, names: Names, cell: str) -> bool:
         """A draft with a new capital or a link is still no reference, but it holds a person's work."""
-        return any(map(name.matches, self._exact.get(_digest(cell), ())))
+        return self._holds(names, _digest(cell))
+
+    def _holds(self, names: Names, digest: str) -> bool:
+        return any(digest in self._items.get(name, ()) for name in names)
 
     def _add(self, entry: Mapping[str, str], folder: Path) -> None:
         written = _known(entry[CHECKSUM_COLUMN])
         if "item" in entry:
-            self._items[written].add(name := ItemName(entry["item"], entry["photo"]))
-            self._exact[entry["exact"]].add(name)
+            for name in entry["item"]:
+                self._items[name] |= {written, entry["exact"]}
         else:
             self.files[written].append(file := folder / entry["file"])
             self.models[file] = str(entry["model"])
@@ -175,7 +176,7 @@ def _logs_of(sheet: Path) -> list[Path]:
     return logs_among([str(sheet.parent.resolve() / LOG)])
 
 
-def _append(log: Path, entries: Iterable[Mapping[str, str]]) -> None:
+def _append(log: Path, entries: Iterable[Mapping[str, object]]) -> None:
     if log.is_symlink():
         raise OSError(f"{log} is a link")
     with log.open("a", encoding="utf-8") as lines:
@@ -190,7 +191,7 @@ def _file_checksum(file: Path) -> str:
     return f"{VERSION}-{file_digest(file)[:16]}"
 
 
-def _column(name: str) -> str:
+def column_key(name: str) -> str:
     return name.strip().lower().replace(" ", "_")
 
 

@@ -15,9 +15,9 @@ from paracap.data.readers.parquet import embedded_photos
 from paracap.data.records import Embedded, Source
 
 
-def fetch_photos(source: Source, store: Path, allow_hosts: Collection[str]) -> None:
+def fetch_photos(source: Source, store: Path, allow_hosts: Collection[str], need_text: bool = True) -> None:
     """If the source has photos to fetch, `store` becomes its photo folder. Those there already are kept."""
-    wanted = dict.fromkeys(record.fetch_from for record in source.records if record.fetch_from and record.text)
+    wanted = dict.fromkeys(it.fetch_from for it in source.records if it.fetch_from and (it.text or not need_text))
     if not wanted:
         return
     urls = {url: _path_for(url, basename(url_path(url) or "")) for url in wanted if isinstance(url, str)}

@@ -70,6 +70,7 @@ class Source:
     rejected: list[Issue] = field(default_factory=list)  # Rows that could not be read.
     read: list[str] = field(default_factory=list)  # Each file that was used, and how.
     skipped: list[Issue] = field(default_factory=list)  # Files that might have held texts, and why they do not.
+    drafts: list[str] = field(default_factory=list)  # The rows whose texts a log shows to be drafts.
     fields: list[str] = field(default_factory=list)  # The columns that were read as fields.
     other_columns: dict[str, str] = field(default_factory=dict)  # Each with why it was not.
     images: Path = Path()  # The folder that `Record.image` is relative to.

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -71,7 +70,7 @@ def fill_catalogue(catalogue: Catalogue, captioner: Captioner, out: Path) -> Non
             blanks = _draft(catalogue, blanks, captioner, journal)
         catalogue.save(filled := work / "filled")
         require_free(out, Path(catalogue.settings.path))
-        drafts.log_sheet(out, filled, chain(*catalogue.drafts), captioner.name)
+        drafts.log_sheet(out, filled, catalogue.drafts, captioner.name)
         filled.replace(out)
         # If some are left, the next run need write only those.
         remove(work / "photos" if catalogue.unwritten and journal.texts else work)
@@ -121,7 +120,7 @@ def _draft(catalogue: Catalogue, blanks: Sequence[Blank], captioner: Captioner, 
     if len(new) < len(alike):
         note(f"Drafts kept from an earlier run: {len(alike) - len(new):,}.")
     firsts = (alike[key][0] for key in new)
-    inputs = (ItemInput([photo.image for photo in blank.photos], blank.fields) for blank in firsts)
+    inputs = (ItemInput([photo.image for photo in blank.photos], captioner.known(blank.fields)) for blank in firsts)
     again = []
     with progress("Writing", len(new)) as advance:
         for key, outcome in zip(new, captioner.caption_each(inputs), strict=True):

@@ -16,6 +16,7 @@ from paracap.core.images import is_hidden
 from paracap.core.settings.params import is_pinned
 from paracap.core.settings.schema import DataSettings, Settings
 from paracap.core.workspace import Workspace
+from paracap.data import drafts
 from paracap.data.dataset import SPLIT_FORMAT
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
@@ -113,7 +114,8 @@ def scan_data(workspace: Workspace, data: DataSettings) -> dict[str, Any]:
     names = sorted({*_links_and_lists(workspace.root, data), *_outside_photos(workspace, data)})
     digests = _digests(workspace, "scan", [workspace.root / name for name in names])
     # With the format here, a release that splits in another way has the data split again.
-    return {"split_format": SPLIT_FORMAT, "digests": dict(zip(names, digests, strict=True))}
+    scanned = {"split_format": SPLIT_FORMAT, "digests": dict(zip(names, digests, strict=True))}
+    return scanned | ({"drafts": value_digest(rows)} if (rows := _drafted_rows(workspace, data)) else {})
 
 
 def files_in(top: Path) -> Iterator[Path]:
@@ -182,6 +184,15 @@ def _linked_folders(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         inner = [Path(entry.path) for entry in entries if entry.is_dir() and not is_hidden(entry.name)]
     for path in inner:
         yield from _linked_folders(path, (*above, real))
+
+
+def _drafted_rows(workspace: Workspace, data: DataSettings) -> list[str]:
+    """A log of drafts grows with each `paracap fill`, which is no reason to train again until they are in the data."""
+    path, images = workspace.data_paths(data)
+    if any((folder / drafts.LOG).exists() for folder in (workspace.home, path.parent)):
+        with suppress(ParacapError):  # The split stage says what is wrong.
+            return read_source(path, images, data).drafts
+    return []
 
 
 def _outside_photos(workspace: Workspace, data: DataSettings) -> list[str]:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import json
-from itertools import chain
+from contextlib import chdir
 
 import pytest
 from hypothesis import given, settings
@@ -45,7 +45,8 @@ def fill(folder, content, text="New.", name="t.csv", everything=False, **values)
     for blank in catalogue.blanks:
         catalogue.put_draft(blank, text)
     catalogue.save(out)
-    drafts.log_sheet(out, out, chain(*catalogue.drafts), "shop/1")
+    with chdir(folder.path):  # Or they would be logged in this repository too, which is a workspace.
+        drafts.log_sheet(out, out, catalogue.drafts, "shop/1")
     filled = out.read_bytes()
     out.unlink()
     file.unlink()
@@ -104,7 +105,7 @@ def test_a_character_that_the_encoding_lacks_is_escaped_or_its_item_is_listed(fo
     options = {"text": "Łódź é", "encoding": "cp1252"}
     assert fill(folder, "image,body_html\nb.jpg,", **options)[0].endswith(b"<p>&#321;\xf3d&#378; \xe9</p>")
     content, catalogue = fill(folder, "image,text\nb.jpg,", **options)
-    assert (content, catalogue.drafts) == (b"image,text\nb.jpg,", [])
+    assert (content, catalogue.drafts) == (b"image,text\nb.jpg,", set())
     assert "cp1252 has no 'Ł'" in str(*catalogue.unwritten)
 
 
@@ -188,6 +189,24 @@ def test_a_draft_is_no_reference_after_a_trip_through_the_shop_until_it_is_edite
     assert exported("<p>Our cap.</p>") == [("b_1.jpg", "Our cap."), ("a.jpg", "Our mug.")]
 
 
-def test_a_variant_keeps_its_draft_when_only_its_parent_is_edited(folder):
+def test_a_variant_that_still_has_its_draft_takes_its_parents_edited_text(folder):
     parent_edited = filled(folder, MAGENTO.format("", "", "")).replace("B,,<p>New.", "B,,<p>Better.")
-    assert {text for _, text in folder.add({"t.csv": parent_edited}).records()} == {"Our mug.", "Better.", ""}
+    assert {text for _, text in folder.add({"t.csv": parent_edited}).records()} == {"Our mug.", "Better."}
+
+
+def test_a_draft_that_is_copied_to_a_new_variant_is_a_draft_there_too(folder):
+    table = "sku,description,base_image,configurable_variations\nA,{},a.jpg,sku=A-S\nB,Ours.,b.jpg,\n"
+    both = filled(folder, filled(folder, table.format("")) + "A-S,,c.jpg,\n")
+    assert both == table.format("New.") + "A-S,New.,c.jpg,\n"
+    assert {text for _, text in folder.add({"t.csv": both}).records()} == {"Ours.", ""}
+
+
+def test_an_approved_draft_is_a_persons_text(folder):
+    table = "sku,image,text,Draft approved\nA,a.jpg,{},{}\nB,b.jpg,{},no\n"
+    approved = table.format("New.", "Yes", "New.")
+    assert filled(folder, table.format("", "", "")) == table.format("New.", "", "New.")
+    assert folder.add({"t.csv": approved}).records() == [("a.jpg", "New."), ("b.jpg", "")]
+    assert "A,a.jpg,New.,Yes,Newer.\nB,b.jpg,Newer.,no," in filled(folder, approved, "Newer.", everything=True)
+    content, catalogue = fill(folder, table.format("", "Yes", ""))
+    assert content.decode() == table.format("", "Yes", "New.")
+    assert "would approve a draft unseen" in str(*catalogue.unwritten)

@@ -20,6 +20,7 @@ from paracap.data.readers.columns import Rules, choose_columns
 from paracap.data.readers.copies import find_copies
 from paracap.data.readers.field_choice import FieldChoice
 from paracap.data.readers.formats import TABLE_SUFFIXES, read_tables, starts_like_table
+from paracap.data.readers.returned import without_logged_drafts
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.table import Table
 from paracap.data.records import Issue, NoTextsError, Record, Source
@@ -73,6 +74,7 @@ class _Reader:
         self._files = files_under(path) if path.is_dir() else files_near(path)
         photos = files_under(images) if images else self._files
         self._index = PhotoIndex(images.as_posix() if images else self._root, photos)
+        self._logs = drafts.DraftLogs(() if rules.keep_drafts else drafts.logs_among(self._files))
         self._source = Source()
         self._parts: dict[str, Source] = defaultdict(Source)  # By file, until the copies among them are known.
         self._unused: list[tuple[str, ParacapError]] = []  # Each is an error only if no other file has texts.
@@ -157,6 +159,7 @@ class _Reader:
             return Locator(self._index, dirname(file), names, self._settings.allow_outside).photos_of(names, split)
 
         columns = choose_columns(table, self._rules, find)
+        table = without_logged_drafts(table, columns, self._logs, self._source)
         objections = self._fields.judge(table, columns)
         columns = replace(columns, fields=self._fields.of_table(objections))
         rows = read_rows(table, columns, self._rules)
@@ -182,8 +185,6 @@ class _Reader:
 
     def _add_sidecars(self, photos_of: dict[str, list[str]]) -> None:
         described = {record.image for record in self._records() if record.text}
-        log_files = (Path(file) for file in self._files if basename(file) == drafts.LOG)
-        logs = drafts.DraftLogs(() if self._rules.keep_drafts else log_files)
         found, has_drafts = {}, False
         for file, photos in photos_of.items():
             if not described.isdisjoint(photos):
@@ -196,12 +197,12 @@ class _Reader:
                 continue
             if (text := records[0].text) and not any(map(str.isalpha, text)):
                 self._skip(file, "holds only numbers, as a file of box labels does")
-            elif logs.is_draft(Path(file), text):
+            elif self._logs.is_draft(Path(file), text):
                 self._skip(file, "is a draft that nobody has edited")
                 has_drafts = True
             else:
                 found[file] = records
-                if model := logs.models.get(Path(file)):
+                if model := self._logs.models.get(Path(file)):
                     for record in records:
                         record.model, record.status = model, "edited"
         tags = text_files.tag_lists(record for records in found.values() for record in records)

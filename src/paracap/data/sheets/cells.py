@@ -3,13 +3,14 @@
 import html
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import Any
 
 from paracap.data.markup import has_tags
 from paracap.data.readers.columns import SAMPLE_ROWS
+from paracap.data.readers.returned import approved_rows
 from paracap.data.readers.table import Table, as_string, cell_at, texts_in
 from paracap.data.sheets.base import Change, Sheet
 
@@ -36,12 +37,16 @@ class Cells:
     def __init__(self, sheet: Sheet, table: Table) -> None:
         self._sheet, self.table = sheet, table
         self._rows = dict(table.rows) | {table.layout.header_row: list(table.header)}
+        self.approved = approved_rows(table)
         self._texts: dict[int, dict[int, str]] = defaultdict(dict)
         self._holds_html = cache(self._is_html_column)
 
     def __getitem__(self, cell: Cell) -> Any:
         """As the file has it."""
         return cell_at(self._rows[cell[0]], cell[1])
+
+    def row(self, number: int) -> Sequence[Any]:
+        return self._rows[number]
 
     def column(self, name: str) -> int:
         """It is added if the table lacks it."""

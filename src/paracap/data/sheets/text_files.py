@@ -71,7 +71,7 @@ class Delimited(_TextFile):
         return spans
 
     def _cell(self, text: str, separator: str, was_quoted: bool = False) -> str:
-        for character in set(text):
+        for character in dict.fromkeys(text):
             if character.encode(self.encoding, "replace").decode(self.encoding) != character:
                 raise BadCellError(f"{self.encoding} has no {character!r} for its text (save the file as UTF-8)")
         text = f"'{text}" if reads_as_formula(text) else text
