@@ -109,13 +109,15 @@ def _judge(table: Table, columns: Columns) -> Objections:
 
 def _has_several_texts_a_photo(table: Table, columns: Columns) -> bool:
     """As a set of captions has, whose other columns are about the writing and not about a thing."""
+    if table.fixed_columns or columns.has_products or columns.in_pairs:
+        return table.fixed_columns
     texts = defaultdict(set)
     for _, cells in table.rows:
         own = [cell_at(cells, at) for at in columns.text]
         listed = (text for cell in own for text in (cell if isinstance(cell, list) else [cell]))
         if (photo := as_string(cell_at(cells, columns.image[0]))) and (found := set(map(as_string, listed)) - {""}):
             texts[photo] |= found
-    return table.fixed_columns or (bool(texts) and not columns.in_pairs and median(map(len, texts.values())) > 1)
+    return bool(texts) and median(map(len, texts.values())) > 1
 
 
 def _samples(table: Table, columns: Columns) -> dict[str, Sample]:
