@@ -10,7 +10,7 @@ from paracap.core.items import SPLITS, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings, Settings
 from paracap.core.workspace import Workspace
-from paracap.data.checks import check, describe_shared, list_issues, require_enough
+from paracap.data.checks import check, describe_shared, list_issues, require_downloaded, require_enough
 from paracap.data.dataset import SPLIT_FORMAT, save_items, training_texts
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
@@ -70,5 +70,6 @@ def _read(workspace: Workspace, data: DataSettings) -> Source:
             f"The photos in {source.images} lie outside data.path, so DVC would not notice when they change.",
             "Name their folder with `paracap run --set data.images=DIR`.",
         )
+    require_downloaded(source)
     fetch_photos(source, workspace.fetched_photos, data.allow_hosts)
     return source

@@ -14,7 +14,15 @@ from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SPLITS, Item, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
-from paracap.data.checks import Checked, check, count_tokens, describe_shared, find_duplicates, require_enough
+from paracap.data.checks import (
+    Checked,
+    check,
+    count_tokens,
+    describe_shared,
+    find_duplicates,
+    require_downloaded,
+    require_enough,
+)
 from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
@@ -38,6 +46,7 @@ def checked_data(
             generate(data, scratch)
             data = scratch / CAPTIONS
         source = read_source(data, images, settings, keep_drafts=keep_drafts, choose_fields=choose_fields)
+        require_downloaded(source)
         fetch_photos(source, scratch, settings.allow_hosts)
         yield source, check(source), scratch
 
@@ -78,7 +87,8 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
             listing("Duplicates, which are kept", list(find_duplicates(checked))),
             listing("Held out by your splits, with a near-duplicate in train", leaks),
         ]
-        print(for_terminal("\n\n".join(filter(None, sections + unused))), flush=True)
+        advice = "Once a model is trained, `paracap fill` writes a sheet's missing texts." * bool(checked.without_text)
+        print(for_terminal("\n\n".join(filter(None, [*sections, *unused, advice]))), flush=True)
     require_enough(checked, source.images, settings.max_bad_share)
 
 

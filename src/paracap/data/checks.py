@@ -19,6 +19,7 @@ from paracap.core.progress import progress
 from paracap.data.duplicates import PhotoHashes, hash_photo
 from paracap.data.limits import MAX_TEXT_CHARACTERS
 from paracap.data.locating import NOT_DOWNLOADED, NOT_FOUND, SAME_NAME
+from paracap.data.names import url_path
 from paracap.data.records import Issue, Record, Source
 from paracap.data.shared import shared_records
 from paracap.text.words import split_words
@@ -72,7 +73,7 @@ def check(source: Source) -> Checked:
             checked.usable.append(record)
             checked.by_digest.setdefault(record.digest, []).append(record)
             checked.hashes[record.digest] = hashes[record.digest]
-    pictured = {record.item for record in checked.usable if record.item}
+    pictured = {it.item for it in source.records if it.item and not (it.is_shared or it in shared)}
     checked.only_shared.extend({it.item or it: it for it in checked.shared if it.item not in pictured}.values())
 
     no_photo = checked.absent + checked.only_shared + source.unpaired
@@ -81,8 +82,19 @@ def check(source: Source) -> Checked:
     return checked
 
 
+def require_downloaded(source: Source) -> None:
+    """A shop's export names every photo by its URL, which is one thing to fix and no fault of each row."""
+    if {record.problem for record in source.records if not record.is_shared} == {NOT_DOWNLOADED}:
+        raise ParacapError(
+            printable(f"The photos are URLs, such as {source.records[0].image[:300]}, and none is in {source.images}."),
+            f"Fetch them with --set data.download=true{_trust_warning(source)},"
+            " or name their folder: --images, or data.images.",
+        )
+
+
 def require_photos(source: Source) -> None:
     """What can be told without opening a photo: that not one of them was found."""
+    require_downloaded(source)
     if all(record.problem for record in source.records):
         issues = [Issue(record.origin, _photo_problem(record, source)) for record in source.records] + source.rejected
         listing = f":\n{list_issues(issues)}" if issues else "."
@@ -92,8 +104,10 @@ def require_photos(source: Source) -> None:
 def require_enough(checked: Checked, images: Path, max_bad_share: float) -> None:
     bad, rows = len(checked.rejected), len(checked.rejected) + len(checked.usable)
     if bad > max_bad_share * rows:
+        items = [record.item for record in checked.usable if record.item]
+        counted = "photos" if len(set(items)) < len(items) else "texts"
         raise ParacapError(
-            f"{bad:,} of {rows:,} texts cannot be used, which is more than {max_bad_share * 100:g}%:\n"
+            f"{bad:,} of {rows:,} {counted} cannot be used, which is more than {max_bad_share * 100:g}%:\n"
             + list_issues(checked.rejected),
             f"Fix or remove those rows, or raise data.max_bad_share. {_where(images)}",
         )
@@ -119,7 +133,7 @@ def find_duplicates(checked: Checked) -> Iterator[Issue]:
 
 def describe_shared(checked: Checked) -> str:
     """Blank if no photo is shared."""
-    names = {record.digest or record.image: basename(record.image) for record in reversed(checked.shared)}
+    names = {it.digest or it.image: basename(url_path(it.image) or it.image) for it in reversed(checked.shared)}
     listing = printable(first_few(sorted(set(names.values()))))
     said = f"Left out, as photos that many items share or that stand for none: {listing}." if names else ""
     return said + f" Items with no other photo: {len(checked.only_shared):,}." * bool(checked.only_shared)
@@ -142,9 +156,12 @@ def _where(images: Path) -> str:
     return f"Photos were looked for in {images}. If they are elsewhere, name their folder: --images, or data.images."
 
 
+def _trust_warning(source: Source) -> str:
+    return f" (which trusts {source.main_host}, even on your private network)" if source.main_host else ""
+
+
 def _photo_problem(record: Record, source: Source) -> str:
-    trusts = source.main_host and record.problem in (NOT_DOWNLOADED, SAME_NAME)
-    warning = f" (which trusts {source.main_host}, even on your private network)" if trusts else ""
+    warning = _trust_warning(source) if record.problem in (NOT_DOWNLOADED, SAME_NAME) else ""
     return f"the photo {record.image[:300]} {record.problem}{warning}" if record.problem else ""
 
 

@@ -18,7 +18,7 @@ COMPARED_ITEMS = 500
 # no_selection is what Magento writes for a product with no photo.
 _PLACEHOLDER = re.compile(
     r"(?i)(?:woocommerce.)?placeholder|no.?(?:image|photo|picture)(?:.?available)?|no_selection"
-    r"|(?:image|photo).?(?:coming.?soon|not.?available)"
+    r"|(?:(?:image|photo).?)?(?:coming.?soon|not.?available)"
 )
 
 Key = TypeVar("Key", bound=Hashable)

@@ -90,6 +90,18 @@ def test_naming_a_column_that_holds_the_answer_is_an_error_under_any_heading(fol
         catalogue(folder, notes=cell).read(fields=["notes"])
 
 
+def test_features_that_the_text_lists_are_a_part_of_it(folder):
+    source = read_source(catalogue(folder, title=TITLE, features=CUT[:55]).path, choose_fields=True)
+    assert (source.fields, source.other_columns) == (["title"], {"features": "They hold the answer"})
+
+
+@pytest.mark.parametrize("named", [{}, {"fields": ["brand"]}])
+def test_the_column_of_groups_may_be_a_field_so_that_brands_can_be_held_out(folder, named):
+    settings = DataSettings(path=".", group="brand", **named)
+    record = read_source(catalogue(folder, brand="Ash {}").path, None, settings, choose_fields=True).records[0]
+    assert (record.group, record.fields) == ("Ash 0", {"brand": "Ash 0"})
+
+
 def test_fields_that_were_set_are_not_chosen_again(folder):
     catalogue(folder, title="Jug {}", shelf="B{}")
     none, own = (DataSettings(path=".", fields=fields) for fields in ([], ["shelf"]))

@@ -4,7 +4,9 @@ import csv
 import io
 
 import pytest
+from typer.testing import CliRunner
 
+from paracap.cli.app import app
 from paracap.core.errors import ParacapError
 from paracap.core.items import Item, Photo, Text
 from paracap.core.settings.schema import DataSettings
@@ -83,6 +85,12 @@ def test_a_stream_says_which_cells_wait_for_a_text(layout, rows, blank):
     hat, bag = streamed(layout.format(""))
     assert (hat.rows, hat.blank_rows, hat.texts, len(hat.photos)) == (rows, blank, [], 3)
     assert (bag.blank_rows, bag.texts) == ([], ["A bag."])
+
+
+def test_an_export_of_urls_gets_one_message_and_no_fault_for_each_row(folder):
+    said = CliRunner().invoke(app, ["check", str(folder.add({"t.csv": SHOPIFY.format("A hat.")}).path)])
+    assert (said.stdout, type(said.exception)) == ("", ParacapError)
+    assert "--set data.download=true (which trusts shop.invalid" in said.exception.hint
 
 
 def test_the_further_rows_of_a_product_whose_text_is_unreadable_wait_for_none():

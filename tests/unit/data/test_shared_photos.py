@@ -51,13 +51,19 @@ def test_a_size_chart_is_left_out_is_no_fault_and_ties_nothing(folder, header, r
     assert (len({item.group for item in items}), len(checked.shared)) == (COUNT, COUNT)
 
 
-@pytest.mark.parametrize(("name", "count"), [("soon.jpg", 6), ("No_Image.jpg", 2)])
+@pytest.mark.parametrize(("name", "count"), [("soon.jpg", 6), ("No_Image.jpg", 2), ("coming-soon.png", 2)])
 def test_an_item_with_only_a_stand_in_is_left_out_and_check_says_so_once(folder, name, count):
     more = "".join(f"new{at},{name},Bag {at}.\n" for at in range(count))
     items, _ = split(folder.add(photos=[name]), "sku,image,description", "p{0},{0}.jpg,Hat {0}.", more)
     said = CliRunner().invoke(app, ["check", str(folder.path)]).stdout
     assert (len(items), said.count(name)) == (COUNT, 1)
     assert f"{name}. Items with no other photo: {count}." in said
+
+
+def test_an_item_whose_own_photo_is_missing_is_not_said_to_have_only_the_chart(folder):
+    rows = "".join(f"{at}.jpg|chart.jpg,Hat {at}.\n" for at in range(COUNT))
+    checked = check(folder.add({"t.csv": f"images,description\n{rows}"}, OWN[1:]).read())
+    assert ([it.origin for it in checked.rejected], checked.only_shared) == (["t.csv, line 2"], [])
 
 
 @pytest.mark.parametrize(

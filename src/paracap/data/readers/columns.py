@@ -169,8 +169,8 @@ def choose_columns(table: Table, rules: Rules, find: Finder) -> Columns:
         "model": others.get("model", ()),
         "checksum": others.get(heading_key(CHECKSUM_COLUMN), ()),
     }
-    if taken := [name for name, at in fields.items() if at in (*image, *text, *single["split"], *single["group"])]:
-        cause = f"In {table.name}, {taken[0]!r} is the column of the photo, the text, the split or the group."
+    if taken := [name for name, at in fields.items() if at in (*image, *text, *single["split"])]:
+        cause = f"In {table.name}, {taken[0]!r} is the column of the photo, the text or the split."
         raise ParacapError(cause, "Take it out of data.fields.")
     by_id = given[0] is None and has_name([table.header[image[0]]], [*PRODUCT_COLUMNS, "url"])
     of_one_photo = _ONE_PHOTOS_TEXT.search(table.header[text[0]]) is not None

@@ -19,7 +19,7 @@ from paracap.text.words import is_unspaced, split_words
 _DESCRIBES = re.compile(
     r"(?:title|name|brand|vendor|manufacturer?|designer|collection|series|type|kind|(?:sub)?categor(?:y|ie)|tag"
     r"|material|fabric|composition|finish|colou?r|pattern|style|shape|fit|size|gender|age|season|climate|usage|occasion"
-    r"|activity|feature|width|height|depth|length|diameter|weight|volume|capacity|condition|country|origin"
+    r"|activity|feature|care|width|height|depth|length|diameter|weight|volume|capacity|condition|country|origin"
     r"|artist|maker|creator|photographer|medium|technique|dimension|measurement|date|dated|year|period|dynasty|culture"
     r"|classification|genre|subject|place|inscription)s?"
 )
@@ -31,6 +31,8 @@ _BOOKKEEPING = re.compile(
 _TEXT = re.compile(
     r"(?:desc|description|summary|excerpt|abstract|blurb|teaser|caption|paragraph|alt|conversation|message)s?"
 )
+# A text may well quote these at length. A list of features that it repeats is a part of it.
+_QUOTED = re.compile(r"(?:title|name|material|fabric|medium|technique|dimension|measurement|inscription)s?")
 _HEADING_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Here digits have a meaning with no unit.
 _COUNTED = frozenset({"date", "dated", "year", "size", "age"})
@@ -39,8 +41,8 @@ _FLAGS = frozenset({"yes", "no", "true", "false", "0", "1"})
 _SHOP_TYPES = frozenset({"simple", "configurable", "variable", "variation", "grouped", "bundle", "virtual"})
 
 ANSWER, BOOKKEEPING = "They hold the answer", "They are bookkeeping"
-# A value copies its text if this share of its words is there, in order, and they are at least this many. A text may
-# well quote its item's title or material, so under such a heading it takes more, unless that is half of the text.
+# A value copies its text if this share of its words is there, in order, and they are at least this many. Under a
+# heading that texts quote it takes more, unless that is half of the text.
 COPIED_SHARE, COPIED_WORDS, QUOTED_WORDS = 0.7, 8, 20
 ANSWER_SHARE = 1 / 3  # Of a column's values.
 PROSE_WORDS = 40
@@ -102,7 +104,7 @@ def _judge(table: Table, columns: Columns) -> Objections:
         if name in objections and objections[name] != ANSWER:
             if uses[heading_key(name)] > 1:
                 objections[name] = "They share a heading"
-            elif at in columns.single.values():
+            elif any(at == own for role, own in columns.single.items() if role != "group"):
                 objections[name] = BOOKKEEPING
     return objections
 
@@ -157,9 +159,8 @@ def _objection(name: str, sample: Sample) -> str | None:
         return "They are empty"
     if mostly(lambda value: url_path(value) or is_photo_name(value)):
         return "They hold files or links"
-    copies = [
-        _copies(_words(value), text, QUOTED_WORDS if describes else COPIED_WORDS) for value, text in sample if text
-    ]
+    enough = QUOTED_WORDS if any(map(_QUOTED.fullmatch, words)) else COPIED_WORDS
+    copies = [_copies(_words(value), text, enough) for value, text in sample if text]
     if sum(copies) > ANSWER_SHARE * len(copies):
         return ANSWER
     if is_bookkeeping or mostly(_TIMESTAMP.fullmatch) or mostly(lambda value: value.lower() in _SHOP_TYPES):
