@@ -194,8 +194,9 @@ def test_check_prints_splits_that_keywords_thumbnails_and_crops_do_not_move(fold
 def test_no_description_of_a_real_shop_is_in_two_splits(real_data, capsys):
     luma = real_data / "luma"
     found = records(capsys, luma / "magento_export.csv", luma / "images", image_column="base_image")
-    assert len({(row["text"], row["split"]) for row in found}) == len({row["text"] for row in found})
-    assert min(Counter(row["split"] for row in found)[split] for split in ("val", "test")) > 50
+    texts = Counter(split for _, split in {(row["text"], row["split"]) for row in found})
+    assert texts.total() == len({row["text"] for row in found})
+    assert min(texts["val"], texts["test"]) > 0.05 * texts.total()
 
 
 def test_flickr8ks_short_repeats_join_next_to_nothing(real_data):
