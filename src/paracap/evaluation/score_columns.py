@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from string import digits
 from typing import Any
 
 import regex
@@ -10,6 +11,7 @@ import regex
 from paracap.core.errors import ParacapError, first_few
 from paracap.data.names import is_photo_name
 from paracap.data.readers.columns import Rules
+from paracap.data.readers.headings import has_name
 from paracap.data.readers.table import BadCellError, Table
 from paracap.text.scored_words import tokenize
 
@@ -17,7 +19,9 @@ SAMPLE_ROWS = 50
 
 _FLAGS = ("true", "false", "yes", "no")
 _TEXT = "(?:caption|description|paragraph|sentence|text)s?"
-_PREDICTED = "pred(?:s|ict|icted|ictions?)?|gen(?:erated|erations?)?|outputs?|hyp(?:s|othes[ie]s)?|candidates?"
+_PREDICTED = (
+    "pred(?:s|ict|icted|ictions?)?|gen(?:erated|erations?)?|outputs?|hyp(?:s|othes[ie]s)?|candidates?|paracap draft"
+)
 _TRUE = "gts?|(?:ground)?truths?|true|gold|refs?|references?"
 # Such as blip_output, generated_caption and caption_pred, but not generated_at or output_path.
 _PREDICTED_NAME = regex.compile(rf"(?:.* )?(?:{_PREDICTED}|(?:{_PREDICTED}|model|ai)(?: .*)? ?{_TEXT})")
@@ -25,7 +29,7 @@ _TRUE_NAME = regex.compile(rf"(?:.* )?(?:{_TRUE}|(?:{_TRUE}|human|target)(?: .*)
 # These have other meanings too: raw_output may be the caption before cleaning, and references a bibliography.
 _DOUBTFUL_NAME = regex.compile(rf"(?!model |{_TEXT} ).+ outputs?|(?:.* )?ref(?:erence)?s?")
 # As tuning tools call the two. They count only where no other name does, since a label is more often a class.
-_RESPONSE, _LABEL = "responses?", "labels?|targets?"
+_RESPONSE, _LABEL = "responses?", f"labels?|targets?|expected|actual|(?:actual|original) {_TEXT}"
 
 
 @dataclass
@@ -47,7 +51,7 @@ class ScoringRules(Rules):
         step = len(table.rows) // SAMPLE_ROWS + 1
         columns = {name: list(table.column(at, step)) for at, name in enumerate(table.header)}
         chosen = _named_column(table.name, columns, predicted=self.keep_drafts) or self._last_resort(columns)
-        others = [name for name, cells in columns.items() if name != chosen and _has_words(cells, 2)]
+        others = [it for it, cells in columns.items() if _has_words(cells, 2) and not has_name([it], [chosen])]
         if chosen and others:
             side = "predictions" if self.keep_drafts else "references"
             self.warnings.append(f"The {side} in {table.name} are {chosen!r}, and not {first_few(map(repr, others))}.")
@@ -63,7 +67,8 @@ class ScoringRules(Rules):
         """The COCO tools take a caption as it is, with any markup and even if it is blank."""
         if not self.verbatim:
             return super().read_texts(cells)
-        texts = cells[0] if isinstance(cells[0], list | tuple) and cells[0] else cells[:1]
+        cells = cells[:1] if self.keep_drafts else list(filter(None, cells)) or cells[:1]
+        texts = [text for cell in cells for text in (cell if isinstance(cell, list | tuple) and cell else [cell])]
         texts = [text.get("caption", text) if isinstance(text, dict) else text for text in texts]
         if not all(isinstance(text, str) for text in texts):
             raise BadCellError("it has no text" if cells[0] is None else f"it has {cells[0]!r:.60} for a text")
@@ -94,6 +99,8 @@ def _named_column(table: str, columns: Mapping[str, Sequence[object]], predicted
     usual = [it for it, cells in columns.items() if _is_named(it, _TEXT) and _has_words(cells, 1)]
     is_catalogue = not predicted and len(usual) == 1 and _is_named(usual[0], "description")
     if len(found := sure or (found and (usual if is_catalogue else usual + found))) > 1:
+        if not predicted and len({it.rstrip(digits) for it in found}) == 1:  # ref_1 to ref_5
+            return found[0].rstrip(digits)
         role, name = ("predictions", "prediction") if predicted else ("references", "ground_truth")
         raise ParacapError(
             f"In {table}, the {role} could be {first_few(map(repr, found))}.",

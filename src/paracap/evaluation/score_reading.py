@@ -1,5 +1,7 @@
 """Read predictions or references with the readers of data sets, and in the layouts that only results have."""
 
+import csv
+import io
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,10 +15,10 @@ from paracap.core.errors import ParacapError, first_few, without_set_advice
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.demo.recipe import generate, is_recipe
-from paracap.data.names import PHOTO_SUFFIX, SPLIT_NAMES
+from paracap.data.names import PHOTO_SUFFIX, SPLIT_NAMES, is_photo_name
 from paracap.data.readers import json_file, stanford
 from paracap.data.readers.columns import choose_columns, is_file_column
-from paracap.data.readers.formats import TABLE_SUFFIXES, is_json, read_tables, read_text
+from paracap.data.readers.formats import DELIMITED_SUFFIXES, TABLE_SUFFIXES, is_json, read_tables, read_text
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.source import read_with
 from paracap.data.readers.table import Table, as_string, cell_at
@@ -62,6 +64,8 @@ def read_texts(given: TextsOrPath, role: str, both_sides: bool = False) -> TextS
     if role == "references" and not rules.verbatim:  # As in training. A blank prediction counts, as a poor one.
         source.rejected += [Issue(it.origin, "its text is empty") for it in source.records if not it.text.strip()]
         source.records = [record for record in source.records if record.text.strip()]
+    if both_sides and rules.keep_drafts:  # With a row for each reference, each row repeats the prediction.
+        source.records = list({(record.image, record.text): record for record in source.records}.values())
     if source.rejected:
         listing = without_set_advice(first_few(source.rejected, 3, "; "))
         rules.warnings.append(f"Rows left out of {name} ({len(source.rejected):,}): {listing}.")
@@ -93,7 +97,7 @@ def _read_path(path: Path, rules: ScoringRules, both_sides: bool) -> tuple[Sourc
     try:
         return _read_tables(_json_tables(path, rules), rules) if rules.is_json else read_with(rules, path), False
     except NoTextsError:
-        if bare := _bare_texts(path):
+        if bare := _bare_texts(path, rules):
             rules.is_json = True
             by_place = {f"text {number}": texts for number, texts in enumerate(bare, 1)}
             return _read_tables([json_file.by_photo(str(path), by_place)], rules), True
@@ -115,23 +119,35 @@ def _json_tables(path: Path, rules: ScoringRules) -> list[Table]:
             return [json_file.by_photo(name, by_image)]
     tables = json_file.tables(name, values, rules)
     match values:
+        case [(_, {"predictions": list(), "references": list()})]:  # Two columns, and not two images.
+            pass
         case [(_, dict(by_image))] if set(ID_KEYS).isdisjoint([*by_image, *map(str.lower, tables[0].header)]):
             return tables if rules.is_header(tables[0].header) else [json_file.by_photo(name, by_image)]
     return tables
 
 
-def _bare_texts(path: Path) -> list[Any]:
-    """A text on each line, or a JSON list of texts or of lists of them. Empty for any other file."""
+def _bare_texts(path: Path, rules: ScoringRules) -> list[Any]:
+    """A text on each line, a table of one column, or JSON of texts or of lists of them. Empty for any other file."""
     if is_json(path):
-        match list(json_file.parse(str(path), read_text(path))):
-            case [(_, list(entries))]:
-                texts = [text for entry in entries for text in (entry if isinstance(entry, list) else [entry])]
-                is_bare = all(isinstance(text, str) and not re.search(rf"{PHOTO_SUFFIX}\Z", text) for text in texts)
-                return entries if is_bare else []
-    elif path.suffix.lower() not in TABLE_SUFFIXES and (text := read_text(path).rstrip()):
+        values = [value for _, value in json_file.parse(str(path), read_text(path))]
+        listed = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+        entries = [[_unwrapped(it, rules) for it in (own if isinstance(own, list) else [own])] for own in listed]
+        is_bare = all(isinstance(text, str) and not is_photo_name(text) for own in entries for text in own)
+        return entries if is_bare else []
+    if path.suffix.lower() in DELIMITED_SUFFIXES:
+        header, *rows = list(csv.reader(io.StringIO(read_text(path).rstrip(), newline=""))) or [[]]
+        is_bare = len(header) == 1 and rules.is_text_column(header[0]) and all(len(row) < 2 for row in rows)
+        return list(map("".join, rows)) if is_bare else []
+    if path.suffix.lower() not in TABLE_SUFFIXES and (text := read_text(path).rstrip()):
         lines = re.split(r"\r\n|\r|\n", text)  # Not str.splitlines, which also breaks at characters of a text.
         return [] if 2 * sum(bool(_NAMES_AN_IMAGE.search(line)) for line in lines) >= len(lines) else lines
     return []
+
+
+def _unwrapped(entry: Any, rules: ScoringRules) -> Any:
+    """Hugging Face's pipelines return each text as {"generated_text": "..."}."""
+    is_wrapped = isinstance(entry, dict) and len(entry) == 1 and rules.is_text_column(*entry)
+    return next(iter(entry.values())) if is_wrapped else entry
 
 
 def _unnamed_results(path: Path, rules: ScoringRules) -> list[Table]:

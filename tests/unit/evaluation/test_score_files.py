@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from paracap.cli.app import app
 from paracap.cli.caption_files import write_coco, write_table
 from paracap.core.errors import ParacapError
+from paracap.data import drafts
 from paracap.evaluation import score_matching
 from paracap.reporting.score import score
 
@@ -192,6 +193,7 @@ RESULT_FORMS = ["csv", "parquet", "json", "jsonl", "mapping"]
         ("paragraph", "model_output"),
         ("caption", "modelCaption"),
         ("ground_truth", "caption"),
+        ("description", drafts.COLUMN),
     ],
     ids="+".join,
 )
@@ -247,6 +249,40 @@ def test_texts_that_name_no_image_are_paired_in_order(write, content):
         assert (rouge(ours, truth)["rouge_l"], rouge(ours, truth)["warnings"]) == (expected, [])
         with pytest.raises(ParacapError, match="names its images, and"):
             rouge(GUESSES, truth)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("out.jsonl", json_lines(GUESSES.values())),
+        ("out.json", json.dumps([[{"generated_text": text}] for text in GUESSES.values()])),
+        ("out.csv", "prediction\r\n" + "".join(f'"{text}"\r\n' for text in GUESSES.values())),
+    ],
+    ids=["strings", "pipeline", "column"],
+)
+def test_a_lone_column_is_paired_in_order(write, name, content):
+    assert rouge(write(content, name), TEXTS)["rouge_l"] == rouge(GUESSES, TEXTS)["rouge_l"]
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        {"predictions": ["a red car", "a dog"], "references": [["one bus", "a red car"], ["a dog", "two cats"]]},
+        [
+            {"image": 1, "ref1": "one bus", "ref2": "a red car", "prediction": "a red car"},
+            {"image": 2, "ref1": "a dog", "ref2": "two cats", "prediction": "a dog"},
+        ],
+        [
+            {"image": image, "actual": truth, "predicted": ours}
+            for image, ours, other in [(1, "a red car", "one bus"), (2, "a dog", "two cats")]
+            for truth in (other, ours)
+        ],
+    ],
+    ids=["lists", "columns", "rows"],
+)
+def test_a_table_of_results_may_have_several_references_for_an_image(write, results):
+    result = rouge(write(json.dumps(results)), None)
+    assert (result["rouge_l"], "images:2|refs:4" in result["signature"]) == (100, True)
 
 
 def test_a_blank_line_is_an_empty_prediction_and_keeps_the_others_in_place(write):
