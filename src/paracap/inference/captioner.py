@@ -151,7 +151,7 @@ class Captioner:
         found = search(self.begin(items), len(items), decode, self.vocabulary.special, self._filters(items, decode))
         trim = self.punctuation.whole_sentences if decode.whole_sentences else tuple
         return [
-            self.vocabulary.for_item(item.fields).decode(best.tokens if best.finished else trim(best.tokens))
+            self._text(item, best.tokens if best.finished else trim(best.tokens))
             for item, (best, *_) in zip(items, found, strict=True)
         ]
 
@@ -180,8 +180,16 @@ class Captioner:
             main_photos = Regions.join([item.regions.take(slice(1)) for item in items])
             filters.insert(0, self.phrases.consensus(main_photos, decode.consensus))
         if self.facts and any(item.fields for item in items):
-            filters.append(FactFilter(self.facts, self.vocabulary, [item.fields for item in items], decode.beam))
+            filters.append(FactFilter(self.facts, self.vocabulary, [item.fields for item in items]))
         return filters
+
+    def _text(self, item: Encoded, tokens: Sequence[int]) -> str:
+        text = self.vocabulary.for_item(item.fields).decode(tokens)
+        if not (self.facts and item.fields):
+            return text
+        from paracap.text.fact_repair import repair  # Slow to import, as in `_write_checked`.
+
+        return repair(Facts(self.facts, item.fields), text)
 
     def _support(self, item: Encoded, sentences: Sequence[str]) -> list[float]:
         """The probability that each sentence is true of the item's photos."""
@@ -192,7 +200,7 @@ class Captioner:
         # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
         from paracap.inference.candidates import Candidates
         from paracap.inference.checked_search import CheckedSearch
-        from paracap.inference.fact_search import SoundCandidates, Support, keeping_care, with_fields
+        from paracap.inference.fact_search import Support, for_search, with_fields
         from paracap.text.sentences import split_sentences
 
         known: dict[str, float] = {}
@@ -203,15 +211,13 @@ class Captioner:
             return [known[it] for it in sentences]
 
         tokenizer, filters = self.vocabulary.for_item(item.fields), self._filters([item], decode)
-        drawing = self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens
+        candidates = Candidates(self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens)
         support: Support = by_photo
-        if self.facts and isinstance(held := filters[-1], FactFilter):
-            support = with_fields(by_photo, Facts(self.facts, item.fields))
-            to_keep = keeping_care(support, decode.min_support)
-            checked = CheckedSearch(SoundCandidates(held, *drawing), to_keep, decode.min_support)
-        else:
-            checked = CheckedSearch(Candidates(*drawing), support, decode.min_support)
-        paragraph = tokenizer.decode(checked.run())
+        to_keep = support
+        if self.facts and item.fields:
+            support = with_fields(by_photo, facts := Facts(self.facts, item.fields))
+            to_keep = for_search(support, facts, decode.min_support)
+        paragraph = self._text(item, CheckedSearch(candidates, to_keep, decode.min_support).run())
         sentences = split_sentences(paragraph)
         return Description(paragraph, list(zip(sentences, support(sentences), strict=True)))
 

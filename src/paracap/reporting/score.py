@@ -123,7 +123,8 @@ def _choose_metrics(asked: str | Sequence[str] | None, given: set[str]) -> list[
     possible = {name for name, needs in NEEDS.items() if needs <= given}
     if asked is None:
         if not given:
-            raise ParacapError("There is nothing to score against.", "Give references, --images or --labels.")
+            hint = "Give references, --images or --labels. References may be the predictions' column ground_truth."
+            raise ParacapError("There is nothing to score against.", hint)
         names = set(COCO_METRICS) if given == {"references"} else possible
     else:
         names = set(checked_metrics(asked))

@@ -21,7 +21,7 @@ _HEADINGS: dict[Bond, regex.Pattern[str]] = {
     "only": regex.compile(r"(?i)material|fabric|medium$"),
     "first": regex.compile(r"(?i)colou?r"),
 }
-# Known beforehand, since many shops give the material only in the title. None is a colour, a weave or a kind of another.
+# Known beforehand, since a shop may give the material only in the title. None is a colour, a weave or a class.
 _MATERIALS = """
     cotton linen wool silk hemp jute polyester nylon acrylic viscose leather rubber silicone
     oak walnut teak maple mahogany beech birch bamboo rattan

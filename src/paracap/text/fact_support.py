@@ -19,8 +19,7 @@ CARE_SHARE = 2 / 3  # Of a sentence's content words.
 def question(facts: Facts, sentence: str) -> str | float:
     """Its support if the fields settle that. Otherwise the part of it that they leave to the photo."""
     claims = list(facts.claims(sentence))
-    # Whether a value is the paragraph's first cannot be told from one sentence.
-    if any(it.verdict == "contradicted" and facts.bonds.get(it.field or "") != "first" for it in claims):
+    if any(it.verdict == "contradicted" and facts.is_fault_anywhere(it) for it in claims):
         return 0.0
     rest = sentence
     for claim in reversed(claims):

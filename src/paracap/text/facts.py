@@ -114,6 +114,8 @@ class Facts:
         self.own = {value: name for name, bond in self.bonds.items() for value in split_values(fields[name], bond)}
         self._openers = {value.partition(" ")[0] for value in self.own}
         self.brands = [value for value, name in self.own.items() if self.bonds[name] == "brand"]
+        branded = (self.fields[name] for name, bond in self.bonds.items() if bond == "brand")
+        self.typed_brands = [it.strip() for cell in branded for it in _BETWEEN_BRANDS.split(cell) if it.strip()]
 
         cells = {name: read_terms(value) for name, value in self.fields.items()}
         self._phrases = "|".join(f" {phrase(terms)} " for terms in cells.values())
@@ -148,12 +150,24 @@ class Facts:
                 yield Claim(None, wording, self._judge(wording), term.start, term.end)
             at += 1
 
-    def faults(self, text: str, is_open: bool = False) -> list[Claim]:
-        """The claims that it may not make. If it `is_open`, its last term may yet grow into one that it may."""
-        faults = [claim for claim in self.claims(text) if not claim.is_allowed]
-        if is_open and faults and text[faults[-1].end :] in _STILL_OPEN and self._may_grow(faults[-1], text):
-            faults.pop()
-        return faults
+    def faults(self, text: str) -> list[Claim]:
+        return [claim for claim in self.claims(text) if not claim.is_allowed]
+
+    def is_fault_anywhere(self, claim: Claim) -> bool:
+        """Whether a value is the paragraph's first cannot be told from one sentence."""
+        return not claim.is_allowed and self.bonds.get(claim.field or "") != "first"
+
+    def last_claim(self, text: str, is_open: bool) -> Claim | None:
+        """If the text `is_open`, its last term may be the start of a longer one, and is judged as that."""
+        *_, claim = None, *self.claims(text)
+        if not claim or claim.is_allowed or not is_open or text[claim.end :] not in _STILL_OPEN:
+            return claim
+        begun = text[claim.start :].lower()
+        allowed = (it for before, it, _ in (*self._given, *self._usual) if before in ("", claim.wording[0]))
+        typed = (word for value in self.fields.values() for word in value.lower().split())  # Such as "1,250".
+        if any(it.startswith(begun) and it != begun for it in (*allowed, *typed)):
+            return claim._replace(verdict="given")
+        return None if claim.field is None and self.table.begins_word(begun) else claim
 
     def _value_at(self, terms: list[Term], at: int) -> str | None:
         """The longest that begins here."""
@@ -189,14 +203,6 @@ class Facts:
             return "usual"
         is_other_unit = bool(unit) and any(it[1] == text and it[2] for it in self._given)
         return "contradicted" if is_other_unit or _measure(text, unit) in self._measures else "unfounded"
-
-    def _may_grow(self, claim: Claim, text: str) -> bool:
-        begun = text[claim.start :].lower()
-        if claim.field is None and self.table.begins_word(begun):
-            return True
-        allowed = (it for before, it, _ in (*self._given, *self._usual) if before in ("", claim.wording[0]))
-        typed = (word for value in self.fields.values() for word in value.lower().split())  # Such as "1,250".
-        return any(it.startswith(begun) and it != begun for it in (*allowed, *typed))
 
 
 def split_values(cell: str, bond: Bond) -> list[str]:

@@ -8,11 +8,13 @@ from shop import CARE, ITEMS, NEW, TABLE
 from tokenizers import ByteLevelBPETokenizer
 
 from paracap.core.settings.schema import DecodeSettings
+from paracap.inference.candidates import Candidates
 from paracap.inference.checked_search import CheckedSearch
 from paracap.inference.fact_filter import FactFilter
-from paracap.inference.fact_search import SoundCandidates, keeping_care, with_fields
+from paracap.inference.fact_search import for_search, with_fields
 from paracap.inference.filters import Punctuation, all_filters
 from paracap.inference.search import search
+from paracap.text.fact_repair import repair
 from paracap.text.facts import Facts
 from paracap.text.subwords import SubwordTokenizer
 from paracap.text.vocabulary import END, START, Vocabulary
@@ -34,7 +36,7 @@ class Reciter:
     def step(self, tokens, parent_rows):
         fed = zip(tokens.tolist(), parent_rows, strict=True)
         self.rows = [() if token == START else (*self.rows[row], token) for token, row in fed]
-        shares = np.full((len(self.rows), self.size), 1e-9)
+        shares = np.full((len(self.rows), self.size), 1e-30)
         shares[:, END] *= 2
         for row, begun in zip(shares, self.rows, strict=True):
             for path, share in self.paths.items():
@@ -59,13 +61,14 @@ def tokenizer_for(request, subwords):
 def write(tokenizer, likelihoods, kind, fields=NEW, by_photo=lambda sentences: [1.0] * len(sentences)):
     decode = DecodeSettings(beam=3 if kind == "beam" else 1, repeat_penalty=0, length_penalty=0, max_tokens=120)
     punctuation, backend = Punctuation.of(tokenizer), Reciter(tokenizer, likelihoods)
-    filters = [*all_filters(punctuation, decode), held := FactFilter(TABLE, tokenizer, [fields], decode.beam)]
-    if kind != "checked":
-        best = search(backend, 1, decode, tokenizer.special, filters)[0][0]
-        return tokenizer.decode(held.sound_sentences(0, best.tokens, punctuation))
-    candidates = SoundCandidates(held, backend, tokenizer, punctuation.is_word, filters, decode.max_tokens)
-    support = keeping_care(with_fields(by_photo, Facts(TABLE, fields)), decode.min_support)
-    return tokenizer.decode(CheckedSearch(candidates, support, decode.min_support).run())
+    facts, filters = Facts(TABLE, fields), [*all_filters(punctuation, decode), FactFilter(TABLE, tokenizer, [fields])]
+    if kind == "checked":
+        candidates = Candidates(backend, tokenizer, punctuation.is_word, filters, decode.max_tokens)
+        support = for_search(with_fields(by_photo, facts), facts, decode.min_support)
+        tokens = CheckedSearch(candidates, support, decode.min_support).run()
+    else:
+        tokens = search(backend, 1, decode, tokenizer.special, filters)[0][0].tokens
+    return repair(facts, tokenizer.decode(tokens)) if fields else tokenizer.decode(tokens)
 
 
 @pytest.mark.parametrize("kind", SEARCHES)
@@ -103,20 +106,20 @@ def test_true_copy_is_left_as_it_is(tokenizer_for, kind):
     assert write(tokenizer_for([text]), {text: 1}, kind) == text
 
 
-@pytest.mark.parametrize("kind", ["beam", "checked"])
-def test_a_search_that_can_go_back_leaves_out_a_claim_that_it_cannot_finish(tokenizer_for, kind):
+def test_checked_search_takes_another_sentence_for_one_that_would_be_dropped(tokenizer_for):
     likelihoods = {"It is soft. Its chest is 61 cm.": 0.8, "It is soft. It has a logo.": 0.2}
-    assert write(tokenizer_for(likelihoods), likelihoods, kind) == "It is soft. It has a logo."
+    assert write(tokenizer_for(likelihoods), likelihoods, "checked") == "It is soft. It has a logo."
 
 
-def test_greedy_search_drops_a_sentence_that_it_could_not_finish(tokenizer_for):
-    text = "It is soft. Its chest is 61 cm."
-    assert write(tokenizer_for([text]), {text: 1}, "greedy") == "It is soft."
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_a_claim_with_no_true_one_beside_it_is_left_out_and_the_rest_is_not_derailed(tokenizer_for, kind):
+    likelihoods = {"It is 80% linen and has a logo. Its chest is 61 cm.": 0.95, "It is a blend.": 0.05}
+    assert write(tokenizer_for(likelihoods), likelihoods, kind) == "It is linen and has a logo."
 
 
 @pytest.mark.parametrize("kind", SEARCHES)
 def test_a_sentence_stays_if_the_item_s_own_value_takes_the_false_one_s_place(tokenizer_for, kind):
-    likelihoods = {"It is soft. It is made of wool.": 0.99, "It is soft. It is made of linen.": 0.01}
+    likelihoods = {"It is soft. It is made of wool.": 0.97, "It is soft. It is made of linen.": 0.03}
     assert write(tokenizer_for(likelihoods), likelihoods, kind) == "It is soft. It is made of linen."
 
 
@@ -130,7 +133,7 @@ def test_each_item_of_a_batch_keeps_to_its_own_fields(tokenizer_for):
     likelihoods = {"It is by Halden.": 0.7, "It is by Ostrava Mills.": 0.3}
     tokenizer, decode = tokenizer_for(likelihoods), DecodeSettings()
     items = [{"brand": "Ostrava Mills"}, {}, {"brand": "Halden"}]
-    filters = [*all_filters(Punctuation.of(tokenizer), decode), FactFilter(TABLE, tokenizer, items, decode.beam)]
+    filters = [*all_filters(Punctuation.of(tokenizer), decode), FactFilter(TABLE, tokenizer, items)]
     found = search(Reciter(tokenizer, likelihoods, 3), 3, decode, tokenizer.special, filters)
     assert [tokenizer.decode(best.tokens)[9:-1] for best, *_ in found] == ["Ostrava Mills", "Halden", "Halden"]
 
@@ -146,9 +149,10 @@ def test_a_policy_that_babbles_makes_no_false_claim(tokenizer_for, seed):
             return (often + random.gumbel(size=(len(tokens), len(often)))).astype(np.float32)
 
     def babble(*more):
-        decode = DecodeSettings(beam=1, min_tokens=79, max_tokens=80)
+        decode = DecodeSettings(beam=1, min_tokens=49, max_tokens=50)
         filters = [*all_filters(Punctuation.of(tokenizer), decode), *more]
         return tokenizer.decode(search(Babbler(), 1, decode, tokenizer.special, filters)[0][0].tokens)
 
     assert Facts(TABLE, NEW).faults(babble())
-    assert Facts(TABLE, NEW).faults(babble(FactFilter(TABLE, tokenizer, [NEW], 1)), is_open=True) == []
+    held = repair(Facts(TABLE, NEW), babble(FactFilter(TABLE, tokenizer, [NEW])))
+    assert (bool(held), Facts(TABLE, NEW).faults(held)) == (True, [])

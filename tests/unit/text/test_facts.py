@@ -8,6 +8,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.items import Text
 from paracap.text.fact_learning import learn_facts
+from paracap.text.fact_repair import repair
 from paracap.text.fact_support import is_about_care, question
 from paracap.text.facts import Facts, FactTable
 
@@ -113,7 +114,31 @@ def test_one_text_of_many_variants_makes_no_habit():
 )
 def test_an_open_text_may_end_in_the_start_of_a_fact(begun, may_grow):
     assert Facts(TABLE, NEW).faults(begun)
-    assert (not Facts(TABLE, NEW).faults(begun, is_open=True)) == may_grow
+    assert Facts(TABLE, NEW).last_claim(begun, is_open=True).is_allowed == may_grow
+
+
+LIST = "Soft logo Soft sleeves " * 10
+
+
+@pytest.mark.parametrize(
+    ("text", "repaired"),
+    [
+        ("A Halden shirt, by copper finch.", "A Brisa del Mar shirt, by Brisa del Mar."),
+        ("It is soft. It is 80% linen.", "It is soft. It is linen."),
+        ("It is soft. 80% linen.", "It is soft. Linen."),
+        ("It is soft. It shrinks by 3%. It is light.", "It is soft. It is light."),
+        ("It has a leather tab. It is soft. Its chest is 61 cm.", "It is soft."),
+        ("The white Zala is new. It has a blue logo. It is soft.", "It is soft."),
+        ("It is soft. Wear the Zala wool shirt.", "It is soft. Wear the shirt."),
+        ("Made with Dri-Fit yarn.", "Made with yarn."),
+        ("A red shirt.", "A shirt."),
+        (f"It is soft. {LIST}with 7 buttons", f"It is soft. {LIST}with buttons"),
+        ("很软。宽61 cm。很轻。", "很软。很轻。"),
+        (CARE, CARE),
+    ],
+)
+def test_a_text_is_repaired_with_the_least_loss_that_leaves_it_true(text, repaired):
+    assert repair(Facts(TABLE, NEW), text) == repaired
 
 
 def test_the_table_is_stored_whole_and_a_newer_one_is_refused(tmp_path):
