@@ -179,13 +179,13 @@ class Captioner:
         if self.phrases and decode.consensus:
             main_photos = Regions.join([item.regions.take(slice(1)) for item in items])
             filters.insert(0, self.phrases.consensus(main_photos, decode.consensus))
-        if self.facts and any(item.fields for item in items):
+        if self.facts:
             filters.append(FactFilter(self.facts, self.vocabulary, [item.fields for item in items]))
         return filters
 
     def _text(self, item: Encoded, tokens: Sequence[int]) -> str:
         text = self.vocabulary.for_item(item.fields).decode(tokens)
-        if not (self.facts and item.fields):
+        if not self.facts:
             return text
         from paracap.text.fact_repair import repair  # Slow to import, as in `_write_checked`.
 
@@ -214,7 +214,7 @@ class Captioner:
         candidates = Candidates(self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens)
         support: Support = by_photo
         to_keep = support
-        if self.facts and item.fields:
+        if self.facts:
             support = with_fields(by_photo, facts := Facts(self.facts, item.fields))
             to_keep = for_search(support, facts, decode.min_support)
         paragraph = self._text(item, CheckedSearch(candidates, to_keep, decode.min_support).run())

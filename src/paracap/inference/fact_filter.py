@@ -26,12 +26,11 @@ class FactFilter:
     """It must be the last filter, or another may take away the one token that it leaves."""
 
     def __init__(self, table: FactTable, tokenizer: Tokenizer, items: Sequence[Mapping[str, str]]) -> None:
-        self._rules = [_ItemRule(table, tokenizer, fields) if fields else None for fields in items]
+        self._rules = [_ItemRule(table, tokenizer, fields) for fields in items]
 
     def apply(self, log_probs: Floats, written: Ids, photos: Ids) -> None:
         for scores, tokens, item in zip(log_probs, map(tuple, written.tolist()), photos.tolist(), strict=True):
-            if rule := self._rules[item]:
-                rule.apply(scores, tokens)
+            self._rules[item].apply(scores, tokens)
 
 
 class _ItemRule:

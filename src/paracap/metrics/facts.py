@@ -17,9 +17,8 @@ class _OfClaims(Metric):
         self.table = table
 
     def claims(self, items: Sequence[Item], texts: Sequence[str]) -> list[list[Claim]]:
-        """An item with no fields has nothing to keep to."""
         pairs = zip(items, texts, strict=True)
-        return [list(Facts(self.table, item.fields).claims(text)) if item.fields else [] for item, text in pairs]
+        return [list(Facts(self.table, item.fields).claims(text)) for item, text in pairs]
 
     def brands(self, items: Sequence[Item], texts: Sequence[str]) -> list[list[Claim]]:
         found = self.claims(items, texts)
@@ -85,4 +84,4 @@ class FieldChecker:
 
     def _questions(self, item: Item, sentences: Sequence[str]) -> dict[str, str | float]:
         facts = Facts(self.table, item.fields)
-        return {it: question(facts, it) if item.fields else it for it in sentences}
+        return {it: question(facts, it) for it in sentences}

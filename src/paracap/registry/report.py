@@ -32,10 +32,10 @@ from paracap.registry.tracking import HISTORY, TRAINING
 from paracap.registry.training_record import read_seen
 from paracap.registry.versions import CHAMPION, Registry, Version
 from paracap.reporting.model_card import CARD_FILE, model_card, score_facts
-from paracap.reporting.page import Rival, Run, render, sample
+from paracap.reporting.page import Rival, Run, input_key, render, sample
 
 REPORT = "report.html"
-# Beside a version's report: what it wrote about val, by digest, so that a later report need not run it again.
+# Beside a version's report: what it wrote about val, by input, so that a later report need not run it again.
 PARAGRAPHS = "paragraphs.json"
 REPORT_TAG = "paracap.report"  # The key of the version's last report.
 CARD_TAG = "paracap.card"  # The digest of the description that paracap wrote.
@@ -81,7 +81,7 @@ def update_report(registry: Registry) -> Path:
     if in_run and is_sent:
         with in_run.uploading() as folder:
             write_text(folder / REPORT, page)
-            write_json(folder / PARAGRAPHS, {digest: row["paragraph"] for digest, row in run.predictions.items()})
+            write_json(folder / PARAGRAPHS, {it: row["paragraph"] for it, row in run.predictions.items()})
         _kept_here(workspace, version).unlink(missing_ok=True)
     else:
         write_text(_kept_here(workspace, version), page)
@@ -148,7 +148,7 @@ def _gather(registry: Registry, version: Version, rival: Version | None, key: st
         items=items,
         photo_folder=workspace.photo_folder(),
         store=store,
-        predictions={item.photo.digest: row for item, row in zip(val, rows, strict=True)},
+        predictions={input_key(item): row for item, row in zip(val, rows, strict=True)},
         metrics=metrics,
         details=details,
         history=read_json(workspace.model / HISTORY),
@@ -164,31 +164,31 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
     if old is None or new is None:
         return Rival(name, about, {}, f"{name}, {about}, is left out: its training photos are not on record.")
     unseen = set((old.trained | new.trained).unseen(items))
-    fair = {items[row].photo.digest: items[row] for row in sample(items) if items[row] in unseen}
+    fair = {input_key(items[row]): items[row] for row in sample(items) if items[row] in unseen}
     if len(fair) < 2:
         return Rival(name, about, {}, f"{name}, {about}, is left out: too few photos are new to both models.")
     paragraphs, trouble = {}, None
     if (in_run := _in_run(registry, rival)) and (in_run / PARAGRAPHS).exists():
         with (in_run / PARAGRAPHS).downloading() as file:
             paragraphs = read_json(file)
-    if missing := [item for digest, item in fair.items() if digest not in paragraphs]:
+    if missing := [item for key, item in fair.items() if key not in paragraphs]:
         try:
             paragraphs |= _caption_for_a_while(registry, rival, bundle, missing)
         except TransientError:
             raise
         except ParacapError as error:
             trouble = f"{name}, {about}, cannot be run on photos that it has not written about. {error.cause}"
-    return Rival(name, about, {digest: paragraphs[digest] for digest in fair if digest in paragraphs}, trouble)
+    return Rival(name, about, {key: paragraphs[key] for key in fair if key in paragraphs}, trouble)
 
 
 def _caption_for_a_while(registry: Registry, rival: Version, ours: Captioner, items: list[Item]) -> dict[str, str]:
-    """By digest. A slow model is compared on fewer photos, and the gate still uses them all."""
+    """By `input_key`. A slow model is compared on fewer photos, and the gate still uses them all."""
     theirs, cache = Captioner(registry.fetch_bundle(rival)), FeatureCache.of(registry.workspace)
     theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
     deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, dict[str, str]()
     for batch in batched(items, RIVAL_BATCH):
         written = chain.from_iterable(caption_batches(theirs, batch, cache))
-        paragraphs |= dict(zip((item.photo.digest for item in batch), written, strict=True))
+        paragraphs |= dict(zip(map(input_key, batch), written, strict=True))
         if time.monotonic() > deadline:
             break
     return paragraphs

@@ -130,7 +130,7 @@ def _data(items: Sequence[Item], manifest: Manifest, settings: Mapping[str, obje
     phrases = ", and counts of short phrases that many of them share" if PHRASES in manifest.files else ""
     words = "" if manifest.policy == "pretrained" else ", but their vocabulary, names included"
     if FACTS in manifest.files:
-        words = ", but their vocabulary, their stock phrases, and the values of fields such as the brand"
+        words = ", but their vocabulary, their usual numbers, and the values of fields such as the brand"
     facts["Training text in the bundle"] = (
         f"Yes. The texts can be read back from {NEIGHBOURS}, so share the bundle only as you would share them."
         if NEIGHBOURS in manifest.files

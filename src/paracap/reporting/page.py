@@ -14,6 +14,7 @@ import numpy as np
 import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from paracap.core.files import value_digest
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
 from paracap.encoders.store import Store, photo_rows
@@ -48,7 +49,7 @@ class System(NamedTuple):
 class Rival(NamedTuple):
     name: str
     about: str
-    paragraphs: Mapping[str, str]  # By digest, for photos that neither model was trained on.
+    paragraphs: Mapping[str, str]  # By `input_key`, for photos that neither model was trained on.
     trouble: str | None = None  # Why it has fewer than it might.
 
 
@@ -61,7 +62,7 @@ class Run(NamedTuple):
     items: Sequence[Item]
     photo_folder: Path
     store: Store
-    predictions: Mapping[str, Mapping[str, Any]]  # The rows of val.jsonl, by their photos' digests.
+    predictions: Mapping[str, Mapping[str, Any]]  # The rows of val.jsonl, by `input_key`.
     metrics: Mapping[str, Any]
     details: Mapping[str, Any]
     history: Sequence[Mapping[str, float]]
@@ -69,7 +70,13 @@ class Run(NamedTuple):
     rival: Rival | None
 
     def prediction(self, item: Item) -> Mapping[str, Any]:
-        return self.predictions[item.photo.digest]
+        return self.predictions[input_key(item)]
+
+
+def input_key(item: Item) -> str:
+    """Names all that a paragraph is written from. Variants may share a photo, and a field may be corrected."""
+    digests = [photo.digest for photo in item.photos]
+    return value_digest([digests, dict(item.fields)]) if item.fields or digests[1:] else digests[0]
 
 
 def sample(items: Sequence[Item]) -> list[int]:
@@ -108,9 +115,9 @@ def _comparisons(run: Run) -> list[list[dict[str, Any]]]:
         return System(f"Version {run.version}", "this model", [run.prediction(item)["paragraph"] for item in about])
 
     others = _baselines(run.items, rows, model(items).paragraphs, run.store)
-    if rival is None or len(shared := [item for item in items if item.photo.digest in rival.paragraphs]) < 2:
+    if rival is None or len(shared := [item for item in items if input_key(item) in rival.paragraphs]) < 2:
         return [_table(items, model(items), *others)]
-    theirs = System(rival.name, rival.about, [rival.paragraphs[item.photo.digest] for item in shared])
+    theirs = System(rival.name, rival.about, [rival.paragraphs[input_key(item)] for item in shared])
     if len(shared) == len(items):
         return [_table(items, model(items), theirs, *others)]
     return [_table(shared, model(shared), theirs), _table(items, model(items), *others)]
@@ -176,13 +183,14 @@ def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
     photos, most = photo_rows(run.items), run.bundle.manifest.photos
     read = [Encoded(run.store.take(photos[row][:most]), fields=run.bundle.known(run.items[row].fields)) for row in rows]
     attended = attend(run.bundle, read, [_clipped(row["paragraph"]) for row in predictions])
-    for row, found in zip(predictions, attended, strict=True):
+    for row, item, found in zip(predictions, read, attended, strict=True):
         digits, support = [""] * len(found.words), row.get("sentences", {}).get("truth", {})
         if found.weights is not None:
             levels = found.weights / found.weights.max(1, keepdims=True) * (len(DIGITS) - 1)
             digits = ["".join(word) for word in DIGITS[levels.round().astype(int)]]
         yield dict(row) | {
             "photo": _data_url(run.photo_folder / row["image"]),
+            "fields": item.fields,
             "references": list(map(_clipped, row["references"][:MOST_REFERENCES])),
             "boxes": found.boxes.astype(float).round(3).tolist(),
             "written": list(zip(found.words, digits, mark_doubtful(found.words, support), strict=True)),

@@ -29,13 +29,14 @@ from paracap.encoders.store import write_store
 from paracap.encoders.support import CachedChecker
 from paracap.evaluation import reports
 from paracap.inference.captioner import Captioner
-from paracap.inference.manifest import ENCODER_INFO
+from paracap.inference.manifest import ENCODER_INFO, FACTS
 from paracap.metrics.names import NGRAM_METRICS
 from paracap.pipeline.scaffold import create_workspace
 from paracap.registry import promotion, report
 from paracap.registry.client import connect
 from paracap.registry.gate import run_gate
 from paracap.registry.versions import Registry
+from paracap.text.fact_learning import learn_facts
 
 HOSTILE = "\"'><img src=x onerror=alert(1)>=SUM(A1){{7*7}}"
 BREAKS_OUT = "</title></script></style><script>alert(2)</script>"
@@ -48,19 +49,21 @@ class Studio:
         self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
         self.file = self.workspace.reports / report.REPORT
 
-    def train(self, noun, train=range(9), val=range(9, 21), test=(), **measuring):
+    def train(self, noun, train=range(9), val=range(9, 21), test=(), fields=lambda n: {}, **measuring):
         """Leave what the stages would, and register it."""
         workspace, photos = self.workspace, []
         for split, numbers in (("train", train), ("val", val), ("test", test)):
             for n in numbers:
                 file = workspace.root / "data" / f"{n}{HOSTILE}.png"
                 Image.new("RGB", (40 + n, 40), COLOURS[n % 3]).save(file)
-                texts = (f"A {COLOURS[n % 3]} cup.", f"{HOSTILE} {BREAKS_OUT} {n}")
-                photos.append(Item.of_photo(file.name, file_digest(file), split, texts))
+                texts = (f"A {COLOURS[n % 3]} {fields(n).get('brand', 'cup')}.", f"{HOSTILE} {BREAKS_OUT} {n}")
+                photos.append(replace(Item.of_photo(file.name, file_digest(file), split, texts), fields=fields(n)))
         save_items(workspace.photos_file, photos)
         write_json(workspace.split_summary, {"images": "data"})
+        if facts := learn_facts(photos):
+            facts.save(workspace.bundle / FACTS)
         # It looks at the last quarter for the colour, and else at the first.
-        bundle = Captioner(write_bundle(workspace.bundle, noun, QUARTERS[::-1], green="lime", encoder_name=HOSTILE))
+        bundle = Captioner(write_bundle(workspace.bundle, noun, QUARTERS[::-1], "lime", HOSTILE, tuple(fields(0))))
         cache = FeatureCache(workspace.feature_cache, file.parent)
         write_json(workspace.encoder / ENCODER_INFO, bundle.encoder.info.model_dump())
         write_store(workspace.features, cache.batches(bundle.encoder, photos), len(photos))
@@ -188,6 +191,21 @@ def test_hostile_texts_stay_text_and_a_phone_without_scripts_reads_it_all(studio
     ]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert "<img" not in studio.description(2).replace("\\<", "")
+
+
+def test_a_catalogue_shows_what_its_photos_and_its_fields_add(studio, show):
+    studio.train("cup", fields=lambda n: {"title": HOSTILE, "brand": ("Halden", "Ostrava", "Brisa", "Kvarn")[n % 4]})
+    val = read_json(studio.workspace.reports / "metrics.json")["val"]
+    assert [val[name] for name in ("own_brand", "names_brand", "contradicted")] == [100, 100, 0]
+    assert val["swapped_photos"]["own_brand"] == 100 > val["swapped_fields"]["own_brand"]
+    page = show(studio.file)
+    table = page.get_by_role("group", name="Fields, val")
+    controls = ["Swapped photos", "Swapped fields", "Nearest title"]
+    assert table.locator("tbody th").all_inner_texts() == ["Version 2", *controls, "People's texts"]
+    assert [float(it.split()[0]) for it in table.locator(".ahead").all_inner_texts()] == [
+        round(val["cider"] - val[name]["cider"], 1) for name in ("swapped_photos", "swapped_fields", "nearest_title")
+    ]
+    assert page.locator(".reference").first.inner_text().startswith(f"title: {HOSTILE}\nbrand: ")
 
 
 def test_the_champion_is_shown_on_the_photos_that_are_new_to_both(studio, show, monkeypatch):

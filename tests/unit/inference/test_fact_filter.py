@@ -61,14 +61,17 @@ def tokenizer_for(request, subwords):
 def write(tokenizer, likelihoods, kind, fields=NEW, by_photo=lambda sentences: [1.0] * len(sentences)):
     decode = DecodeSettings(beam=3 if kind == "beam" else 1, repeat_penalty=0, length_penalty=0, max_tokens=120)
     punctuation, backend = Punctuation.of(tokenizer), Reciter(tokenizer, likelihoods)
-    facts, filters = Facts(TABLE, fields), [*all_filters(punctuation, decode), FactFilter(TABLE, tokenizer, [fields])]
+    filters = all_filters(punctuation, decode)
+    if fields is None:
+        return tokenizer.decode(search(backend, 1, decode, tokenizer.special, filters)[0][0].tokens)
+    facts, filters = Facts(TABLE, fields), [*filters, FactFilter(TABLE, tokenizer, [fields])]
     if kind == "checked":
         candidates = Candidates(backend, tokenizer, punctuation.is_word, filters, decode.max_tokens)
         support = for_search(with_fields(by_photo, facts), facts, decode.min_support)
         tokens = CheckedSearch(candidates, support, decode.min_support).run()
     else:
         tokens = search(backend, 1, decode, tokenizer.special, filters)[0][0].tokens
-    return repair(facts, tokenizer.decode(tokens)) if fields else tokenizer.decode(tokens)
+    return repair(facts, tokenizer.decode(tokens))
 
 
 @pytest.mark.parametrize("kind", SEARCHES)
@@ -88,7 +91,7 @@ def write(tokenizer, likelihoods, kind, fields=NEW, by_photo=lambda sentences: [
 def test_a_false_claim_gives_way_to_the_true_one(tokenizer_for, kind, likeliest, true):
     likelihoods = {likeliest: 0.7, true: 0.3}
     tokenizer = tokenizer_for(likelihoods)
-    assert write(tokenizer, likelihoods, "greedy", fields={}) == likeliest
+    assert write(tokenizer, likelihoods, "greedy", fields=None) == likeliest
     assert write(tokenizer, likelihoods, kind) == true
 
 
