@@ -77,6 +77,9 @@ class Reader:
         (self.desk / "demo.json").write_text('{"scenes": 60}')
         generate(self.desk / "demo.json", data)
         data.with_name("photos").symlink_to(data / "images")
+        shop = shutil.copytree(data / "images", self.desk / "shop" / "images").parent
+        rows = (f"P{n},scene-{n:04}.png,Scene {n},{'A drawn scene.' if n % 5 else ''}\n" for n in range(1, 60))
+        (shop / "products.csv").write_text("sku,image,title,description\n" + "".join(rows))
         tiny = " ".join(f"--set {it}" for it in [*TINY, f"features.encoder={encoder}"])
         self.call(f"paracap init my-model --data {data} {tiny}", folder=self.desk)
 
@@ -97,6 +100,7 @@ class Reader:
     def init(self, command, folder):
         folder.mkdir(parents=True)
         (folder / "path").symlink_to(self.desk / "path")
+        folder.with_name("shop").symlink_to(self.desk / "shop")
         book = openpyxl.Workbook()
         for row in [("image", "caption"), ("scene-0001.png", "A ball.")]:
             book.active.append(row)

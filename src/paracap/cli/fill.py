@@ -30,6 +30,7 @@ def fill(
     After a kill, the same command resumes.
     """
     from paracap.data.catalogue import Catalogue
+    from paracap.data.locating import NOT_FOUND
     from paracap.pipeline.filling import fill_catalogue, require_free, sheet_settings
     from paracap.registry.load import load
 
@@ -47,4 +48,6 @@ def fill(
     note(f"Wrote {out}. Drafts: {catalogue.drafted:,}.{copied}")
     if catalogue.unwritten:
         note("\n  ".join([f"Not written ({len(catalogue.unwritten):,}):", *map(str, catalogue.unwritten)]))
+        if not (images or catalogue.drafted) and any(it.problem.endswith(NOT_FOUND) for it in catalogue.unwritten):
+            note("Name the photos' folder with --images.")
         raise typer.Exit(ParacapError.exit_code)

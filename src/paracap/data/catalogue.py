@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal, printable
@@ -112,10 +114,13 @@ class Catalogue:
         self.unwritten += table.rejected
         self._tables.append(cells := Cells(self._sheet, table))
         photos = self._locate(products, views=not columns.is_alt)
+        respelt = _respelt_ids(products)
         for product in products:
             origin = table.origin(product.text_rows[0]) + (f" ({product.id:.80})" if product.id else "")
             with self._reporting(origin):
                 if places := self._places(product, columns, cells):
+                    if other := next((respelt[it.id] for it in product.entries if it.id in respelt), None):
+                        raise BadCellError(f"it may be the item {other!r:.80} (write the two ids alike, or rename one)")
                     cells.require_writable(dict.fromkeys(places, ""))
                     own = _photos_of(product, columns, photos)
                     self.blanks += self.drop_bad_photos([Blank(origin, own, product.fields, cells, places)])
@@ -204,6 +209,14 @@ class Catalogue:
             yield
         except BadCellError as error:
             self.unwritten.append(Issue(origin, error.args[0]))
+
+
+def _respelt_ids(products: Iterable[Product]) -> dict[str, str]:
+    """Each id that may be a slip for the next or last row's, with that one. Further apart, case may tell ids apart."""
+    ids = [own for _, own in sorted((entry.row, entry.id) for product in products for entry in product.entries)]
+    loose = {own: normalize("NFKC", own).casefold().rstrip(".") for own in ids}
+    slips = {one: other for one, other in pairwise(ids) if one != other and loose[one] == loose[other]}
+    return slips | {other: one for one, other in slips.items()}
 
 
 def _photos_of(product: Product, columns: Columns, photos: Photos) -> list[Record]:

@@ -61,6 +61,13 @@ def test_the_model_is_given_an_items_fields_and_its_readable_photos(fill, folder
     assert "Not written (1):\n  t.csv, line 5 (c): the photo bad.png cannot be read" in done.stderr
 
 
+def test_photos_that_lie_elsewhere_are_asked_for(fill, tmp_path):
+    (sheet := tmp_path / "far" / "t.csv").parent.mkdir()
+    shutil.copyfile("t.csv", sheet)
+    assert "with --images" in fill(sheet=sheet).stderr
+    assert (fill("--images", ".", sheet=sheet).exit_code, Path("out.csv").read_text()) == (0, FILLED)
+
+
 def test_an_interrupted_run_resumes_and_leaves_nothing_behind(fill, model):
     before, model.limit = set(Path().iterdir()), 2
     assert (fill().exit_code, Path("out.csv").exists()) == (130, False)

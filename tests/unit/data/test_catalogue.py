@@ -68,6 +68,7 @@ def filled(*arguments, **options):
         ("\ufefftext,image\nNULL,a.jpg\n\ufeff ,b.jpg", f"\ufefftext,image\n{QUOTED},a.jpg\n\ufeff{QUOTED},b.jpg"),
         ("image,Body (HTML)\nb.jpg,<p>&nbsp;</p>", 'image,Body (HTML)\nb.jpg,"<p>New, ""big"" &amp; &lt;b&gt;.</p>"'),
         ("image,text\nb.jpg,<p><img src=size.png></p>\n", "image,text\nb.jpg,<p><img src=size.png></p>\n"),
+        ('note\timage\ttext\n"Stop" it says\tb.jpg\t\n', f'note\timage\ttext\n"Stop" it says\tb.jpg\t{QUOTED}\n'),
         ("image,text_1,text_2\na.jpg,,Ours.\n", "image,text_1,text_2\na.jpg,,Ours.\n"),
     ],
 )
@@ -134,6 +135,14 @@ def test_a_product_gets_one_text_from_all_its_photos_and_fields(folder):
     assert blank.fields == {"title": "Cap", "Size": "S, L"}
 
 
+@pytest.mark.parametrize("slip", ["CAP", "cap.", "ｃａｐ"])
+def test_a_row_whose_id_may_be_a_slip_gets_no_text_of_its_own(folder, slip):
+    table = SHOPIFY.format("Ours.").replace("cap,,", f"{slip},,")
+    content, catalogue = fill(folder, table)
+    assert content.decode() == table
+    assert f"line 5 ({slip}): it may be the item 'cap'" in str(*catalogue.unwritten)
+
+
 def test_each_sku_of_magento_gets_its_products_text(folder):
     assert filled(folder, MAGENTO.format("", "", "")) == MAGENTO.format("<p>Our <b>mug</b>.</p>", *["<p>New.</p>"] * 2)
 
@@ -159,6 +168,7 @@ def test_each_item_that_cannot_be_written_is_listed_with_the_reason(folder):
     ("name", "content", "message"),
     [
         ("t.json", [{"image": "a.jpg", "text": ""}], "cannot write"),
+        ("t.jsonl", '{"image": "a.jpg", "text": ""}\r{"image": "b.jpg", "text": "Ours."}', "several objects on one"),
         ("t.csv", "image,description,short_description\na.jpg,,Ours.\n", "'description', which is empty, or 'short"),
     ],
 )

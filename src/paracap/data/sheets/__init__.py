@@ -28,6 +28,8 @@ def open_sheet(file: Path, tables: Sequence[Table], encoding: str | None) -> She
             if BOOK in archive.namelist():
                 return Workbook(file)
     if table.unit == "line" and not table.fixed_columns and is_json(file):
+        if len(dict(table.rows)) < len(table.rows):
+            raise ParacapError(f"{file.name} has several objects on one line.", "End each with a line feed.")
         return JsonLines(file, encoding)
     raise ParacapError(
         f"{file.name} is in a format that paracap reads, but cannot write to.",

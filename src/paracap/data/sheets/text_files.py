@@ -109,8 +109,7 @@ class JsonLines(_TextFile):
             start = self._skip(_JSON_SPACE, self._skip(_JSON_SPACE, at) + 1)
             members[key.strip().lower()] = start, (end := self._parse(self._text, start)[1])
             at = self._skip(_JSON_SPACE, end)
-        after = self._skip(_JSON_SPACE, at + 1)
-        if not members or (after < len(self._text) and "\n" not in self._text[at:after]):
+        if not members:
             raise BadCellError("it shares its line with another object")
         return members
 
