@@ -56,7 +56,7 @@ def test_true_copy_raises_no_alarm(text, fields):
     ("text", "fields", "claim", "verdict"),
     [
         ("A shirt from halden.", {}, "halden", "contradicted"),
-        ("Ostrava makes it.", {}, "Ostrava", "contradicted"),
+        ("Ostrava makes it.", {}, "Ostrava", "unfounded"),
         ("A shirt from Copper Finch.", {}, "Copper Finch", "contradicted"),
         ("A shirt from Next.", {}, "Next", "contradicted"),
         ("A shirt from Halden.", {"brand": ""}, "Halden", "unfounded"),
@@ -96,6 +96,12 @@ def saying(sentence_for):
 def test_a_number_is_a_habit_only_if_it_is_nearly_always_right(exceptions, is_usual):
     table = saying(lambda number: f"Waterproof to {100 if number < exceptions else 50} m.")
     assert (not Facts(table, NEW).faults("Waterproof to 50 m.")) == is_usual
+
+
+def test_a_part_of_a_brand_stands_for_it_only_if_texts_use_it_so():
+    assert "mills" not in TABLE.values
+    table = saying(lambda number: "Pure Mills." if number % 4 == 3 else "")
+    assert [it.verdict for it in Facts(table, NEW).faults("Pure Mills.")] == ["contradicted"]
 
 
 def test_a_technology_of_some_of_a_brand_s_items_is_not_lent_to_the_rest():
