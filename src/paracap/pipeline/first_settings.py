@@ -1,5 +1,6 @@
 """The settings that a new workspace starts with: a preset, with the user's own values, suited to the data."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 
@@ -7,13 +8,16 @@ from paracap.core.errors import ParacapError
 from paracap.core.progress import note
 from paracap.core.settings.params import assign, section_settings, validate
 from paracap.core.settings.presets import preset
-from paracap.core.settings.schema import DataSettings, NameSettings, Settings
+from paracap.core.settings.schema import DataSettings, NameSettings, Settings, TrainSettings
 from paracap.core.settings.switching import with_implied
 from paracap.data.records import Record
 from paracap.pipeline.estimate import describe_run_time
 from paracap.text.english import are_english
+from paracap.text.words import split_words
 
-LANGUAGE_SAMPLE = 2000  # Texts.
+SAMPLE = 2000  # Texts.
+SUBWORDS_A_WORD = 1.25  # Or a punctuation mark, in a shop's English.
+MOST_TOKENS = 512  # Memory and time grow with the longest text.
 # The checkers read only English, so these give way in any other language.
 WITHOUT_CHECKERS = ("decode.checker=null", "evaluate.checker=null", "train.monitor=cider", "gate.metric=cider")
 HINT = "The params.yaml of any workspace lists every setting."
@@ -21,10 +25,11 @@ HINT = "The params.yaml of any workspace lists every setting."
 
 def first_settings(name: str, preset_name: str, assignments: Sequence[str], records: Sequence[Record]) -> Settings:
     """`name` is the workspace's in MLflow and Prefect. Says how long a run on these records will take."""
-    if not are_english(record.text for record in records[:LANGUAGE_SAMPLE]):
+    if not are_english(record.text for record in records[:SAMPLE]):
         preset_name = "quick" if preset_name == "default" else preset_name
         assignments = [*WITHOUT_CHECKERS, *assignments]
         note(f"The texts are not in English, so the preset is {preset_name}, and no sentence is checked.")
+    assignments = [*_room_for_descriptions(preset_name, records), *assignments]
     settings = _from_preset(name, preset_name, with_implied(preset(preset_name), assignments))
     if records and (run_time := describe_run_time(settings, _from_preset(name, "quick", ()), records)):
         note(run_time)
@@ -38,6 +43,16 @@ def reading_settings(preset_name: str, assignments: Sequence[str]) -> DataSettin
     if {"path", "images"} & (data := values.get("data", {})).keys():
         raise ParacapError("`paracap init` sets data.path and data.images itself.", "Use --data and --images.")
     return section_settings("data", {"data": data | {"path": "not yet known"}}, (), "after --set").data
+
+
+def _room_for_descriptions(preset_name: str, records: Sequence[Record]) -> list[str]:
+    """A catalogue's texts often outrun the usual limit, and from one that is cut a policy does not learn to end."""
+    texts = [record.text for record in records if record.fields]
+    if not texts or "max_tokens" in preset(preset_name).get("train", {}):
+        return []
+    lengths = sorted(len(split_words(text)) for text in texts[:: math.ceil(len(texts) / SAMPLE)])
+    needed = min(math.ceil(SUBWORDS_A_WORD * lengths[int(0.99 * len(lengths))]), MOST_TOKENS)
+    return [f"train.max_tokens={needed}", f"decode.max_tokens={needed}"] if needed > TrainSettings().max_tokens else []
 
 
 def _from_preset(name: str, preset_name: str, assignments: Sequence[str]) -> Settings:

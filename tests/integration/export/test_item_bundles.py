@@ -32,8 +32,9 @@ def exported(name, build_once, request):
     def build(folder):
         base = {"base": str(request.getfixturevalue("tiny_vlm")), "prompt": "Say."} if name == "pretrained" else {}
         model = ModelSettings(policy=name, teb=False, width=32, dropout=0.0, **base)
-        settings = TrainSettings(objective="xe", epochs=8, batch_size=8, learning_rate=0.01, max_tokens=16)
-        policy = train(catalogue(), model, settings, CPU)[0]
+        settings = TrainSettings(objective="xe", epochs=1, batch_size=16, learning_rate=0.01, max_tokens=16)
+        # A base of random weights needs many examples to learn to copy.
+        policy = train(catalogue(4096 if base else 1024), model, settings, CPU)[0]
         info = ImportedInfo(name="made-up", revision=None, regions=4, width=48, has_boxes=False, features_digest="0")
         write_json(folder / ENCODER_INFO, info.model_dump())
         export_bundle(folder / "bundle", policy, open_encoder(folder), DECODE, ENCODED)

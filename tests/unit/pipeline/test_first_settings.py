@@ -1,0 +1,23 @@
+import pytest
+
+from paracap.data.records import Record
+from paracap.pipeline import first_settings as module
+
+
+@pytest.mark.parametrize(
+    ("words", "fields", "preset", "assignments", "expected"),
+    [
+        (240, {"brand": "Acme"}, "default", [], (300, 300)),
+        (240, {"brand": "Acme"}, "quick", ["decode.max_tokens=90"], (300, 90)),
+        (900, {"brand": "Acme"}, "default", [], (512, 512)),
+        (40, {"brand": "Acme"}, "default", [], (175, 175)),
+        (240, {"brand": "Acme"}, "crl-paper", [], (175, 175)),
+        (240, {}, "default", [], (175, 175)),
+    ],
+)
+def test_a_catalogues_texts_get_room_but_for_the_odd_one(monkeypatch, words, fields, preset, assignments, expected):
+    monkeypatch.setattr(module, "describe_run_time", lambda *given: None)
+    texts = ["It is the hat " * (words // 4)] * 200 + ["It is the hat " * 500]
+    records = [Record("hat.jpg", text, "a row", fields=fields) for text in texts]
+    settings = module.first_settings("shop", preset, assignments, records)
+    assert (settings.train.max_tokens, settings.decode.max_tokens) == expected
