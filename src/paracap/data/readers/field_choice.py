@@ -113,7 +113,7 @@ def _has_several_texts_a_photo(table: Table, columns: Columns) -> bool:
     """As a set of captions has, whose other columns are about the writing and not about a thing."""
     if table.fixed_columns or columns.has_products or columns.in_pairs:
         return table.fixed_columns
-    texts = defaultdict(set)
+    texts: dict[str, set[str]] = defaultdict(set)
     for _, cells in table.rows:
         own = [cell_at(cells, at) for at in columns.text]
         listed = (text for cell in own for text in (cell if isinstance(cell, list) else [cell]))

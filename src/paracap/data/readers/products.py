@@ -68,7 +68,7 @@ class Product:
     @property
     def text_rows(self) -> list[int]:
         """The rows that should hold its text. The shop gives the others that of their product's first, or parent."""
-        seen, rows = set(), []
+        seen, rows = set[str](), []
         for entry in self.entries:
             if entry.texts or not (entry.id in seen or (entry.parent and seen)):
                 rows.append(entry.row)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from posixpath import basename, commonpath, dirname, splitext
@@ -13,7 +13,7 @@ from paracap.core.progress import working
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.locating import Locator, reject_contested_urls
-from paracap.data.names import is_photo_name, split_in_name, split_of_folder, url_host
+from paracap.data.names import is_photo_name, main_host, split_in_name, split_of_folder
 from paracap.data.photo_index import PhotoIndex, files_near, files_under, is_within, links_out, relative
 from paracap.data.readers import stanford, text_files
 from paracap.data.readers.columns import Rules, choose_columns
@@ -101,8 +101,7 @@ class _Reader:
         source.rejected += [issue for part in self._parts.values() for issue in part.rejected]
         source.images = self._images or self._narrowest_photo_folder()
         text_files.assign_splits(source.records, self._read_split_lists(other_text_files), self._index.root)
-        hosts = Counter(filter(None, map(url_host, {record.written_as for record in source.records if record.text})))
-        source.main_host = next((host for host, count in hosts.most_common(1) if 2 * count > hosts.total()), None)
+        source.main_host = main_host(record.written_as for record in source.records if record.text)
         folder, named = source.images.as_posix(), {record.image for record in source.records}
         source.unnamed = [relative(it, folder) for it in self._index.paths if it not in named and is_within(it, folder)]
         for record in source.records:
