@@ -19,6 +19,7 @@ from paracap.data.names import PHOTO_SUFFIX, SPLIT_NAMES, is_photo_name
 from paracap.data.readers import json_file, stanford
 from paracap.data.readers.columns import choose_columns, is_file_column
 from paracap.data.readers.formats import DELIMITED_SUFFIXES, TABLE_SUFFIXES, is_json, read_tables, read_text
+from paracap.data.readers.returned import without_logged_drafts
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.source import read_with
 from paracap.data.readers.table import Table, as_string, cell_at
@@ -66,6 +67,8 @@ def read_texts(given: TextsOrPath, role: str, both_sides: bool = False) -> TextS
         source.records = [record for record in source.records if record.text.strip()]
     if both_sides and rules.keep_drafts:  # With a row for each reference, each row repeats the prediction.
         source.records = list({(record.image, record.text): record for record in source.records}.values())
+    if logged := set(source.drafts):  # Those rows were read as blank.
+        source.rejected = [Issue(it.origin, "it is a draft") if it.origin in logged else it for it in source.rejected]
     if source.rejected:
         listing = without_set_advice(first_few(source.rejected, 3, "; "))
         rules.warnings.append(f"Rows left out of {name} ({len(source.rejected):,}): {listing}.")
@@ -76,8 +79,9 @@ def read_texts(given: TextsOrPath, role: str, both_sides: bool = False) -> TextS
 
 def holds_references(predictions: TextsOrPath) -> bool:
     """Whether people's texts stand beside the model's."""
+    ours = read_texts(predictions, "predictions", both_sides=True)
     try:
-        ours, theirs = (read_texts(predictions, role, both_sides=True) for role in ("predictions", "references"))
+        theirs = read_texts(predictions, "references", both_sides=True)
     except NoTextsError:
         return False
     return not {record.text for record in theirs.records} <= {record.text for record in ours.records}
@@ -95,7 +99,10 @@ def _read_path(path: Path, rules: ScoringRules, both_sides: bool) -> tuple[Sourc
         return read_with(rules, path), False
     rules.is_json = is_json(path)
     try:
-        return _read_tables(_json_tables(path, rules), rules) if rules.is_json else read_with(rules, path), False
+        if not rules.is_json:
+            return read_with(rules, path), False
+        logs = [] if rules.keep_drafts else drafts.logs_among([str(path.with_name(drafts.LOG))])
+        return _read_tables(_json_tables(path, rules), rules, logs), False
     except NoTextsError:
         if bare := _bare_texts(path, rules):
             rules.is_json = True
@@ -165,7 +172,7 @@ def _named_by_place(table: Table) -> Table:
     return replace(table, header=[*table.header, "image"], rows=list(rows))
 
 
-def _read_tables(tables: list[Table], rules: ScoringRules) -> Source:
+def _read_tables(tables: list[Table], rules: ScoringRules, draft_logs: Sequence[Path] = ()) -> Source:
     """An id in a file of results means what it does in the references, whatever photos lie beside that file."""
     source = Source()
     for table in tables:
@@ -177,6 +184,7 @@ def _read_tables(tables: list[Table], rules: ScoringRules) -> Source:
         rules.settings = DataSettings(path=".", image_column=key, fields=["file_name"] if key == "image_id" else [])
         table = without_drafts(table, rules, source.rejected)
         columns = choose_columns(table, rules, find=lambda names: set())
+        table = without_logged_drafts(table, columns, drafts.DraftLogs(draft_logs), source)
         # Each row counts by itself, and a split such as testA is no reason to reject it.
         split = columns.single.get("split")
         has_splits = split is not None and set(map(as_string, table.column(split))) <= {*SPLIT_NAMES, ""}

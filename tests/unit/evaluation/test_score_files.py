@@ -100,6 +100,16 @@ def test_a_corrected_draft_is_a_reference(write, form):
     assert (result["images"], result["rouge_l"]) == (1, pytest.approx(60))
 
 
+@pytest.mark.parametrize(("name", "form"), [("filled.csv", "table"), ("filled.jsonl", "json lines")])
+def test_a_draft_in_a_filled_catalogue_is_a_prediction_and_no_reference(write, monkeypatch, name, form):
+    file = write(FORMS[form], name)
+    monkeypatch.chdir(file.parent)  # This repository is a workspace, which would log the draft too.
+    drafts.log_sheet(file, file, [(("30",), TEXTS[30])], "demo/1")
+    result = rouge(TEXTS, file, common=True)
+    assert (result["images"], "it is a draft" in result["warnings"][0]) == (2, True)
+    assert rouge(file, TEXTS)["images"] == 3
+
+
 def test_the_evaluate_stages_predictions_give_their_references_and_not_their_paragraphs(write):
     rows = ({"image": it, "paragraph": "Wrong.", "references": [text], "cider": 0.0} for it, text in TEXTS.items())
     file = write(json_lines(rows))
@@ -305,6 +315,11 @@ def test_outputs_beside_the_truth_need_no_second_file_and_no_images_name(tmp_pat
 def test_a_file_of_one_side_is_never_scored_against_itself(write, content):
     with pytest.raises(ParacapError, match="nothing to score against"):
         score(write(content))
+
+
+def test_a_table_of_results_with_no_rows_says_so(write):
+    with pytest.raises(ParacapError, match="holds no texts"):
+        score(write("image,caption,prediction\n", "results.csv"))
 
 
 def test_a_table_of_classes_in_a_data_set_gives_no_references(write):
