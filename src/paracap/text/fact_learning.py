@@ -76,12 +76,13 @@ def _closed_fields(items: Sequence[Mapping[str, str]], texts: Sequence[tuple[str
         whole = {value for cell in cells for value in split_values(cell, bond or "only")}
         if not (bond or (len(whole) > 1 and len(cells) <= cells.total() / 2)):
             continue
-        # "Benetton" stands for its brand if texts use it so, and in no other way. "Palm" is not Palm Tree.
+        # "Benetton" stands for its brand, and "navy" for "navy blue", unless texts have other uses for the word.
         ends = {word for value in whole for word in (value.split()[0], value.split()[-1]) if len(word) > 2} - whole
         trial = FactTable({name: "brand" if bond == "brand" else "only"}, dict.fromkeys(whole | ends, name))
         stated = [[claim for claim in it.claims if claim.field] for it in _read(trial, texts)]
-        used = [claim for claims in stated for claim in claims]
-        ends &= {it.wording[1] for it in used} - {it.wording[1] for it in used if not it.is_allowed}
+        ends -= {claim.wording[1] for claims in stated for claim in claims if not claim.is_allowed}
+        if bond == "brand":  # Another brand is replaced, and a "palm print" is not by Palm Tree.
+            ends &= {claim.wording[1] for claims in stated for claim in claims}
         kept = [
             [it.is_allowed for it in claims if it.wording[1] in whole or it.wording[1] in ends] for claims in stated
         ]

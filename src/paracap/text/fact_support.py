@@ -11,6 +11,7 @@ _CARE = _CLEANING | content_words(
     care machine hand gentle delicate cycle cold cool warm lukewarm hot water degrees low medium heat temperature
     mild detergent soap softener use using avoid soak scrub brush rinse separately similar dark colours inside reverse
     dry line flat drip hang air shade direct directly sunlight damp soft cloth spot remove dirt dust safe recommended
+    steam garment print embroidery embellishment design
     """
 )
 CARE_SHARE = 2 / 3  # Of a sentence's content words.

@@ -178,6 +178,7 @@ def test_a_checker_is_asked_what_the_fields_leave_open(sentence, expected):
         ("• Machine wash/line dry.", True),
         ("Wipe with a clean, dry cloth.", True),
         ("Wash at 30 degrees to keep its red hood and pockets bright.", False),
+        ("Do not iron on print/embroidery", True),
         ("An iron gate.", False),
         ("A soft, dark cloth.", False),
     ],
