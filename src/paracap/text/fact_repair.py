@@ -56,6 +56,7 @@ def _without_sentence(text: str, claim: Claim) -> str | None:
 
 def _without_claim(text: str, claim: Claim) -> str:
     before, after = text[: claim.start], _REST_OF_COMPOUND.sub("", text[claim.end :], count=1)
+    after = after if before else after.lstrip(".,;: ")
     if not after[:1].isalnum():
         return before.rstrip() + (after.removeprefix(",") if before.endswith(", ") else after)
     is_first = before.rstrip()[-1:] in ("", ".", "!", "?", "•")

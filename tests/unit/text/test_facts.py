@@ -137,6 +137,7 @@ LIST = "Soft logo Soft sleeves " * 10
         ("The white Zala is new. It has a blue logo. It is soft.", "It is soft."),
         ("It is soft. Wear the Zala wool shirt.", "It is soft. Wear the shirt."),
         ("Made with Dri-Fit yarn.", "Made with yarn."),
+        ("7, and soft.", "And soft."),
         ("A red shirt.", "A shirt."),
         (f"It is soft. {LIST}with 7 buttons", f"It is soft. {LIST}with buttons"),
         ("很软。宽61 cm。很轻。", "很软。很轻。"),
