@@ -134,7 +134,7 @@ class Batches:
 def _hide(whole: Shown, rng: np.random.Generator) -> Shown:
     photos, fields = whole
     if len(photos) > 1 and rng.random() < HIDE_PHOTOS:
-        photos = photos[: rng.integers(1, len(photos))]
+        photos = photos[: int(rng.integers(1, len(photos)))]
     if fields and rng.random() < HIDE_FIELDS:
         fields = {}
     return Shown(photos, {name: value for name, value in fields.items() if rng.random() >= HIDE_FIELD})
