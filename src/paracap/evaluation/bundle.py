@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from paracap.core.errors import ParacapError, first_few
 from paracap.core.items import Item
 from paracap.core.progress import note, progress
 from paracap.core.settings.schema import DecodeSettings
@@ -36,6 +37,13 @@ def misplace(texts: Sequence[T], random: np.random.Generator | int = 0) -> list[
     """Move every text to another's place. Shuffled, since neighbours are often alike."""
     ring = np.random.default_rng(random).permutation(len(texts))
     return [texts[index] for index in np.roll(ring, 1)[ring.argsort()]]
+
+
+def require_own_fields(bundle: Captioner, items: Sequence[Item]) -> None:
+    """Give it all of the data. Without a field that it learned from, an earlier model would lose to a worse one."""
+    given = {name for item in items for name in bundle.known(item.fields)}
+    if lost := [name for name in bundle.fields if name not in given]:
+        raise ParacapError(f"It reads fields that the data no longer has: {first_few(lost)}.", "Check data.fields.")
 
 
 def caption_items(

@@ -14,6 +14,7 @@ from paracap.core.settings.schema import GateSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
+from paracap.evaluation.bundle import require_own_fields
 from paracap.evaluation.gate import SHUFFLES, Verdict, compare, run_control, too_few
 from paracap.evaluation.reports import METRICS, PREDICTIONS
 from paracap.export.models import measuring_checker
@@ -67,7 +68,8 @@ def _compare(registry: Registry, champion: Version | None, challenger: Version, 
     if old is None or new is None:
         unknown = champion if old is None else challenger
         return Verdict("not-comparable", f"Version {unknown.version} does not say which photos it was trained on.")
-    unseen = (old.trained | old.tuned | new.trained | new.tuned).unseen(load_items(workspace.photos_file))
+    data = load_items(workspace.photos_file)
+    unseen = (old.trained | old.tuned | new.trained | new.tuned).unseen(data)
     items = [item for item in unseen if item.split != "train"]
     if verdict := too_few(items, settings):
         cause = "The champion was made under paracap 0.1.0's split, and may have seen most of today's test photos."
@@ -76,6 +78,7 @@ def _compare(registry: Registry, champion: Version | None, challenger: Version, 
     try:
         theirs = Captioner(registry.fetch_bundle(champion))
         theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
+        require_own_fields(theirs, data)
     except TransientError:
         raise
     except ParacapError as error:

@@ -20,7 +20,7 @@ from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import Store, stored_photos
-from paracap.evaluation.bundle import caption_batches
+from paracap.evaluation.bundle import caption_batches, require_own_fields
 from paracap.evaluation.reports import DETAILS, METRICS, PREDICTIONS
 from paracap.inference.captioner import Captioner
 from paracap.inference.manifest import read_encoder_info
@@ -173,7 +173,10 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
             paragraphs = read_json(file)
     if missing := [item for key, item in fair.items() if key not in paragraphs]:
         try:
-            paragraphs |= _caption_for_a_while(registry, rival, bundle, missing)
+            theirs = Captioner(registry.fetch_bundle(rival))
+            theirs.encoder = theirs.encoder.for_comparison(bundle.encoder)
+            require_own_fields(theirs, items)
+            paragraphs |= _caption_for_a_while(theirs, missing, FeatureCache.of(registry.workspace))
         except TransientError:
             raise
         except ParacapError as error:
@@ -181,10 +184,8 @@ def _rival(registry: Registry, version: Version, rival: Version, bundle: Caption
     return Rival(name, about, {key: paragraphs[key] for key in fair if key in paragraphs}, trouble)
 
 
-def _caption_for_a_while(registry: Registry, rival: Version, ours: Captioner, items: list[Item]) -> dict[str, str]:
+def _caption_for_a_while(theirs: Captioner, items: list[Item], cache: FeatureCache) -> dict[str, str]:
     """By `input_key`. A slow model is compared on fewer photos, and the gate still uses them all."""
-    theirs, cache = Captioner(registry.fetch_bundle(rival)), FeatureCache.of(registry.workspace)
-    theirs.encoder = theirs.encoder.for_comparison(ours.encoder)
     deadline, paragraphs = time.monotonic() + SECONDS_FOR_RIVAL, dict[str, str]()
     for batch in batched(items, RIVAL_BATCH):
         written = chain.from_iterable(caption_batches(theirs, batch, cache))

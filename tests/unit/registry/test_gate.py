@@ -1,5 +1,7 @@
 """When the gate acts, and on which photos. The verdicts themselves are given."""
 
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -8,12 +10,19 @@ import pytest
 from paracap.cli.versions import models, promote
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json, write_json_lines
-from paracap.data.dataset import save_items
+from paracap.data.dataset import load_items, save_items
 from paracap.encoders.support import CachedChecker
 from paracap.evaluation.gate import Verdict
+from paracap.inference.captioner import Captioner
 from paracap.registry import gate, promotion
 from paracap.registry.load import load
 from paracap.registry.training_record import INHERITED, SeenSplits
+
+
+def bundle(fields=(), checker=None):
+    loaded = Mock(fields=fields, checker=checker)
+    loaded.known = partial(Captioner.known, loaded)
+    return loaded
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +37,7 @@ def given(monkeypatch):
         return Verdict(given.result, "As given.", {"gain": 1.5})
 
     monkeypatch.setattr(gate, "compare", compare)
-    monkeypatch.setattr(gate, "Captioner", Mock())
+    monkeypatch.setattr(gate, "Captioner", lambda folder: bundle())
     return given
 
 
@@ -104,6 +113,21 @@ def test_a_champion_whose_training_photos_are_unknown_is_not_compared(shop, give
     assert (shop.champion, shop.registry.resolve("3").against) == (3, 1)
 
 
+def test_a_champion_is_not_compared_without_a_field_that_it_reads(shop, given, monkeypatch):
+    def decide(fields):
+        first, *others = load_items(shop.workspace.photos_file)
+        save_items(shop.workspace.photos_file, [replace(first, fields=fields), *others])
+        monkeypatch.setattr(gate, "Captioner", Mock(side_effect=[bundle(), bundle(("Title", "Brand"))]))
+        gate.run_gate(shop.workspace)
+        return shop.registry.resolve("2")
+
+    shop.train()
+    version = decide({"Title": "Cup", "Vendor": "Acme"})
+    assert (shop.champion, version.verdict, given.attempts) == (1, "not-comparable", [])
+    assert version.reason.endswith("fields that the data no longer has: Brand.")
+    assert decide({"Title": "Cup", "brand": "Acme"}).verdict == "passed"
+
+
 def test_nothing_passes_while_the_checker_cannot_be_loaded(shop, given):
     write_json(shop.workspace.root / "empty" / "config.json", {})
     shop.set("evaluate.checker=empty")
@@ -118,7 +142,7 @@ def test_nothing_passes_while_the_checker_cannot_be_loaded(shop, given):
 
 def test_a_champion_is_not_measured_by_the_checker_in_its_bundle(shop, monkeypatch):
     bundled, measuring = (SimpleNamespace(name="some/checker", info=Mock()) for _ in range(2))
-    ours, theirs = Mock(checker=None), Mock(checker=bundled)
+    ours, theirs = bundle(), bundle(checker=bundled)
     monkeypatch.setattr(gate, "Captioner", Mock(side_effect=[ours, theirs]))
     checker = CachedChecker(lambda: measuring, cache=None)
     monkeypatch.setattr(gate, "measuring_checker", lambda *arguments: checker)
