@@ -114,7 +114,7 @@ def compare(
     old, new = (EvalResult.of(caption_items(bundle, items, cache), scorer) for bundle in (champion, challenger))
     truths = measure_truths(old.paragraphs, new.paragraphs, items, checker) if checker else None
     seconds = list(map(median, zip(*turns, strict=True)))
-    if is_slow_by_choice := bool(_slow_parts(challenger) - _slow_parts(champion)):
+    if is_slow_by_choice := bool(slow_parts(challenger) - slow_parts(champion)):
         settings = settings.model_copy(update={"max_slowdown": math.inf})
     verdict = decide(old, new, seconds, items, settings, attempt, truths)
     if is_slow_by_choice and seconds[1] > seconds[0]:
@@ -241,7 +241,7 @@ def _gain(name: str, old: Stats, new: Stats, gain: Difference, prefix: str = "")
     return {prefix + key: value for key, value in zip(keys, values, strict=True)}
 
 
-def _slow_parts(bundle: Captioner) -> set[str]:
+def slow_parts(bundle: Captioner) -> set[str]:
     """Each costs seconds a photo. Whoever takes one up has chosen that, and gate.max_slowdown is for accidents."""
     parts = {"checker": bundle.checker, "pretrained": bundle.manifest.policy == "pretrained"}
     return {name for name, has in parts.items() if has}

@@ -15,6 +15,7 @@ from paracap.encoders.cache import FeatureCache
 from paracap.encoders.support import CachedChecker
 from paracap.evaluation.bundle import EvalResult, caption_items, misplace
 from paracap.evaluation.controls import leads, score_controls
+from paracap.evaluation.gate import slow_parts
 from paracap.evaluation.retrieval import try_retrieval
 from paracap.inference.captioner import Captioner
 from paracap.metrics import claims
@@ -47,7 +48,6 @@ def write_reports(
     details: dict[str, Any] = {}
     warnings: list[str] = []
     bars, training = [], training_texts(items)
-    is_slow = bool(bundle.checker) or bundle.manifest.policy == "pretrained"
     names = claims.find_names(text for item in items for text in item.references)
     if checker := _if_it_loads(checker, warnings):
         checker.require_independent(bundle.checker, "The model")
@@ -95,7 +95,8 @@ def write_reports(
             headline[split]["untuned"] = before.overall
             details[split] |= {"untuned_intervals": before.intervals(), "over_untuned": scores.difference_from(before)}
         if bundle.facts:
-            controls = score_controls(bundle, scored, in_split(items, "train"), cache, swap=is_last or not is_slow)
+            swap = is_last or not slow_parts(bundle)
+            controls = score_controls(bundle, scored, in_split(items, "train"), cache, swap)
             headline[split] |= {name: it.overall for name, it in controls.items()}
             details[split]["controls"] = {
                 name: {"intervals": it.intervals(), "lead": leads(scores, it, scored)} for name, it in controls.items()
