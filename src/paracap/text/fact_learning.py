@@ -17,7 +17,11 @@ from paracap.text.terms import read_terms
 
 # These bind whatever the texts do. A text that calls linen oak is a mistake, and no licence.
 _HEADINGS: dict[Bond, regex.Pattern[str]] = {
-    "brand": regex.compile(r"(?i)brand|vendor|manufacturer$|maker$|artist$|creator$|designer$|^mar(?:ke|que|ca)$"),
+    # "Brand Size" holds no brand, and its "XL" must never take the place of a wrong one.
+    "brand": regex.compile(
+        r"(?i)(?:brand|vendor)s?(?![ _-]?(?!name|title)\p{L})"
+        r"|manufacturer$|maker$|artist$|creator$|designer$|^mar(?:ke|que|ca)$"
+    ),
     "only": regex.compile(r"(?i)material|fabric|medium$"),
     "first": regex.compile(r"(?i)colou?r"),
 }

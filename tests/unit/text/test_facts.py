@@ -26,6 +26,14 @@ def test_the_texts_decide_how_a_field_binds_unless_its_heading_does():
     assert learn_facts(careless).bonds == TABLE.bonds
 
 
+@pytest.mark.parametrize(
+    ("heading", "other"), [("brandName", "Brand Size"), ("Brands", "vendor_style"), ("Vendor (shop)", "Branding")]
+)
+def test_a_heading_that_only_begins_with_brand_holds_none(heading, other):
+    table = learn_facts([replace(item, fields={other: "XL", heading: item.fields["brand"]}) for item in ITEMS])
+    assert repair(Facts(table, {other: "XL", heading: "Brisa"}), "A shirt from Halden.") == "A shirt from Brisa."
+
+
 def test_only_training_items_with_fields_teach():
     assert learn_facts([replace(item, fields={}) for item in ITEMS]) is None
     held_out = replace(product(40, "val"), fields={"brand": "Unseen"})
