@@ -106,7 +106,7 @@ class Catalogue:
         if columns.by_id and not (alone or has_photos):  # Such as a sheet of categories.
             self.read.append(f"{table.name}: skipped, since no {image} is the name of a photo.")
             return
-        products = read_products(table, columns, rules, table.rows)
+        products = read_products(table, columns, rules)
         used = {name for product in products for name in product.fields}
         lacking = ", ".join(name for name in columns.fields if name not in used)
         how = f"{table.name}: photos from {image}; texts in {text}"

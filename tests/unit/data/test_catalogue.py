@@ -147,6 +147,19 @@ def test_each_sku_of_magento_gets_its_products_text(folder):
     assert filled(folder, MAGENTO.format("", "", "")) == MAGENTO.format("<p>Our <b>mug</b>.</p>", *["<p>New.</p>"] * 2)
 
 
+def test_a_store_views_translation_is_not_its_products_text_or_field(folder):
+    table = "sku,store_view_code,name,description,base_image\nA,,Mug,{},a.jpg\nA,fr,Tasse,Une tasse.,\n"
+    table += "B,,Cap,Ours.,b.jpg\nB,fr,Bonnet,Un bonnet.,b.jpg\nC,fr,Sac,Un sac.,c.jpg\n"
+    source = folder.add({"t.csv": table.format("")}).read(fields=["name"])
+    assert [(it.text, it.fields["name"]) for it in source.records] == [
+        ("", "Mug"),
+        ("Ours.", "Cap"),
+        ("Un sac.", "Sac"),
+    ]
+    assert "one store view (2)" in str(*source.skipped)
+    assert filled(folder, table.format("")) == table.format("New.")
+
+
 def test_a_twin_is_filled_too_and_a_persons_text_in_it_is_the_items(folder):
     table = "sku,image,description,description_html\nA,a.jpg,{}\nB,b.jpg,{},<p>R&amp;D.</p>\nC,c.jpg,Ours.,\n"
     assert filled(folder, table.format(",", "")) == table.format("New.,<p>New.</p>", "R&D.")

@@ -50,11 +50,11 @@ def photos_and_texts(items):
     return [([photo.image for photo in item.photos], *item.references) for item in items]
 
 
-def streamed(content):
+def products_in(content):
     header, *cells = csv.reader(io.StringIO(content))
     rows, rules = list(enumerate(cells, 2)), Rules(DataSettings(path="."))
-    head = Table("t.csv", "line", header, rows[:2])
-    return read_products(head, choose_columns(head, rules, set), rules, iter(rows))
+    table = Table("t.csv", "line", header, rows)
+    return read_products(table, choose_columns(table, rules, set), rules)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_product_is_one_item_with_its_variants_photos_and_attributes(folder, l
     ids=["Shopify", "Magento", "WooCommerce"],
 )
 def test_a_stream_says_which_cells_wait_for_a_text(layout, rows, blank):
-    hat, bag = streamed(layout.format(""))
+    hat, bag = products_in(layout.format(""))
     assert (hat.rows, hat.blank_rows, hat.texts, len(hat.photos)) == (rows, blank, [], 3)
     assert (bag.blank_rows, bag.texts) == ([], ["A bag."])
 
@@ -94,7 +94,7 @@ def test_an_export_of_urls_gets_one_message_and_no_fault_for_each_row(folder):
 
 
 def test_the_further_rows_of_a_product_whose_text_is_unreadable_wait_for_none():
-    assert [product.id for product in streamed(SHOPIFY.format("#REF!"))] == ["bag"]
+    assert [product.id for product in products_in(SHOPIFY.format("#REF!"))] == ["bag"]
 
 
 def test_a_variant_with_a_text_of_its_own_is_an_item_in_its_parents_group(folder):

@@ -165,6 +165,7 @@ def choose_columns(table: Table, rules: Rules, find: Finder) -> Columns:
         "parent": parent,
         "post": parent and first_choice(table, ["id"]),
         "variants": first_choice(table, ["configurablevariations"]),
+        "store_view": first_choice(table, ["storeviewcode"]),
         "author": next(filter(None, map(others.get, AUTHOR_COLUMNS)), ()),  # A book's author is one of its fields.
         "model": others.get("model", ()),
         "checksum": others.get(heading_key(CHECKSUM_COLUMN), ()),

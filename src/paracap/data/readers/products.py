@@ -14,7 +14,7 @@ from paracap.core.items import Split
 from paracap.data.names import SPLIT_NAMES
 from paracap.data.readers.columns import Columns, Rules
 from paracap.data.readers.fields import FieldReader
-from paracap.data.readers.table import BadCellError, Row, Table, as_id, as_string, cell_at, names_in
+from paracap.data.readers.table import BadCellError, Table, as_id, as_string, cell_at, names_in
 from paracap.data.records import Embedded
 from paracap.data.shared import is_placeholder, shared_photos
 
@@ -81,12 +81,25 @@ class Product:
         return [row for row in self.text_rows if row not in described]
 
 
-def read_products(table: Table, columns: Columns, rules: Rules, rows: Iterable[Row]) -> list[Product]:
-    """`rows` may be a stream, of which `table` holds the start. No cell is kept. `table` is told of each bad row."""
+def store_view_rows(table: Table, columns: Columns) -> set[int]:
+    """Magento repeats a product for each store view that overrides it, usually in another language."""
+    if (view := columns.single.get("store_view")) is None:
+        return set()
+    sku = columns.single.get("product")
+    rows = [(number, as_id(cell_at(cells, sku)), as_id(cell_at(cells, view))) for number, cells in table.rows]
+    with_default = {id_ for _, id_, code in rows if id_ and not code}
+    return {number for number, id_, code in rows if code and id_ in with_default}
+
+
+def read_products(table: Table, columns: Columns, rules: Rules) -> list[Product]:
+    """`table` is told of each bad row."""
     reader, entries = FieldReader(table, columns.fields), list[Entry]()
     parent_of, rejected = dict[str, str](), set[str]()
     by_post: dict[str, Entry] = {}  # WooCommerce names a parent that has no SKU by its post, as in id:40.
-    for number, cells in rows:
+    overrides = store_view_rows(table, columns)
+    for number, cells in table.rows:
+        if number in overrides:
+            continue
         try:
             if any(at in columns.text and at + 1 not in columns.image for at in table.cut_short.get(number, ())):
                 raise BadCellError("its text seems to go on in the next cell (put a text with commas in double quotes)")

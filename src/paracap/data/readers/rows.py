@@ -7,7 +7,7 @@ from paracap.core.items import Status
 from paracap.data import drafts
 from paracap.data.names import url_path
 from paracap.data.readers.columns import Columns, Rules
-from paracap.data.readers.products import Entry, Product, read_products
+from paracap.data.readers.products import Entry, Product, read_products, store_view_rows
 from paracap.data.readers.table import Table, as_string, cell_at
 from paracap.data.records import Embedded, Issue, Record, Source
 
@@ -34,7 +34,9 @@ def without_drafts(table: Table, rules: Rules, skipped: list[Issue]) -> Table:
 
 def read_rows(table: Table, columns: Columns, rules: Rules) -> Source:
     source = Source(rejected=table.rejected)
-    for product in read_products(table, columns, rules, table.rows):
+    if overrides := store_view_rows(table, columns):
+        source.skipped.append(Issue(table.name, f"its rows for one store view ({len(overrides):,})"))
+    for product in read_products(table, columns, rules):
         if product.photos or product.shared:
             source.records += _photo_records(table, product, columns.is_catalogue, rules.settings.download)
         elif rules.settings.unpaired:

@@ -176,6 +176,7 @@ class _Reader:
         self._parts[file].read.append(how)
         self._parts[file].unpaired += rows.unpaired
         self._parts[file].rejected += rows.rejected
+        self._source.skipped += rows.skipped
         self._fields.add(table, objections)
 
     def _add_records(self, file: str, records: list[Record], split: Split | None, views: bool) -> None:
