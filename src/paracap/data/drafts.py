@@ -33,7 +33,7 @@ UNDETECTED_EDITS = (
     "clear each corrected row's model, or copy those rows to a table with the columns image and caption."
 )
 
-Names = tuple[str, ...]  # What a catalogue's row is known by. One of them is enough.
+Names = tuple[str, ...]  # What a catalogue's row is known by. The first is its own, and other rows may share the rest.
 
 _YES = frozenset({"yes", "y", "x", "true", "1", "1.0"})
 _MODEL_NAME = re.compile(r"[^/]+/[0-9]+|bundle/[0-9a-f]{12}")
@@ -157,7 +157,7 @@ class DraftLogs:
 
     def is_untouched(self, names: Names, cell: str) -> bool:
         """A draft with a new capital or a link is still no reference, but it holds a person's work."""
-        return self._holds(names, _digest(cell))
+        return self._holds(names[:1], _digest(cell))
 
     def _holds(self, names: Names, digest: str) -> bool:
         return any(digest in self._items.get(name, ()) for name in names)

@@ -199,6 +199,14 @@ def test_all_redoes_untouched_drafts_and_gives_the_rest_a_column(folder):
     assert filled(folder, table.format("New.", "Mine."), "Newer.", everything=True) == table.format("Newer.", "Mine.")
 
 
+@pytest.mark.parametrize(
+    ("header", "ours", "blank"), [("sku,image", "A,a.jpg", "B,a.jpg"), ("image", "x/1.jpg", "y/1.jpg")]
+)
+def test_all_keeps_a_persons_text_that_the_model_repeated_for_a_photo_of_that_name(folder, header, ours, blank):
+    first = filled(folder.add(photos=["x/1.jpg", "y/1.jpg"]), f"{header},text\n{ours},Ours.\n{blank},\n", "Ours.")
+    assert filled(folder, first, everything=True).splitlines()[1:] == [f"{ours},Ours.,New.", f"{blank},New.,"]
+
+
 def test_a_draft_is_no_reference_after_a_trip_through_the_shop_until_it_is_edited(folder):
     filled(folder, SHOPIFY.format(""), "Our mug.")  # The model has learned another item's text by heart.
     folder.add(photos=["b_1.jpg"])

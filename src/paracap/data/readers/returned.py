@@ -19,8 +19,9 @@ def row_names(cells: Sequence[Any], columns: Columns) -> drafts.Names:
     names = [as_id(cell_at(cells, columns.single.get("product")))]
     with suppress(BadCellError):
         photos = names_in([cell_at(cells, at) for at in columns.image])
-        names += [basename(url_path(photo) or photo) for photo in photos[:1]]
-    return tuple(key_of(name) for name in names if name) or ("",)
+        for path in (url_path(photo) or photo for photo in photos[:1]):
+            names = [names[0] or path, basename(path)]
+    return tuple(dict.fromkeys(key_of(name) for name in names if name)) or ("",)
 
 
 def approved_rows(table: Table) -> set[int]:
