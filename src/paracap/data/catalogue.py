@@ -58,7 +58,7 @@ class Catalogue:
         self.blanks: list[Blank] = []
         self.unwritten: list[Issue] = []
         self.drafted = 0  # Items.
-        self.drafts: set[tuple[drafts.Names, str]] = set()  # What the cells that got a draft now hold.
+        self.drafts: set[drafts.Draft] = set()
         self.copied = 0  # Rows that got a text which their item had elsewhere.
 
         tables = read_tables(file, file.name, _Rules(settings, keep_drafts=True))
@@ -80,7 +80,9 @@ class Catalogue:
                 raise BadCellError("the model wrote nothing")
             texts = {cell: blank.cells.formatted(for_terminal(text), cell[1]) for cell in blank.places}
             blank.cells.put(texts)
-            self.drafts |= {(names, texts[cell]) for cell, names in blank.places.items()}
+            for cell, names in blank.places.items():
+                is_spare = drafts.column_key(blank.cells.table.header[cell[1]]) == drafts.COLUMN
+                self.drafts.add(drafts.Draft(names, texts[cell], is_spare))
             self.drafted += 1
 
     def drop_bad_photos(self, blanks: Iterable[Blank]) -> list[Blank]:
@@ -201,7 +203,7 @@ class Catalogue:
         cells.put(texts := {cell: text for cell, text in texts.items() if text})
         self.copied += len({row for row, _ in texts})
         if texts and self._logs.is_items_draft(names[sources[0][0]], plain):
-            self.drafts |= {(names[row], text) for (row, _), text in texts.items()}
+            self.drafts |= {drafts.Draft(names[row], text) for (row, _), text in texts.items()}
 
     @contextmanager
     def _reporting(self, origin: str) -> Iterator[None]:

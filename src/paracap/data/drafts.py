@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from posixpath import basename
+from typing import NamedTuple
 
 import regex
 
@@ -34,6 +35,15 @@ UNDETECTED_EDITS = (
 )
 
 Names = tuple[str, ...]  # What a catalogue's row is known by. The first is its own, and other rows may share the rest.
+
+
+class Draft(NamedTuple):
+    """What a catalogue's cell now holds."""
+
+    names: Names
+    text: str
+    is_spare: bool = False  # It is in COLUMN, beside a person's text.
+
 
 _YES = frozenset({"yes", "y", "x", "true", "1", "1.0"})
 _MODEL_NAME = re.compile(r"[^/]+/[0-9]+|bundle/[0-9a-f]{12}")
@@ -90,11 +100,11 @@ def log_draft(file: Path, text: str, model: str) -> None:
     _append(file.with_name(LOG), [{"file": file.name, CHECKSUM_COLUMN: checksum(text), "model": model}])
 
 
-def log_sheet(file: Path, content: Path, drafts: Iterable[tuple[Names, str]], model: str) -> None:
+def log_sheet(file: Path, content: Path, drafts: Iterable[Draft], model: str) -> None:
     """As `log_draft`, for a sheet that is about to be renamed from `content`. It may come back in any shape."""
     entries: list[Mapping[str, object]] = [
-        {"item": names, CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": model}
-        for names, text in sorted(drafts)
+        {"item": names, CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": model, "spare": is_spare}
+        for names, text, is_spare in sorted(drafts)
     ]
     for log in _logs_of(file):
         whole = [{"file": file.name, CHECKSUM_COLUMN: _file_checksum(content), "model": model}]
@@ -131,6 +141,7 @@ class DraftLogs:
         # For each name of a catalogue's row, its drafts' checksums and the digests of their very characters.
         self._items: dict[str, set[str]] = defaultdict(set)
         self.models: dict[Path, str] = {}  # The model that last drafted each file.
+        self.item_models: dict[str, str] = {}  # And the text of each row, by its names.
         for log in filter(Path.exists, logs):
             for number, line in enumerate(log.read_bytes().splitlines(), 1):
                 try:
@@ -167,6 +178,8 @@ class DraftLogs:
         if "item" in entry:
             for name in entry["item"]:
                 self._items[name] |= {written, entry["exact"]}
+                if not entry.get("spare"):
+                    self.item_models[name] = str(entry["model"])
         else:
             self.files[written].append(file := folder / entry["file"])
             self.models[file] = str(entry["model"])

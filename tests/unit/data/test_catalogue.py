@@ -220,6 +220,12 @@ def test_a_draft_is_no_reference_after_a_trip_through_the_shop_until_it_is_edite
     assert exported("<p>Our cap.</p>") == [("b_1.jpg", "Our cap."), ("a.jpg", "Our mug.")]
 
 
+def test_a_corrected_draft_is_known_as_edited_and_a_text_beside_a_spare_one_is_not(folder):
+    table = filled(folder, "sku,image,text\nA,a.jpg,Ours.\nB,b.jpg,\nC,c.jpg,\n", everything=True)
+    records = folder.add({"t.csv": table.replace("b.jpg,New", "b.jpg,Mine")}).records("text", "status", "model")
+    assert records == [("Ours.", "written", None), ("Mine.", "edited", "shop/1"), ("", "written", None)]
+
+
 def test_a_variant_that_still_has_its_draft_takes_its_parents_edited_text(folder):
     parent_edited = filled(folder, MAGENTO.format("", "", "")).replace("B,,<p>New.", "B,,<p>Better.")
     assert {text for _, text in folder.add({"t.csv": parent_edited}).records()} == {"Our mug.", "Better."}

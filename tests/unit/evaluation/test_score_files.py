@@ -104,7 +104,7 @@ def test_a_corrected_draft_is_a_reference(write, form):
 def test_a_draft_in_a_filled_catalogue_is_a_prediction_and_no_reference(write, monkeypatch, name, form):
     file = write(FORMS[form], name)
     monkeypatch.chdir(file.parent)  # This repository is a workspace, which would log the draft too.
-    drafts.log_sheet(file, file, [(("30",), TEXTS[30])], "demo/1")
+    drafts.log_sheet(file, file, [drafts.Draft(("30",), TEXTS[30])], "demo/1")
     result = rouge(TEXTS, file, common=True)
     assert (result["images"], "it is a draft" in result["warnings"][0]) == (2, True)
     assert rouge(file, TEXTS)["images"] == 3

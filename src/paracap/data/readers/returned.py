@@ -33,9 +33,13 @@ def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs
     """The table with those cells blank. `source` is told of them."""
     if not logs.has_items:
         return table
-    rows, found, approved = [], [], approved_rows(table)
+    rows, found, drafted_by, approved = [], [], {}, approved_rows(table)
     for number, cells in table.rows:
-        if number not in approved and logs.knows(names := row_names(cells, columns)):
+        names = row_names(cells, columns)
+        # Variants share a photo, and a product's alt texts share its id.
+        if not columns.in_pairs and (model := logs.item_models.get(names[-1 if columns.of_one_photo else 0])):
+            drafted_by[number] = model
+        if number not in approved and logs.knows(names):
             kept = list(cells)
             for at in (*columns.text, *columns.twins):
                 with suppress(BadCellError):  # It is reported when its row is read.
@@ -49,4 +53,4 @@ def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs
     if found:
         source.drafts += found
         source.skipped.append(Issue(table.name, f"its drafts ({len(found):,}), which nobody has edited or approved"))
-    return replace(table, rows=rows)
+    return replace(table, rows=rows, drafted_by=drafted_by)

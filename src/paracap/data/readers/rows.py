@@ -61,6 +61,7 @@ def _photo_records(table: Table, product: Product, is_catalogue: bool, download:
 
 def _record(table: Table, product: Product, entry: Entry, text: str) -> Record:
     main, group = product.main, entry.group or product.group or None
-    status: Status = "edited" if main.is_edited else "written"
-    origin = table.origin(entry.row)
-    return Record("", text, origin, entry.split, group, product.fields or None, main.author, main.model, status)
+    filled_by = table.drafted_by.get(main.row) if text else None
+    status: Status = "edited" if main.is_edited or filled_by else "written"
+    origin, model = table.origin(entry.row), main.model or filled_by
+    return Record("", text, origin, entry.split, group, product.fields or None, main.author, model, status)

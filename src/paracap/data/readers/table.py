@@ -55,6 +55,7 @@ class Table:
     # For a row's number, the columns that seem to end at a separator that belongs to their text.
     cut_short: dict[int, set[int]] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
+    drafted_by: dict[int, str] = field(default_factory=dict)  # For a row's number, the model that filled it.
 
     def origin(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
