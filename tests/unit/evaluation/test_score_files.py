@@ -110,6 +110,13 @@ def test_a_draft_in_a_filled_catalogue_is_a_prediction_and_no_reference(write, m
     assert rouge(file, TEXTS)["images"] == 3
 
 
+def test_references_that_lack_their_photos_bring_no_advice_that_score_cannot_follow(write):
+    files = [write("sku,description\nA,A red mug.\n", name) for name in ("mugs.csv", "cups.csv")]
+    with pytest.raises(ParacapError, match="no sku that is the name of a photo") as raised:
+        rouge(TEXTS, files[0].parent)
+    assert raised.value.hint == "Put the photos beside it."
+
+
 def test_the_evaluate_stages_predictions_give_their_references_and_not_their_paragraphs(write):
     rows = ({"image": it, "paragraph": "Wrong.", "references": [text], "cider": 0.0} for it, text in TEXTS.items())
     file = write(json_lines(rows))

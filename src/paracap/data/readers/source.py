@@ -166,7 +166,8 @@ class _Reader:
         if columns.by_id and not alone and not self._settings.download and not find([it.image for it in rows.records]):
             raise NoTextsError(
                 f"{table.name} has no {image} that is the name of a photo.",
-                "Name the photos' folder with --images, or their column with --set data.image_column=NAME.",
+                "Put the photos beside it,"
+                " or name their folder with --images or their column with --set data.image_column=NAME.",
             )
         how = f"{table.name}: photos from {image}; texts from {text}"
         how += f"; splits from {table.header[columns.single['split']].strip()}" if "split" in columns.single else ""
