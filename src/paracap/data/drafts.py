@@ -141,7 +141,7 @@ class DraftLogs:
         # For each name of a catalogue's row, its drafts' checksums and the digests of their very characters.
         self._items: dict[str, set[str]] = defaultdict(set)
         self.models: dict[Path, str] = {}  # The model that last drafted each file.
-        self.item_models: dict[str, str] = {}  # And the text of each row, by its names.
+        self.item_models: dict[Names, str] = {}  # And each row's text, by its own name and by all of them.
         for log in filter(Path.exists, logs):
             for number, line in enumerate(log.read_bytes().splitlines(), 1):
                 try:
@@ -176,10 +176,11 @@ class DraftLogs:
     def _add(self, entry: Mapping[str, str], folder: Path) -> None:
         written = _known(entry[CHECKSUM_COLUMN])
         if "item" in entry:
-            for name in entry["item"]:
-                self._items[name] |= {written, entry["exact"]}
-                if not entry.get("spare"):
-                    self.item_models[name] = str(entry["model"])
+            for name in (names := tuple(entry["item"])):
+                self._items[name].add(written)
+            self._items[names[0]].add(entry["exact"])
+            if not entry.get("spare"):
+                self.item_models |= dict.fromkeys([names[:1], names], str(entry["model"]))
         else:
             self.files[written].append(file := folder / entry["file"])
             self.models[file] = str(entry["model"])

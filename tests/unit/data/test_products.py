@@ -81,7 +81,7 @@ def test_a_product_is_one_item_with_its_variants_photos_and_attributes(folder, l
     [(SHOPIFY, [2, 3, 4], [2]), (MAGENTO, [2, 3, 5], [2, 3, 5]), (WOO, [2, 3, 4], [2])],
     ids=["Shopify", "Magento", "WooCommerce"],
 )
-def test_a_stream_says_which_cells_wait_for_a_text(layout, rows, blank):
+def test_a_product_says_which_cells_wait_for_a_text(layout, rows, blank):
     hat, bag = products_in(layout.format(""))
     assert (hat.rows, hat.blank_rows, hat.texts, len(hat.photos)) == (rows, blank, [], 3)
     assert (bag.blank_rows, bag.texts) == ([], ["A bag."])

@@ -37,7 +37,7 @@ def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs
     for number, cells in table.rows:
         names = row_names(cells, columns)
         # Variants share a photo, and a product's alt texts share its id.
-        if not columns.in_pairs and (model := logs.item_models.get(names[-1 if columns.of_one_photo else 0])):
+        if not columns.in_pairs and (model := logs.item_models.get(names if columns.of_one_photo else names[:1])):
             drafted_by[number] = model
         if number not in approved and logs.knows(names):
             kept = list(cells)
