@@ -20,9 +20,9 @@ _HEADINGS: dict[Bond, regex.Pattern[str]] = {
     # "Brand Size" holds no brand, and its "XL" must never take the place of a wrong one.
     "brand": regex.compile(
         r"(?i)(?:brand|vendor)s?(?![ _-]?(?!name|title)\p{L})"
-        r"|manufacturer$|maker$|artist$|creator$|designer$|^mar(?:ke|que|ca)$"
+        r"|(?<!of.)manufacturer$|maker$|artist$|creator$|designer$|^mar(?:ke|que|ca)$"
     ),
-    "only": regex.compile(r"(?i)material|fabric|medium$"),
+    "only": regex.compile(r"(?i)(?:material|fabric)(?!.*care)|medium$"),
     "first": regex.compile(r"(?i)colou?r"),
 }
 # Known beforehand, since a shop may give the material only in the title. None is a colour, a weave or a class.

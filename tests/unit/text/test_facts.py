@@ -34,6 +34,11 @@ def test_a_heading_that_only_begins_with_brand_holds_none(heading, other):
     assert repair(Facts(table, {other: "XL", heading: "Brisa"}), "A shirt from Halden.") == "A shirt from Brisa."
 
 
+@pytest.mark.parametrize("heading", ["Country of manufacturer", "Fabric Care", "material_and_care"])
+def test_a_heading_about_a_brand_or_material_is_neither(heading):
+    assert heading not in learn_facts([replace(item, fields={heading: "Elsewhere"}) for item in ITEMS]).bonds
+
+
 def test_only_training_items_with_fields_teach():
     assert learn_facts([replace(item, fields={}) for item in ITEMS]) is None
     held_out = replace(product(40, "val"), fields={"brand": "Unseen"})
