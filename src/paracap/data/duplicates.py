@@ -14,8 +14,6 @@ import imagehash
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from paracap.data.crops import SIDE, Hashes, find_crops
 from paracap.text.words import is_unspaced, split_words
@@ -62,6 +60,10 @@ def close_pairs(keys: Iterable[Hashes], are_close: Callable[[Rows, Rows], NDArra
 
 def clusters(count: int, pairs: Pairs) -> Rows:
     """A label for each row. Two have the same label if a chain of pairs leads from one to the other."""
+    # The scan stage, which runs every time, imports this module with the readers.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     graph = coo_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape=(count, count))
     return connected_components(graph, directed=False)[1].astype(np.intp)
 
