@@ -95,7 +95,20 @@ _JUDGES = dict.fromkeys(["judge", "checker"], "google/siglip-base-patch16-224")
 _PRETRAINED: dict[str, dict[str, Any]] = {
     "features": {"encoder": VISION_LANGUAGE_MODEL},
     "model": {"policy": "pretrained", "teb": False},
-    "train": {"objective": "xe", "epochs": 1, "monitor": "true_content", "batch_size": 4, "learning_rate": 0.0015},
+    "train": {
+        "objective": "xe-crl",
+        "epochs": 2,
+        "monitor": "true_content",
+        "batch_size": 4,
+        "learning_rate": 0.0015,
+        "warm_up_epochs": 1,
+        "fine_tune_rate": 0.0005,
+        "fine_tune_texts": 200,
+        "rl_weight": 1.0,
+        "temperature": 0.8,
+        "reward": {"cider": 1.0, "support": 2.5},
+        "curiosity_weight": 0.02,
+    },
     "decode": {"beam": 1, "min_tokens": 0, "length": None, "checker": "Salesforce/blip-vqa-base", "min_support": 0.7},
     "evaluate": _JUDGES,
 }
