@@ -11,6 +11,7 @@ from paracap.core.environment import usable_cpus
 from paracap.core.settings.presets import VISION_LANGUAGE_MODEL
 from paracap.core.settings.schema import FeatureSettings, Settings
 from paracap.data.records import Record
+from paracap.training.recipes import phase_of
 
 
 class Cost(NamedTuple):
@@ -21,12 +22,13 @@ class Cost(NamedTuple):
     word: float  # Training on one for an epoch.
     text: float  # What each text adds to that.
     held_out: float  # Captioning and scoring one photo.
+    sampled: float = 0  # What a text adds in an epoch after a warm-up: writing samples, and scoring them.
 
 
 MEASURED_FLOPS = 80e9
 # By policy and encoder, from the runs in docs/performance.md.
 COSTS = {
-    ("pretrained", VISION_LANGUAGE_MODEL): Cost(fixed=500, photo=2.0, word=0.011, text=0.55, held_out=15),
+    ("pretrained", VISION_LANGUAGE_MODEL): Cost(fixed=500, photo=2.0, word=0.011, text=0.55, held_out=15, sampled=6),
     ("updown", FeatureSettings().encoder): Cost(fixed=120, photo=0.52, word=0.0011, text=0, held_out=2.5),
 }
 # Amdahl's law: the share of a run that more cores speed up.
@@ -44,8 +46,14 @@ def run_seconds(settings: Settings, records: Sequence[Record], flops: float, cor
         return share if record.split is None else record.split != "train"
 
     epoch = sum((1 - held_out(it)) * (cost.text + cost.word * len(it.text.split())) for it in records)
+    texts, training = sum(1 - held_out(it) for it in records), 0.0
+    for number in range(settings.train.epochs):
+        if texts and phase_of(number, settings.train).fine_tunes:
+            training += min(texts, settings.train.fine_tune_texts or texts) * (epoch / texts + cost.sampled)
+        else:
+            training += epoch
     scored = sum({it.image: held_out(it) for it in records}.values())
-    one_core = cost.fixed + photos * cost.photo + settings.train.epochs * epoch + scored * cost.held_out
+    one_core = cost.fixed + photos * cost.photo + training + scored * cost.held_out
     return one_core * MEASURED_FLOPS / flops * (1 - PARALLEL_SHARE + PARALLEL_SHARE / cores)
 
 

@@ -56,7 +56,7 @@ def test_a_value_that_the_user_chose_stays():
     assert (values["train"]["epochs"], values["train"]["batch_size"]) == (3, 5)
 
 
-@pytest.mark.parametrize(("name", "change"), [("default", "train.epochs=2"), ("quick", "features.encoder=some/model")])
+@pytest.mark.parametrize(("name", "change"), [("default", "train.epochs=3"), ("quick", "features.encoder=some/model")])
 def test_other_changes_imply_nothing(name, change):
     assert with_implied(stored(name), [change]) == [change]
 
@@ -65,3 +65,11 @@ def test_turning_the_judge_off_fetches_it_for_nothing_else():
     assert after(stored("quick"), "evaluate.judge=null")["evaluate"]["checker"] is None
     assert after(stored("quick", "evaluate.checker=mine"), "evaluate.judge=null")["evaluate"]["checker"] == "mine"
     assert after(stored("default"), "evaluate.judge=null")["evaluate"]["checker"]  # It chooses the decoding.
+
+
+def test_without_a_checker_its_reward_goes_too():
+    assert after(stored("default"), "decode.checker=null")["train"]["reward"] == {"cider": 1.0}
+    assert after(stored("quick"), "model.policy=pretrained", "decode.checker=null")["train"]["reward"] == {"cider": 1.0}
+    assert after(stored("default", "train.reward={bleu_4: 1}"), "decode.checker=null")["train"]["reward"] == {
+        "bleu_4": 1
+    }

@@ -17,7 +17,9 @@ def test_the_time_grows_with_the_photos_and_falls_with_the_machines_speed():
     def seconds(photos, speed=1, cores=1):
         return run_seconds(DEFAULT, records(photos), speed * MEASURED_FLOPS, cores)
 
-    assert seconds(2000) - seconds(1000) == pytest.approx(seconds(1000) - seconds(0))
+    assert seconds(3000) - seconds(2000) == pytest.approx(seconds(2000) - seconds(1000))
+    # The epoch of reward takes 200 texts at most.
+    assert seconds(100) - seconds(0) > seconds(1100) - seconds(1000)
     assert seconds(1000, speed=2) == pytest.approx(seconds(1000) / 2)
     assert seconds(1000) / 2 < seconds(1000, cores=2) < seconds(1000)
 

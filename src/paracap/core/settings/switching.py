@@ -1,6 +1,6 @@
 """What else changes when --set or a sweep moves to or from the pretrained policy.
 
-That policy and its encoder are one model, and the one gentle epoch that tunes it would teach a new network nothing.
+That policy and its encoder are one model, and the gentle tuning that suits it would teach a new network nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,6 +43,11 @@ def implied_settings(values: Values, changes: Values) -> dict[str, Any]:
     # The pretrained preset's monitor needs a checker to measure with.
     if is_pretrained and not given.get("evaluate.checker", _get(values, "evaluate.checker")):
         implied.pop("train.monitor", None)
+    # Likewise, its reward needs a checker to decode with.
+    result, reward = implied | given, _get(preset("pretrained"), "train.reward")
+    checker, paid = (result.get(key, _get(values, key)) for key in ("decode.checker", "train.reward"))
+    if not checker and paid == reward:
+        implied["train.reward"] = {name: weight for name, weight in reward.items() if name != "support"}
     # The presets' judge is their checker too, and whoever turns it off does not want it downloaded.
     judge, checker = (_unpinned(_get(values, f"evaluate.{role}")) for role in ("judge", "checker"))
     if given.get("evaluate.judge", judge) is None and judge == checker and not is_pretrained:
