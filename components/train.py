@@ -3,6 +3,7 @@
 import shutil
 import sys
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from paracap.core.progress import duration, note
 from paracap.core.settings.schema import Settings, TrainSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items, load_unpaired
+from paracap.encoders.sources import local_folder
 from paracap.encoders.store import Store
+from paracap.export.checker import checker_folder
 from paracap.export.models import open_models
 from paracap.metrics.names import format_score, label
 from paracap.pipeline.checkpoints import checkpoint_file, fingerprint, release_checkpoint, start_folder
 from paracap.pipeline.inputs import plugin_names
+from paracap.pipeline.stages import borrowed
 from paracap.policies.storage import save_policy
 from paracap.registry.tracking import HISTORY, TRAINING, TrainingLog, open_tracker
 from paracap.registry.training_record import INHERITED, fetch_start
@@ -39,6 +43,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     with open_tracker(workspace) as tracker:
         # A finished run still has its checkpoint if DVC was stopped before it could record the model.
         run_id = tracker.training_run(settings, job, even_finished=checkpoint_file(workspace, job).exists())
+    _export_checkers(workspace, settings)
     if settings.train.start_from:
         fetch_start(workspace, settings.train.start_from, start_folder(workspace, job))
     if processes * machine_count > 1:
@@ -46,6 +51,14 @@ def run(workspace: Workspace, settings: Settings) -> None:
     else:
         _fit(workspace, settings, run_id)
     release_checkpoint(workspace, job)
+
+
+def _export_checkers(workspace: Workspace, settings: Settings) -> None:
+    """On first use, an export's memory would add to the policy's, and a failure would come an epoch late."""
+    if settings.train.epochs > 1:
+        for setting in borrowed("train", settings):
+            name = attrgetter(setting)(settings)
+            checker_folder(str(local_folder(name, workspace.root) or name), setting)
 
 
 def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:

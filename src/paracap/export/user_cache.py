@@ -1,5 +1,6 @@
 """Exports that are the same for every workspace. Each is made once, and kept in the user's cache while it is used."""
 
+import gc
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -40,6 +41,7 @@ def cached_export(
         if not is_ready:
             with replacing_folder(folder) as temp:
                 export(temp)
+            gc.collect()  # The exporter leaves gigabytes of weights in reference cycles.
         os.utime(folder)
     _remove_unused(folder.parent)
     return folder

@@ -68,7 +68,7 @@ def create_workspace(
         download_stanford(path)
     source = Source() if is_demo else read_source(path, images, reading, choose_fields=True)
     if source.fields and not reading.fields:
-        note(f"Fields (data.fields): {printable(', '.join(source.fields))}. `paracap check` says why no others.")
+        note(f"Fields (data.fields): {printable(', '.join(source.fields))}. `paracap check DATA` explains the choice.")
         assignments = [*assignments, f"data.fields={json.dumps(source.fields, ensure_ascii=False)}"]
     location = {"path": own_data} if own_data else _locate(workspace, path, images, source)
     present = [it for it in source.records if not it.may_be_absent or (source.images / it.image).is_file()]
