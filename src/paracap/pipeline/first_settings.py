@@ -18,6 +18,7 @@ from paracap.text.words import split_words
 SAMPLE = 2000  # Texts.
 SUBWORDS_A_WORD = 1.25  # Or a punctuation mark, in a shop's English.
 MOST_TOKENS = 512  # Memory and time grow with the longest text.
+TUNING_TEXTS, MOST_EPOCHS = 1500, 3  # A pretrained model reads about this many of a catalogue's texts, repeats counted.
 # The checkers read only English, so these give way in any other language.
 WITHOUT_CHECKERS = ("decode.checker=null", "evaluate.checker=null", "train.monitor=cider", "gate.metric=cider")
 HINT = "The params.yaml of any workspace lists every setting."
@@ -31,6 +32,8 @@ def first_settings(name: str, preset_name: str, assignments: Sequence[str], reco
         note(f"The texts are not in English, so the preset is {preset_name}, and no sentence is checked.")
     assignments = [*_room_for_descriptions(preset_name, records), *assignments]
     settings = _from_preset(name, preset_name, with_implied(preset(preset_name), assignments))
+    if settings.model.base_model and (tuning := _catalogue_tuning(records)):
+        settings = _from_preset(name, preset_name, with_implied(preset(preset_name), [*tuning, *assignments]))
     if records and (run_time := describe_run_time(settings, _from_preset(name, "quick", ()), records)):
         note(run_time)
     return settings
@@ -53,6 +56,14 @@ def _room_for_descriptions(preset_name: str, records: Sequence[Record]) -> list[
     lengths = sorted(len(split_words(text)) for text in texts[:: math.ceil(len(texts) / SAMPLE)])
     needed = min(math.ceil(SUBWORDS_A_WORD * lengths[int(0.99 * len(lengths))]), MOST_TOKENS)
     return [f"train.max_tokens={needed}", f"decode.max_tokens={needed}"] if needed > TrainSettings().max_tokens else []
+
+
+def _catalogue_tuning(records: Sequence[Record]) -> list[str]:
+    """A shop's style takes more than one pass over a few hundred texts, and a photo cannot reward what fields say."""
+    if not (texts := {record.text for record in records if record.fields}):
+        return []
+    epochs = min(math.ceil(TUNING_TEXTS / len(texts)), MOST_EPOCHS)
+    return ["train.objective=xe", f"train.epochs={epochs}", "train.monitor=cider"]
 
 
 def _from_preset(name: str, preset_name: str, assignments: Sequence[str]) -> Settings:

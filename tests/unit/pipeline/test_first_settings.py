@@ -21,3 +21,19 @@ def test_a_catalogues_texts_get_room_but_for_the_odd_one(monkeypatch, words, fie
     records = [Record("hat.jpg", text, "a row", fields=fields) for text in texts]
     settings = module.first_settings("shop", preset, assignments, records)
     assert (settings.train.max_tokens, settings.decode.max_tokens) == expected
+
+
+@pytest.mark.parametrize(
+    ("texts", "fields", "assignments", "expected"),
+    [
+        (300, {"brand": "Acme"}, [], ("xe", 3, "cider")),
+        (2000, {"brand": "Acme"}, [], ("xe", 1, "cider")),
+        (300, {"brand": "Acme"}, ["train.epochs=5"], ("xe", 5, "cider")),
+        (300, {}, [], ("xe-crl", 2, "true_content")),
+    ],
+)
+def test_a_small_catalogue_is_imitated_for_longer(monkeypatch, texts, fields, assignments, expected):
+    monkeypatch.setattr(module, "describe_run_time", lambda *given: None)
+    records = [Record("hat.jpg", f"This is the hat of size {size}.", "a row", fields=fields) for size in range(texts)]
+    train = module.first_settings("shop", "default", assignments, records).train
+    assert (train.objective, train.epochs, train.monitor) == expected
