@@ -15,7 +15,7 @@ def product(number, split="train"):
     fields = {"title": f"{style} Shirt", "brand": brand, "colour": colour, "material": material}
     sentences = [
         f"The {style} is a {colour.lower()} shirt from {brand}, with a {COLOURS[(number + 1) % 5].lower()} logo.",
-        f"It is made of 100% {material.lower()}.",
+        f"It is made of {material.lower()}.",
         f"Its chest is {50 + number} cm.",  # Which no field gives.
         ("It has 3/4 sleeves.", "It is soft next to the skin.", "It has copper studs and a solid hem.")[number % 3],
         "Woven with AirMesh since 1947." if brand == "Halden" else "",

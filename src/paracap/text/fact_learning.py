@@ -153,6 +153,8 @@ def _usual(table: FactTable, examples: Sequence[Example], brand: str) -> frozens
     is_shared = brand == SHOP and len({it for example in examples for it in example.facts.brands}) > 1
 
     def is_habit(wording: Wording) -> bool:
+        if wording[2] == "%":  # A shop answers for "100% cotton", and its odd item is of nylon.
+            return False
         count, place = len(users[wording]), place_of[wording]
         if count - (max(Counter(users[wording]).values()) if is_shared else 0) < LEAST_TEXTS:
             return False

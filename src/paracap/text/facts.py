@@ -127,7 +127,7 @@ class Facts:
         self._measures = {unit for _, _, unit in self._given} - {"", _ANY_UNIT}
         if any(_DATE_FIELD.search(name) and _YEAR.search(value) for name, value in self.fields.items()):
             self._measures.add(_DATE)
-        # "100% cotton" is usual only until a field says 80%.
+        # "At 30 degrees" is usual only until a field says 40.
         usual = (it for brand in (SHOP, *self.brands) for it in table.usual.get(brand, ()))
         self._usual = _with_bare(it for it in usual if _measure(*it[1:]) not in self._measures)
 

@@ -50,7 +50,7 @@ def test_only_training_items_with_fields_teach():
     [
         ("The Kvarnholm is a white linen shirt from brisa del mar, with a blue logo.", {}),
         ("Brisa del Mar's shirt is 42.50cm wide, or 42,5 centimetres.", {}),
-        (f"It has 3/4 sleeves, and is made of 100% linen. {CARE}", {}),
+        (f"It has 3/4 sleeves, and is made of linen. {CARE}", {}),
         ("It is soft next to the skin, with copper studs and a solid hem. Next comes the collar.", {}),
         ("Woven with AirMesh since 1947.", {"brand": "Halden"}),
         ("A Halden design.", {"title": "Halden x Brisa Shirt"}),
@@ -109,6 +109,11 @@ def saying(sentence_for):
 def test_a_number_is_a_habit_only_if_it_is_nearly_always_right(exceptions, is_usual):
     table = saying(lambda number: f"Waterproof to {100 if number < exceptions else 50} m.")
     assert (not Facts(table, NEW).faults("Waterproof to 50 m.")) == is_usual
+
+
+def test_a_percentage_is_never_a_habit():
+    table = saying(lambda number: "It is 100% recycled.")
+    assert [it.verdict for it in Facts(table, NEW).faults("It is 100% recycled.")] == ["unfounded"]
 
 
 def test_a_part_of_a_brand_stands_for_it_only_if_texts_use_it_so():
@@ -173,7 +178,7 @@ def test_the_table_is_stored_whole_and_a_newer_one_is_refused(tmp_path):
     ("sentence", "expected"),
     [
         ("Made of linen by Brisa del Mar.", 1.0),
-        ("It is made of 100% linen.", 1.0),
+        ("It is made of linen.", 1.0),
         ("It is 42.5 cm wide.", 1.0),
         ("A shirt made of wool.", 0.0),
         ("The white linen Kvarnholm shirt has a hood.", "The white shirt has a hood."),
