@@ -25,7 +25,8 @@ from paracap.metrics.base import NO_MODELS, Models, Stats
 from paracap.metrics.kernels import CIDER_SIGMA
 from paracap.metrics.names import format_score, label
 from paracap.metrics.scorer import Scorer
-from paracap.text.words import SENTENCE_ENDS, split_words
+from paracap.text.sentences import mostly_end_in_stops
+from paracap.text.words import split_words
 
 # One point of a score that is times 100. Consensus slows the search and can make it stutter: too dear for a lucky gain.
 LEAST_CONSENSUS_GAIN = 0.01
@@ -89,8 +90,3 @@ def usual_words(texts: Sequence[str]) -> int:
     lengths, present = np.arange(1, len(texts_of)), np.flatnonzero(texts_of)
     nearness = np.exp(-0.5 * ((lengths[:, None] - present) / CIDER_SIGMA) ** 2)
     return int(lengths[(nearness @ texts_of[present]).argmax()])
-
-
-def mostly_end_in_stops(texts: Sequence[str]) -> bool:
-    """Product titles and tags do not, and a policy that has never seen a stop must not be made to wait for one."""
-    return 2 * sum(not SENTENCE_ENDS.isdisjoint(split_words(text)[-2:]) for text in texts) > len(texts)

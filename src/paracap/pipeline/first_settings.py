@@ -13,6 +13,7 @@ from paracap.core.settings.switching import with_implied
 from paracap.data.records import Record
 from paracap.pipeline.estimate import describe_run_time
 from paracap.text.english import are_english
+from paracap.text.sentences import mostly_end_in_stops
 from paracap.text.words import split_words
 
 SAMPLE = 2000  # Texts.
@@ -60,10 +61,12 @@ def _room_for_descriptions(preset_name: str, records: Sequence[Record]) -> list[
 
 def _catalogue_tuning(records: Sequence[Record]) -> list[str]:
     """A shop's style takes more than one pass over a few hundred texts, and a photo cannot reward what fields say."""
-    if not (texts := {record.text for record in records if record.fields}):
+    if not (texts := list(dict.fromkeys(record.text for record in records if record.fields))):
         return []
     epochs = min(math.ceil(TUNING_TEXTS / len(texts)), MOST_EPOCHS)
-    return ["train.objective=xe", f"train.epochs={epochs}", "train.monitor=cider"]
+    # Without sentences, a checker can only take or leave a whole text, which costs more than it gains.
+    unchecked = [] if mostly_end_in_stops(texts[:SAMPLE]) else ["decode.checker=null"]
+    return ["train.objective=xe", f"train.epochs={epochs}", "train.monitor=cider", *unchecked]
 
 
 def _from_preset(name: str, preset_name: str, assignments: Sequence[str]) -> Settings:

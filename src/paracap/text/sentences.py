@@ -1,12 +1,13 @@
 """Cut prose into sentences, as people really type it."""
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 
 import regex
 
 from paracap.text.ptb import BEFORE_A_NUMBER, MAY_END_A_SENTENCE, SENTENCE_OPENERS, TITLES
-from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, UNSPACED_SCRIPTS, WIDE_CLOSERS
+from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, UNSPACED_SCRIPTS, WIDE_CLOSERS, split_words
 
 
 def split_sentences(text: str) -> list[str]:
@@ -15,6 +16,11 @@ def split_sentences(text: str) -> list[str]:
     cuts = [0, *(end.end() for end in _sentence_end().finditer(lines)), len(lines)]
     pieces = (" ".join(lines[start:end].split()) for start, end in pairwise(cuts))
     return [piece for piece in pieces if any(map(str.isalnum, piece))]
+
+
+def mostly_end_in_stops(texts: Sequence[str]) -> bool:
+    """Product titles and tags do not, and a policy that has never seen a stop must not be made to wait for one."""
+    return 2 * sum(not SENTENCE_ENDS.isdisjoint(split_words(text)[-2:]) for text in texts) > len(texts)
 
 
 @cache

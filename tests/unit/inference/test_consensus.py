@@ -7,7 +7,7 @@ import pytest
 from paracap.core.items import Item
 from paracap.encoders import matching
 from paracap.evaluation.phrases import LEAST_SHARING, SMALLEST_CLUSTER, count_phrases
-from paracap.evaluation.tuning import mostly_end_in_stops, usual_words
+from paracap.evaluation.tuning import usual_words
 from paracap.inference.consensus import (
     ECHO_COST,
     LONGEST,
@@ -22,6 +22,7 @@ from paracap.inference.consensus import (
 )
 from paracap.inference.encoder import Regions
 from paracap.inference.filters import Punctuation
+from paracap.text.sentences import mostly_end_in_stops
 from paracap.text.vocabulary import PAD, START, Vocabulary
 
 VOCABULARY = Vocabulary([".", "a", "red", "bus", "dog", "runs"])

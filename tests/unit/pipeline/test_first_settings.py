@@ -37,3 +37,10 @@ def test_a_small_catalogue_is_imitated_for_longer(monkeypatch, texts, fields, as
     records = [Record("hat.jpg", f"This is the hat of size {size}.", "a row", fields=fields) for size in range(texts)]
     train = module.first_settings("shop", "default", assignments, records).train
     assert (train.objective, train.epochs, train.monitor) == expected
+
+
+@pytest.mark.parametrize(("end", "is_checked"), [(".", True), ("", False)])
+def test_a_catalogue_without_sentences_has_no_checker(monkeypatch, end, is_checked):
+    monkeypatch.setattr(module, "describe_run_time", lambda *given: None)
+    records = [Record("hat.jpg", f"A hat of wool, with a band{end}", "a row", fields={"brand": "Acme"})] * 20
+    assert bool(module.first_settings("shop", "default", [], records).decode.checker) == is_checked
