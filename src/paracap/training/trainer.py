@@ -28,7 +28,7 @@ from paracap.training.recipes import Phase
 from paracap.training.rewards import TextReward
 
 MAX_GRADIENT_NORM = 1.0
-PARAGRAPHS_AT_ONCE = 8
+PARAGRAPHS_AT_ONCE = 4
 CHECKPOINT_FORMAT = b"paracap checkpoint 1\n"
 
 Metrics = dict[str, float]
