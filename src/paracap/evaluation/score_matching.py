@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from posixpath import basename, dirname, join
 from typing import NamedTuple
 
@@ -96,15 +97,18 @@ def _by_reference_name(system: TextSet, references: TextSet) -> dict[str, str]:
         cause = f"{system.name} names its images, and {references.name} does not."
         raise ParacapError(cause, "Give the predictions first, or references with the columns image and caption.")
     path_of = {record.image: _file_name(record) for record in references.records}
-    # An id lies in its file's folder, so that dogs/7.jpg is not the image 7 whose file is cats/7.jpg.
-    index = PathIndex(
-        (_key(name), image)
-        for image, path in path_of.items()
-        for name in {*_spellings(path), join(dirname(path), basename(image))}
-    )
+
+    @cache  # Slow to build, and the names are usually the same.
+    def index() -> PathIndex:
+        # An id lies in its file's folder, so that dogs/7.jpg is not the image 7 whose file is cats/7.jpg.
+        return PathIndex(
+            (_key(name), image)
+            for image, path in path_of.items()
+            for name in {*_spellings(path), join(dirname(path), basename(image))}
+        )
 
     def find(name: str) -> list[str]:
-        images = [name] if name in path_of else sorted(set(index.match(_key(name))))
+        images = [name] if name in path_of else sorted(set(index().match(_key(name))))
         images = prefer(images, lambda image: path_of[image] == name)
         return prefer(images, lambda image: basename(path_of[image]) == basename(name))
 

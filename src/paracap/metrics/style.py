@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
+from string import punctuation
 
 import numpy as np
 import regex
@@ -13,6 +14,7 @@ from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, WIDE_CLOSER
 _LAST_MARKS = "".join(sorted(SENTENCE_ENDS)) + "…．｡"
 _CLOSERS = CLOSERS + WIDE_CLOSERS
 _UNMARKED_END = regex.compile(UNMARKED_END)
+_LETTERS_AND_STOPS = str.maketrans(dict.fromkeys(f"{punctuation} ") | dict.fromkeys(SENTENCE_ENDS, "."))
 
 
 def describe(paragraphs: Sequence[str], training_texts: Iterable[str] | None = None) -> dict[str, float]:
@@ -62,6 +64,11 @@ def _pair_ids(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 
 
 def _repeats_sentence(paragraph: str) -> bool:
+    # Splitting sentences is slow. In one line of ASCII they end only at a stop, so most texts can be cleared sooner.
+    if paragraph.isascii() and paragraph.isprintable():
+        pieces = list(filter(None, paragraph.lower().translate(_LETTERS_AND_STOPS).split(".")))
+        if len(set(pieces)) == len(pieces):
+            return False
     sentences = [sentence.lower().rstrip(f"{_LAST_MARKS}{_CLOSERS} ") for sentence in split_sentences(paragraph)]
     return len(set(sentences)) < len(sentences)
 

@@ -13,6 +13,8 @@ from paracap.text.words import CLOSERS, SENTENCE_ENDS, UNMARKED_END, UNSPACED_SC
 def split_sentences(text: str) -> list[str]:
     """Each with its own punctuation, and with single spaces. A piece with no letter or digit is left out."""
     lines = "\n".join(" ".join(line.split()) for line in text.splitlines())
+    if not lines.isascii():  # Apart from the other ends, since this one is sought at every character.
+        lines = regex.sub(rf"{UNMARKED_END} ", "\n", lines)
     cuts = [0, *(end.end() for end in _sentence_end().finditer(lines)), len(lines)]
     pieces = (" ".join(lines[start:end].split()) for start, end in pairwise(cuts))
     return [piece for piece in pieces if any(map(str.isalnum, piece))]
@@ -37,7 +39,7 @@ def _sentence_end() -> regex.Pattern[str]:
         | (?<!\L<stops>) \L<stops>++ \L<closers>*+ (?=\s | \p{{Lu}}[\p{{Ll}}\s] | [{UNSPACED_SCRIPTS}])
         | [。！？｡។။]++ \L<closers>*+
         | \n (?![^\S\n]*\p{{Ll}})  # Before a small letter, a line was only wrapped.
-        ) | {UNMARKED_END}
+        )
         """,
         regex.VERBOSE,
         abbreviations=f"{TITLES} {MAY_END_A_SENTENCE} approx lb lbs oz".split(),

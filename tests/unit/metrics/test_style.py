@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from paracap.metrics.style import describe
+from paracap.text.sentences import split_sentences
 
 
 def test_figures_worked_by_hand():
@@ -52,3 +55,9 @@ def test_too_little_text_gives_zeros_and_copies_need_training_texts(paragraphs):
     description = describe(paragraphs)
     assert description["distinct_4grams"] == description["overlap_between_photos"] == 0
     assert "copies_training" not in description
+
+
+@given(st.lists(st.sampled_from(["A cat", "a  cat", "Mr", "2", ".", ". ", "! ", '?" ', ", ", " ", "\n"]), max_size=9))
+def test_a_repeat_is_found_wherever_the_sentences_show_one(pieces):
+    sentences = [it.lower().rstrip('.!?" ') for it in split_sentences("".join(pieces))]
+    assert describe(["".join(pieces)])["repeats_sentence"] == (len(set(sentences)) < len(sentences))
