@@ -3,8 +3,9 @@
 import copy
 import os
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Generator
+from contextlib import closing, nullcontext
+from itertools import groupby, repeat
 from pathlib import Path
 
 import numpy as np
@@ -59,8 +60,8 @@ def train(
         tell(f"Resuming after epoch {done}.")
 
     monitored, steps = f"val_{settings.monitor}", [trainer.batches.steps(epoch) for epoch in range(settings.epochs)]
-    with progress("Training steps", sum(steps[done:])) if group.is_main else nullcontext(lambda count: None) as advance:
-        for epoch in range(done, settings.epochs):
+    with closing(_with_progress(range(done, settings.epochs), steps, settings, group.is_main)) as epochs:
+        for epoch, advance in epochs:
             wall, cpu = time.perf_counter(), time.process_time()
             # The processes start from the same weights, but must not drop the same units.
             torch.manual_seed(int(np.random.SeedSequence([settings.seed, epoch, group.rank]).generate_state(1)[0]))
@@ -82,6 +83,17 @@ def train(
                 trainer.save(checkpoint, state)
     policy.load_state_dict(state.best_weights)
     return policy.eval(), state
+
+
+def _with_progress(
+    epochs: range, steps: list[int], settings: TrainSettings, shown: bool
+) -> Generator[tuple[int, Advance], None, None]:
+    """A step that samples takes many times as long as one that does not, so each kind has its own time left."""
+    for reinforces, run in groupby(epochs, lambda epoch: phase_of(epoch, settings).reinforces):
+        alike = list(run)
+        label, total = "Reinforcement steps" if reinforces else "Cross-entropy steps", sum(steps[it] for it in alike)
+        with progress(label, total) if shown else nullcontext(lambda count: None) as advance:
+            yield from zip(alike, repeat(advance))
 
 
 def _run_epoch(trainer: Trainer, phase: Phase, epoch: int, advance: Advance) -> Metrics:

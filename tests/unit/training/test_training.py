@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -38,6 +39,18 @@ def test_the_seeded_loss_curve(corpus, policy, objective):
     """One step an epoch, so that rounding, which differs between CPUs, hardly grows or changes a sample."""
     _, state = run(corpus, policy, CPU, objective=objective, epochs=3, warm_up_epochs=2, batch_size=64, max_tokens=8)
     assert [epoch["loss"] for epoch in state.history] == pytest.approx(LOSS_CURVES[policy, objective], rel=2e-3)
+
+
+def test_the_time_left_for_slow_steps_is_not_estimated_from_quick_ones(corpus, monkeypatch):
+    bars = []
+
+    def progress(label, total):
+        bars.append((total, done := []))
+        return nullcontext(done.append)
+
+    monkeypatch.setattr("paracap.training.loop.progress", progress)
+    run(corpus, objective="scst", epochs=3, warm_up_epochs=2, batch_size=64)
+    assert bars == [(2, [1, 1]), (1, [1])]
 
 
 @pytest.mark.parametrize(("name", "objective"), [*((name, "xe") for name in FROM_SCRATCH), ("updown", "crl")])
