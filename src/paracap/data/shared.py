@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from posixpath import basename
 from statistics import median_low
 from typing import TypeVar
@@ -10,10 +10,12 @@ from typing import TypeVar
 from paracap.data.duplicates import cluster_photos, cluster_texts
 from paracap.data.names import stem, url_path
 from paracap.data.records import Record
+from paracap.text.words import split_words
 
 # A photo is shared if it has over this many times as many items as the median photo, which usually has one.
 MAX_ITEMS_A_PHOTO = 5
 COMPARED_ITEMS = 500
+VARIANT_SHARE = 0.5
 
 # no_selection is what Magento writes for a product with no photo.
 _PLACEHOLDER = re.compile(
@@ -41,6 +43,21 @@ def shared_photos(items: Iterable[tuple[tuple[Key, ...], str]]) -> set[Key]:
         return len(set(zip(photos, cluster_texts(texts).tolist(), strict=True)))
 
     return {photo for photo, own in users.items() if len(own) > most and count(own) > most}
+
+
+def shared_by_unrelated(items: Iterable[tuple[Iterable[Key], Mapping[str, str]]]) -> set[Key]:
+    """For items with no text to tell them apart. Each is its photos and its fields."""
+    users = defaultdict(list)
+    for photos, fields in items:
+        for photo in photos:
+            users[photo].append(fields)
+    return {photo for photo, own in users.items() if len(own) > MAX_ITEMS_A_PHOTO and not _are_variants(own)}
+
+
+def _are_variants(items: Sequence[Mapping[str, str]]) -> bool:
+    """Whether enough of their fields' words are common to all. Sizes and colours change a word or two."""
+    words = [set(split_words(" ".join(fields.values()))) for fields in items]
+    return len(set.intersection(*words)) >= VARIANT_SHARE * median_low(map(len, words))
 
 
 def shared_records(records: Sequence[Record], fingerprints: dict[str, str]) -> set[Record]:

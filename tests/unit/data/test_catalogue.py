@@ -178,6 +178,20 @@ def test_each_item_that_cannot_be_written_is_listed_with_the_reason(folder):
 
 
 @pytest.mark.parametrize(
+    ("titles", "drafted"),
+    [
+        (["Oak table", "Linen napkin", "Oak shelf", "Wool rug", "Tin mug", "Desk lamp"], 0),
+        ([f"Felt hat {size}" for size in ("XS", "S", "M", "L", "XL", "XXL")], 6),
+    ],
+)
+def test_a_logo_that_unrelated_blank_items_share_is_not_described_and_their_variants_photo_is(folder, titles, drafted):
+    rows = "".join(f"s{row},{title},a.jpg,\n" for row, title in enumerate(titles))
+    folder.add({"t.csv": f"sku,title,image,description\nB,Cap,b.jpg,Ours.\n{rows}"})
+    catalogue = Catalogue(folder.path / "t.csv", DataSettings(path=".", fields=["title"]))
+    assert (len(catalogue.blanks), len(catalogue.unwritten)) == (drafted, 6 - drafted)
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("t.json", [{"image": "a.jpg", "text": ""}], "cannot write"),

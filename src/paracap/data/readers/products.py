@@ -16,7 +16,7 @@ from paracap.data.readers.columns import Columns, Rules
 from paracap.data.readers.fields import FieldReader
 from paracap.data.readers.table import BadCellError, Table, as_id, as_string, cell_at, names_in
 from paracap.data.records import Embedded
-from paracap.data.shared import is_placeholder, shared_photos
+from paracap.data.shared import is_placeholder, shared_by_unrelated, shared_photos
 
 _VARIANT = re.compile(r"(?:\A|[,|])sku=([^,|]+)")  # In Magento's sku=A-S,size=S|sku=A-M,size=M.
 
@@ -203,8 +203,9 @@ def _joined_fields(family: list[Entry], names: Iterable[str]) -> dict[str, str]:
 
 def _set_shared_apart(products: list[Product], is_catalogue: bool) -> None:
     """In a table of captions, a photo that is in many rows has many captions."""
-    items = (product for product in products if is_catalogue or len(product.photos) > 1)
+    items = [product for product in products if is_catalogue or len(product.photos) > 1]
     shared = shared_photos((tuple(product.photos), "\n".join(product.texts)) for product in items)
+    shared |= shared_by_unrelated((product.photos, product.fields) for product in items if not product.texts)
     for product in products:
         names = [photo for photo in product.photos if isinstance(photo, str)]
         product.shared = [name for name in names if name in shared or is_placeholder(name)]
