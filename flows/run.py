@@ -34,6 +34,7 @@ def _run_gate(workspace: Workspace, only_experiment: bool) -> None:
     """A flow's gate skips an experiment's version. Whoever types `paracap run` has asked for its verdict."""
     # These load MLflow, which would delay a refusal by seconds.
     from paracap.registry.gate import run_gate
+    from paracap.registry.report import report_verdict
     from paracap.registry.versions import open_registry
 
     if only_experiment:
@@ -42,4 +43,5 @@ def _run_gate(workspace: Workspace, only_experiment: bool) -> None:
         if not (version and version.experiment):
             return
     with recording(workspace, "gate"):
-        run_gate(workspace, asked=True)
+        if run_gate(workspace, asked=True):
+            report_verdict(workspace)

@@ -22,6 +22,7 @@ from paracap.pipeline.dvc_repo import commit
 from paracap.pipeline.recovery import recording
 from paracap.pipeline.runner import EVERY_TIME, reproduce_stage
 from paracap.registry.gate import run_gate
+from paracap.registry.report import report_verdict
 from paracap.registry.versions import CHAMPION, open_registry
 
 
@@ -45,7 +46,9 @@ def run_stage(workspace: Workspace, stage: str, force: bool = False) -> bool:
 @task(task_run_name="gate", cache_policy=NO_CACHE)
 def gate(workspace: Workspace) -> bool:
     with logging_notes(), recording(workspace, "gate"):
-        return run_gate(workspace)
+        if has_decided := run_gate(workspace):
+            report_verdict(workspace)
+        return has_decided
 
 
 @task(task_run_name="summary", cache_policy=NO_CACHE)

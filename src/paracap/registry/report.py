@@ -1,10 +1,9 @@
 """Keep reports/report.html, its copy in MLflow and the version's model card in step with the workspace's bundle.
 
 The report compares with another version, which DVC cannot see, so it is no output of a stage. It carries a key that
-names all that it was made from, and is made again only when that changes.
+names all that it was made from, and is drawn again only when that changes. Its verdict is renewed each time.
 """
 
-import shutil
 import time
 from contextlib import suppress
 from importlib.metadata import version as installed_version
@@ -12,12 +11,13 @@ from itertools import chain
 from pathlib import Path
 
 from paracap.core.errors import ParacapError, TransientError
-from paracap.core.files import file_digest, read_json, read_json_lines, replacing, value_digest, write_json, write_text
+from paracap.core.files import file_digest, read_json, read_json_lines, value_digest, write_json, write_text
 from paracap.core.items import Item, in_split
 from paracap.core.progress import note
 from paracap.core.settings.params import flatten
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
+from paracap.data.demo.recipe import load_truth
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.store import Store, stored_photos
 from paracap.evaluation.bundle import caption_batches, require_own_fields
@@ -27,12 +27,13 @@ from paracap.inference.manifest import read_encoder_info
 from paracap.inference.streams import batched
 from paracap.registry.artifacts import Artifact
 from paracap.registry.client import may_upload_data
-from paracap.registry.promotion import rollback_target
+from paracap.registry.promotion import history, rollback_target
 from paracap.registry.tracking import HISTORY, TRAINING
 from paracap.registry.training_record import read_seen
-from paracap.registry.versions import CHAMPION, Registry, Version
+from paracap.registry.versions import CHAMPION, Registry, Version, open_registry
 from paracap.reporting.model_card import CARD_FILE, model_card, score_facts
 from paracap.reporting.page import Rival, Run, input_key, render, sample
+from paracap.reporting.verdict import Standing, with_verdict
 
 REPORT = "report.html"
 # Beside a version's report: what it wrote about val, by input, so that a later report need not run it again.
@@ -42,6 +43,12 @@ CARD_TAG = "paracap.card"  # The digest of the description that paracap wrote.
 MAX_DESCRIPTION = 5000  # MLflow's.
 SECONDS_FOR_RIVAL, RIVAL_BATCH = 10, 8
 HINT = "Finish a model with `paracap run`, or fetch an earlier report with `paracap report --model champion`."
+
+
+def report_verdict(workspace: Workspace) -> None:
+    """For after the gate, which decides once the register stage has drawn the report."""
+    with open_registry(workspace) as registry:
+        try_to_update_report(registry)
 
 
 def try_to_update_report(registry: Registry) -> None:
@@ -62,46 +69,76 @@ def update_report(registry: Registry) -> Path:
     inputs = [workspace.photos_file, workspace.model / HISTORY, reports / METRICS, reports / DETAILS]
     if not (all(path.exists() for path in (workspace.bundle, *inputs)) and (version := registry.current())):
         raise ParacapError("This workspace holds no scored and registered model.", HINT)
-    # So a promotion changes no report: the champion that it was measured against is then the one before it.
+    # So a promotion draws no report again: the champion that it was measured against is then the one before it.
     rival = rollback_target(registry) if CHAMPION in version.aliases else registry.with_alias(CHAMPION)
     versions, in_run = [(it.version, it.bundle) for it in (version, rival) if it], _in_run(registry, version)
     is_sent = may_upload_data(workspace) and in_run is not None
     key = value_digest([registry.name, versions, [*map(file_digest, inputs)], installed_version("paracap"), is_sent])
-    if file.is_file() and key.encode() in file.read_bytes() and registry.tags(version).get(REPORT_TAG) == key:
+    stored = file.read_bytes().decode(errors="replace") if file.is_file() else ""
+    is_drawn = key in stored and registry.tags(version).get(REPORT_TAG) == key
+    page = stored if is_drawn else _draw(registry, version, rival, key, in_run, is_sent)
+    page = with_verdict(page, _standing(registry, version))
+    if is_drawn and page == stored:
         return file
+    if in_run and is_sent:
+        with in_run.uploading() as folder:
+            write_text(folder / REPORT, page)
+        _kept_here(workspace, version).unlink(missing_ok=True)
+    else:
+        write_text(_kept_here(workspace, version), page)
+    write_text(file, page)  # After its copy, which would otherwise keep an old verdict if this were stopped.
+    registry.set_tags(version, {REPORT_TAG: key})
+    return file
 
+
+def _draw(
+    registry: Registry, version: Version, rival: Version | None, key: str, in_run: Artifact | None, is_sent: bool
+) -> str:
+    """Returns the page, and stores the card and the paragraphs that go with it."""
     run = _gather(registry, version, rival, key)
     card = run.card.markdown()
     _describe(registry, version, card)
-    write_text(file, page := render(run))
+    page = render(run)
     # In the registry's copy of the bundle, the card is the one file outside the checksums.
     for place in filter(None, (registry.bundle(version), in_run)):
         with place.uploading() as folder:
             write_text(folder / CARD_FILE, card)
     if in_run and is_sent:
         with in_run.uploading() as folder:
-            write_text(folder / REPORT, page)
             write_json(folder / PARAGRAPHS, {it: row["paragraph"] for it, row in run.predictions.items()})
-        _kept_here(workspace, version).unlink(missing_ok=True)
-    else:
-        write_text(_kept_here(workspace, version), page)
-    registry.set_tags(version, {REPORT_TAG: key})
-    return file
+    return page
+
+
+def _standing(registry: Registry, version: Version) -> Standing:
+    champion, tags, figures = registry.with_alias(CHAMPION), registry.tags(version), {}
+    for name in ("gain_low", "gain_high", "truth_gain_low"):
+        with suppress(KeyError, ValueError):  # People edit tags in MLflow's UI.
+            figures[name] = float(tags[f"gate.{name}"])
+    return Standing(
+        version=version.version,
+        created=version.created,
+        champion=champion.version if champion else None,
+        is_first_champion=history(registry)[:1] == [version.version],
+        verdict=version.verdict,
+        reason=version.reason,
+        against=version.against,
+        figures=figures,
+    )
 
 
 def fetch_report(registry: Registry, version: Version) -> Path:
     file, in_run = registry.workspace.reports / f"report-{version.version}.html", _in_run(registry, version)
-    with replacing(file) as temp:
-        if (kept := _kept_here(registry.workspace, version)).exists():
-            shutil.copyfile(kept, temp)
-        elif in_run and (in_run / REPORT).exists():
-            with (in_run / REPORT).downloading() as stored:
-                shutil.copyfile(stored, temp)
-        else:
-            raise ParacapError(
-                f"Version {version.version} has no report in MLflow. A shared one needs mlflow.upload_data for that.",
-                "A report is made where the model was trained: use `paracap report` in the workspace that holds it.",
-            )
+    if (kept := _kept_here(registry.workspace, version)).exists():
+        page = kept.read_bytes()
+    elif in_run and (in_run / REPORT).exists():
+        with (in_run / REPORT).downloading() as stored:
+            page = stored.read_bytes()
+    else:
+        raise ParacapError(
+            f"Version {version.version} has no report in MLflow. A shared one needs mlflow.upload_data for that.",
+            "A report is made where the model was trained: use `paracap report` in the workspace that holds it.",
+        )
+    write_text(file, with_verdict(page.decode(errors="replace"), _standing(registry, version)))
     return file
 
 
@@ -153,13 +190,15 @@ def _gather(registry: Registry, version: Version, rival: Version | None, key: st
         details=details,
         history=read_json(workspace.model / HISTORY),
         kept_epoch=read_json(workspace.model / TRAINING)["best_epoch"],
+        settings=settings,
+        hardware=run.data.tags.get("paracap.hardware", "") if run else "",
+        scenes=load_truth(workspace.demo_scenes) if workspace.demo_scenes.exists() else None,
         rival=_rival(registry, version, rival, bundle, items) if rival else None,
     )
 
 
 def _rival(registry: Registry, version: Version, rival: Version, bundle: Captioner, items: list[Item]) -> Rival:
-    name = f"Version {rival.version}"
-    about = "the champion when this was written" if CHAMPION in rival.aliases else "the champion before this one"
+    name, about = f"Version {rival.version}", "the champion it had to beat"
     old, new = read_seen(registry, rival), read_seen(registry, version)
     if old is None or new is None:
         return Rival(name, about, {}, f"{name}, {about}, is left out: its training photos are not on record.")

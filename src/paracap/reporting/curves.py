@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from paracap.core.items import Item
 from paracap.core.plugins import is_plugin
+from paracap.inference.manifest import FACTS, Manifest
 
 PANELS = {
     "val_true_content": "True content on val",
@@ -37,6 +39,30 @@ def draw_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> list
     return [_curve(title, values, len(history), kept_epoch) for title, values in series.items() if values]
 
 
+def gap_causes(manifest: Manifest, items: Sequence[Item], settings: Mapping[str, object], hardware: str) -> list[str]:
+    """Each way in which this run's validation differed from the evaluate stage. With none, the two scores are equal."""
+    decode, is_large = manifest.decode, manifest.policy == "pretrained"
+    # Validation is greedy search under two of `train`'s settings, with no other rule.
+    plain: dict[str, float] = {"beam": 1, "echo_penalty": 0, "min_tokens": 0, "length": 0, "consensus": 0}
+    plain |= {name: float(str(settings.get(f"train.{name}", "nan"))) for name in ("repeat_penalty", "max_tokens")}
+    if decode.checker:  # It takes the beam's place.
+        del plain["beam"]
+    changed = [f"decode.{name}={it}" for name, usual in plain.items() if (it := getattr(decode, name) or 0) != usual]
+    causes = {
+        "Training left out the validation photos that are kept for the gate.": any(it.reserved for it in items),
+        "On a CPU, training scores a pretrained model on a sample of the photos.": is_large and "CPU" in hardware,
+        "Training computed in 16 bits and the bundle does not, which changes some close choices of word.": (
+            hardware.endswith("16")
+        ),
+        "The bundle's weights may be rounded to 8 bits.": is_large,
+        "The bundle checks each sentence against the photo, and training did not.": decode.checker,
+        f"The bundle decodes with {', '.join(changed)}, and training did not.": changed,
+        "Only the bundle is kept from repeating a sentence or breaking one off.": decode.whole_sentences,
+        "Only the bundle is kept from contradicting an item's fields.": FACTS in manifest.files,
+    }
+    return [cause for cause, holds in causes.items() if holds]
+
+
 def _curve(title: str, values: Mapping[int, float], last: int, kept_epoch: int) -> dict[str, Any]:
     epochs, ticks = list(values), round_ticks(min(values.values()), max(values.values()))
 
@@ -53,7 +79,7 @@ def _curve(title: str, values: Mapping[int, float], last: int, kept_epoch: int) 
         "kept_value": values.get(kept_epoch),
         "x_ticks": [(x(epoch), str(epoch)) for epoch in sorted({1, (1 + last) // 2, last})],
         "y_ticks": [(y(tick), f"{tick:g}") for tick in ticks],
-        "ends": " to ".join(f"{values[epoch]:.3g} at epoch {epoch}" for epoch in (epochs[0], epochs[-1])),
+        "ends": " to ".join(f"{values[epoch]:.4g} at epoch {epoch}" for epoch in (epochs[0], epochs[-1])),
     }
 
 

@@ -16,19 +16,24 @@ from paracap.core.files import read_json
 from paracap.core.items import SPLITS, Item, in_split
 from paracap.core.settings.params import flatten, is_pinned
 from paracap.core.workspace import Workspace
-from paracap.data.dataset import load_items, training_texts
+from paracap.data.dataset import load_items, load_unpaired, training_texts
 from paracap.encoders.hub import CARD
 from paracap.inference.manifest import FACTS, NEIGHBOURS, PHRASES, VOCABULARY, Manifest, read_manifest
 from paracap.metrics.names import HEADLINE, format_score, label, shown
 from paracap.reporting.truth import score_notes
+from paracap.text.english import are_english
 
 CARD_FILE = "MODEL_CARD.md"
 NOT_STATED = "not stated in its files"
 _AS_IN_YAML = {"None": "null", "True": "true", "False": "false"}
 
 WARNING = (
-    "The model guesses at people's age and sex from how they look, as its training texts did. It will be wrong about"
-    " some people, and more often about those whom the data shows seldom. Decide nothing about a person from it."
+    "If it writes about people, it may guess their age and sex from how they look. It will be wrong about some, and"
+    " more often about those whom its data shows seldom. Decide nothing about a person from it."
+)
+_AGE_OR_SEX = regex.compile(
+    r"(?i)\b(?:(?:wo|gentle)?m[ae]n|boy|girl|lad(?:y|ies)|guy|(?:fe)?male|child(?:ren)?|kid|bab(?:y|ies)|toddler"
+    r"|teen(?:ager)?|adult|elderly|mother|father|person|people|s?he|his|her)s?\b"
 )
 LIMITS = (
     "It can state things that are not in the photo, counts and colours among them, in the same words as true ones."
@@ -43,12 +48,13 @@ LIMITS = (
 
 class Card(NamedTuple):
     sections: dict[str, dict[str, str]]  # Under each heading, facts by their labels.
-    warning: str = WARNING
+    warning: str | None
     limits: tuple[str, ...] = LIMITS
 
     def markdown(self) -> str:
         """The warning and the limits come first, since a registry may cut the end off."""
-        lines = ["# Model card", "", "This model writes a paragraph about a photo.", "", f"**{self.warning}**"]
+        warning = ["", f"**{self.warning}**"] if self.warning else []
+        lines = ["# Model card", "", "This model writes a paragraph about a photo.", *warning]
         lines += ["", "## Limits", "", *(f"- {limit}" for limit in self.limits)]
         for heading, facts in self.sections.items():
             lines += ["", f"## {heading}", "", *(f"- **{name}:** {for_markdown(it)}" for name, it in facts.items())]
@@ -57,7 +63,7 @@ class Card(NamedTuple):
 
 def model_card(workspace: Workspace, settings: Mapping[str, object], scores: dict[str, str] | None = None) -> Card:
     """Of the workspace's bundle. `settings` are those that it was trained under, by their dotted keys."""
-    manifest = read_manifest(workspace.bundle)
+    manifest, items = read_manifest(workspace.bundle), load_items(workspace.photos_file)
     listed: dict[str, list[str]] = {"model": [], "train": [], "decode": []}
     for key, value in sorted({**settings, **flatten(manifest.decode, "decode.")}.items()):
         section, _, name = key.partition(".")
@@ -65,11 +71,17 @@ def model_card(workspace: Workspace, settings: Mapping[str, object], scores: dic
             listed[section].append(f"{name}={_AS_IN_YAML.get(str(value), value)}")
     sections = {
         "Model": _model(workspace, manifest, settings),
-        "Data": _data(load_items(workspace.photos_file), manifest, settings),
+        "Data": _data(items, manifest, settings),
         "Scores": scores or {"Where": "A bundle is scored after it is written. See its registry version."},
         "Settings": {section: ", ".join(assignments) for section, assignments in listed.items()},
     }
-    return Card(sections)
+    texts = [*training_texts(items), *load_unpaired(workspace.photos_file)]
+    return Card(sections, WARNING if _may_describe_people(manifest, texts) else None)
+
+
+def _may_describe_people(manifest: Manifest, texts: Sequence[str]) -> bool:
+    """A pretrained model knows words that its texts lack, and the words sought here are English."""
+    return manifest.policy == "pretrained" or any(map(_AGE_OR_SEX.search, texts)) or not are_english(texts)
 
 
 def score_facts(metrics: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, str]:
@@ -121,10 +133,13 @@ def _model(workspace: Workspace, manifest: Manifest, settings: Mapping[str, obje
 
 
 def _data(items: Sequence[Item], manifest: Manifest, settings: Mapping[str, object]) -> dict[str, str]:
+    counted = "Items" if any(item.photos[1:] for item in items) else "Photos"
     facts = {
-        "Photos": ", ".join(f"{len(in_split(items, split)):,} {split}" for split in SPLITS),
+        counted: ", ".join(f"{len(in_split(items, split)):,} {split}" for split in SPLITS),
         "Training texts with a photo": f"{len(training_texts(items)):,}",
     }
+    if str(settings.get("train.epochs")) == "0":
+        facts["Learned from them"] = "Nothing, since train.epochs was 0."
     if str(earlier := settings.get("train.start_from")) != "None":
         facts["Earlier data"] = f"It may have begun with the weights of version {earlier}, and so with its data."
     phrases = ", and counts of short phrases that many of them share" if PHRASES in manifest.files else ""

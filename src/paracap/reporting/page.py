@@ -2,42 +2,34 @@
 
 import base64
 import hashlib
-import io
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import regex
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from paracap.core.files import value_digest
-from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
+from paracap.data.demo.scenes import Scene
 from paracap.encoders.store import Store, photo_rows
 from paracap.evaluation.bundle import misplace
-from paracap.evaluation.gate import lead
-from paracap.inference.attention import attend
+from paracap.evaluation.controls import leads
 from paracap.inference.captioner import Captioner
-from paracap.inference.checker import SUPPORTED
 from paracap.inference.inputs import Encoded
 from paracap.inference.streams import batched
 from paracap.metrics import names
 from paracap.metrics.base import cider_warnings
 from paracap.metrics.scorer import Scorer
-from paracap.reporting.curves import draw_curves
+from paracap.reporting.curves import draw_curves, gap_causes
+from paracap.reporting.gallery import choose_examples, count_doubtful, example, sentence_support
+from paracap.reporting.markup import templates
 from paracap.reporting.model_card import Card
 from paracap.reporting.truth import score_notes, untuned_notes
 from paracap.reporting.word_graph import draw_graphs
 
 MOST_PHOTOS, FIXED_PARAGRAPH_ITEMS, MOST_BYTES_SEARCHED = 500, 192, 10**9
 COMPARED = ("cider", "bleu_4", "rouge_l")
-EXAMPLES_EACH, PHOTO_SIDE, MOST_CHARACTERS, MOST_REFERENCES = 4, 560, 1200, 3
-# An attention weight is one of these, from nothing to the word's greatest. report.js reads them in base 36.
-DIGITS = np.array(list("0123456789abcdefghijklmnopqrstuvwxyz"))
 
 
 class System(NamedTuple):
@@ -67,6 +59,9 @@ class Run(NamedTuple):
     details: Mapping[str, Any]
     history: Sequence[Mapping[str, float]]
     kept_epoch: int
+    settings: Mapping[str, object]  # Those that it was trained under, by their dotted keys.
+    hardware: str  # Such as "the CPU in bf16". Empty if that is not on record.
+    scenes: Mapping[str, Scene] | None  # What each photo holds, when the data is the demo.
     rival: Rival | None
 
     def prediction(self, item: Item) -> Mapping[str, Any]:
@@ -85,11 +80,10 @@ def sample(items: Sequence[Item]) -> list[int]:
 
 
 def render(run: Run) -> str:
+    """With an empty place for `with_verdict`."""
     drawn = [run.prediction(run.items[row]) for row in sample(run.items)]
-    chosen = choose_examples({row: run.prediction(run.items[row])["cider"] for row in _by_content(run.items, "val")})
     assets = {kind: (files(__package__) / f"templates/report.{kind}").read_text("utf-8") for kind in ("css", "js")}
-    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    template = Environment(loader=PackageLoader(__package__), autoescape=True, **options).get_template("report.html")
+    template = templates().get_template("report.html")
     return template.render(
         run=run,
         names=names,
@@ -99,7 +93,8 @@ def render(run: Run) -> str:
         notes=score_notes(run.metrics["val"], run.details["val"])
         + untuned_notes(run.details.get("test", {}), ", on test"),
         curves=draw_curves(run.history, run.kept_epoch),
-        gallery={title: list(_examples(run, rows)) for title, rows in chosen.items()},
+        gap_causes=gap_causes(run.bundle.manifest, run.items, run.settings, run.hardware),
+        gallery=_gallery(run),
         graphs=draw_graphs([it["paragraph"] for it in drawn], [it["references"][0] for it in drawn]),
         assets=assets,
         hashes={kind: base64.b64encode(hashlib.sha256(it.encode()).digest()).decode() for kind, it in assets.items()},
@@ -127,10 +122,10 @@ def _table(items: Sequence[Item], *systems: System) -> list[dict[str, Any]]:
     """Each system's scores, and the first one's lead over each of the others."""
     scorer = Scorer(items, COMPARED)
     scores = [scorer.score(system.paragraphs) for system in systems]
-    leads = [None, *(lead(scores[0]["cider"], theirs["cider"]) for theirs in scores[1:])]
+    gains = [None, *(leads(scores[0], theirs, items)["cider"] for theirs in scores[1:])]
     return [
         {"system": system, "scores": own.overall, "intervals": own.intervals(), "lead": ahead}
-        for system, own, ahead in zip(systems, scores, leads, strict=True)
+        for system, own, ahead in zip(systems, scores, gains, strict=True)
     ]
 
 
@@ -167,58 +162,19 @@ def _nearest(store: Store, rows: Sequence[int], searched: Sequence[int]) -> list
     return ((sought - centre) @ known.T / np.linalg.norm(known, axis=1).clip(1e-9)).argmax(1).tolist()
 
 
-def choose_examples(scores: Mapping[int, float]) -> dict[str, list[int]]:
-    """Rows for the gallery (the CRL paper's Figure 5), by rank alone. No photo comes twice."""
-    ranked = sorted(scores, key=lambda row: -scores[row])
-    each = min(EXAMPLES_EACH, max(len(ranked) // 3, 1))
-    middle = (len(ranked) - each) // 2
-    typical = ranked[middle : middle + each] if len(ranked) > 2 else []
-    groups = {"Best": ranked[:each], "Typical": typical, "Worst": ranked[::-1][:each]}
-    return {title: rows for title, rows in groups.items() if rows}
-
-
-def _examples(run: Run, rows: list[int]) -> Iterator[dict[str, Any]]:
-    """Each row's prediction, with its photo and where the model attended for each word."""
-    predictions = [run.prediction(run.items[row]) for row in rows]
+def _gallery(run: Run) -> dict[str, Any]:
+    predictions = {row: run.prediction(run.items[row]) for row in _by_content(run.items, "val")}
+    supports = {row: sentence_support(it, run.scenes) for row, it in predictions.items()}
     photos, most = photo_rows(run.items), run.bundle.manifest.photos
-    read = [Encoded(run.store.take(photos[row][:most]), fields=run.bundle.known(run.items[row].fields)) for row in rows]
-    attended = attend(run.bundle, read, [_clipped(row["paragraph"]) for row in predictions])
-    for row, item, found in zip(predictions, read, attended, strict=True):
-        digits, support = [""] * len(found.words), row.get("sentences", {}).get("truth", {})
-        if found.weights is not None:
-            levels = found.weights / found.weights.max(1, keepdims=True) * (len(DIGITS) - 1)
-            digits = ["".join(word) for word in DIGITS[levels.round().astype(int)]]
-        yield dict(row) | {
-            "photo": _data_url(run.photo_folder / row["image"]),
-            "fields": item.fields,
-            "references": list(map(_clipped, row["references"][:MOST_REFERENCES])),
-            "boxes": found.boxes.astype(float).round(3).tolist(),
-            "written": list(zip(found.words, digits, mark_doubtful(found.words, support), strict=True)),
-            "why_no_attention": found.why_none,
-        }
 
+    def shown(row: int) -> dict[str, Any]:
+        item = Encoded(run.store.take(photos[row][:most]), fields=run.bundle.known(run.items[row].fields))
+        return example(run.bundle, predictions[row], item, supports[row], run.photo_folder)
 
-def mark_doubtful(words: Sequence[str], support: Mapping[str, float]) -> list[float | None]:
-    """For each of a paragraph's `words`, its sentence's support if that is low."""
-    paragraph, ends = "".join(words), list(accumulate(map(len, words)))
-    marks: list[float | None] = [None] * len(words)
-    for sentence in (it for it in support if support[it] < SUPPORTED):
-        for found in regex.finditer(r"\s+".join(map(regex.escape, sentence.split())), paragraph):
-            for at in range(bisect_right(ends, found.start()), bisect_left(ends, found.end()) + 1):
-                marks[at] = support[sentence]
-    return marks
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"
-
-
-def _data_url(path: Path) -> str | None:
-    try:
-        photo = open_photo(path)
-    except UnreadablePhotoError:
-        return None
-    photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
-    photo.info.clear()  # Pillow would copy a comment across.
-    photo.save(file := io.BytesIO(), "JPEG", quality=82)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    chosen = choose_examples({row: it["cider"] for row, it in predictions.items()}, supports)
+    return {
+        "groups": {title: list(map(shown, rows)) for title, rows in chosen.items()},
+        "by_truth": any(supports.values()),
+        "doubtful": sum(count_doubtful(it) > 0 for it in supports.values()),
+        "fault": "false" if run.scenes else "doubtful",
+    }

@@ -34,9 +34,10 @@ def _field_notes(scores: Mapping[str, Any], details: Mapping[str, Any]) -> list[
         return f"{own}, people {scores['references'][name]:.1f}"
 
     kept = f"Of 100 paragraphs, these contradict a field: {share('contradicted')}."
-    if "names_brand" in scores:
+    if scores.get("names_brand") == 0:
+        kept += f" None names a brand, where {scores['references']['names_brand']:.1f} of people's do."
+    elif "names_brand" in scores:
         kept += f" These name a brand: {share('names_brand')}."
-    if scores.get("names_brand"):
         kept += f" Of 100 brands named, these are the item's own: {share('own_brand')}."
     kept += " Decoding holds the rule that counts them, so what it misses is not counted."
     leads = (

@@ -17,7 +17,10 @@ CLASSES = {"NN": "noun", "VB": "verb", "JJ": "adjective", "DT": "determiner", "I
 ENGLISH_SHARE, ONLY_ENGLISH = 0.85, frozenset({"the", "and", "with"})
 MOST_WORDS = 490  # From 500, NetworkX lays a graph out by a slower method.
 MOST_EDGES, FEWEST_LABELS, WORDS_A_TEXT, LONGEST_WORD = 2000, 24, 200, 40
-RADIUS, LETTER_WIDTH, LINE_HEIGHT = 240, 7.5, 17
+RADIUS, EDGE = 240, 265  # Of the disc, and of the template's view box.
+# A narrow screen shrinks the drawing, so it gets fewer and larger labels.
+FONT_SIZES = {"wide": 13, "narrow": 24}
+LETTER_WIDTH, LINE_HEIGHT = 0.63, 1.4  # As shares of the font's size.
 
 Phrases = list[list[str]]
 
@@ -78,7 +81,7 @@ def _draw(phrases: Phrases, classes: Mapping[str, str], spacing: float, most_use
 
     counts = Counter(chain(*phrases))
     if not counts:
-        return {"nodes": [], "labelled": [], "edges": "", "pairs": 0}
+        return {"nodes": [], "labels": {}, "edges": "", "pairs": 0}
     pairs = Counter((min(pair), max(pair)) for phrase in phrases for pair in pairwise(phrase) if pair[0] != pair[1])
     graph = networkx.Graph()
     graph.add_nodes_from(counts)
@@ -90,7 +93,8 @@ def _draw(phrases: Phrases, classes: Mapping[str, str], spacing: float, most_use
         (x, y), radius = places[word].tolist(), min(spacing, 16) * (0.3 + 0.7 * (uses / most_uses) ** 0.4)
         nodes.append(Node(word, uses, classes.get(word, "other"), x, y, radius))
     edges = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*places[one], *places[other]) for one, other in graph.edges)
-    return {"nodes": nodes, "labelled": _labelled(nodes), "edges": edges, "pairs": len(pairs)}
+    labels = {screen: _labels(nodes, size) for screen, size in FONT_SIZES.items()}
+    return {"nodes": nodes, "labels": labels, "edges": edges, "pairs": len(pairs)}
 
 
 def _spread(points: np.ndarray) -> np.ndarray:
@@ -105,14 +109,16 @@ def _spread(points: np.ndarray) -> np.ndarray:
     return np.column_stack([taken.real, taken.imag])
 
 
-def _labelled(nodes: list[Node]) -> list[Node]:
+def _labels(nodes: list[Node], size: int) -> dict[str, Any]:
     """The commonest words, less those whose label would cover another's. Small words wait for the others."""
     chosen: list[Node] = []
+    letter, line = LETTER_WIDTH * size, LINE_HEIGHT * size
     for node in sorted(nodes, key=lambda it: it.kind not in ("noun", "adjective", "verb")):
+        room = EDGE - letter * len(node.word) / 2
+        x, y = round(min(max(node.x, -room), room), 1), round(max(node.y - node.radius - 2, size - EDGE), 1)
         is_clear = all(
-            abs(node.y - it.y) > LINE_HEIGHT or abs(node.x - it.x) > LETTER_WIDTH * (len(node.word + it.word) / 2 + 1)
-            for it in chosen
+            abs(y - it.y) > line or abs(x - it.x) > letter * (len(node.word + it.word) / 2 + 1) for it in chosen
         )
-        if is_clear and len(chosen) < max(len(nodes) // 10, FEWEST_LABELS):
-            chosen.append(node)
-    return chosen
+        if is_clear and room > 0 and len(chosen) < max(len(nodes) // 10, FEWEST_LABELS):
+            chosen.append(node._replace(x=x, y=y))
+    return {"size": size, "words": chosen}

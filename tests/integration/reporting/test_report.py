@@ -48,6 +48,8 @@ class Studio:
     def __init__(self, registry):
         self.registry, self.workspace, self.client = registry, registry.workspace, registry.client
         self.file = self.workspace.reports / report.REPORT
+        # It looks at the last quarter for the colour, and else at the first.
+        self.boxes, self.height = QUARTERS[::-1], 40
 
     def train(self, noun, train=range(9), val=range(9, 21), test=(), fields=lambda n: {}, **measuring):
         """Leave what the stages would, and register it."""
@@ -55,15 +57,14 @@ class Studio:
         for split, numbers in (("train", train), ("val", val), ("test", test)):
             for n in numbers:
                 file = workspace.root / "data" / f"{n}{HOSTILE}.png"
-                Image.new("RGB", (40 + n, 40), COLOURS[n % 3]).save(file)
+                Image.new("RGB", (40 + n, self.height), COLOURS[n % 3]).save(file)
                 texts = (f"A {COLOURS[n % 3]} {fields(n).get('brand', 'cup')}.", f"{HOSTILE} {BREAKS_OUT} {n}")
                 photos.append(replace(Item.of_photo(file.name, file_digest(file), split, texts), fields=fields(n)))
         save_items(workspace.photos_file, photos)
         write_json(workspace.split_summary, {"images": "data"})
         if facts := learn_facts(photos):
             facts.save(workspace.bundle / FACTS)
-        # It looks at the last quarter for the colour, and else at the first.
-        bundle = Captioner(write_bundle(workspace.bundle, noun, QUARTERS[::-1], "lime", HOSTILE, tuple(fields(0))))
+        bundle = Captioner(write_bundle(workspace.bundle, noun, self.boxes, "lime", HOSTILE, tuple(fields(0))))
         cache = FeatureCache(workspace.feature_cache, file.parent)
         write_json(workspace.encoder / ENCODER_INFO, bundle.encoder.info.model_dump())
         write_store(workspace.features, cache.batches(bundle.encoder, photos), len(photos))
@@ -141,7 +142,7 @@ def comparison(page):
     """Each table's rows, as the writer's name and its CIDEr."""
     return [
         {
-            cells[0].split("\n")[0]: cells[2].split()[0]
+            cells[0].split("\n")[0]: cells[3].split()[0]
             for cells in (it.locator("th, td").all_inner_texts() for it in rows)
         }
         for rows in (table.locator("tbody tr").all() for table in page.locator(".comparison").all())
@@ -202,7 +203,7 @@ def test_a_catalogue_shows_what_its_photos_and_its_fields_add(studio, show):
     table = page.get_by_role("group", name="Fields, val")
     controls = ["Swapped photos", "Swapped fields", "Nearest title"]
     assert table.locator("tbody th").all_inner_texts() == ["Version 2", *controls, "People's texts"]
-    assert [float(it.split()[0]) for it in table.locator(".ahead").all_inner_texts()] == [
+    assert [float(it.split()[0]) for it in table.locator(".ahead b + small").all_inner_texts()] == [
         round(val["cider"] - val[name]["cider"], 1) for name in ("swapped_photos", "swapped_fields", "nearest_title")
     ]
     assert page.locator(".reference").first.inner_text().startswith(f"title: {HOSTILE}\nbrand: ")
@@ -271,7 +272,8 @@ def test_nothing_is_drawn_again_until_something_changes(studio, monkeypatch, cap
     promotion.promote(studio.registry, studio.registry.resolve("2"), "by hand.")
     monkeypatch.setattr(report, "_gather", None)
     studio.register()
-    assert (capsys.readouterr().err, studio.file.read_bytes()) == ("", drawn)
+    assert capsys.readouterr().err == ""
+    assert studio.file.read_bytes().partition(b"<main>")[2] == drawn.partition(b"<main>")[2] != b""
 
 
 def test_a_failure_to_draw_costs_only_the_report(studio, monkeypatch, capsys):
@@ -295,7 +297,7 @@ def test_a_report_is_not_made_from_the_halves_of_two_runs(studio):
 
 
 def test_the_version_carries_the_card_until_a_person_describes_it(studio):
-    for part in ("age and sex", "9 train, 12 val", "val, 12 photos:** CIDEr", "objective=crl", "not stated"):
+    for part in ("9 train, 12 val", "val, 12 photos:** CIDEr", "objective=crl", "not stated"):
         assert part in studio.description(1)
     studio.train("hat", val=range(9, 24))
     assert "val, 15 photos" in studio.description(1)

@@ -7,13 +7,19 @@ from paracap.core.items import Item
 from paracap.core.settings.schema import DecodeSettings
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import save_items
+from paracap.data.demo.scenes import Scene, Thing
 from paracap.inference.attention import NO_BOXES, _by_word, split_for_pointing
 from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
 from paracap.reporting import word_graph as graph
-from paracap.reporting.curves import MOST_POINTS, draw_curves, round_ticks
+from paracap.reporting.curves import MOST_POINTS, draw_curves, gap_causes, round_ticks
+from paracap.reporting.gallery import choose_examples, mark_doubtful, sentence_support
 from paracap.reporting.model_card import NOT_STATED, licence_of, model_card
-from paracap.reporting.page import choose_examples, fixed_paragraph, mark_doubtful
+from paracap.reporting.page import fixed_paragraph
+from paracap.reporting.truth import score_notes
+from paracap.reporting.verdict import Standing, sentence
 from paracap.text.subwords import SubwordTokenizer
+
+ENCODER = ImportedInfo(name="[x](y)", revision=None, regions=1, width=1, has_boxes=False, features_digest="")
 
 
 @pytest.mark.parametrize(
@@ -37,14 +43,91 @@ def test_a_word_of_several_pieces_has_their_mean_attention():
 
 
 def test_the_gallery_goes_by_rank_and_shows_no_photo_twice():
-    assert choose_examples({row: row for row in range(100)}) == {
-        "Best": [99, 98, 97, 96],
-        "Typical": [51, 50, 49, 48],
-        "Worst": [0, 1, 2, 3],
-    }
+    by_cider = choose_examples({row: row for row in range(100)}, {})
+    assert list(by_cider.values()) == [[99, 98, 97, 96], [51, 50, 49, 48], [0, 1, 2, 3]]
+    assert "Worst" not in by_cider
     for count in range(2, 14):
-        chosen = [row for rows in choose_examples(dict.fromkeys(range(count), 0)).values() for row in rows]
+        chosen = [row for rows in choose_examples(dict.fromkeys(range(count), 0), {}).values() for row in rows]
         assert len(chosen) == len(set(chosen)) >= 2
+
+
+def test_only_a_false_or_empty_paragraph_is_among_the_worst():
+    ciders, supports = {row: row for row in range(100)}, {row: {"One.": 0.6} for row in range(100)}
+    assert list(choose_examples(ciders, supports)) == ["Best", "Typical"]
+    supports |= {99: {"One.": 1, "Two.": 1, "Three.": 0.1}, 98: {"One.": 0.2}, 97: {}, 0: {"One.": 0.9}}
+    chosen = choose_examples(ciders, supports)
+    assert (chosen["Best"], chosen["Worst"]) == ([0, 96, 95, 94], [97, 98, 99])
+
+
+def test_the_demo_is_judged_by_what_it_drew():
+    row = {"image": "1.png", "paragraph": "Above is a blue sky. Sand lies below."}
+    found = sentence_support(row, {"1.png": Scene("blue", "snow", (Thing("car", "red", "left"),))})
+    assert found == {"Above is a blue sky.": 1, "Sand lies below.": 0}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "against", "figures", "said"),
+    [
+        ("passed", 1, {"gain_low": 1}, "is better than version 1"),
+        ("passed", 1, {"gain_low": -1, "truth_gain_low": 6}, "is truer than"),
+        ("passed", 1, {"gain_low": -1}, "not shown to be better"),
+        ("refused", 1, {"gain_low": -1, "gain_high": 16}, "not shown to be better"),
+        ("refused", 1, {"gain_low": -9, "gain_high": -1}, "is worse than"),
+        ("refused", 1, {"gain_low": 1, "gain_high": 9}, "scores higher than version 1, but"),
+        ("refused", None, {}, "first champion"),
+        ("too-few-photos", 1, {}, "could not compare"),
+        (None, None, {}, "has not compared"),
+    ],
+)
+def test_the_verdict_claims_only_what_the_gate_found(verdict, against, figures, said):
+    found = sentence(Standing(2, "", 1, False, verdict, None, against, figures))
+    assert said in found
+    assert [it in found for it in ("passed", "refused")] == [it == verdict for it in ("passed", "refused")]
+
+
+@pytest.mark.parametrize(
+    ("decode", "reserved", "hardware", "causes"),
+    [
+        ({}, False, "the CPU in fp32", []),
+        ({}, False, "the CPU in bf16", ["16 bits"]),
+        ({}, True, "", ["kept for the gate"]),
+        ({"beam": 2, "repeat_penalty": 1}, False, "", ["decode.beam=2, decode.repeat_penalty=1.0,"]),
+        ({"beam": 2, "checker": "some/checker", "whole_sentences": True}, False, "", ["checks each", "repeating"]),
+    ],
+)
+def test_a_gap_to_training_is_laid_only_to_what_differed(decode, reserved, hardware, causes):
+    manifest = Manifest(policy="fc", encoder=ENCODER, decode=DecodeSettings(**{"beam": 1} | decode), files={})
+    items = [Item.of_photo("", "", "val", (), reserved=reserved)]
+    found = gap_causes(manifest, items, {"train.repeat_penalty": "2.0", "train.max_tokens": "175"}, hardware)
+    assert all(cause in it for cause, it in zip(causes, found, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("policy", "text", "warns"),
+    [
+        ("fc", "There is a tent on the left, and many other things.", False),
+        ("fc", "Two women sit in a tent.", True),
+        ("fc", "Zwei Frauen sitzen im Zelt.", True),
+        ("pretrained", "There is a tent.", True),
+    ],
+)
+def test_the_card_warns_of_guesses_about_people_unless_the_model_has_no_words_for_them(
+    tmp_path, monkeypatch, policy, text, warns
+):
+    manifest = Manifest(policy=policy, encoder=ENCODER, decode=DecodeSettings(), files={})
+    monkeypatch.setattr("paracap.reporting.model_card.read_manifest", lambda folder: manifest)
+    workspace = Workspace(tmp_path, tmp_path)
+    save_items(workspace.photos_file, [Item.of_photo("", "", "train", (text,))])
+    write_json(workspace.bundle / "vocabulary.json", {})
+    assert ("age and sex" in model_card(workspace, {}).markdown()) == warns
+
+
+def test_a_model_that_names_no_brand_gets_no_credit_for_its_brands():
+    scores = {"contradicted": 0, "names_brand": 0, "own_brand": 100}
+    details = {"intervals": dict.fromkeys(scores), "controls": {}}
+    (note,) = score_notes(scores | {"references": scores | {"names_brand": 40}}, details)
+    assert "None names a brand" in note
+    assert "item's own" not in note
 
 
 def test_the_words_of_a_doubtful_sentence_are_marked_wherever_it_stands():
@@ -100,8 +183,7 @@ def test_a_licence_is_what_the_models_files_state(tmp_path, card, config, licenc
 
 
 def test_the_card_says_what_the_bundle_holds_and_names_no_path(tmp_path, monkeypatch):
-    encoder = ImportedInfo(name="[x](y)", revision=None, regions=1, width=1, has_boxes=False, features_digest="")
-    manifest = Manifest(policy="pretrained", encoder=encoder, decode=DecodeSettings(), files={})
+    manifest = Manifest(policy="pretrained", encoder=ENCODER, decode=DecodeSettings(), files={})
     workspace = Workspace(tmp_path, tmp_path)
     save_items(workspace.photos_file, [])
     write_text(tmp_path / "llama" / "README.md", "---\nlicense: llama3\n---")

@@ -38,6 +38,9 @@ for (const example of document.querySelectorAll(".example:has([data-weights])"))
     word.addEventListener("focus", () => {
       makeStop(word);
       show(word);
+      if (!word.matches(":focus-visible")) return;
+      // A browser would bring only the word into view.
+      for (const part of [example.querySelector("figure"), word]) part.scrollIntoView({ block: "nearest" });
     });
     word.addEventListener("blur", () => show(null));
   }
@@ -53,7 +56,7 @@ for (const example of document.querySelectorAll(".example:has([data-weights])"))
 }
 
 // MLflow shows the report from a blob in a sandbox, where a browser refuses to follow a link to a fragment.
-for (const link of document.querySelectorAll("nav a")) {
+for (const link of document.querySelectorAll("a[href^='#']")) {
   link.addEventListener("click", (event) => {
     if (location.protocol !== "blob:") return;
     event.preventDefault();
