@@ -40,7 +40,7 @@ def draw_curves(history: Sequence[Mapping[str, float]], kept_epoch: int) -> list
 
 
 def gap_causes(manifest: Manifest, items: Sequence[Item], settings: Mapping[str, object], hardware: str) -> list[str]:
-    """Each way in which this run's validation differed from the evaluate stage. With none, the two scores are equal."""
+    """Why the kept epoch's score may not be the bundle's: each way in which this run validated differently."""
     decode, is_large = manifest.decode, manifest.policy == "pretrained"
     # Validation is greedy search under two of `train`'s settings, with no other rule.
     plain: dict[str, float] = {"beam": 1, "echo_penalty": 0, "min_tokens": 0, "length": 0, "consensus": 0}
@@ -50,7 +50,7 @@ def gap_causes(manifest: Manifest, items: Sequence[Item], settings: Mapping[str,
     changed = [f"decode.{name}={it}" for name, usual in plain.items() if (it := getattr(decode, name) or 0) != usual]
     causes = {
         "Training left out the validation photos that are kept for the gate.": any(it.reserved for it in items),
-        "On a CPU, training scores a pretrained model on a sample of the photos.": is_large and "CPU" in hardware,
+        "On a CPU, training may score a pretrained model on only some photos.": is_large and "CPU" in hardware,
         "Training computed in 16 bits and the bundle does not, which changes some close choices of word.": (
             hardware.endswith("16")
         ),
