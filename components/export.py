@@ -12,6 +12,7 @@ from paracap.data.dataset import load_items, load_unpaired, parity_items, traini
 from paracap.encoders.cache import FeatureCache
 from paracap.encoders.sources import local_folder, require_photos_to_check
 from paracap.encoders.store import Store
+from paracap.evaluation.drift import MIN_GROUPS, training_reference
 from paracap.evaluation.tuning import tune_decoding
 from paracap.export.bundle import export_bundle
 from paracap.export.checker import checker_folder
@@ -28,15 +29,18 @@ def run(workspace: Workspace, settings: Settings) -> None:
     encoder, items = open_encoder(workspace.encoder), load_items(workspace.photos_file)
     cache, checked = FeatureCache.of(workspace), parity_items(items)
     checker, models = _checker(workspace, settings, items), open_models(workspace, settings)
+    store = Store(workspace.features)
+    if not (drift := training_reference(items, store)):
+        note(f"The bundle cannot test for drift: that needs {MIN_GROUPS} unrelated training items.")
     # Until its decoding is tuned, a bundle would load and write other paragraphs than the ones that are scored.
     with replacing_folder(workspace.bundle) as temp:
         with working("Exporting the bundle"):
             policy = load_policy(workspace.model, workspace.vocabulary_file)
             regions = cache.by_item(encoder, checked, policy.config.photos)
             check = [Encoded(own, fields=item.fields) for own, item in zip(regions, checked, strict=True)]
-            difference = export_bundle(temp, policy, encoder, settings.decode, check, checker, models.facts)
+            difference = export_bundle(temp, policy, encoder, settings.decode, check, checker, models.facts, drift)
         note(f"Exported the bundle. In fp32 it is within {difference:.0e} of PyTorch on {len(checked)} val photos.")
-        unpaired, store = load_unpaired(workspace.photos_file), Store(workspace.features)
+        unpaired = load_unpaired(workspace.photos_file)
         tune_decoding(temp, items, unpaired, store, cache, settings.train.monitor, models)
     write_text(workspace.bundle / CARD_FILE, model_card(workspace, flatten(settings)).markdown())
 

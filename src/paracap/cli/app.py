@@ -14,6 +14,7 @@ from paracap.cli.ablate import ablate
 from paracap.cli.caption import caption
 from paracap.cli.check import check, verify
 from paracap.cli.detectron2 import setup_detectron2
+from paracap.cli.drift import drift
 from paracap.cli.fill import fill
 from paracap.cli.maintenance import clean, doctor, gpu_check, upgrade
 from paracap.cli.pipeline import init, run, stage
@@ -27,7 +28,7 @@ from paracap.core.escape import for_terminal, separate_logins, without_logins
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Train": [check, verify, init, run, report, ablate],
-    "Use a model": [fill, caption, serve, score],
+    "Use a model": [fill, caption, serve, score, drift],
     "Versions": [models, promote, rollback, restore],
     "Retrain": [retrain, up, deploy],
     "Maintenance": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],

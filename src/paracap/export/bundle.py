@@ -11,6 +11,7 @@ from paracap.core.settings.schema import DecodeSettings
 from paracap.export.decoder import export_decoder, finish_decoder
 from paracap.inference.checker import Checker
 from paracap.inference.encoder import Encoder
+from paracap.inference.familiarity import DriftReference
 from paracap.inference.inputs import Encoded
 from paracap.inference.manifest import FACTS, VOCABULARY, encoder_files, write_manifest
 from paracap.policies.base import Policy
@@ -42,6 +43,7 @@ def export_bundle(
     check: Sequence[Encoded],
     checker: Checker | None = None,
     facts: FactTable | None = None,
+    drift: DriftReference | None = None,
 ) -> float:
     """Write the bundle, unless it disagrees with PyTorch on the items `check`. Returns the largest difference."""
     name = policy.settings.policy
@@ -57,6 +59,8 @@ def export_bundle(
         policy.tokenizer.save(temp / VOCABULARY)
         if facts:
             facts.save(temp / FACTS)
+        if drift:
+            drift.save(temp)
         _copy_runtime(temp / "source" / "paracap")
         write_text(temp / "requirements.txt", "\n".join(dict.fromkeys(requirements)) + "\n")
         write_manifest(temp, name, encoder.info, decode, policy.config.fields, policy.config.photos)

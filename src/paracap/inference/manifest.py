@@ -24,6 +24,7 @@ VOCABULARY = "vocabulary.json"
 CHECKER_FILES = "checker*"
 FACTS = "facts.json"
 PHRASES = "phrases.npz"
+DRIFT_REFERENCE = "drift.npz"
 NEIGHBOURS = "neighbours.npz"  # Format 1 had the training texts in place of the phrases.
 # Beside an encoder's graph until there is a bundle, whose manifest then holds the same.
 ENCODER_INFO = "encoder.json"
@@ -121,7 +122,7 @@ class Manifest(Section):
     decode: DecodeSettings
     fields: tuple[str, ...] = ()  # The columns that the policy reads.
     photos: int = 1  # The most that it reads of one item.
-    files: dict[str, str]  # The SHA-256 of each file that captioning reads.
+    files: dict[str, str]  # The SHA-256 of each file that paracap reads.
 
 
 def weights_file(graph: Path) -> Path:
@@ -149,7 +150,7 @@ def write_manifest(
     bundle: Path, policy: str, encoder: EncoderInfo, decode: DecodeSettings, fields: Sequence[str] = (), photos: int = 1
 ) -> None:
     policy_files = [bundle / START_GRAPH, *graph_files(bundle / STEP_GRAPH), bundle / SELECT_GRAPH, bundle / VOCABULARY]
-    policy_files += [bundle / name for name in (FACTS, PHRASES) if (bundle / name).exists()]
+    policy_files += [bundle / name for name in (FACTS, PHRASES, DRIFT_REFERENCE) if (bundle / name).exists()]
     checker_files = sorted(bundle.glob(CHECKER_FILES))
     files = {file.name: file_digest(file) for file in encoder_files(bundle, encoder) + policy_files + checker_files}
     manifest = Manifest(policy=policy, encoder=encoder, decode=decode, fields=tuple(fields), photos=photos, files=files)

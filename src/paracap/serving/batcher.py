@@ -18,6 +18,7 @@ from paracap.core.environment import usable_cpus
 from paracap.core.images import UnreadablePhotoError, count_pixels
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.attention import Attended, attend
+from paracap.inference.backend import Floats
 from paracap.inference.captioner import SEARCH_BATCH, Captioner, Description
 from paracap.inference.encoder import ENCODE_BATCH
 from paracap.inference.inputs import ItemInput
@@ -34,6 +35,7 @@ class TooManyPixelsError(UnreadablePhotoError):
 class Caption(NamedTuple):
     description: Description
     attention: Attended | None
+    vectors: Floats  # [photos, width]
 
 
 @dataclass
@@ -130,7 +132,7 @@ def _search(jobs: list[_Job]) -> None:
         found = attend(jobs[0].captioner, [jobs[row].content for row in rows], [written[row].paragraph for row in rows])
         attended = dict(zip(rows, found, strict=True))
     for row, job in enumerate(jobs):
-        job.result.set_result(Caption(written[row], attended.get(row)))
+        job.result.set_result(Caption(written[row], attended.get(row), job.content.regions.pooled()))
 
 
 def _run_batch(step: Callable[[list[_Job]], None], jobs: list[_Job]) -> list[_Job]:

@@ -41,6 +41,8 @@ def add_caption_route(app: FastAPI, service: Service) -> None:
             outcomes = await _caption_all(request, service.batcher, captioner, items, upload, attention)
         for outcome in outcomes:
             service.metrics.photos.labels("captioned" if isinstance(outcome, Caption) else "unreadable").inc()
+            if isinstance(outcome, Caption):
+                service.monitor.observe(captioner, outcome)
         results = [_result(photos, it, captioner.name) for photos, it in zip(items, outcomes, strict=True)]
         failure = 413 if all(isinstance(it, TooManyPixelsError) for it in outcomes) else 415
         status = 200 if any(isinstance(it, Caption) for it in outcomes) else failure

@@ -7,6 +7,7 @@ from paracap.core.settings.schema import ServeSettings
 from paracap.inference.captioner import Captioner
 from paracap.serving.batcher import Batcher
 from paracap.serving.metrics import Metrics
+from paracap.serving.monitor import Monitor
 from paracap.serving.schemas import RefusedError
 from paracap.serving.uploads import Uploads
 from paracap.serving.watcher import AliasWatcher, Resolve
@@ -19,7 +20,8 @@ class Service:
         """`challenger` is None where there is no registry."""
         self.settings, self.metrics, self.uploads = settings, Metrics(), Uploads(settings)
         self.metrics.in_progress.set_function(lambda: len(self.uploads.in_progress))
-        self.watcher = AliasWatcher(resolve, downloads, self.metrics)
+        self.monitor = Monitor(self.metrics)
+        self.watcher = AliasWatcher(resolve, downloads, self.metrics, on_load=self.monitor.follow)
         self.batcher = Batcher(settings.max_megapixels, self.metrics)
         self._resolve_challenger, self._downloads = challenger, downloads
         # Only the event loop changes these, so they need no lock.
@@ -28,9 +30,11 @@ class Service:
 
     def __enter__(self) -> None:
         self.watcher.start(self.settings.poll_seconds)
+        self.monitor.start()
 
     def __exit__(self, *_: object) -> None:
         self.watcher.stop()
+        self.monitor.stop()
         self._unload_challenger()
         self.batcher.close()
 

@@ -47,13 +47,20 @@ class Problem(NamedTuple):
 class AliasWatcher:
     """One thread polls. Any other may read `captioner`, and keeps the one that it read for as long as it needs it."""
 
-    def __init__(self, resolve: Resolve, downloads: Path, metrics: Metrics, log_prefix: str = "") -> None:
+    def __init__(
+        self,
+        resolve: Resolve,
+        downloads: Path,
+        metrics: Metrics,
+        log_prefix: str = "",
+        on_load: Callable[[Captioner, Found], None] = lambda *_: None,
+    ) -> None:
         self.captioner: Captioner | None = None
         self.problem: Problem | None = None
         self.first_poll: Future[None] = Future()
         self.first_poll.set_running_or_notify_cancel()  # So that a client who leaves cannot cancel it.
         self._resolve, self._downloads, self._metrics, self._log_prefix = resolve, downloads, metrics, log_prefix
-        self._stopped = threading.Event()
+        self._on_load, self._stopped = on_load, threading.Event()
         self._served: Found | None = None
         self._folder: Path | None = None  # Where the served version was downloaded.
         self._failed: Found | None = None
@@ -102,6 +109,7 @@ class AliasWatcher:
         try:
             captioner = Captioner(version.fetch(folder), version.name)
             _warm_up(captioner)
+            self._on_load(captioner, version)
             self.captioner, self._served = captioner, version
             # Requests that still hold the old model have its files open or mapped, and no longer need their names.
             unused, self._folder = self._folder, folder

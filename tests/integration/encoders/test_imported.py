@@ -22,6 +22,8 @@ from paracap.encoders.cache import FeatureCache
 from paracap.encoders.imported import import_features
 from paracap.encoders.store import Store
 from paracap.evaluation.bundle import caption_items
+from paracap.evaluation.drift import fit_reference
+from paracap.inference.manifest import read_manifest, update_manifest
 from paracap.pipeline import dvc_repo
 from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.policies.base import PolicyConfig
@@ -121,6 +123,20 @@ def test_evaluate_reports_retrieval_or_why_it_cannot(workspace, tiny_judge, monk
     details, summary, notes = evaluated("no/such/judge")
     assert set(details["retrieval"]) == {"judge", "not_measured"}
     assert all("not measured" in text and "no/such/judge is neither" in text for text in (summary, notes))
+
+
+def test_drift_says_what_a_model_of_few_photos_needs(workspace):
+    result = CliRunner().invoke(app, ["drift", str(workspace.root / "bottom up"), "--model", str(workspace.bundle)])
+    assert "--single-item export" in result.exception.hint
+
+
+def test_drift_takes_features_too(workspace, tmp_path):
+    bundle = shutil.copytree(workspace.bundle, tmp_path / "bundle")
+    learned = np.stack([vectors_of(number)[:4].mean(axis=0) for number in range(100, 300)])
+    fit_reference(learned, np.arange(200)).save(bundle)
+    update_manifest(bundle, read_manifest(bundle).decode)
+    result = CliRunner().invoke(app, ["drift", str(workspace.root / "bottom up"), "--model", str(bundle), "--json"])
+    assert (json.loads(result.stdout)["photos"], json.loads(result.stdout)["drifted"]) == (30, False)
 
 
 def test_caption_says_why_it_cannot_take_a_photo(workspace, data):

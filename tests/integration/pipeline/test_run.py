@@ -13,8 +13,10 @@ import sysconfig
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 from dvc.repo import Repo
+from PIL import Image
 from typer.testing import CliRunner
 
 import paracap
@@ -175,6 +177,15 @@ def test_caption_reports_an_unreadable_photo_and_carries_on(workspace, champion,
     assert getattr(done.exception, "exit_code", done.exit_code) == 2
     with pytest.raises(ParacapError, match="Choose one of: champion, 1"):
         command("caption", "--model", "7", files[1])
+
+
+def test_the_champion_tells_noise_from_the_scenes_that_it_learned_from(workspace, champion, photos, tmp_path):
+    noise = tmp_path / "noise"
+    noise.mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (60, 4, 4, 3), np.uint8)):
+        Image.fromarray(pixels).save(noise / f"{number}.png")
+    verdicts = [json.loads(command("drift", folder, "--json").stdout) for folder in (photos, noise)]
+    assert [(it["drifted"], it["p_value"] is not None) for it in verdicts] == [(False, True), (True, True)]
 
 
 def test_a_finished_workspace_has_nothing_to_do(workspace, champion):

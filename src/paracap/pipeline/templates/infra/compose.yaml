@@ -170,6 +170,7 @@ services:
     environment:
       <<: *mlflow
       PARACAP_TOKEN: ${PARACAP_TOKEN:?Set it in .env}
+      PARACAP_WEBHOOK_URL: ${PARACAP_WEBHOOK_URL:-}
     ports:
       - ${PARACAP_BIND:-127.0.0.1}:8000:8000
     volumes:
