@@ -84,7 +84,7 @@ def measure(own: Photos, other: Photos, seed: int) -> None:
             for _ in range(TRIALS):
                 directions = reference.subspace.directions(sample(share, PHOTOS))
                 found.append(p_value(reference, measures(reference, directions[distinct(directions)])) < SIGNIFICANCE)
-            shares[f"command, {name}"].append(np.mean(found))
+            shares[f"command, {name}"].append(sum(found) / TRIALS)
             if share:  # More than the window, which copies do not fill.
                 shares[f"service, {name}, one look"].append(service_alarms(reference, sample(share, 3 * WINDOW // 2)))
         shares["service, fresh, a day"].append(day_alarms(random, reference, *fresh))
@@ -106,7 +106,7 @@ def main(first: str, second: str, seed: str = "0") -> None:
     if len({read_encoder_info(it.encoder).digest for it in workspaces}) > 1:
         sys.exit("The two workspaces have different encoders.")
     data = list(map(load, workspaces))
-    for name, own, other in ((first, *data), (second, *data[::-1])):
+    for name, own, other in zip((first, second), data, data[::-1], strict=True):
         print(f"Trained on {name}, with seed {seed}. Drift was found in:")
         measure(own, other, int(seed))
 

@@ -11,6 +11,7 @@ SciPy is imported where it is used, so that the service does not wait for it as 
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,7 @@ FOLDS, QUANTILES = 5, 99
 
 def training_reference(items: Sequence[Item], store: Store) -> DriftReference | None:
     """None if there are too few groups. Val and test are left out, so that adding to them changes no bundle."""
-    by_group = defaultdict(list)
+    by_group: dict[str, list[int]] = defaultdict(list)
     for item, own in zip(items, photo_rows(items), strict=True):
         if item.split == "train":
             by_group[item.group] += own
@@ -47,18 +48,19 @@ def training_reference(items: Sequence[Item], store: Store) -> DriftReference | 
 
 def fit_reference(vectors: Floats, groups: NDArray[np.intp]) -> DriftReference:
     """`groups` numbers the photos that are not independent of each other, from 0."""
+    vectors = vectors.astype(float)  # For `_rounded`.
     subspace = _fit_subspace(vectors, groups)
     # A fit explains its own photos better than fresh ones, so each is measured by a fit that has not seen its group.
-    explained, residuals = np.empty(len(vectors), np.float32), np.empty_like(vectors)
+    explained, residuals = np.empty_like(vectors[:, 0]), np.empty_like(vectors)
     for fold in range(FOLDS):
         held = groups % FOLDS == fold
         fitted = _fit_subspace(vectors[~held], groups[~held], len(subspace.components))
         explained[held], residuals[held] = fitted.split(fitted.directions(vectors[held]))
-    quantiles = np.quantile(explained, np.linspace(0, 1, QUANTILES + 2)[1:-1]).astype(np.float32)
+    quantiles = _rounded(np.quantile(explained, np.linspace(0, 1, QUANTILES + 2)[1:-1]))
     held_out = _columns(explained, residuals, quantiles)
     mean = np.append(held_out[:, 0].mean(), subspace.split(subspace.directions(vectors))[1].mean(axis=0))
-    effect = _design_effect(held_out, groups)
-    return DriftReference(subspace, quantiles, mean, held_out.std(axis=0), effect, len(groups))
+    std, effect = _rounded(held_out.std(axis=0)), _rounded(_design_effect(held_out, groups))
+    return DriftReference(subspace, quantiles, _rounded(mean), std, effect, len(groups))
 
 
 def distinct(directions: Floats) -> list[int]:
@@ -79,8 +81,9 @@ def p_value(reference: DriftReference, measured: Floats) -> float:
     """At most the chance that fresh photos of the training kind differ as much. It needs MIN_PHOTOS distinct ones."""
     from scipy.stats import ttest_ind_from_stats
 
-    these = measured.mean(axis=0), measured.std(axis=0), (len(measured) / reference.design_effect).clip(1)
-    learned = reference.mean, reference.std.clip(1e-4), (reference.photos / reference.design_effect).clip(2)
+    effect = reference.design_effect.astype(float)
+    these = measured.mean(axis=0), measured.std(axis=0), (len(measured) / effect).clip(1)
+    learned = reference.mean, reference.std.clip(1e-4), (reference.photos / effect).clip(2)
     t, p = ttest_ind_from_stats(*these, *learned)
     unfamiliar = p[0] / 2 if t[0] > 0 else 1  # Photos that are more familiar than usual are no drift.
     return float(min(1, 2 * unfamiliar, 2 * len(p[1:]) * p[1:].min()))
@@ -101,16 +104,21 @@ def _fit_subspace(vectors: Floats, groups: NDArray[np.intp], count: int | None =
     centre = np.average(normal, axis=0, weights=weights)
     std = np.sqrt(np.average((normal - centre) ** 2, axis=0, weights=weights))
     # A channel that hardly varies is not blown up.
-    plain = Subspace(centre.astype(np.float32), (std + 0.1 * std.mean() + 1e-6).astype(np.float32), np.eye(0))
+    plain = Subspace(_rounded(centre), _rounded(std + 0.1 * std.mean() + 1e-6), np.empty((0, width), np.float32))
     weighted = plain.directions(vectors) * np.sqrt(weights)[:, None]
     components = eigh(weighted.T @ weighted, subset_by_index=(width - count, width - 1))[1].T
-    return plain._replace(components=np.ascontiguousarray(components, np.float32))
+    return plain._replace(components=_rounded(np.where(components.sum(axis=1)[:, None] < 0, -components, components)))
+
+
+def _rounded(values: NDArray[Any]) -> Floats:
+    """Far more coarsely than double precision errs, so that the number of BLAS threads does not change a bundle."""
+    return np.ascontiguousarray(values.round(6) + 0.0, np.float32)  # Adding 0 turns -0 into 0.
 
 
 def _design_effect(measured: Floats, groups: NDArray[np.intp]) -> Floats:
     """For each column, its mean's variance over what that would be if the photos were independent (Kish, 1965)."""
     centred = measured - measured.mean(axis=0)
-    sums = np.zeros((groups.max() + 1, measured.shape[1]), np.float32)
+    sums = np.zeros((groups.max() + 1, measured.shape[1]))
     np.add.at(sums, groups, centred)
     effect = (sums**2).sum(axis=0) / (centred**2).sum(axis=0).clip(1e-12)
     # New photos may come in larger families than these. The residuals need the wider margin, since the largest of
