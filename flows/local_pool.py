@@ -22,7 +22,7 @@ from paracap.core.progress import note
 from paracap.core.workspace import Workspace
 from paracap.pipeline.retraining import unfinished_marker
 from paracap.pipeline.supervisor import Supervised
-from paracap.registry import promotion
+from paracap.registry import clones, promotion
 from paracap.registry.versions import CHAMPION, open_registry
 
 from .automations import close_lost_runs, end_runs
@@ -67,7 +67,7 @@ class LocalPool:
 
     def watch(self, processes: Sequence[Supervised]) -> None:
         """Until a process stops, follow the schedule in params.yaml, killed commands, and promotions in MLflow's UI."""
-        champion = problem = None
+        champion = published = problem = None
         while True:
             time.sleep(POLL_SECONDS)
             for process in processes:
@@ -81,6 +81,8 @@ class LocalPool:
                     # Only once it is stable, so that a promotion by paracap has time to record itself.
                     if champion == (champion := registry.with_alias(CHAMPION)):
                         promotion.sync_champion(registry)
+                        if published != (published := champion):
+                            clones.publish(registry)
                 problem = None
             except (ParacapError, httpx.HTTPError) as error:
                 if problem != (problem := str(error)):

@@ -89,6 +89,7 @@ def upgrade() -> None:
     from paracap.pipeline.dvc_file import update_dvc_file
     from paracap.registry.client import is_embedded
     from paracap.registry.databases import embedded_databases
+    from paracap.registry.pyfunc import update_pyfuncs
     from paracap.registry.register import migrate_versions
     from paracap.registry.versions import open_registry
 
@@ -101,4 +102,6 @@ def upgrade() -> None:
             with open_registry(workspace) as registry:
                 for version in migrate_versions(registry, everything=True):
                     print(f"Copied the files of version {version.version} out of its run, where `mlflow gc` reaches.")
+                for version in update_pyfuncs(registry):
+                    print(f"Replaced the code that MLflow runs for version {version.version}.")
         update_dvc_file(workspace)

@@ -143,9 +143,9 @@ def report(
 
 def _registry() -> AbstractContextManager["Registry"]:
     from paracap.core.workspace import Workspace
-    from paracap.registry.versions import open_registry
+    from paracap.registry.clones import open_in_step
 
-    return open_registry(Workspace.find())
+    return open_in_step(Workspace.find())
 
 
 def _code(tags: Mapping[str, str | None]) -> str:

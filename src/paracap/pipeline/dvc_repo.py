@@ -24,6 +24,7 @@ from paracap.core.processes import is_alive
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
 from paracap.pipeline.stages import SCAN
+from paracap.registry.champion_file import CHAMPION_FILE
 from paracap.registry.remote_errors import storage_error
 
 LOCK_BACKUP = "dvc.lock.before"
@@ -49,8 +50,8 @@ def stage_order(workspace: Workspace) -> list[str]:
 
 def is_up_to_date(workspace: Workspace) -> bool:
     """The caller has scanned the data. DVC always counts that stage as changed, so it is left out."""
-    with repository(workspace) as repo:
-        return all(stage.rpartition(":")[2] == SCAN for stage in repo.status())
+    with repository(workspace) as repo:  # No stage reads or writes the champion's folder.
+        return all(stage.rpartition(":")[2] == SCAN or Path(stage).name == CHAMPION_FILE for stage in repo.status())
 
 
 def has_new_data(workspace: Workspace) -> bool:

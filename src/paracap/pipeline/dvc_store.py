@@ -14,6 +14,7 @@ from paracap.core.progress import note
 from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
 from paracap.pipeline.dvc_repo import repository
+from paracap.registry.champion_file import VERSION_FILE
 from paracap.registry.lock_file import output_hashes
 
 FOLDER = ".dir"  # Ends the hash of a folder, whose object lists its files.
@@ -69,8 +70,9 @@ def unused_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> It
         ours = ours | output_hashes(run for run in runs if str(run.get("cmd")).startswith("paracap stage"))
         in_git = not repo.config["core"].get("no_scm")
         used = repo.used_objs(all_branches=in_git, all_tags=in_git, all_experiments=in_git, force=True)
-        others = {md5 for md5 in repo.cache.local.all() if md5.endswith(FOLDER)} - ours
-        wanted = wanted | others | {it.value for each in used.values() for it in each}
+        folders = {md5 for md5 in repo.cache.local.all() if md5.endswith(FOLDER)}
+        ours |= {md5 for md5 in folders - ours if VERSION_FILE in _members(repo, md5)}  # Champions' folders.
+        wanted = wanted | (folders - ours) | {it.value for each in used.values() for it in each}
         unused = _with_members(repo, ours) - _with_members(repo, wanted)
         # A folder's list goes before its files, since DVC takes the list as a promise of them.
         files = (_file(repo, md5) for md5 in sorted(unused, key=lambda md5: not md5.endswith(FOLDER)))

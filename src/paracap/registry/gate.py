@@ -20,18 +20,25 @@ from paracap.evaluation.reports import METRICS, PREDICTIONS
 from paracap.export.models import measuring_checker
 from paracap.inference.captioner import Captioner
 from paracap.registry import promotion, webhook
+from paracap.registry.clones import open_in_step
 from paracap.registry.training_record import read_seen
-from paracap.registry.versions import AGAINST_TAG, CHAMPION, REASON_TAG, VERDICT_TAG, Registry, Version, open_registry
-
-# Names the data and the settings of a version's verdict. It is written once that has been acted on.
-DECIDED_TAG = "paracap.judged"
-# On a champion: how many challengers have been compared with it. On a challenger: its number, and what that was for.
-ATTEMPTS_TAG, ATTEMPT_TAG = "paracap.attempts", "paracap.attempt"
+from paracap.registry.verdict_file import INHERITED_TAG
+from paracap.registry.versions import (
+    AGAINST_TAG,
+    ATTEMPT_TAG,
+    ATTEMPTS_TAG,
+    CHAMPION,
+    DECIDED_TAG,
+    REASON_TAG,
+    VERDICT_TAG,
+    Registry,
+    Version,
+)
 
 
 def run_gate(workspace: Workspace, asked: bool = False) -> bool:
     """Returns False if there was nothing new to decide. The caller holds the workspace's lock."""
-    with open_registry(workspace) as registry:
+    with open_in_step(workspace) as registry:
         champion, challenger = promotion.sync_champion(registry), registry.current()
         # An experiment is compared only when a person asks.
         if challenger is None or (challenger.experiment and not asked) or not promotion.history(registry):
@@ -62,6 +69,8 @@ def settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, obje
 
 
 def _compare(registry: Registry, champion: Version | None, challenger: Version, settings: GateSettings) -> Verdict:
+    if later := promotion.later_champion(registry):
+        return Verdict("not-comparable", f"The champion, version {later.version}, is not here. `dvc pull` brings it.")
     if champion is None:
         return Verdict("not-comparable", "There is no champion. Choose one with `paracap promote`.")
     workspace, old, new = registry.workspace, read_seen(registry, champion), read_seen(registry, challenger)
@@ -134,6 +143,9 @@ def choose_first_champion(registry: Registry, version: Version) -> None:
     """While the model has never had one, the workspace's version becomes champion, or is told why not."""
     # Whoever has taken the champion's alias away did not ask for an untested one in its place.
     if promotion.sync_champion(registry) or promotion.history(registry) or version.experiment:
+        return
+    # The first in this registry may be a later one of the workspace that this is a clone of.
+    if promotion.later_champion(registry) or INHERITED_TAG in registry.tags(version):
         return
     refusals = sum(it.verdict == "refused" and it.version < version.version for it in registry.versions())
     reason = objection(registry.workspace.reports, refusals)

@@ -26,6 +26,7 @@ WHERE workspace = 'default' AND name = :name AND current_stage != 'Deleted_Inter
     )
 )
 """
+_MODEL_TAG = "SELECT value FROM registered_model_tags WHERE workspace = 'default' AND name = :name AND key = :key"
 _LOCATIONS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -56,10 +57,20 @@ def read_version(workspace: Workspace, model: str, reference: str) -> tuple[int,
 
     Importing MLflow takes longer than all the rest of `paracap caption`.
     """
-    uri, names = f"{workspace.mlflow_database.as_uri()}?mode=ro", {"name": model, "reference": reference}
+    row = _read_row(workspace, _VERSION, name=model, reference=reference)
+    return (row[0], row[1] or "", json.loads(row[2])) if row else None
+
+
+def read_model_tag(workspace: Workspace, model: str, key: str) -> str | None:
+    """As `read_version` reads, and for its reason."""
+    return row[0] if (row := _read_row(workspace, _MODEL_TAG, name=model, key=key)) else None
+
+
+def _read_row(workspace: Workspace, query: str, **values: str) -> Any:
+    uri = f"{workspace.mlflow_database.as_uri()}?mode=ro"
     with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(uri, uri=True)) as database:
-        ((number, source, tags),) = database.execute(_VERSION, names)
-        return number, source or "", json.loads(tags)
+        (row,) = database.execute(query, values)
+        return row
     return None
 
 

@@ -1,17 +1,29 @@
-"""The code of a registered model. MLflow keeps a copy of this file with each version, and runs it on loading."""
+"""The code of a registered model. MLflow keeps a copy of this file with each version, and runs it on loading.
 
+The copy meets later releases of paracap, and the older one in a bundle, so it uses only paracap's public names.
+"""
+
+import base64
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
+
+# MLflow's server sets this, and has no public sign. A release without it fails here, and so never reads a path.
+from mlflow.environment_variables import _MLFLOW_IS_IN_SERVING_ENVIRONMENT as IS_SERVED
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext  # type: ignore[attr-defined]
 
+PHOTO_COLUMNS = (0, "image", "image_2", "image_3", "image_4")  # MLflow puts a plain list in the column 0.
+BATCH = 32
+
 
 class ParagraphModel(PythonModel):
-    # No MLflow schema covers paths, bytes and images at once. Without this it warns of that on every load.
+    # Without this MLflow warns on every load that `predict` has no annotations.
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
@@ -19,20 +31,50 @@ class ParagraphModel(PythonModel):
         # paracap is not among this model's requirements. Where it is absent, the bundle's copy of the runtime serves.
         if importlib.util.find_spec("paracap") is None:
             sys.path.append(str(bundle / "source"))
-        self.captioner = importlib.import_module("paracap").load(bundle)
+        self.paracap = importlib.import_module("paracap")
+        self.captioner = self.paracap.load(bundle)
 
-    # Unannotated, because MLflow would enforce annotations as a schema.
+    # Unannotated, because MLflow would take annotations for the signature.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        """Photos (paths, bytes or Pillow images), alone, in a list, or in a column named image, to paragraphs."""
-        return self.captioner.caption(_photos(model_input))
+        """For each row, its paragraph or {"error": why it has none}."""
+        rows, length = model_input.to_dict("records"), (params or {}).get("length")
+        if not rows and IS_SERVED.get():  # MLflow drops a column of another name, and warns only in the server's log.
+            raise MlflowException.invalid_parameter_value("There is no photo. Send them in a column named image.")
+        try:
+            self.captioner.caption([], length)
+        except self.paracap.ParacapError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        return [it for start in range(0, len(rows), BATCH) for it in self._answers(rows[start : start + BATCH], length)]
+
+    def _answers(self, rows: list[dict[Any, Any]], length: int | None) -> list[Any]:
+        try:
+            return self.captioner.caption(list(map(self._item, rows)), length)
+        except self.paracap.ParacapError as error:
+            if len(rows) == 1:
+                return [{"error": str(error).replace("\n", " ")}]
+        return [answer for row in rows for answer in self._answers([row], length)]
+
+    def _item(self, row: dict[Any, Any]) -> Any:
+        cells = {name: cell for name, cell in row.items() if not _is_blank(cell)}
+        photos = [self._photo(cells.pop(name)) for name in PHOTO_COLUMNS if name in cells]
+        if not photos:
+            raise self.paracap.ParacapError("The row has no photo.", "Give one in the column named image.")
+        return self.paracap.ItemInput(photos, cells) if cells or photos[1:] else photos[0]
+
+    def _photo(self, given: Any) -> Any:
+        # Not pathlib, which raises on a name as long as a photo.
+        is_local = not IS_SERVED.get() and (not isinstance(given, str) or os.path.exists(given))  # noqa: PTH110
+        if is_local or isinstance(given, bytes):
+            return given
+        try:
+            return base64.b64decode("".join(str(given).split()), validate=True)
+        except ValueError:
+            what = "not base64, and a served model reads no path" if IS_SERVED.get() else "neither a file nor base64"
+            raise self.paracap.ParacapError(f"{given!r:.200} is {what}.", "Give a photo's bytes in base64.") from None
 
 
-def _photos(given: Any) -> Any:
-    if hasattr(given, "columns"):
-        given = given["image"] if "image" in given.columns else given.iloc[:, 0]
-    elif isinstance(given, dict):
-        given = given["image"]
-    return given.ravel().tolist() if isinstance(given, np.ndarray) else given
+def _is_blank(cell: Any) -> bool:
+    return not cell if isinstance(cell, str) else pd.api.types.is_scalar(cell) and pd.isna(cell)
 
 
 set_model(ParagraphModel())

@@ -4,6 +4,7 @@ MLflow keeps no history of an alias, and people move it in MLflow's UI too. So a
 versions that have had it, and whatever is about to act on the champion first brings that list up to date.
 """
 
+import time
 from datetime import UTC, datetime
 
 import regex
@@ -12,6 +13,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.progress import note
 from paracap.inference.manifest import read_manifest, verify_files
 from paracap.registry import webhook
+from paracap.registry.champion_file import SINCE_TAG, TrackedChampion, read_champion
 from paracap.registry.versions import CHALLENGER, CHAMPION, Registry, Version
 
 # When a version last became champion. The gate leaves such a version alone, so that it never undoes a rollback.
@@ -28,7 +30,19 @@ def promote(registry: Registry, version: Version, how: str) -> Version | None:
     if previous is None or previous.version != version.version:
         _move_alias(registry, version)
         _record(registry, version, "promotion", how)
+    elif later_champion(registry):
+        stamp(registry)
     return previous
+
+
+def adopt(registry: Registry, version: Version, since: int) -> None:
+    """Make the champion one that a clone chose at that time, and has told the webhook of."""
+    _end_rollback(registry)
+    _move_alias(registry, version)
+    _end_challenge(registry, version)
+    if history(registry)[-1:] != [version.version]:
+        _set_history(registry, [*history(registry), version.version])
+    registry.set_model_tag(SINCE_TAG, since)
 
 
 def rollback(registry: Registry) -> Version:
@@ -71,6 +85,23 @@ def history(registry: Registry) -> list[int]:
     return _numbers(registry, HISTORY_TAG)
 
 
+def chosen_at(registry: Registry) -> int:
+    return int(registry.model_tag(SINCE_TAG) or 0)
+
+
+def later_champion(registry: Registry) -> TrackedChampion | None:
+    """The one that git has brought, if it was chosen after this registry's."""
+    tracked = read_champion(registry.workspace, registry.name)
+    return tracked if tracked and tracked.since > chosen_at(registry) else None
+
+
+def stamp(registry: Registry) -> int:
+    """Record that the champion is chosen now: after every choice that is known here, whatever the clocks say."""
+    last = later.since if (later := later_champion(registry)) else chosen_at(registry)
+    registry.set_model_tag(SINCE_TAG, since := max(time.time_ns() // 10**6, last + 1))
+    return since
+
+
 def _numbers(registry: Registry, tag: str) -> list[int]:
     return [int(number) for number in regex.findall("[0-9]+", registry.model_tag(tag) or "")]
 
@@ -86,14 +117,22 @@ def _move_alias(registry: Registry, version: Version) -> None:
     registry.client.set_registered_model_alias(registry.name, CHAMPION, str(version.version))
 
 
-def _record(registry: Registry, version: Version, event: str, how: str) -> None:
-    registry.set_tags(version, {PROMOTED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
+def _end_challenge(registry: Registry, version: Version) -> None:
     if CHALLENGER in version.aliases:
         registry.client.delete_registered_model_alias(registry.name, CHALLENGER)
+
+
+def _set_history(registry: Registry, champions: list[int]) -> None:
+    registry.set_model_tag(HISTORY_TAG, " ".join(map(str, champions[-MAX_HISTORY:])))
+
+
+def _record(registry: Registry, version: Version, event: str, how: str) -> None:
+    registry.set_tags(version, {PROMOTED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
+    _end_challenge(registry, version)
+    stamp(registry)
     champions = history(registry)
     while event == "rollback" and champions and champions.pop() != version.version:
         continue  # A rollback forgets the champions that came after its target.
     # Last, since `sync_champion` does all this again until the history ends with the champion.
-    listed = " ".join(map(str, [*champions, version.version][-MAX_HISTORY:]))
-    registry.set_model_tag(HISTORY_TAG, listed)
+    _set_history(registry, [*champions, version.version])
     webhook.notify(event, registry.name, f"Version {version.version} became champion {how}", version=version.version)

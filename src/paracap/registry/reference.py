@@ -11,7 +11,8 @@ from urllib.parse import unquote
 from paracap.core.errors import ParacapError
 from paracap.core.workspace import Workspace
 from paracap.registry.artifacts import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
-from paracap.registry.mlflow_internals import is_redirected, read_version
+from paracap.registry.champion_file import SINCE_TAG, read_champion
+from paracap.registry.mlflow_internals import is_redirected, read_model_tag, read_version
 
 if TYPE_CHECKING:
     from paracap.registry.versions import Registry
@@ -34,6 +35,7 @@ class Reference:
         self._workspace, self._model, self._reference = Workspace(home, home), model, reference
 
     def resolve(self) -> Found:
+        self._follow_pull()
         return self.resolve_without_mlflow() or self._ask_mlflow()
 
     def poll(self) -> Found:
@@ -69,6 +71,19 @@ class Reference:
         if is_ours and source.startswith(here) and bundle.exists():
             return Found(f"{self._model}/{number}", tags[BUNDLE_TAG], lambda _: bundle)
         return None
+
+    def _follow_pull(self) -> None:
+        tracked = read_champion(self._workspace, self._model)
+        if not tracked or tracked.since <= int(read_model_tag(self._workspace, self._model, SINCE_TAG) or 0):
+            return
+        from paracap.registry.clones import NotPulledError, follow
+
+        try:
+            with self._open() as registry:
+                follow(registry)
+        except NotPulledError:
+            if self._reference.removeprefix("@") == "champion":  # The registry's own is no longer the champion.
+                raise
 
     def _ask_mlflow(self) -> Found:
         # Connecting would make the database, only to find it empty.

@@ -3,8 +3,6 @@
 import os
 import shutil
 from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import file_digest, read_json, remove, replacing
@@ -19,13 +17,16 @@ from paracap.metrics.names import LABELS
 from paracap.registry import artifacts
 from paracap.registry.artifacts import MODELS, PROVENANCE, Artifact, beside_run
 from paracap.registry.client import is_database, is_embedded, may_upload_data
+from paracap.registry.clones import open_in_step
 from paracap.registry.gate import choose_first_champion
-from paracap.registry.mlflow_internals import replace_location
-from paracap.registry.promotion import rollback_target
+from paracap.registry.mlflow_internals import is_redirected, replace_location
+from paracap.registry.promotion import PROMOTED_TAG, rollback_target
 from paracap.registry.provenance import save_provenance
+from paracap.registry.pyfunc import PYFUNC_FORMAT, PYFUNC_TAG, save_pyfunc
 from paracap.registry.report import try_to_update_report
 from paracap.registry.tracking import Tracker, scores
 from paracap.registry.training_record import save_record
+from paracap.registry.verdict_file import INHERITED_TAG, follow_attempts, read_verdict, write_verdict
 from paracap.registry.versions import (
     CHALLENGER,
     COPIED_TAG,
@@ -34,7 +35,6 @@ from paracap.registry.versions import (
     Version,
     ignoring,
     is_intact,
-    open_registry,
 )
 
 # A version has this tag until it has been given its alias, so that a run that stopped between the two can finish.
@@ -44,17 +44,19 @@ MIN_SHARED_BYTES = 1_000_000
 
 def register(workspace: Workspace, settings: Settings) -> None:
     """The caller holds the workspace's lock."""
-    with open_registry(workspace) as registry:
+    with open_in_step(workspace) as registry:
         tracker = Tracker(registry.client, workspace)
         run = tracker.model_run(settings)
         # Here and not in evaluate: the reports may come from DVC's cache, and an unreachable server must not cost them.
         tracker.log_evaluation(run)
+        follow_attempts(registry)
         known = registry.current()
         root = registry.root(known) if known else _new_root(registry, run)[0]
         save_provenance(root.part(PROVENANCE, bundle_digest(workspace.bundle)))  # First, so that no version lacks it.
         version = add_version(registry, run)
         save_record(registry, version)
         choose_first_champion(registry, version)
+        write_verdict(registry, registry.resolve(str(version.version)))
         migrate_versions(registry)
         _share_files(registry, version)
         try_to_update_report(registry)
@@ -70,7 +72,8 @@ def add_version(registry: Registry, run: str) -> Version:
     stale = dict.fromkeys(key for key in version.scores if key.rpartition(".")[2] in LABELS or is_plugin(key))
     registry.set_tags(version, stale | _score_tags(registry.workspace))
     # A known version keeps whatever aliases people have given it, unless the model is left with none at all.
-    is_unplaced = UNPLACED_TAG in registry.tags(version) and not version.aliases
+    tags = registry.tags(version)
+    is_unplaced = UNPLACED_TAG in tags and not version.aliases and PROMOTED_TAG not in tags
     if is_unplaced or not any(it.aliases for it in registry.versions()):
         registry.client.set_registered_model_alias(registry.name, CHALLENGER, str(version.version))
     registry.set_tags(version, {UNPLACED_TAG: None})
@@ -93,14 +96,18 @@ def _create_version(registry: Registry, run: str) -> Version:
         remove(model.local)
     # The files go first, so that a version never points at half a model.
     with working("Storing the model"), model.uploading() as folder:
-        _save_pyfunc(bundle, folder)
-    registry.ensure_model()
+        save_pyfunc(bundle, folder)
     tags = {artifacts.FORMAT_TAG: artifacts.REGISTRY_FORMAT, artifacts.BUNDLE_TAG: digest, UNPLACED_TAG: True}
-    tags |= {"model.policy": manifest.policy} | flatten(manifest.decode, "decode.") | _score_tags(registry.workspace)
+    tags |= {PYFUNC_TAG: PYFUNC_FORMAT, "model.policy": manifest.policy}
+    tags |= flatten(manifest.decode, "decode.") | _score_tags(registry.workspace)
     if os.environ.get("DVC_EXP_BASELINE_REV"):  # DVC sets both for the stages of an experiment.
         tags[EXPERIMENT_TAG] = os.environ.get("DVC_EXP_NAME") or "unnamed"
-    created = registry.client.create_model_version(registry.name, model.uri, run, tags, model_id=logged_model)
-    return registry.resolve(str(created.version))
+    number = 0
+    if (tracked := read_verdict(registry)) and tracked.bundle == digest:  # Another registry has had it.
+        number = 0 if is_redirected() else tracked.version
+        if tracked.tags and not tracked.is_champion:
+            tags |= tracked.tags | {INHERITED_TAG: True}
+    return registry.create_version(model, run, tags, logged_model, number)
 
 
 def _new_root(registry: Registry, run_id: str) -> tuple[Artifact, str | None]:
@@ -118,17 +125,6 @@ def _new_root(registry: Registry, run_id: str) -> tuple[Artifact, str | None]:
         if (in_run := Artifact(workspace, run.artifact_uri)).local:  # MLflow 2 takes a local one only from a run.
             return in_run, None
     return Artifact(workspace, beside_run(run.artifact_uri, run_id)), None
-
-
-def _save_pyfunc(bundle: Path, folder: Path) -> None:
-    import mlflow.pyfunc
-
-    mlflow.pyfunc.save_model(
-        str(folder),
-        python_model=str(files("paracap.registry") / "mlflow_model.py"),
-        artifacts={"bundle": str(bundle)},
-        pip_requirements=(bundle / "requirements.txt").read_text(encoding="utf-8").splitlines(),
-    )
 
 
 def _score_tags(workspace: Workspace) -> dict[str, str]:

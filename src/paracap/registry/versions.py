@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
@@ -29,6 +30,10 @@ from paracap.registry.client import connect
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 VERDICT_TAG, REASON_TAG, AGAINST_TAG = "gate.verdict", "gate.reason", "gate.against"
+# Names the data and the settings of a version's verdict. It is written once that has been acted on.
+DECIDED_TAG = "paracap.judged"
+# On a champion: how many challengers have been compared with it. On a challenger: its number, and what that was for.
+ATTEMPTS_TAG, ATTEMPT_TAG = "paracap.attempts", "paracap.attempt"
 EXPERIMENT_TAG = "paracap.experiment"
 # A server cannot change a version's source, so this says that its files have been copied to `beside_run`.
 COPIED_TAG = "paracap.copied"
@@ -78,6 +83,17 @@ class Registry:
         if self.model() is None:
             self.client.create_registered_model(self.name, description="Writes a paragraph about a photo.")
 
+    def create_version(
+        self, model: Artifact, run: str, tags: dict[str, Any], logged_model: str | None = None, number: int = 0
+    ) -> Version:
+        """With that `number` if it is free, since train.start_from and every draft name a version by it."""
+        self.ensure_model()
+        while True:
+            created = self.client.create_model_version(self.name, model.uri, run, tags, model_id=logged_model).version
+            if int(created) >= number:
+                return self.resolve(str(created))
+            self.client.delete_model_version(self.name, created)  # MLflow counts on, and takes no number.
+
     def versions(self) -> list[Version]:
         """Oldest first."""
         if (model := self.model()) is None:
@@ -92,7 +108,9 @@ class Registry:
 
     def current(self) -> Version | None:
         """The version that holds the workspace's bundle."""
-        digest = bundle_digest(self.workspace.bundle)
+        return self.with_bundle(bundle_digest(self.workspace.bundle))
+
+    def with_bundle(self, digest: str) -> Version | None:
         return next((version for version in self.versions() if version.bundle == digest), None)
 
     def with_alias(self, alias: str) -> Version | None:

@@ -13,7 +13,7 @@ from paracap.core.workspace import LOCK_HELD
 from paracap.inference.checker import CHECKER_INFO, Checker
 from paracap.inference.manifest import ENCODER_GRAPH, ENCODER_INFO, read_encoder_info, read_manifest, verify_files
 from paracap.pipeline import dvc_repo
-from paracap.registry.promotion import promote, rollback
+from paracap.registry.promotion import rollback
 from paracap.registry.versions import Registry
 
 
@@ -42,7 +42,7 @@ def test_it_says_first_and_keeps_aliases_the_rollback_and_all_that_is_in_use(sho
     encoders = [(registry.fetch_bundle(it) / ENCODER_GRAPH).stat().st_ino for it in registry.versions()]
     assert [encoders.index(inode) for inode in encoders] == [0, 0, 2, 2]
     for number in ("3", "4"):
-        promote(registry, registry.resolve(number), "by a test.")
+        command("promote", number)
 
     before, said = stored(workspace), command("clean")
     assert "The bundles of versions 1, 2 " in said

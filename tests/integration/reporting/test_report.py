@@ -94,7 +94,7 @@ def first(tmp_path_factory):
     workspace = create_workspace(tmp_path_factory.mktemp("first") / "studio", "demo", None, None)
     with connect(workspace) as client, pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "paracap.registry.register._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+            "paracap.registry.register.save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
         )
         Studio(Registry(client, workspace)).train("hat")
         yield workspace

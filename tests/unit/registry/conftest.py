@@ -100,7 +100,7 @@ def empty(place, monkeypatch):
     write_text(workspace.dvc_file, "vars:\n  - paracap_workspace: 1\n")
     monkeypatch.chdir(workspace.root)
     monkeypatch.setattr(
-        "paracap.registry.register._save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
+        "paracap.registry.register.save_pyfunc", lambda it, to: shutil.copytree(it, to / "artifacts/bundle")
     )
     monkeypatch.setattr("paracap.registry.provenance._git", lambda *arguments: None)
     with open_registry(workspace) as registry:

@@ -1,0 +1,47 @@
+"""The file that tells a workspace's clones which version is the champion. Importing this loads no MLflow or DVC.
+
+It is a DVC file, so git carries it and DVC carries the folder that it names. Of two champions, the file's and the
+registry's, the one that was chosen later stands. So a pull brings a promotion, and an old commit undoes none.
+"""
+
+import io
+from typing import NamedTuple
+
+from ruamel.yaml import YAML
+
+from paracap.core.errors import ParacapError
+from paracap.core.files import write_text
+from paracap.core.settings.params import read_yaml
+from paracap.core.workspace import Workspace
+from paracap.registry.mlflow_internals import is_redirected
+
+CHAMPION_FILE, CHAMPION_FOLDER, CHAMPION_FORMAT = "champion-version.dvc", "artifacts/champion", 1
+VERSION_FILE = "champion-version.json"  # In the folder: the version's tags.
+SINCE_TAG = "paracap.champion_since"  # On the registered model: when its champion was chosen, in Unix milliseconds.
+
+
+class TrackedChampion(NamedTuple):
+    version: int
+    since: int
+    md5: str  # The folder's.
+
+
+def read_champion(workspace: Workspace, model: str) -> TrackedChampion | None:
+    """None with a shared MLflow too, which every clone can ask."""
+    if is_redirected() or not (file := workspace.home / CHAMPION_FILE).exists():
+        return None
+    try:
+        meta, (folder,) = (stored := read_yaml(file))["meta"], stored["outs"]
+        if meta["format"] > CHAMPION_FORMAT:
+            raise ParacapError(f"{file} was written by a newer paracap.", "Upgrade paracap.")
+        champion = TrackedChampion(int(meta["version"]), int(meta["since"]), folder["md5"])
+        return champion if meta["model"] == model else None
+    except (KeyError, TypeError, ValueError):
+        raise ParacapError(f"{file} is damaged.", "Restore it with git, or delete it.") from None
+
+
+def write_champion(workspace: Workspace, model: str, champion: TrackedChampion) -> None:
+    meta = {"format": CHAMPION_FORMAT, "model": model, "version": champion.version, "since": champion.since}
+    folder = {"md5": champion.md5, "hash": "md5", "path": CHAMPION_FOLDER}
+    YAML().dump({"meta": meta, "outs": [folder]}, text := io.StringIO())
+    write_text(workspace.home / CHAMPION_FILE, text.getvalue())
