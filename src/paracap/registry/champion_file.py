@@ -22,6 +22,7 @@ SINCE_TAG = "paracap.champion_since"  # On the registered model: when its champi
 
 class TrackedChampion(NamedTuple):
     version: int
+    bundle: str  # Its digest.
     since: int
     md5: str  # The folder's.
 
@@ -34,14 +35,14 @@ def read_champion(workspace: Workspace, model: str) -> TrackedChampion | None:
         meta, (folder,) = (stored := read_yaml(file))["meta"], stored["outs"]
         if meta["format"] > CHAMPION_FORMAT:
             raise ParacapError(f"{file} was written by a newer paracap.", "Upgrade paracap.")
-        champion = TrackedChampion(int(meta["version"]), int(meta["since"]), folder["md5"])
+        champion = TrackedChampion(int(meta["version"]), meta["bundle"], int(meta["since"]), folder["md5"])
         return champion if meta["model"] == model else None
     except (KeyError, TypeError, ValueError):
         raise ParacapError(f"{file} is damaged.", "Restore it with git, or delete it.") from None
 
 
 def write_champion(workspace: Workspace, model: str, champion: TrackedChampion) -> None:
-    meta = {"format": CHAMPION_FORMAT, "model": model, "version": champion.version, "since": champion.since}
-    folder = {"md5": champion.md5, "hash": "md5", "path": CHAMPION_FOLDER}
+    meta = {"format": CHAMPION_FORMAT, "model": model} | champion._asdict()
+    folder = {"md5": meta.pop("md5"), "hash": "md5", "path": CHAMPION_FOLDER}
     YAML().dump({"meta": meta, "outs": [folder]}, text := io.StringIO())
     write_text(workspace.home / CHAMPION_FILE, text.getvalue())

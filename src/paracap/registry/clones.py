@@ -25,13 +25,7 @@ from paracap.registry.champion_file import (
 from paracap.registry.mlflow_internals import is_redirected
 from paracap.registry.pyfunc import PYFUNC_FORMAT, PYFUNC_TAG, save_pyfunc
 from paracap.registry.verdict_file import read_verdict, verdict_tags, write_verdict
-from paracap.registry.versions import (
-    COPIED_TAG,
-    Registry,
-    Version,
-    is_intact,
-    open_registry,
-)
+from paracap.registry.versions import COPIED_TAG, Registry, Version, is_intact, open_registry
 from paracap.reporting.model_card import CARD_FILE
 
 BUNDLE = "bundle"  # In the champion's folder, beside TRAINING and VERSION_FILE.
@@ -62,7 +56,8 @@ def follow(registry: Registry) -> None:
         if not (tracked := promotion.later_champion(registry)):
             return
         folder = registry.workspace.home / CHAMPION_FOLDER
-        if not folder.exists() or _dvc_hash(registry.workspace, folder) != tracked.md5:
+        is_whole = folder.exists() and _dvc_hash(registry.workspace, folder) == tracked.md5
+        if not is_whole or bundle_digest(folder / BUNDLE) != tracked.bundle:  # `dvc commit` takes any folder.
             raise NotPulledError(
                 f"{CHAMPION_FILE} names version {tracked.version} as the champion, and its files are not here.",
                 "Fetch them with `dvc pull`, or choose another with `paracap promote`.",
@@ -72,7 +67,7 @@ def follow(registry: Registry) -> None:
 
 
 def publish(registry: Registry) -> None:
-    """It never raises, since what it describes has happened. The next command tries again."""
+    """A failure is only noted, since what the files describe has happened. The next command tries again."""
     try:
         if not is_redirected() and (registry.workspace.home / ".dvc").is_dir():
             with _lock(registry):
@@ -104,7 +99,8 @@ def _publish_champion(registry: Registry) -> None:
             record.copy_to(copy / TRAINING)
         write_json(temp / VERSION_FILE, {"run_id": champion.run_id, "tags": registry.tags(champion)})
         md5 = _dvc_hash(workspace, temp, keep=True)
-    write_champion(workspace, registry.name, TrackedChampion(champion.version, since or promotion.stamp(registry), md5))
+    since = since or promotion.stamp(registry)  # An earlier release recorded no time.
+    write_champion(workspace, registry.name, TrackedChampion(champion.version, str(champion.bundle), since, md5))
 
 
 def _import_version(registry: Registry, folder: Path, number: int) -> Version:
@@ -146,7 +142,7 @@ def _dvc_hash(workspace: Workspace, folder: Path, keep: bool = False) -> str:
             staged, _, built = build(repo.cache.local, str(folder), localfs, "md5", ignore=repo.dvcignore)
             if keep and transfer(staged, repo.cache.local, {built.hash_info}, shallow=False).failed:
                 raise ParacapError("DVC could not copy the champion into its cache.", "Check the free space.")
-            return built.hash_info.value
+            return str(built.hash_info.value)
     except DvcException as error:
         raise ParacapError(f"DVC stopped: {error}", "`dvc status` shows more.") from None
 

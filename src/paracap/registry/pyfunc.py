@@ -4,6 +4,7 @@ import base64
 import io
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -25,9 +26,9 @@ def save_pyfunc(bundle: Path, folder: Path) -> None:
 
     manifest = read_manifest(bundle)
     # MLflow drops any column that is not listed. It calls that of a plain list 0, and finds it only in first place.
-    photos = [0, "image", *(f"image_{number}" for number in range(2, manifest.photos + 1))]
+    photos: list[Any] = [0, "image", *(f"image_{number}" for number in range(2, manifest.photos + 1))]
     # Not binary, which MLflow decodes itself, and so fails a whole request for one row. Bytes pass as strings.
-    columns = [ColSpec("string", name, required=False) for name in dict.fromkeys([*photos, *manifest.fields])]
+    inputs = Schema([ColSpec("string", name, required=False) for name in dict.fromkeys([*photos, *manifest.fields])])
     Image.new("RGB", (8, 8), "grey").save(grey := io.BytesIO(), "PNG")
     example = {"image": base64.b64encode(grey.getvalue()).decode()}
     mlflow.pyfunc.save_model(
@@ -35,7 +36,7 @@ def save_pyfunc(bundle: Path, folder: Path) -> None:
         python_model=str(files("paracap.registry") / "mlflow_model.py"),
         artifacts={"bundle": str(bundle)},
         signature=ModelSignature(
-            Schema(columns), Schema([ColSpec(AnyType())]), ParamSchema([ParamSpec("length", "long", None)])
+            inputs, Schema([ColSpec(AnyType())]), ParamSchema([ParamSpec("length", "long", None)])
         ),
         input_example=pd.DataFrame([dict.fromkeys(manifest.fields, "") | example]),
         pip_requirements=(bundle / REQUIREMENTS).read_text(encoding="utf-8").splitlines(),
