@@ -24,6 +24,7 @@ from paracap.core.settings.params import edit_params
 from paracap.data.demo.recipe import generate
 from paracap.flows import up as command
 from paracap.pipeline.scaffold import create_workspace
+from paracap.registry.champion_file import read_champion
 from paracap.registry.versions import open_registry
 
 SMALL = ["model.policy=fc", "model.width=16", "train.objective=xe"]
@@ -136,7 +137,7 @@ def check_scheduled_retraining(up):
 
 
 def check_promotion_in_mlflow(up, heard):
-    """An alias that is moved in MLflow is reported as a promotion."""
+    """An alias that is moved in MLflow is reported as a promotion, and reaches the tracked file."""
     with open_registry(up.workspace) as registry:
         first = registry.client.get_model_version(registry.name, "1")
         registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
@@ -144,6 +145,7 @@ def check_promotion_in_mlflow(up, heard):
     url = f"{up.mlflow}/api/2.0/mlflow/registered-models/alias"
     up.web.post(url, json=alias, headers=up.mlflow_login).raise_for_status()
     up.wait_for(lambda: ("promotion", 2) in [(it["event"], it.get("version")) for it in heard])
+    up.wait_for(lambda: getattr(read_champion(up.workspace, registry.name), "version", None) == 2)
 
 
 def check_login_of_other_commands(up):
