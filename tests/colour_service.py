@@ -130,15 +130,18 @@ class HeldEncoder:
 
 @pytest.fixture
 def start(tmp_path, colour_bundle, connect_to):
-    """Starts a service in this process, and returns its client. With no `resolve`, it serves one model."""
+    """Starts a service in this process, and returns its client. With no `resolve`, it serves one model.
+
+    The served one is the champion, unless `champion` resolves to another.
+    """
     with ExitStack() as stack:
 
-        def start(resolve=None, token="", challenger=None, **settings):
+        def start(resolve=None, token="", challenger=None, champion=None, **settings):
             fixed = Found("shop/1", "cup", lambda _: colour_bundle("cup"))
             limits = ServeSettings(poll_seconds=0.02, **settings)
             service = Service(resolve or (lambda: fixed), challenger, tmp_path / "downloads", limits)
             stack.enter_context(service)
-            app = create_app(service, Access("127.0.0.1", token), "champion")
+            app = create_app(service, Access("127.0.0.1", token), champion or resolve or (lambda: fixed))
             client = stack.enter_context(connect_to(app, limits))
             client.service = service
             if resolve is None:

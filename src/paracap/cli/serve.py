@@ -74,7 +74,7 @@ def serve(
         else:
             reference = partial(Reference, workspace.home if workspace else downloads, settings.names.model)
             service = Service(reference(model).poll, reference("challenger").poll, downloads, settings.serve)
-        run(service, create_app(service, access, "" if is_folder else model), listener)
+        run(service, create_app(service, access, None if is_folder else reference("champion").poll), listener)
     os._exit(0)  # Python would wait for the threads of any download that MLflow has begun.
 
 

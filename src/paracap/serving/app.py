@@ -17,17 +17,18 @@ from paracap.serving.metrics import Metrics
 from paracap.serving.page import PAGE_PATHS, add_page_routes
 from paracap.serving.schemas import ChallengerReadiness, ProblemKind, Readiness, RefusedError
 from paracap.serving.service import Service
+from paracap.serving.watcher import Resolve
 
 PUBLIC_PATHS = ("/health", "/ready", *PAGE_PATHS)  # A load balancer or a kubelet has no token.
 CLIENT_LEFT = 499  # As nginx counts it.
 
 
-def create_app(service: Service, access: Access, reference: str) -> ASGIApp:
-    """`reference` is how the user named the served model."""
+def create_app(service: Service, access: Access, champion: Resolve | None) -> ASGIApp:
+    """`champion` is None where there is no registry."""
     # FastAPI's pages of docs load their scripts from another host.
     app = FastAPI(title="paracap", version=version("paracap"), docs_url=None, redoc_url=None)
     add_caption_route(app, service)
-    add_page_routes(app, service.watcher, access, reference)
+    add_page_routes(app, service.watcher, access, champion)
 
     @app.get("/health")
     async def health() -> dict[str, bool]:
@@ -54,7 +55,10 @@ def create_app(service: Service, access: Access, reference: str) -> ASGIApp:
         except RefusedError as error:
             problem: ProblemKind = "not_found" if error.status == 404 else "load_failed"
             return ChallengerReadiness(ready=False, model=None, problem=problem, detail=f"{error.cause} {error.hint}")
-        return ChallengerReadiness(ready=True, model=loaded.name, problem=None, detail=None, fields=list(loaded.fields))
+        fields, photos = list(loaded.fields), loaded.manifest.photos
+        return ChallengerReadiness(
+            ready=True, model=loaded.name, problem=None, detail=None, fields=fields, photos=photos
+        )
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:

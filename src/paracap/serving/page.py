@@ -1,5 +1,7 @@
 """The page at the root: its files, and what it needs to know of the service."""
 
+import asyncio
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import PurePath
 
@@ -7,8 +9,9 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
+from paracap.core.images import SUFFIXES
 from paracap.serving.access import Access
-from paracap.serving.watcher import AliasWatcher
+from paracap.serving.watcher import AliasWatcher, Resolve
 
 # Not from `mimetypes`, which on Windows believes the registry.
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -28,10 +31,33 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+LOOKUP_SECONDS = 1.0
 
 
-def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, reference: str) -> None:
-    role = reference.removeprefix("@").capitalize() if reference.removeprefix("@").isalpha() else "Served"
+class Champion:
+    """The version that has the alias now, which need not be the served one. It is looked up only for an open page."""
+
+    def __init__(self, resolve: Resolve) -> None:
+        self._resolve, self._thread = resolve, ThreadPoolExecutor(1, "paracap-champion")
+        self._lookup: Future[None] | None = None
+        self._name: str | None = None
+
+    async def name(self) -> str | None:
+        """A slow registry's last answer stands in, or the page would take the service itself to be down."""
+        if self._lookup is None or self._lookup.done():
+            self._lookup = self._thread.submit(self._look_up)
+        await asyncio.wait([asyncio.wrap_future(self._lookup)], timeout=LOOKUP_SECONDS)
+        return self._name
+
+    def _look_up(self) -> None:
+        try:
+            self._name = self._resolve().name
+        except Exception:  # With no champion, or no registry to say so, the page calls no version that.
+            self._name = None
+
+
+def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, resolve_champion: Resolve | None) -> None:
+    champion = Champion(resolve_champion) if resolve_champion else None
 
     async def send_file(request: Request) -> Response:
         file = FILES[request.scope["path"]]
@@ -54,11 +80,12 @@ def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, referen
         ]
         return {
             "trusted": True,
-            "role": role,
+            "champion": await champion.name() if champion else None,
             "model": captioner.name if captioner else None,
             "longest": captioner.manifest.decode.max_tokens if captioner else None,
             "takes_photos": takes_photos,
             "fields": captioner.fields if captioner else [],
             "photos": captioner.manifest.photos if captioner else 1,
+            "suffixes": sorted(SUFFIXES),
             "problem": " ".join(filter(None, problems)),
         }

@@ -47,6 +47,7 @@ class Readiness(BaseModel):
 
 class ChallengerReadiness(Readiness):
     fields: list[str] = Field([], description="Those that it reads.")
+    photos: int = Field(1, description="How many of an item's photos it reads.")
 
 
 class Refusal(BaseModel):

@@ -1,12 +1,13 @@
 """What the service does for its page: attention, and the challenger."""
 
+import threading
 import weakref
 
 import pytest
 from colour_service import until
 
 from paracap.registry.reference import Found, NoSuchVersionError
-from paracap.serving import service, watcher
+from paracap.serving import page, service, watcher
 
 CHALLENGER = {"params": {"model": "challenger"}}
 
@@ -64,6 +65,19 @@ def test_an_idle_challenger_is_unloaded_and_comes_back(start, alias, monkeypatch
         assert client.caption("red", **CHALLENGER).json()[0]["model"] == f"shop/{alias.noun}"
         model = weakref.ref(loaded.pop())
         until(lambda model=model: model() is None)
+
+
+def test_a_silent_registry_holds_up_no_page_and_is_asked_once_at_a_time(start, alias, monkeypatch):
+    answers = threading.Event()
+    client = start(champion=lambda: answers.wait(120) and alias())
+    alias.noun = "hat"
+    monkeypatch.setattr(page, "LOOKUP_SECONDS", 0)
+    assert [client.get("/page/state").json()["champion"] for _ in range(3)] == [None] * 3
+    answers.set()
+    assert until(lambda: alias.asked) == 1
+    until(lambda: client.get("/page/state").json()["champion"] == "shop/hat")
+    alias.noun = None
+    until(lambda: client.get("/page/state").json()["champion"] is None)
 
 
 def test_without_the_token_the_page_loads_and_tells_nothing(start, alias):

@@ -1,94 +1,76 @@
-// One item with its paragraphs. Names, fields and paragraphs go in as text, never as markup.
+// Draw one item with its paragraphs.
 
-import { showWords } from "./attention.js";
-import { caption } from "./service.js";
+import { copy, point, remove, retry } from "./actions.js";
+import { hasChanged, joined, set, setText, showList } from "./dom.js";
+import { showValues } from "./fields.js";
+import { showParagraph } from "./paragraph.js";
+import { showPhoto } from "./photo.js";
+import { OVERDUE_SECONDS } from "./queue.js";
+import { answersOf, awaited, roleOf } from "./state.js";
 import { showSupport } from "./support.js";
 
-const fromTemplate = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
-
-export class Card {
-  #answers = new Map(); // By model, where "" is the one that is served.
-
-  constructor(item, announce, onRemove) {
-    const [file] = item.photos;
-    Object.assign(this, { item, file, announce, element: fromTemplate("card") });
-    this.figure = this.element.querySelector("figure");
-    this.image = this.element.querySelector("img");
-    this.element.querySelector("bdi").textContent = item.photos.map((photo) => photo.name).join(", ");
-    this.element.querySelector(".given").textContent = item.fields.map((field) => field.join(": ")).join(" · ");
-    this.element.ariaLabel = this.image.alt = file.name;
-    this.image.onerror = () => {
-      this.figure.querySelector(".photo").hidden = true;
-      this.figure.querySelector("figcaption").textContent = "This browser cannot show the file.";
-    };
-    this.image.src = URL.createObjectURL(file);
-    this.removeButton = this.element.querySelector(".remove");
-    this.removeButton.ariaLabel = `Remove ${file.name}`;
-    this.removeButton.onclick = () => onRemove(this);
-  }
-
-  remove() {
-    for (const model of this.#answers.keys()) this.drop(model);
-    URL.revokeObjectURL(this.image.src);
-    this.element.remove();
-  }
-
-  drop(model) {
-    this.#answers.get(model)?.request.abort();
-    this.#answers.get(model)?.element.remove();
-    this.#answers.delete(model);
-  }
-
-  /** Ask `model` for a paragraph, in place of its last one. `role` is what the page calls it. */
-  async write(model, role, length) {
-    this.drop(model);
-    const [element, request] = [fromTemplate("answer"), new AbortController()];
-    const [heading, paragraph, support, aside, button] = element.children;
-    this.#answers.set(model, { element, request });
-    this.element.querySelector(".answers")[model ? "append" : "prepend"](element);
-    heading.textContent = role;
-    paragraph.textContent = "Writing…";
-    element.ariaBusy = "true";
-    try {
-      const answer = await caption(this.item, { length, model, signal: request.signal });
-      heading.textContent = `${role} · ${answer.model}`;
-      paragraph.textContent = answer.paragraph;
-      aside.textContent = answer.attention.why_none ?? "";
-      if (answer.attention.weights) showWords(paragraph, this.figure, answer.attention);
-      const doubts = answer.sentences ? ` ${showSupport(support, answer.sentences)}.` : "";
-      offer(button, "Copy", `Copy the draft for ${this.file.name} by ${answer.model}`, async () => {
-        const done = await copy(paragraph);
-        button.textContent = done ? "Copied" : "Copy";
-        this.announce(done ? "Copied." : "The paragraph is selected. Copy it with your keyboard.");
-        setTimeout(() => (button.textContent = "Copy"), 2000);
-      });
-      return `${this.file.name}, ${role}: ${answer.paragraph}${doubts}`;
-    } catch (error) {
-      if (request.signal.aborted) return null;
-      paragraph.textContent = error.message;
-      paragraph.classList.add("problem");
-      offer(button, "Try again", `Try again with ${this.file.name}`, async () => {
-        this.removeButton.focus(); // This button is about to go.
-        this.announce((await this.write(model, role, length)) ?? "");
-      });
-      return error.message;
-    } finally {
-      element.ariaBusy = "false";
-    }
-  }
+export function showCard(element, card, state) {
+  const answers = answersOf(state, card).map((answer) => describe(answer, state));
+  // A folder makes thousands of cards, of which one changes at a time.
+  if (!hasChanged(element, card, ...answers.flatMap(Object.values))) return;
+  const [[{ name }], title] = [card.photos, element.querySelector("h2")];
+  const pointed = answers.find(({ lit }) => lit >= 0);
+  set(element, { id: card.id, ariaLabel: name });
+  showPhoto(element.querySelector("figure"), { name, url: card.url }, pointed?.draft.attention, pointed?.lit);
+  if (hasChanged(title, card.photos)) title.replaceChildren(...joined(card.photos.map((it) => it.name), ", "));
+  showValues(element.querySelector(".given"), card.fields);
+  set(element.querySelector(".remove"), { ariaLabel: `Remove ${name}`, onclick: () => remove([card]) });
+  const show = (it, answer) => showAnswer(it, answer, card);
+  showList(element.querySelector(".answers"), "answer", answers, show, ({ model }) => model);
 }
 
-function offer(button, text, label, onclick) {
-  Object.assign(button, { textContent: text, ariaLabel: label, onclick, hidden: false });
+function describe(answer, state) {
+  const { model, draft, failure, request, isDue } = answer;
+  return {
+    model,
+    draft,
+    isDue,
+    heading: [roleOf(state, model), model].filter(Boolean).join(" · "),
+    progress: progress(answer, state),
+    isStuck: Boolean(failure?.isFinal || request?.isOverdue),
+    lit: draft && state.pointed?.draft === draft ? state.pointed.at : -1,
+    isCopied: state.copied === draft,
+  };
 }
 
-async function copy(paragraph) {
-  try {
-    await navigator.clipboard.writeText(paragraph.textContent);
-    return true;
-  } catch {
-    // Over plain HTTP, only localhost has that clipboard.
-    getSelection().selectAllChildren(paragraph);
-    return document.execCommand("copy");
-  }
+function progress({ draft, failure, request, isDue }, state) {
+  const kept = draft ? " This paragraph is from before the length changed." : "";
+  if (!isDue) return failure ? `${failure.message}${kept}` : "";
+  if (awaited(state)) return `Waiting for ${awaited(state)}…${kept}`;
+  if (request?.isOverdue) return `No answer in ${OVERDUE_SECONDS} s. The service is slow or stuck.${kept}`;
+  if (request) return `Writing…${kept}`;
+  return `${failure ? `${failure.message} Retrying…` : "Waiting its turn…"}${kept}`;
+}
+
+function showAnswer(element, answer, card) {
+  const [{ model, draft }, { name }] = [answer, card.photos[0]];
+  const [heading, paragraph, support, aside, status, buttons] = element.children;
+  const [copyButton, retryButton] = buttons.children;
+  set(element, { ariaBusy: String(answer.isDue) });
+  setText(heading, answer.heading);
+  showParagraph(paragraph, draft, answer.lit, (at) => point(draft, at));
+  if (hasChanged(support, draft)) showSupport(support, draft?.sentences ?? []);
+  const unread = draft?.unread.length ? `This version did not read: ${draft.unread.join(", ")}.` : "";
+  setText(aside, [draft?.attention.why_none, unread].filter(Boolean).join(" "));
+  setText(status, answer.progress);
+  status.classList.toggle("problem", answer.isStuck);
+  set(copyButton, {
+    hidden: !draft,
+    textContent: answer.isCopied ? "Copied" : "Copy",
+    ariaLabel: `Copy the draft for ${name} by ${model}`,
+    onclick: () => copy(draft, paragraph),
+  });
+  set(retryButton, {
+    hidden: !answer.isStuck,
+    ariaLabel: `Try again with ${name}`,
+    onclick: () => {
+      heading.focus(); // This button is about to go.
+      retry([card]);
+    },
+  });
 }

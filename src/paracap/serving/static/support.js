@@ -1,23 +1,24 @@
 // How well the photo supports each sentence, by the model's checker.
 
+import { direction, set, setText, showList } from "./dom.js";
+
 const SUPPORTED = 0.5; // As in inference/checker.py.
 const LIKELY = 0.75;
 
-/** List the sentences, and return a summary. A doubt is given in words, so that it needs neither colour nor sight. */
+/** In words, so that it needs neither colour nor sight. */
+const doubt = ({ support }) => (support < SUPPORTED ? "Probably false" : support < LIKELY ? "Doubtful" : "");
+
+export const summary = (sentences) => `Sentences in doubt: ${sentences.filter(doubt).length} of ${sentences.length}`;
+
 export function showSupport(details, sentences) {
-  const rows = sentences.map(({ text, support }) => {
-    const row = document.getElementById("sentence").content.firstElementChild.cloneNode(true);
-    const [share, words, doubt] = row.querySelectorAll("span, bdi, strong");
-    share.textContent = `${Math.round(100 * support)}%`;
-    words.textContent = text;
-    if (support < LIKELY) doubt.textContent = support < SUPPORTED ? "Probably false" : "Doubtful";
-    row.classList.toggle("doubtful", support < LIKELY);
-    return row;
+  set(details, { hidden: !sentences.length, open: sentences.some(doubt) });
+  setText(details.querySelector("summary"), summary(sentences));
+  set(details.querySelector("ol"), { dir: direction(sentences.map(({ text }) => text).join(" ")) });
+  showList(details.querySelector("ol"), "sentence", sentences, (row, sentence) => {
+    const [share, words, verdict] = row.querySelectorAll("span, bdi, strong");
+    setText(share, `${Math.round(100 * sentence.support)}%`);
+    set(words, { textContent: sentence.text, dir: direction(sentence.text) });
+    setText(verdict, doubt(sentence));
+    row.classList.toggle("doubtful", Boolean(doubt(sentence)));
   });
-  const doubts = rows.filter((row) => row.matches(".doubtful")).length;
-  const summary = `Sentences in doubt: ${doubts} of ${rows.length}`;
-  details.querySelector("summary").textContent = summary;
-  details.querySelector("ol").replaceChildren(...rows);
-  Object.assign(details, { hidden: false, open: doubts > 0 });
-  return summary;
 }
