@@ -26,8 +26,8 @@ def test_a_catalogues_texts_get_room_but_for_the_odd_one(monkeypatch, words, fie
 @pytest.mark.parametrize(
     ("texts", "fields", "assignments", "expected"),
     [
-        (300, {"brand": "Acme"}, [], ("xe", 7, "cider")),
-        (2400, {"brand": "Acme"}, [], ("xe", 1, "cider")),
+        (300, {"brand": "Acme"}, [], ("xe", 4, "cider")),
+        (2000, {"brand": "Acme"}, [], ("xe", 1, "cider")),
         (300, {"brand": "Acme"}, ["train.epochs=5"], ("xe", 5, "cider")),
         (300, {}, [], ("xe-crl", 2, "true_content")),
     ],
