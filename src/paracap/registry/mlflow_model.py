@@ -37,9 +37,11 @@ class ParagraphModel(PythonModel):
     # Unannotated, because MLflow would take annotations for the signature.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """For each row, its paragraph or {"error": why it has none}."""
+        if not any(name in model_input for name in PHOTO_COLUMNS):  # MLflow drops a column of another name.
+            raise MlflowException.invalid_parameter_value("There is no photo. Give a list, or a column named image.")
         rows, length = model_input.to_dict("records"), (params or {}).get("length")
-        if not rows and IS_SERVED.get():  # MLflow drops a column of another name, and warns only in the server's log.
-            raise MlflowException.invalid_parameter_value("There is no photo. Send them in a column named image.")
+        if len(rows) == 1 and isinstance(rows[0].get("image"), list):  # MLflow makes one row of a dict of lists.
+            rows = pd.DataFrame(rows[0]).to_dict("records")
         try:
             self.captioner.caption([], length)
         except self.paracap.ParacapError as error:
@@ -59,7 +61,8 @@ class ParagraphModel(PythonModel):
         photos = [self._photo(cells.pop(name)) for name in PHOTO_COLUMNS if name in cells]
         if not photos:
             raise self.paracap.ParacapError("The row has no photo.", "Give one in the column named image.")
-        return self.paracap.ItemInput(photos, cells) if cells or photos[1:] else photos[0]
+        fields = {name: _text(cell) for name, cell in cells.items()}
+        return self.paracap.ItemInput(photos, fields) if fields or photos[1:] else photos[0]
 
     def _photo(self, given: Any) -> Any:
         # Not pathlib, which raises on a name as long as a photo.
@@ -71,6 +74,13 @@ class ParagraphModel(PythonModel):
         except ValueError:
             what = "not base64, and a served model reads no path" if IS_SERVED.get() else "neither a file nor base64"
             raise self.paracap.ParacapError(f"{given!r:.200} is {what}.", "Give a photo's bytes in base64.") from None
+
+
+def _text(cell: Any) -> Any:
+    """pandas reads a column of whole numbers as floats if any cell is blank."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell) if pd.api.types.is_scalar(cell) else cell
 
 
 def _is_blank(cell: Any) -> bool:

@@ -27,8 +27,9 @@ def save_pyfunc(bundle: Path, folder: Path) -> None:
     manifest = read_manifest(bundle)
     # MLflow drops any column that is not listed. It calls that of a plain list 0, and finds it only in first place.
     photos: list[Any] = [0, "image", *(f"image_{number}" for number in range(2, manifest.photos + 1))]
-    # Not binary, which MLflow decodes itself, and so fails a whole request for one row. Bytes pass as strings.
-    inputs = Schema([ColSpec("string", name, required=False) for name in dict.fromkeys([*photos, *manifest.fields])])
+    # MLflow fails a whole request for a column of another type, such as the floats that pandas makes of a blank one.
+    # The price is that its server parses no CSV.
+    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in dict.fromkeys([*photos, *manifest.fields])])
     Image.new("RGB", (8, 8), "grey").save(grey := io.BytesIO(), "PNG")
     example = {"image": base64.b64encode(grey.getvalue()).decode()}
     mlflow.pyfunc.save_model(

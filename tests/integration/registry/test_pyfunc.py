@@ -40,7 +40,26 @@ def test_a_photo_is_a_path_bytes_base64_or_an_image_in_a_list_or_a_column(model,
     assert model.predict(photos * 8) == expected * 8
     assert [model.predict([photo]) for photo in photos] == [[it] for it in expected]
     assert model.predict(pd.DataFrame({"id": range(5), "image": photos}, index=[7] * 5)) == expected
-    assert (model.predict(str(file)), model.predict([])) == ([RED], [])
+    assert (model.predict(str(file)), model.predict(pd.DataFrame({"image": []}))) == ([RED], [])
+    assert model.predict({"image": [str(file)] * 2, "Kind": ["tent", ""]}) == ["A red tent.", RED]
+
+
+@pytest.mark.parametrize(("kinds", "given"), [(["", ""], []), (["42", "7"], ["42", "7"]), (["42", ""], ["42"])])
+def test_a_frame_works_whatever_types_pandas_has_guessed(model, tmp_path, monkeypatch, kinds, given):
+    (file := tmp_path / "red.png").write_bytes(png("red"))
+    captioner, items = model.unwrap_python_model().captioner, []
+    caption = captioner.caption
+    monkeypatch.setattr(captioner, "caption", lambda batch, length: items.extend(batch) or caption(batch, length))
+    table = "image,image_2,Kind\n" + "".join(f"{file},,{kind}\n" for kind in kinds)
+    assert [type(it) for it in model.predict(pd.read_csv(io.StringIO(table)))] == [str, str]
+    assert [it.fields["Kind"] for it in items if hasattr(it, "fields")] == given
+
+
+def test_photos_in_a_column_of_another_name_are_refused(model):
+    frame = pd.DataFrame({"path": ["red.png"], "Kind": ["tent"]})
+    for given in (frame["path"], frame[["path"]], frame):
+        with pytest.raises(MlflowException, match="named image"):
+            model.predict(given)
 
 
 def test_fields_further_photos_and_a_length_apply(model):

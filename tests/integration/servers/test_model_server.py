@@ -57,7 +57,6 @@ def in_every_format(photos):
         ({"instances": frame.to_dict("records")},),
         ({"dataframe_records": frame.to_dict("records")},),
         ({"dataframe_split": frame.to_dict("split")},),
-        (frame.to_csv(index=False), "text/csv"),
         (parquet.getvalue(), "application/vnd.apache.parquet"),
     ]
 
