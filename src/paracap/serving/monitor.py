@@ -79,7 +79,8 @@ class Monitor:
         def of_window(name: str, meaning: str, read: Callable[[DriftWindow], float]) -> None:
             gauge(name, meaning, lambda: read(window) if (window := self._recent.window) else nan)
 
-        of_window("drift", "1 while photos differ from the training ones. NaN: no test.", lambda it: it.drifted)
+        meaning = "1 while photos differ from the training ones. 0 until the window is full. NaN: cannot be tested."
+        of_window("drift", meaning, lambda it: it.drifted)
         of_window("drift_p_value", "Of the last test, which needs a full window.", lambda it: it.p_value)
         of_window("drift_photos", f"Distinct photos in the window of {WINDOW}.", lambda it: len(it.vectors))
         of_window("mean_familiarity", "Of the window. About 0.5 is usual, and 0 is strange.", lambda it: it.familiarity)
