@@ -21,7 +21,7 @@ from paracap.cli.pipeline import init, run, stage
 from paracap.cli.retraining import deploy, retrain, up
 from paracap.cli.score import score
 from paracap.cli.serve import serve
-from paracap.cli.versions import models, promote, report, restore, rollback
+from paracap.cli.versions import adopt, models, promote, report, restore, rollback
 from paracap.core.environment import collect_seldom
 from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.escape import for_terminal, separate_logins, without_logins
@@ -29,7 +29,7 @@ from paracap.core.escape import for_terminal, separate_logins, without_logins
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Train": [check, verify, init, run, report, ablate],
     "Use a model": [fill, caption, serve, score, drift],
-    "Versions": [models, promote, rollback, restore],
+    "Versions": [models, promote, rollback, adopt, restore],
     "Retrain": [retrain, up, deploy],
     "Maintenance": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],
 }

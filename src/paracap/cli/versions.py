@@ -1,4 +1,4 @@
-"""`paracap models`, `promote`, `rollback`, `restore` and `report`."""
+"""`paracap models`, `promote`, `rollback`, `adopt`, `restore` and `report`."""
 
 import json
 import os
@@ -78,6 +78,14 @@ def rollback() -> None:
         print(f"Version {promotion.rollback(registry).version} of {registry.name} is the champion again.", flush=True)
 
 
+def adopt() -> None:
+    """Take the champion that git and DVC brought."""
+    from paracap.registry import clones
+
+    with _registry() as registry:
+        print(f"Version {clones.adopt(registry).version} of {registry.name} is the champion.")
+
+
 def restore(
     version: VersionArgument,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the new workspace.")],
@@ -143,9 +151,9 @@ def report(
 
 def _registry() -> AbstractContextManager["Registry"]:
     from paracap.core.workspace import Workspace
-    from paracap.registry.clones import open_in_step
+    from paracap.registry.clones import open_synced
 
-    return open_in_step(Workspace.find())
+    return open_synced(Workspace.find())
 
 
 def _code(tags: Mapping[str, str | None]) -> str:

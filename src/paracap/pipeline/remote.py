@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from dvc.exceptions import CheckoutError
@@ -9,25 +10,31 @@ from dvc.exceptions import CheckoutError
 from paracap.core.errors import ParacapError, TransientError, causes, full_disk
 from paracap.core.workspace import Workspace
 from paracap.pipeline.dvc_repo import repository
+from paracap.registry.champion_file import CHAMPION_FILE
 from paracap.registry.remote_errors import S3_EXTRA, storage_error
 
 
 def pull_data(workspace: Workspace) -> None:
     """What `dvc add` tracks. Nothing that DVC has no copy of is overwritten."""
     with _using_remote(workspace) as repo:
-        if targets := [stage.path for stage in repo.index.stages if stage.is_data_source]:
+        if targets := [stage.path for stage in _stages(repo) if stage.is_data_source]:
             repo.pull(targets)
 
 
 def fetch_outputs(workspace: Workspace) -> None:
     """Those that dvc.lock names, so that a fresh clone need not run the stages that are up to date there."""
     with _using_remote(workspace) as repo:
-        repo.fetch()
+        repo.fetch(sorted({stage.path for stage in _stages(repo)}))
 
 
 def push(workspace: Workspace) -> None:
     with _using_remote(workspace) as repo:
         repo.push(run_cache=True)
+
+
+def _stages(repo: Any) -> list[Any]:
+    """Less the champion's folder. A retraining has the champion in its registry, and nobody need have pushed that."""
+    return [stage for stage in repo.index.stages if Path(stage.path).name != CHAMPION_FILE]
 
 
 @contextmanager

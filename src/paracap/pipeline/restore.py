@@ -34,7 +34,8 @@ def restore_version(registry: Registry, version: Version, folder: Path) -> "Rest
     if not (version.bundle and (registry.files(version, PROVENANCE) / ORIGIN).exists()):
         raise ParacapError(
             f"Version {version.version} was registered without a record of what it was made from.",
-            "Its run in MLflow has its settings, its workspace's git commit and the hash of its data.",
+            "If it was pulled, restore it where it was trained."
+            " Else its run in MLflow has its settings, its workspace's git commit and the hash of its data.",
         )
     with registry.files(version, PROVENANCE).downloading() as record:
         for path in (here.root, *((here.root / it.path).resolve() for it in inputs(read_stages(record / LOCK)))):

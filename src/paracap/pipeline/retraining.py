@@ -13,7 +13,7 @@ from paracap.pipeline.pins import pinned
 from paracap.pipeline.runner import refresh_inputs, reproduce_stage
 from paracap.pipeline.stages import SCAN, STAGES
 from paracap.registry import gate, promotion
-from paracap.registry.clones import open_in_step
+from paracap.registry.clones import open_synced
 from paracap.registry.versions import CHAMPION, open_registry
 
 # On the registered model. A worker that is thrown away after each run has no dvc.lock to tell it what was done last.
@@ -37,7 +37,7 @@ def has_new_inputs(workspace: Workspace) -> bool:
     refresh_inputs(workspace)
     if has_own_command(workspace, SCAN):
         reproduce_stage(workspace, SCAN)
-    with open_in_step(workspace) as registry:
+    with open_synced(workspace) as registry:
         promotion.sync_champion(registry)
         return registry.model_tag(INPUTS_TAG) != inputs_digest(workspace)
 

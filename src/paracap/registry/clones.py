@@ -20,50 +20,60 @@ from paracap.registry.champion_file import (
     VERSION_FILE,
     TrackedChampion,
     read_champion,
+    readable_champion,
     write_champion,
 )
 from paracap.registry.mlflow_internals import is_redirected
 from paracap.registry.pyfunc import PYFUNC_FORMAT, PYFUNC_TAG, save_pyfunc
 from paracap.registry.verdict_file import read_verdict, verdict_tags, write_verdict
-from paracap.registry.versions import COPIED_TAG, Registry, Version, is_intact, open_registry
+from paracap.registry.versions import CHAMPION, COPIED_TAG, Registry, Version, is_intact, open_registry
 from paracap.reporting.model_card import CARD_FILE
 
 BUNDLE = "bundle"  # In the champion's folder, beside TRAINING and VERSION_FILE.
-
-
-class NotPulledError(ParacapError):
-    """Git has brought a later champion, and DVC has not brought its files."""
+# On the registered model: the time of the last choice that the tracked file was given. Each is written once, or a visit
+# to another branch would put it there too.
+PUBLISHED_TAG = "paracap.champion_published"
 
 
 @contextmanager
-def open_in_step(workspace: Workspace) -> Iterator[Registry]:
-    """The registry with the champion that was pulled. What the block changes goes into the tracked files."""
+def open_synced(workspace: Workspace) -> Iterator[Registry]:
+    """The registry, with the tracked champion if it has had none. What the block chooses goes into tracked files."""
     with open_registry(workspace) as registry:
         try:
-            follow(registry)
-        except NotPulledError as error:
+            adopt_first(registry)
+        except (ParacapError, OSError) as error:
             note(str(error))
         yield registry
         publish(registry)
 
 
-def follow(registry: Registry) -> None:
-    """Take the tracked champion, if it was chosen later than the registry's."""
-    if not promotion.later_champion(registry):
-        return
+def adopt_first(registry: Registry) -> None:
+    if not (promotion.history(registry) or registry.with_alias(CHAMPION)) and promotion.other_champion(registry):
+        adopt(registry)
+
+
+def adopt(registry: Registry) -> Version:
+    """Make the champion the one that the tracked file names."""
+    workspace, folder = registry.workspace, registry.workspace.home / CHAMPION_FOLDER
+    if not (tracked := read_champion(workspace, registry.name)):
+        if is_redirected():
+            raise ParacapError("A shared MLflow has one champion for every clone.", "Use `paracap promote`.")
+        raise ParacapError(f"No {CHAMPION_FILE} names a champion of {registry.name}.", "`git pull` may bring one.")
     with _lock(registry):
-        promotion.sync_champion(registry)  # A move in MLflow's UI has no time until it is recorded.
-        if not (tracked := promotion.later_champion(registry)):
-            return
-        folder = registry.workspace.home / CHAMPION_FOLDER
-        is_whole = folder.exists() and _dvc_hash(registry.workspace, folder) == tracked.md5
-        if not is_whole or bundle_digest(folder / BUNDLE) != tracked.bundle:  # `dvc commit` takes any folder.
-            raise NotPulledError(
+        promotion.sync_champion(registry)
+        if not folder.exists() or _dvc_hash(workspace, folder) != tracked.md5:
+            first = "DVC has recorded another folder in it. Restore it with git. " if tracked.is_altered else ""
+            raise ParacapError(
                 f"{CHAMPION_FILE} names version {tracked.version} as the champion, and its files are not here.",
-                "Fetch them with `dvc pull`, or choose another with `paracap promote`.",
+                f"{first}Fetch them with `dvc pull`, or choose another with `paracap promote`.",
             )
         with working("Registering the champion"):
-            promotion.adopt(registry, _import_version(registry, folder, tracked.version), tracked.since)
+            version = _import_version(registry, folder, tracked.version)
+        known = {it.bundle: it for it in registry.versions()}
+        earlier = [known[bundle] for bundle in read_json(folder / VERSION_FILE)["earlier"] if bundle in known]
+        promotion.adopt(registry, [*earlier, version], tracked.since)
+        registry.set_model_tag(PUBLISHED_TAG, tracked.since)
+    return version
 
 
 def publish(registry: Registry) -> None:
@@ -72,8 +82,13 @@ def publish(registry: Registry) -> None:
         if not is_redirected() and (registry.workspace.home / ".dvc").is_dir():
             with _lock(registry):
                 _publish_champion(registry)
+            tracked, champion = read_champion(registry.workspace, registry.name), registry.with_alias(CHAMPION)
+            if (tracked and tracked.bundle) != (champion and champion.bundle):  # As on another branch.
+                if tracked and champion:
+                    note(tracked.advice())
+                return
         # By the file's own bundle: after a `git pull`, the workspace's may not be the one that the reports describe.
-        if (tracked := read_verdict(registry)) and (version := registry.with_bundle(tracked.bundle)):
+        if (verdict := read_verdict(registry)) and (version := registry.with_bundle(verdict.bundle)):
             write_verdict(registry, version)
     except (ParacapError, OSError) as error:
         note(f"The files that tell a clone of the champion are out of date. {error}")
@@ -81,26 +96,32 @@ def publish(registry: Registry) -> None:
 
 def _publish_champion(registry: Registry) -> None:
     workspace, champion = registry.workspace, promotion.sync_champion(registry)
-    tracked, folder = read_champion(workspace, registry.name), workspace.home / CHAMPION_FOLDER
+    tracked, since = readable_champion(workspace, registry.name), promotion.chosen_at(registry)
+    if tracked and tracked.is_altered:
+        write_champion(workspace, registry.name, tracked)
+        note(f"DVC had recorded another folder in {CHAMPION_FILE}. That is undone. `dvc pull` brings the right one.")
     if champion is None:
-        if tracked and not promotion.later_champion(registry):  # Somebody has taken its alias away.
+        if tracked and tracked.since == since:  # Somebody has taken its alias away.
             remove(workspace.home / CHAMPION_FILE)
         return
-    since = promotion.chosen_at(registry)
-    if tracked and tracked.since >= since:
+    if registry.model_tag(PUBLISHED_TAG) == str(since) or (tracked and tracked.since > since):
         return
+    bundles = {it.version: it.bundle for it in registry.versions() if it.bundle}
+    earlier = [bundles[number] for number in promotion.history(registry)[:-1] if number in bundles]
     registry.fetch_bundle(champion)  # It says why, if the files are gone.
-    with replacing_folder(folder) as temp, working("Giving the champion to DVC"):
+    with replacing_folder(workspace.home / CHAMPION_FOLDER) as temp, working("Giving the champion to DVC"):
         copy = Artifact(workspace, temp.as_uri())
         registry.bundle(champion).copy_to(copy / BUNDLE)
         if (card := temp / BUNDLE / CARD_FILE).exists():  # No link, since the registry's is written again in place.
             write_text(card, card.read_text(encoding="utf-8"))
         if (record := registry.files(champion, TRAINING)).exists():
             record.copy_to(copy / TRAINING)
-        write_json(temp / VERSION_FILE, {"run_id": champion.run_id, "tags": registry.tags(champion)})
+        stored = {"run_id": champion.run_id, "tags": registry.tags(champion), "earlier": earlier}
+        write_json(temp / VERSION_FILE, stored)
         md5 = _dvc_hash(workspace, temp, keep=True)
     since = since or promotion.stamp(registry)  # An earlier release recorded no time.
     write_champion(workspace, registry.name, TrackedChampion(champion.version, str(champion.bundle), since, md5))
+    registry.set_model_tag(PUBLISHED_TAG, since)
 
 
 def _import_version(registry: Registry, folder: Path, number: int) -> Version:

@@ -20,9 +20,9 @@ from paracap.evaluation.reports import METRICS, PREDICTIONS
 from paracap.export.models import measuring_checker
 from paracap.inference.captioner import Captioner
 from paracap.registry import promotion, webhook
-from paracap.registry.clones import open_in_step
+from paracap.registry.clones import open_synced
 from paracap.registry.training_record import read_seen
-from paracap.registry.verdict_file import INHERITED_TAG
+from paracap.registry.verdict_file import INHERITED_TAG, write_verdict
 from paracap.registry.versions import (
     AGAINST_TAG,
     ATTEMPT_TAG,
@@ -38,7 +38,7 @@ from paracap.registry.versions import (
 
 def run_gate(workspace: Workspace, asked: bool = False) -> bool:
     """Returns False if there was nothing new to decide. The caller holds the workspace's lock."""
-    with open_in_step(workspace) as registry:
+    with open_synced(workspace) as registry:
         champion, challenger = promotion.sync_champion(registry), registry.current()
         # An experiment is compared only when a person asks.
         if challenger is None or (challenger.experiment and not asked) or not promotion.history(registry):
@@ -57,6 +57,7 @@ def run_gate(workspace: Workspace, asked: bool = False) -> bool:
         _act(registry, challenger, champion, verdict, settings)
         if is_final:
             registry.set_tags(challenger, {DECIDED_TAG: case})
+        write_verdict(registry, registry.resolve(str(challenger.version)))
         return True
 
 
@@ -70,7 +71,8 @@ def settings_key(workspace: Workspace, settings: GateSettings) -> dict[str, obje
 
 def _compare(registry: Registry, champion: Version | None, challenger: Version, settings: GateSettings) -> Verdict:
     if later := promotion.later_champion(registry):
-        return Verdict("not-comparable", f"The champion, version {later.version}, is not here. `dvc pull` brings it.")
+        how = "Take it with `dvc pull` and `paracap adopt`, or overrule it with `paracap promote`."
+        return Verdict("not-comparable", f"Git has brought a later champion, version {later.version}. {how}")
     if champion is None:
         return Verdict("not-comparable", "There is no champion. Choose one with `paracap promote`.")
     workspace, old, new = registry.workspace, read_seen(registry, champion), read_seen(registry, challenger)
@@ -151,6 +153,7 @@ def choose_first_champion(registry: Registry, version: Version) -> None:
     reason = objection(registry.workspace.reports, refusals)
     registry.set_tags(version, {VERDICT_TAG: reason and "refused", REASON_TAG: reason})
     if reason is None:
+        registry.set_tags(version, {promotion.FIRST_TAG: "true"})
         promotion.promote(registry, version, "as the first.")
     elif reason != version.reason:
         message = f"Version {version.version} is not made the first champion. {reason} {version.how_to_use}"

@@ -13,13 +13,14 @@ from paracap.core.errors import ParacapError
 from paracap.core.progress import note
 from paracap.inference.manifest import read_manifest, verify_files
 from paracap.registry import webhook
-from paracap.registry.champion_file import SINCE_TAG, TrackedChampion, read_champion
+from paracap.registry.champion_file import CHAMPION_FILE, SINCE_TAG, TrackedChampion, read_champion, readable_champion
 from paracap.registry.versions import CHALLENGER, CHAMPION, Registry, Version
 
 # When a version last became champion. The gate leaves such a version alone, so that it never undoes a rollback.
 PROMOTED_TAG = "paracap.promoted"
 # On the registered model: the list, and where a rollback is going, from before it moves the alias until it has ended.
 HISTORY_TAG, ROLLBACK_TAG = "paracap.champions", "paracap.rolling_back_to"
+FIRST_TAG = "paracap.first_champion"  # On that version. A clone's history may begin with a later one.
 MAX_HISTORY = 200
 
 
@@ -30,19 +31,25 @@ def promote(registry: Registry, version: Version, how: str) -> Version | None:
     if previous is None or previous.version != version.version:
         _move_alias(registry, version)
         _record(registry, version, "promotion", how)
-    elif later_champion(registry):
-        stamp(registry)
+    else:
+        stamp(registry)  # It is chosen again, over whichever the tracked file names.
     return previous
 
 
-def adopt(registry: Registry, version: Version, since: int) -> None:
-    """Make the champion one that a clone chose at that time, and has told the webhook of."""
+def adopt(registry: Registry, champions: list[Version], since: int) -> None:
+    """Take a clone's history, which ends with its champion, so that no rollback here returns to one that it left."""
+    version, ours, theirs = champions[-1], history(registry), [it.version for it in champions]
+    merged = [*ours[: ours.index(theirs[0])], *theirs] if theirs[0] in ours else theirs
     _end_rollback(registry)
     _move_alias(registry, version)
     _end_challenge(registry, version)
-    if history(registry)[-1:] != [version.version]:
-        _set_history(registry, [*history(registry), version.version])
+    _set_history(registry, merged)
     registry.set_model_tag(SINCE_TAG, since)
+    if ours[-1:] != [version.version]:
+        before = f" It replaces version {ours[-1]}." if ours else ""
+        note(message := f"Version {version.version} became champion, as {CHAMPION_FILE} says.{before}")
+        event = "rollback" if ours[: len(merged)] == merged else "promotion"
+        webhook.notify(event, registry.name, message, version=version.version)
 
 
 def rollback(registry: Registry) -> Version:
@@ -89,15 +96,21 @@ def chosen_at(registry: Registry) -> int:
     return int(registry.model_tag(SINCE_TAG) or 0)
 
 
+def other_champion(registry: Registry) -> TrackedChampion | None:
+    """The one that the tracked file names, if that is not this registry's."""
+    tracked, champion = read_champion(registry.workspace, registry.name), registry.with_alias(CHAMPION)
+    return None if tracked and champion and tracked.bundle == champion.bundle else tracked
+
+
 def later_champion(registry: Registry) -> TrackedChampion | None:
-    """The one that git has brought, if it was chosen after this registry's."""
-    tracked = read_champion(registry.workspace, registry.name)
-    return tracked if tracked and tracked.since > chosen_at(registry) else None
+    return other if (other := other_champion(registry)) and other.since > chosen_at(registry) else None
 
 
 def stamp(registry: Registry) -> int:
     """Record that the champion is chosen now: after every choice that is known here, whatever the clocks say."""
-    last = later.since if (later := later_champion(registry)) else chosen_at(registry)
+    last = chosen_at(registry)
+    if tracked := readable_champion(registry.workspace, registry.name):
+        last = max(last, tracked.since)
     registry.set_model_tag(SINCE_TAG, since := max(time.time_ns() // 10**6, last + 1))
     return since
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from paracap.core.errors import ParacapError
+from paracap.core.progress import note
 from paracap.core.workspace import Workspace
 from paracap.registry.artifacts import BUNDLE_IN_MODEL, BUNDLE_TAG, FORMAT_TAG, REGISTRY_FORMAT
-from paracap.registry.champion_file import SINCE_TAG, read_champion
+from paracap.registry.champion_file import SINCE_TAG, read_champion, readable_champion
 from paracap.registry.mlflow_internals import is_redirected, read_model_tag, read_version
 
 if TYPE_CHECKING:
@@ -35,14 +36,17 @@ class Reference:
         self._workspace, self._model, self._reference = Workspace(home, home), model, reference
 
     def resolve(self) -> Found:
-        self._follow_pull()
-        return self.resolve_without_mlflow() or self._ask_mlflow()
+        found = self._find()
+        tracked = readable_champion(self._workspace, self._model) if self._is_champion() else None
+        if tracked and tracked.bundle != found.content and tracked.since > self._chosen_at():
+            note(tracked.advice())
+        return found
 
     def poll(self) -> Found:
         """For a caller that will ask again anyway. MLflow's defaults would wait on a silent server for minutes."""
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-        return self.resolve()
+        return self._find()
 
     def is_reserved(self) -> bool:
         """Whether it is a version's number or an alias, or may become one by paracap's own doing."""
@@ -72,18 +76,29 @@ class Reference:
             return Found(f"{self._model}/{number}", tags[BUNDLE_TAG], lambda _: bundle)
         return None
 
-    def _follow_pull(self) -> None:
-        tracked = read_champion(self._workspace, self._model)
-        if not tracked or tracked.since <= int(read_model_tag(self._workspace, self._model, SINCE_TAG) or 0):
-            return
-        from paracap.registry.clones import NotPulledError, follow
+    def _is_champion(self) -> bool:
+        return self._reference.removeprefix("@") == "champion"
 
+    def _chosen_at(self) -> int:
+        return int(read_model_tag(self._workspace, self._model, SINCE_TAG) or 0)
+
+    def _find(self) -> Found:
+        if found := self.resolve_without_mlflow():
+            return found
         try:
-            with self._open() as registry:
-                follow(registry)
-        except NotPulledError:
-            if self._reference.removeprefix("@") == "champion":  # The registry's own is no longer the champion.
+            self._adopt_first()
+        except (ParacapError, OSError):
+            if self._is_champion():
                 raise
+        return self._ask_mlflow()
+
+    def _adopt_first(self) -> None:
+        has_had_one = self._chosen_at() or read_version(self._workspace, self._model, "champion")
+        if not has_had_one and read_champion(self._workspace, self._model):
+            from paracap.registry.clones import adopt_first
+
+            with self._open() as registry:
+                adopt_first(registry)
 
     def _ask_mlflow(self) -> Found:
         # Connecting would make the database, only to find it empty.

@@ -17,7 +17,7 @@ from paracap.metrics.names import LABELS
 from paracap.registry import artifacts
 from paracap.registry.artifacts import MODELS, PROVENANCE, Artifact, beside_run
 from paracap.registry.client import is_database, is_embedded, may_upload_data
-from paracap.registry.clones import open_in_step
+from paracap.registry.clones import open_synced
 from paracap.registry.gate import choose_first_champion
 from paracap.registry.mlflow_internals import is_redirected, replace_location
 from paracap.registry.promotion import PROMOTED_TAG, rollback_target
@@ -44,7 +44,7 @@ MIN_SHARED_BYTES = 1_000_000
 
 def register(workspace: Workspace, settings: Settings) -> None:
     """The caller holds the workspace's lock."""
-    with open_in_step(workspace) as registry:
+    with open_synced(workspace) as registry:
         tracker = Tracker(registry.client, workspace)
         run = tracker.model_run(settings)
         # Here and not in evaluate: the reports may come from DVC's cache, and an unreachable server must not cost them.

@@ -27,7 +27,7 @@ from paracap.inference.manifest import read_encoder_info
 from paracap.inference.streams import batched
 from paracap.registry.artifacts import Artifact
 from paracap.registry.client import may_upload_data
-from paracap.registry.promotion import history, rollback_target
+from paracap.registry.promotion import FIRST_TAG, rollback_target
 from paracap.registry.tracking import HISTORY, TRAINING
 from paracap.registry.training_record import read_seen
 from paracap.registry.versions import CHAMPION, Registry, Version, open_registry
@@ -118,7 +118,7 @@ def _standing(registry: Registry, version: Version) -> Standing:
         version=version.version,
         created=version.created,
         champion=champion.version if champion else None,
-        is_first_champion=history(registry)[:1] == [version.version],
+        is_first_champion=FIRST_TAG in tags,
         verdict=version.verdict,
         reason=version.reason,
         against=version.against,
@@ -198,7 +198,11 @@ def _gather(registry: Registry, version: Version, rival: Version | None, key: st
 
 
 def _rival(registry: Registry, version: Version, rival: Version, bundle: Captioner, items: list[Item]) -> Rival:
-    name, about = f"Version {rival.version}", "the champion it had to beat"
+    role = "the champion when this report was made" if CHAMPION in rival.aliases else "an earlier champion"
+    name, about = (
+        f"Version {rival.version}",
+        "the champion it had to beat" if version.against == rival.version else role,
+    )
     old, new = read_seen(registry, rival), read_seen(registry, version)
     if old is None or new is None:
         return Rival(name, about, {}, f"{name}, {about}, is left out: its training photos are not on record.")

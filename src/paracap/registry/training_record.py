@@ -17,7 +17,7 @@ from paracap.data.dataset import load_items, load_unpaired
 from paracap.data.seen import SeenData
 from paracap.inference.manifest import ENCODER_INFO
 from paracap.registry.artifacts import PROVENANCE, TRAINING
-from paracap.registry.clones import open_in_step
+from paracap.registry.clones import open_synced
 from paracap.registry.provenance import PHOTOS
 from paracap.registry.versions import Registry, Version
 
@@ -90,7 +90,7 @@ def read_seen(registry: Registry, version: Version) -> SeenSplits | None:
 def fetch_start(workspace: Workspace, number: int, folder: Path) -> None:
     """Put a version's weights, vocabulary and INHERITED in `folder`, or say why training cannot start from them."""
     from_scratch = f"Training starts from scratch and not from version {number} (train.start_from), because"
-    with open_in_step(workspace) as registry:
+    with open_synced(workspace) as registry:
         version = next((it for it in registry.versions() if it.version == number), None)
         if version is None or (seen := read_seen(registry, version)) is None:
             note(f"{from_scratch} the registry does not have its weights.")

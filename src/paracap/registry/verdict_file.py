@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import write_json
+from paracap.registry.champion_file import read_champion
 from paracap.registry.mlflow_internals import is_redirected
 from paracap.registry.promotion import PROMOTED_TAG, later_champion
 from paracap.registry.versions import (
@@ -50,10 +51,10 @@ def read_verdict(registry: Registry) -> TrackedVerdict | None:
 
 def write_verdict(registry: Registry, version: Version) -> None:
     tracked, tags, later = read_verdict(registry), registry.tags(version), later_champion(registry)
-    champion = later or registry.with_alias(CHAMPION)
+    champion = read_champion(registry.workspace, registry.name) or registry.with_alias(CHAMPION)
     if tracked and tracked.bundle == version.bundle and (later or (not champion and INHERITED_TAG in tags)):
         return  # The file knows more than this registry does.
-    role, is_champion = "the champion", CHAMPION in version.aliases
+    role, is_champion = "the champion", champion is not None and champion.bundle == version.bundle
     if not is_champion:
         role = "which the gate refused" if version.verdict == "refused" else "which is not in use"
         role += f". The champion is version {champion.version}" if champion else ". There is no champion"
