@@ -16,6 +16,7 @@ from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Source
+from paracap.data.similar import with_similar_texts
 from paracap.data.split import require_trainable, split_items, unpaired_texts
 from paracap.text.vocabulary import Vocabulary
 
@@ -26,6 +27,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     checked = check(source)
     require_enough(checked, source.images, settings.data.max_bad_share)
     items, clashes, leaks = split_items(checked, settings.data)
+    items = with_similar_texts(items) if settings.data.similar_text else items
     unpaired = unpaired_texts(checked, items) if settings.data.unpaired else []
     vocabulary = Vocabulary.build(training_texts(items) + unpaired, settings.data.min_word_count)
     require_trainable(items, vocabulary, settings.data)

@@ -8,6 +8,8 @@ Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 # A person's own text, a person's edit of a model's draft, or a draft that nobody has edited.
 Status = Literal["written", "edited", "draft"]
+# The field that data.similar_text adds. It shows the wording of another item, and is no fact about this one.
+SIMILAR_TEXT = "similar_text"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,11 @@ class Item:
     def is_for_tuning(self) -> bool:
         """Whether it may choose the epoch and the decoding."""
         return self.split == "val" and not self.reserved
+
+
+def own_fields(fields: Mapping[str, str]) -> dict[str, str]:
+    """Those that are true of the item."""
+    return {name: value for name, value in fields.items() if name != SIMILAR_TEXT}
 
 
 def in_split(items: Iterable[Item], split: Split) -> list[Item]:

@@ -1,15 +1,13 @@
 """For items with fields: what the photos add, what the fields add, and what a look-up with no model would score."""
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import regex
-from scipy.sparse import csr_array, dok_array
 
-from paracap.core.items import Item
+from paracap.core.items import Item, own_fields
+from paracap.data.similar import nearest_rows
 from paracap.encoders.cache import FeatureCache
 from paracap.evaluation.bundle import caption_items, misplace
 from paracap.evaluation.gate import lead
@@ -21,7 +19,6 @@ from paracap.metrics.scorer import Scorer
 from paracap.text.words import split_words
 
 _TITLE = regex.compile(r"(?i)(?:(?:product|item|object)[ _-]?)?(?:title|name)")
-QUERY_BATCH = 256
 
 
 def score_controls(
@@ -61,31 +58,15 @@ def nearest_title_texts(items: Sequence[Item], training: Sequence[Item]) -> list
     training = [item for item in training if item.references]
     title = title_field(training)
     known, sought = ([split_words(item.fields.get(title, "")) for item in it] for it in (training, items))
-    titles_with = Counter(word for words in known for word in dict.fromkeys(words))
-    if not titles_with:
+    if not any(known):
         return None
-    column = {word: at for at, word in enumerate(titles_with)}
-
-    def vectors(titles: list[list[str]]) -> csr_array:
-        """[titles, words], each row of length 1."""
-        table = dok_array((len(titles), len(column)))
-        for row, words in enumerate(titles):
-            counts = Counter(word for word in words if word in column)
-            weights = {word: count * math.log(len(known) / titles_with[word]) for word, count in counts.items()}
-            for word, weight in weights.items():
-                table[row, column[word]] = weight / (math.hypot(*weights.values()) or 1)
-        return table.tocsr()
-
-    index, queries = vectors(known).T, vectors(sought)
-    starts = range(0, len(sought), QUERY_BATCH)
-    rows = np.concatenate([(queries[at : at + QUERY_BATCH] @ index).toarray().argmax(axis=1) for at in starts])
-    return [training[row].references[0] for row in rows]
+    return [training[row or 0].references[0] for row in nearest_rows(sought, known)]
 
 
 def title_field(items: Sequence[Item]) -> str:
     """The one that is called so, or else the one with the most different values."""
     values = defaultdict(set)
     for item in items:
-        for name, value in item.fields.items():
+        for name, value in own_fields(item.fields).items():
             values[name].add(value)
     return max(values, key=lambda name: (bool(_TITLE.fullmatch(name)), len(values[name])), default="")

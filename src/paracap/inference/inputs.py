@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from paracap.core.errors import ParacapError
 from paracap.core.images import ImageSource
+from paracap.core.items import SIMILAR_TEXT
 from paracap.inference.encoder import Arrays, Regions
 from paracap.text.placeholders import MOST_FIELD_CHARACTERS
 from paracap.text.tokenizer import Tokenizer
@@ -20,7 +21,7 @@ from paracap.text.tokenizer import Tokenizer
 # Each costs as much as the first, and later ones are mostly details and packaging.
 MOST_PHOTOS = 4
 LONGEST_FIELD = 10_000  # In characters. A policy reads only its start, but all of it is known to be true.
-MOST_FIELD_TOKENS = 48
+MOST_FIELD_TOKENS, MOST_SIMILAR_TOKENS = 48, 256
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,19 @@ def field_inputs(items: Sequence[Mapping[str, str]], tokenizer: Tokenizer, names
             (token, index)
             for index, name in enumerate(names)
             if name in fields
-            for token in tokenizer.encode_field(name, fields[name][:MOST_FIELD_CHARACTERS])[:MOST_FIELD_TOKENS]
+            for token in _field_tokens(name, fields[name], tokenizer)
         ]
         for fields in items
     ]
     length = max(1, *map(len, rows))
     padded = np.array([row + [(tokenizer.special.pad, -1)] * (length - len(row)) for row in rows], np.int64)
     return {"field_tokens": padded[..., 0], "field_index": padded[..., 1]}
+
+
+def _field_tokens(name: str, value: str, tokenizer: Tokenizer) -> list[int]:
+    if name == SIMILAR_TEXT:
+        return tokenizer.encode_field(name, value[:LONGEST_FIELD])[:MOST_SIMILAR_TOKENS]
+    return tokenizer.encode_field(name, value[:MOST_FIELD_CHARACTERS])[:MOST_FIELD_TOKENS]
 
 
 def _side_by_side(by_item: Sequence[NDArray[Any]]) -> NDArray[Any]:

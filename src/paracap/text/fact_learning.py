@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex
 
-from paracap.core.items import Item, in_split
+from paracap.core.items import Item, in_split, own_fields
 from paracap.text.facts import SHOP, Bond, Claim, Facts, FactTable, Wording, split_values
 from paracap.text.terms import read_terms
 
@@ -50,9 +50,9 @@ def learn_facts(items: Iterable[Item]) -> FactTable | None:
     training = [item for item in in_split(items, "train") if item.fields]
     if not training:
         return None
-    distinct = list({text: item.fields for item in training for text in item.references}.items())
+    distinct = list({text: own_fields(item.fields) for item in training for text in item.references}.items())
     texts = distinct[:: math.ceil(len(distinct) / MOST_TEXTS) or 1]
-    table = _closed_fields([item.fields for item in training], texts)
+    table = _closed_fields([own_fields(item.fields) for item in training], texts)
     examples = _read(table, texts)
     table = replace(table, words=frozenset(_small_words(examples)), ordinary=_ordinary(table, examples))
     table = replace(table, names=frozenset(_item_names(examples)) - table.words - set(table.values))

@@ -21,6 +21,7 @@ import regex
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
+from paracap.core.items import own_fields
 from paracap.text.terms import UNITS, Term, phrase, read_terms
 
 FACTS_FORMAT = 1
@@ -109,6 +110,7 @@ class Facts:
     """The table, applied to one item."""
 
     def __init__(self, table: FactTable, fields: Mapping[str, str]) -> None:
+        fields = own_fields(fields)
         self.table, self.fields = table, {name: html.unescape(value) for name, value in fields.items()}
         self.bonds = {name: bond for name, bond in table.bonds.items() if name in fields}
         self.own = {value: name for name, bond in self.bonds.items() for value in split_values(fields[name], bond)}

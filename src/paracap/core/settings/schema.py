@@ -58,6 +58,7 @@ class DataSettings(Section):
     text_column: str | None = Field(None, description="The column of texts, likewise.")
     split_column: str | None = Field(None, description="The column of splits, likewise.")
     fields: list[str] = Field([], description="Other columns to keep with each item, such as [title, brand].")
+    similar_text: bool = Field(False, description="Add a field: the training text whose item's fields are most alike.")
     encoding: str | None = Field(None, description="The encoding of any file that is not Unicode, such as cp1252.")
     download: bool = Field(False, description="Fetch the photos that the data gives as URLs.")
     allow_hosts: list[str] = Field([], description="Hosts at private addresses that photos may be fetched from.")
