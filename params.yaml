@@ -24,6 +24,8 @@ data:
   split_column: null
   # Other columns to keep with each item, such as [title, brand].
   fields: []
+  # Add a field: the training text whose item's fields are most alike.
+  similar_text: false
   # The encoding of any file that is not Unicode, such as cp1252.
   encoding: null
   # Fetch the photos that the data gives as URLs.

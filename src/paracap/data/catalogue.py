@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal, printable
-from paracap.core.items import Split
+from paracap.core.items import SIMILAR_TEXT, Split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
@@ -29,6 +29,7 @@ from paracap.data.readers.table import BadCellError, Table, as_string
 from paracap.data.records import Issue, Record
 from paracap.data.sheets import open_sheet
 from paracap.data.sheets.cells import Cell, Cells, written_in
+from paracap.data.similar import Described, similar_texts
 
 Photos = Mapping[tuple[str, Split | None], list[Record]]  # What a name means in a split.
 
@@ -42,6 +43,7 @@ class Blank:
     fields: Mapping[str, str]
     cells: Cells
     places: dict[Cell, drafts.Names]  # Where its text goes, and what each of those rows is known by.
+    text: str = ""  # What it has already, as written.
 
 
 class _Rules(Rules):
@@ -53,6 +55,9 @@ class Catalogue:
     """With `everything`, earlier drafts count as blank, and an item with a person's text has a cell for a draft too."""
 
     def __init__(self, file: Path, settings: DataSettings, everything: bool = False) -> None:
+        # That field is no column. It comes from the sheet's other items.
+        self._gives_similar, self._described = SIMILAR_TEXT in settings.fields, list[Described]()
+        settings = settings.model_copy(update={"fields": [name for name in settings.fields if name != SIMILAR_TEXT]})
         self.settings, self._everything, self._file = settings, everything, _absolute(file)
         self.read: list[str] = []  # How each table was understood.
         self.blanks: list[Blank] = []
@@ -71,6 +76,8 @@ class Catalogue:
         self._names: set[str] = set()
         for table in tables:
             self._add_table(table, alone=len(tables) == 1)
+        if self._gives_similar and self.blanks:
+            self._add_similar_texts()
         # Only a user who has turned downloading on has vouched for a host on the private network.
         self.main_host = main_host(self._names) if settings.download else None
 
@@ -119,13 +126,31 @@ class Catalogue:
         respelt = _respelt_ids(products)
         for product in products:
             origin = table.origin(product.text_rows[0]) + (f" ({product.id:.80})" if product.id else "")
+            text = next(iter(product.texts), "")
+            if self._gives_similar and text and not self._is_draft(product, columns, cells):
+                self._described.append(Described(product.fields, text, group=text))
             with self._reporting(origin):
                 if places := self._places(product, columns, cells):
                     if other := next((respelt[it.id] for it in product.entries if it.id in respelt), None):
                         raise BadCellError(f"it may be the item {other!r:.80} (write the two ids alike, or rename one)")
                     cells.require_writable(dict.fromkeys(places, ""))
                     own = _photos_of(product, columns, photos)
-                    self.blanks += self.drop_bad_photos([Blank(origin, own, product.fields, cells, places)])
+                    self.blanks += self.drop_bad_photos([Blank(origin, own, product.fields, cells, places, text)])
+
+    def _is_draft(self, product: Product, columns: Columns, cells: Cells) -> bool:
+        if not self._logs.has_items or (row := product.main.row) in cells.approved:
+            return False
+        names = row_names(cells.row(row), columns)
+        return self._logs.knows(names) and self._logs.is_items_draft(names, plain_text(product.texts[0]))
+
+    def _add_similar_texts(self) -> None:
+        """Never an item's own text, or the draft that is set beside it would be a copy."""
+        found = similar_texts([(blank.fields, blank.text) for blank in self.blanks], self._described)
+        for blank, text in zip(self.blanks, found, strict=True):
+            if text:
+                blank.fields = {**blank.fields, SIMILAR_TEXT: plain_text(text)}
+        if not any(found):
+            self.read.append("No described item is like the blank ones. With such rows, the drafts would be better.")
 
     def _choose_columns(self, table: Table) -> tuple[Columns, Rules, bool]:
         """And whether any of its photos is on disk or behind a URL."""

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,18 +20,30 @@ QUERY_BATCH = 64
 _COLOUR = re.compile(r"(?i)colou?r")
 
 
+class Described(NamedTuple):
+    fields: Mapping[str, str]
+    text: str
+    group: str
+
+
 def with_similar_texts(items: Sequence[Item]) -> list[Item]:
     """Each is given a training text from another group, since a held-out item's own group is never in train."""
-    training = [item for item in in_split(items, "train") if item.references]
-    known, sought = ([field_words(item.fields) for item in it] for it in (training, items))
-    rows = nearest_rows(sought, known, ([item.group for item in items], [item.group for item in training]))
+    training = [Described(it.fields, it.references[0], it.group) for it in in_split(items, "train") if it.references]
+    texts = similar_texts([(item.fields, item.group) for item in items], training)
     return [
-        item if row is None else replace(item, fields={**item.fields, SIMILAR_TEXT: training[row].references[0]})
-        for item, row in zip(items, rows, strict=True)
+        replace(item, fields={**item.fields, SIMILAR_TEXT: text}) if text else item
+        for item, text in zip(items, texts, strict=True)
     ]
 
 
-def field_words(fields: Mapping[str, str]) -> list[str]:
+def similar_texts(sought: Sequence[tuple[Mapping[str, str], str]], described: Sequence[Described]) -> list[str | None]:
+    """For each item's fields and group, the text of the most similar item in another group."""
+    groups = [group for _, group in sought], [it.group for it in described]
+    rows = nearest_rows([_words(fields) for fields, _ in sought], [_words(it.fields) for it in described], groups)
+    return [None if row is None else described[row].text for row in rows]
+
+
+def _words(fields: Mapping[str, str]) -> list[str]:
     """Less the item's colours, which say nothing of how it is described, and which the model gets anyway."""
     colours = set(split_words(" ".join(value for name, value in fields.items() if _COLOUR.search(name))))
     return [word for word in split_words(" ".join(fields.values())) if word not in colours]
@@ -60,10 +73,11 @@ def nearest_rows(
         return csr_array((values, columns, ends), (len(texts), len(column)))
 
     index, queries, found = vectors(known).T.tocsr(), vectors(sought), list[int | None]()
-    labels = np.unique([*groups[0], *groups[1]], return_inverse=True)[1] if groups else None
+    numbers: dict[str, int] = {}
+    own, theirs = (np.array([numbers.setdefault(it, len(numbers)) for it in side]) for side in groups or ([], []))
     for start in range(0, len(sought), QUERY_BATCH):
         likeness = (queries[start : start + QUERY_BATCH] @ index).toarray()
-        if labels is not None:
-            likeness[labels[start : start + len(likeness), None] == labels[len(sought) :]] = 0
+        if groups:
+            likeness[own[start : start + QUERY_BATCH, None] == theirs] = 0
         found += (int(row.argmax()) if row.any() else None for row in likeness)
     return found

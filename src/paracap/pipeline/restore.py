@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.files import file_digest, read_json, replacing_folder, write_json, write_json_lines, write_text
-from paracap.core.items import Item
+from paracap.core.items import Item, own_fields
 from paracap.core.settings.params import edit_params, is_pinned
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
@@ -169,7 +169,9 @@ class Restoration:
             if own := [names[photo] for photo in item.photos if photo in names]:
                 # Its groups' names are not on record, and without them the split would reserve other photos of val.
                 split = "test" if item.reserved else item.split
-                rows += [{**item.fields, "image": own, "text": text, "split": split} for text in item.references]
+                rows += [
+                    {**own_fields(item.fields), "image": own, "text": text, "split": split} for text in item.references
+                ]
         write_json_lines(folder / "texts.jsonl", rows)
         self.edit({"data.path": f"{REBUILT}/texts.jsonl", "data.images": f"{REBUILT}/images", "data.group": "null"})
         self.edit({f"data.{column}_column": column for column in ("image", "text", "split")})
