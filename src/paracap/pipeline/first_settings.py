@@ -19,7 +19,7 @@ from paracap.text.words import split_words
 SAMPLE = 2000  # Texts.
 SUBWORDS_A_WORD = 1.25  # Or a punctuation mark, in a shop's English.
 MOST_TOKENS = 512  # Memory and time grow with the longest text.
-TUNING_TEXTS, MOST_EPOCHS = 1500, 4  # A pretrained model reads about this many of a catalogue's texts, repeats counted.
+TUNING_TEXTS, MOST_EPOCHS = 1500, 3  # A pretrained model reads about this many of a catalogue's texts, repeats counted.
 CATALOGUE_LEARNING_RATE = 0.005  # A shop's wording is further from the pretrained model's than plain description is.
 # The checkers read only English, so these give way in any other language.
 WITHOUT_CHECKERS = ("decode.checker=null", "evaluate.checker=null", "train.monitor=cider", "gate.metric=cider")
