@@ -68,7 +68,8 @@ def _catalogue_tuning(records: Sequence[Record]) -> list[str]:
     # Without sentences, a checker can only take or leave a whole text, which costs more than it gains.
     unchecked = [] if mostly_end_in_stops(texts[:SAMPLE]) else ["decode.checker=null"]
     training = [f"train.epochs={epochs}", f"train.learning_rate={CATALOGUE_LEARNING_RATE}", "train.monitor=cider"]
-    return ["data.similar_text=true", "train.objective=xe", *training, *unchecked]
+    # Held to a usual length, a model adds details that the item lacks, and CIDEr does not notice.
+    return ["data.similar_text=true", "train.objective=xe", *training, "decode.length=0", *unchecked]
 
 
 def _from_preset(name: str, preset_name: str, assignments: Sequence[str]) -> Settings:
