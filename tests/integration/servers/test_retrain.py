@@ -157,6 +157,7 @@ def test_a_warm_start_names_the_champion_and_is_no_reason_to_train_again(project
     project.set("schedule.warm_start=true")
     monkeypatch.setattr(retraining, "promotion", mock.Mock())
     monkeypatch.setattr(Registry, "with_alias", lambda *_: SimpleNamespace(version=4))
+    monkeypatch.setattr(retraining, "open_synced", open_registry)  # That version has no files to give to DVC.
     assert project.retrain().name == "Completed"
     assert project.workspace.settings().train.start_from == 4
     project.set("train.start_from=5")

@@ -44,3 +44,11 @@ def test_a_catalogue_without_sentences_has_no_checker(monkeypatch, end, is_check
     monkeypatch.setattr(module, "describe_run_time", lambda *given: None)
     records = [Record("hat.jpg", f"A hat of wool, with a band{end}", "a row", fields={"brand": "Acme"})] * 20
     assert bool(module.first_settings("shop", "default", [], records).decode.checker) == is_checked
+
+
+@pytest.mark.parametrize(("preset", "expected"), [("default", (True, 0)), ("quick", (False, None))])
+def test_a_pretrained_catalogue_model_follows_a_similar_text_and_is_never_padded(monkeypatch, preset, expected):
+    monkeypatch.setattr(module, "describe_run_time", lambda *given: None)
+    records = [Record("hat.jpg", "This is a hat with a band.", "a row", fields={"brand": "Acme"})] * 20
+    settings = module.first_settings("shop", preset, [], records)
+    assert (settings.data.similar_text, settings.decode.length) == expected
