@@ -248,7 +248,7 @@ def test_the_controls_that_are_shown_apply_or_the_page_says_why_not(start, visit
 
     length.fill("6")
     compare.check()
-    page.goto(f"{page.url}page/icon.svg")
+    page.goto("about:blank")
     page.go_back()
     choose(page, {"a.png": png("red")})
     expect(page.locator(".paragraph")).to_have_text(["A red cup."])
