@@ -16,13 +16,14 @@ from paracap.core.progress import note, progress
 if TYPE_CHECKING:
     from paracap.inference.captioner import Description
 
+Model = Annotated[
+    str, typer.Option(metavar="REF", help="A bundle folder, a version or an alias.", autocompletion=completion.aliases)
+]
+
 
 def caption(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders of them.")],
-    model: Annotated[
-        str,
-        typer.Option(metavar="REF", help="A bundle folder, a version or an alias.", autocompletion=completion.aliases),
-    ] = "champion",
+    model: Model = "champion",
     assignments: Annotated[
         list[str] | None, typer.Option("--field", metavar="NAME=VALUE", help="A known field. Repeatable.")
     ] = None,

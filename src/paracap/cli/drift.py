@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from paracap.cli import completion
+from paracap.cli.caption import Model
 from paracap.cli.tables import columns
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
@@ -22,10 +22,7 @@ SHOWN = 10
 
 def drift(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders of them.")],
-    model: Annotated[
-        str,
-        typer.Option(metavar="REF", help="A bundle folder, a version or an alias.", autocompletion=completion.aliases),
-    ] = "champion",
+    model: Model = "champion",
     as_json: Annotated[bool, typer.Option("--json", help="Print an object, with `drifted`.")] = False,
 ) -> None:
     """Test whether photos differ from those that the model learned from, and list the least familiar.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paracap.cli import completion
+from paracap.cli.caption import Model
 from paracap.cli.check import Assignments, Images
 from paracap.core.errors import ParacapError
 from paracap.core.progress import note, working
@@ -15,10 +15,7 @@ def fill(
     sheet: Annotated[Path, typer.Argument(metavar="SHEET", help="A CSV, Excel or JSON Lines file. It is not changed.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where the filled copy goes.")],
     images: Images = None,
-    model: Annotated[
-        str,
-        typer.Option(metavar="REF", help="A bundle folder, a version or an alias.", autocompletion=completion.aliases),
-    ] = "champion",
+    model: Model = "champion",
     everything: Annotated[
         bool, typer.Option("--all", help="Also redo drafts, and draft described items in a new column.")
     ] = False,
