@@ -6,8 +6,8 @@ from typing import Literal, Self
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-# A person's own text, a person's edit of a model's draft, or a draft that nobody has edited.
-Status = Literal["written", "edited", "draft"]
+# A person's own text, or a model's draft: one that a person edited, one approved unchanged, or one unreviewed.
+Status = Literal["written", "edited", "approved", "draft"]
 # The field that data.similar_text adds. It shows the wording of another item, and is no fact about this one.
 SIMILAR_TEXT = "similar_text"
 
@@ -25,6 +25,7 @@ class Text:
     author: str | None = None  # Who wrote or edited it, if the data says.
     model: str | None = None  # The model that drafted it, if one did.
     status: Status = "written"
+    draft: str | None = None  # What a reviewer edited into this text.
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ class Workspace:
     mlflow_artifacts = _Path("home", "mlartifacts")
     # Not under `state`, which may be deleted: the later stages read these, and a link may have died since.
     fetched_photos = _Path("home", "fetched")
+    reviews_file = _Path("home", "reviews.jsonl")
+    reviewed_photos = _Path("home", "reviewed")
 
     @classmethod
     def find(cls, start: Path | None = None) -> Self:
