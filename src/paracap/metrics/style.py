@@ -54,8 +54,9 @@ def _count_ngrams(texts: list[list[str]]) -> tuple[int, int, np.ndarray]:
     real_bigrams = bigrams[owners[:-1] == owners[1:]]
     real = owners[:-3] == owners[3:]
     fourgrams = _pair_ids(bigrams[:-2][real], bigrams[2:][real])
-    _, once_a_text = np.unique(_pair_ids(fourgrams, owners[:-3][real]), return_index=True)
-    return len(word_ids), int(np.count_nonzero(np.bincount(real_bigrams))), np.bincount(fourgrams[once_a_text])
+    pairs = np.sort(fourgrams << 32 | owners[:-3][real])
+    once_a_text = pairs[np.diff(pairs, prepend=-1) > 0] >> 32
+    return len(word_ids), int(np.count_nonzero(np.bincount(real_bigrams))), np.bincount(once_a_text)
 
 
 def _pair_ids(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -46,8 +46,9 @@ class Attributes:
 
 class FieldReader:
     def __init__(self, table: Table, names: Iterable[str]) -> None:
-        self._column_of = {name: column_named(table, name) for name in names}
-        self._attributes = Attributes(table.header) if None in self._column_of.values() else None
+        column_of, attributes = {name: column_named(table, name) for name in names}, Attributes(table.header)
+        self._attributes = attributes if None in column_of.values() and attributes.columns != {None} else None
+        self._column_of = {name: at for name, at in column_of.items() if at is not None or self._attributes}
 
     def read(self, cells: Sequence[Any]) -> dict[str, str]:
         """The fields that this row fills, in the order of the names."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from paracap.core.errors import ParacapError
@@ -78,15 +79,16 @@ def _objects(name: str, unit: str, rows: Iterable[tuple[int, Any]], fixed_column
     table = Table(name, unit, [], fixed_columns=fixed_columns)
     column_of: dict[str, int] = {}
 
+    @cache
     def column(key: str) -> int:
         """Rows may differ in a key's case. Its first spelling is the heading."""
-        if key.lower() not in column_of:
+        if (key := key.strip()).lower() not in column_of:
             table.header.append(key)
         return column_of.setdefault(key.lower(), len(column_of))
 
     for number, row in rows:
         if isinstance(row, dict):
-            cells = {column(key.strip()): cell for key, cell in row.items() if not _rates_sentences(cell)}
+            cells = {column(key): cell for key, cell in row.items() if not _rates_sentences(cell)}
             table.rows.append((number, [cells.get(at) for at in range(max(cells, default=-1) + 1)]))
         else:
             table.reject(number, "it is not a JSON object")

@@ -167,6 +167,9 @@ def _read_row(
 
 def _products(id_: str, family: list[Entry], columns: Columns) -> Iterator[Product]:
     """A family is one product, but for the variants that have another text, and any text that is about one photo."""
+    if not id_:  # A row by itself, as in most tables of captions.
+        yield _product("", family, family[0].fields, family[0].texts, "")
+        return
     own = [entry for entry in family if entry.id == id_ and not entry.parent]
     parent = own[0] if 0 < len(own) < len(family) else None
     family = sorted(family, key=lambda entry: entry is not parent)

@@ -132,7 +132,7 @@ def _strings(cell: Any, keys: tuple[str, ...]) -> list[str]:
     string = as_string(cell)
     if len(string) > MAX_CELL_CHARACTERS:
         raise BadCellError(f"it has a cell of {len(string):,} characters, and the limit is {MAX_CELL_CHARACTERS:,}")
-    items = _printed_list(_LIST_OF_TEXTS.sub(r"\1", string))
+    items = _printed_list(_LIST_OF_TEXTS.sub(r"\1", string)) if string.startswith(("[", "{")) else None
     return list(filter(None, [string] if items is None else items))
 
 
