@@ -18,7 +18,7 @@ _OWN_FILES = (str(Path(__file__).parents[1]), contextmanager.__code__.co_filenam
 def is_plugin(name: str) -> bool:
     """Whether it has the form `module:name`, which no built-in name has. On Windows, C:model is a path."""
     module, _, attribute = name.partition(":")
-    return not Path(name).drive and all(part.isidentifier() for part in [*module.split("."), attribute])
+    return all(part.isidentifier() for part in [attribute, *module.split(".")]) and not Path(name).drive
 
 
 def add_search_path(root: Path, names: Iterable[str]) -> None:

@@ -1,7 +1,7 @@
 """The built-in metrics: BLEU, METEOR, ROUGE-L and CIDEr-D, equal to those of the COCO caption tools."""
 
 from collections.abc import Sequence, Sized
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import accumulate, chain, repeat
 from typing import NamedTuple
 
@@ -55,7 +55,8 @@ class References:
         return self._last_match(tuple(map(self._rows.__getitem__, map(id, items))), tuple(texts))
 
     def _match(self, rows: tuple[int, ...], texts: tuple[str, ...]) -> Matches:
-        indices, encoded = np.array(rows, np.int64), self._encode(list(map(cache(self.tokenize), texts)))
+        words = {text: self.tokenize(text) for text in set(texts)}
+        indices, encoded = np.array(rows, np.int64), self._encode([words[text] for text in texts])
         matched, reference_lengths, cider = kernels.match_ngrams(self.corpus, indices, encoded)
         lengths = np.diff(encoded.starts)
         written = np.maximum(lengths[:, None] - np.arange(ORDERS), 0)
@@ -101,7 +102,9 @@ def _bleu(counts: np.ndarray, order: int) -> np.ndarray:
 
 
 def _with_end(text: str) -> list[str]:
-    return [*scored_words.tokenize(text), _END]
+    words = scored_words.tokenize(text)
+    words.append(_END)
+    return words
 
 
 def _starts(groups: Sequence[Sized]) -> np.ndarray:
