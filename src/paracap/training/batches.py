@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from paracap.core.errors import ParacapError
+from paracap.core.items import in_split
 from paracap.core.settings.schema import TrainSettings
 from paracap.encoders.matching import AT_ONCE, fit_matcher
 from paracap.inference.backend import Ids
@@ -39,13 +40,16 @@ class Batch(NamedTuple):
     # Its words over the usual number. Without this, a word in a batch of short paragraphs would count for more.
     word_weight: float
     fields: list[Mapping[str, str]]  # Those of each item that the policy is shown.
+    # [B, T], as `tokens`: the draft that a reviewer edited into each, or padding. None if no training text has one.
+    drafts: Tensor | None = None
 
     def part(self, rows: slice, pad: int) -> "Batch":
         """Some of its paragraphs, whose words weigh as they did if the part counts by its share of the rows."""
         tokens, words = self.tokens[rows], (self.tokens[:, 1:] != pad).sum(1).float()
         weight = self.word_weight * float(words[rows].mean() / words.mean())
         inputs, tokens = take_rows(self.inputs, rows), tokens[:, (tokens != pad).any(0)]
-        return Batch(self.items[rows], inputs, tokens, self.teb[rows], self.draws[rows], weight, self.fields[rows])
+        items, drafts = self.items[rows], None if self.drafts is None else self.drafts[rows]
+        return Batch(items, inputs, tokens, self.teb[rows], self.draws[rows], weight, self.fields[rows], drafts)
 
 
 class Batches:
@@ -63,6 +67,8 @@ class Batches:
         self.tokenizer, references = tokenizer, corpus.references("train")
         of_item = [corpus.shown[row] for row in corpus.rows("train")]
         self.texts = [text for own in references for text in own]
+        origins = (text for item in in_split(corpus.items, "train") for text in item.texts if text.status != "draft")
+        self.drafts = {row: text.draft for row, text in enumerate(origins) if text.draft}
         self.items = np.array([item for item, own in enumerate(references) for _ in own])
         self.shown = [of_item[item] for item in self.items]
         self.paired, self.bank_rows = len(self.texts), np.arange(len(self.texts))
@@ -113,7 +119,15 @@ class Batches:
                 torch.from_numpy(draws[shard]),
                 float(words[mine].sum() / (usual_words * len(whole))),
                 [shown[row].fields for row in mine],
+                self._draft_tokens(mine.tolist(), shown) if self.drafts else None,
             )
+
+    def _draft_tokens(self, rows: list[int], shown: list[Shown]) -> Tensor:
+        tokens = np.full((len(rows), self.settings.max_tokens + 1), self.tokenizer.special.pad)
+        for at, row in enumerate(rows):
+            if row in self.drafts:
+                tokens[at] = self._encode(self.drafts[row], shown[row].fields)
+        return torch.from_numpy(tokens)
 
     def _partly_hidden(self, epoch: int) -> tuple[list[Shown], NDArray[np.int32]]:
         """For each text, what this epoch shows of its item, and its tokens, with no hidden field's placeholder."""

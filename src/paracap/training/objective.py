@@ -1,6 +1,6 @@
 """One weighted sum of loss terms for every objective. Equations are the CRL paper's, and this is Eq. 15:
 
-L = w L_RL + alpha L_AP + beta L_SP + eta L_XE, the policy's own terms, such as L_TEB, and L_KL
+L = w L_RL + alpha L_AP + beta L_SP + eta L_XE, the policy's own terms, such as L_TEB, L_KL and L_UL
 
 `recipes` says which terms an epoch has. Each is a mean over the batch's words, where the paper sums, so that one set
 of weights suits texts of any length. Logits are made fp32 first, as autocast would round the log-probabilities.
@@ -21,6 +21,7 @@ from paracap.training.hardware import to_device
 from paracap.training.process_group import ProcessGroup
 from paracap.training.recipes import Phase, recipe_of
 from paracap.training.rewards import TextReward, against_the_others, curiosity_reward, td_share
+from paracap.training.unlikelihood import UNLIKELIHOOD_WEIGHT, drafts_of, struck_out, unlikelihood_loss
 
 Terms = dict[str, Loss]
 
@@ -114,15 +115,22 @@ class Objective(nn.Module):
 
         # Samples are drawn without gradients, then read by teacher forcing in one pass with the references.
         encoded = policy.encode(batch.inputs)
-        rows = torch.cat([torch.arange(len(references)), torch.arange(len(samples)) // self.settings.samples])
+        edited, drafts = drafts_of(batch.drafts if phase.imitates else None, pad)
+        rows = torch.cat([torch.arange(len(references)), torch.arange(len(samples)) // self.settings.samples, edited])
         memory, state = (take_rows(it, to_device(rows, engine.hardware.device)) for it in policy.init_state(encoded))
-        tokens = pad_sequence([*references, *samples], batch_first=True, padding_value=pad)
-        of_references, of_samples = engine.teacher_force(tokens, memory, state).split([len(references), len(samples)])
+        tokens = pad_sequence([*references, *samples, *drafts], batch_first=True, padding_value=pad)
+        hidden = engine.teacher_force(tokens, memory, state)
+        of_references, of_samples, of_drafts = hidden.split([len(references), len(samples), len(drafts)])
 
         own = _scaled(policy.input_losses(encoded, batch.teb), self.group.weight(batch.teb))
         if phase.imitates:
             given = transitions(references, of_references, pad)
-            losses = _scaled(policy.text_losses(given.before, given.word), batch.word_weight)
+            losses = policy.text_losses(given.before, given.word)
+            if batch.drafts is not None:
+                struck = transitions(struck_out(drafts, references[edited], pad), of_drafts, pad)
+                total = unlikelihood_loss(policy.logits(struck.before).float(), struck.word)
+                losses["unlikelihood"] = Loss(total / len(given.word), UNLIKELIHOOD_WEIGHT)
+            losses = _scaled(losses, batch.word_weight)
             own |= {name: Loss(it.value, it.weight * phase.eta) for name, it in losses.items()}
         terms = {f"loss_{name}": term for name, term in own.items()}
         if phase.reinforces:

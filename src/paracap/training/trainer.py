@@ -90,7 +90,8 @@ class Trainer:
         with engine.running(objective):  # Sampling needs little memory, and is quicker for many rows at once.
             rollouts = objective.roll_out(batch) if phase.reinforces else batch.tokens[:0]
         owners = torch.cat([torch.arange(items).repeat_interleave(samples), torch.arange(items)])[: len(rollouts)]
-        size = max(PARAGRAPHS_AT_ONCE // (phase.imitates + phase.reinforces * samples), 1)
+        read = phase.imitates * (1 if batch.drafts is None else 2)
+        size = max(PARAGRAPHS_AT_ONCE // (read + phase.reinforces * samples), 1)
         for first in range(0, items, size):
             own = rollouts[owners // size == first // size]
             yield batch.part(slice(first, first + size), pad), own[:, (own != pad).any(0)]
