@@ -68,6 +68,7 @@ class Workspace:
     stage_error = _Path("home", f"{STATE}/failure.json")  # A stage leaves its error there for the flow.
     feature_cache = _Path("home", f"{STATE}/features")
     checkpoints = _Path("home", f"{STATE}/checkpoints")
+    reviews_backup = _Path("home", f"{STATE}/reviews")
     prefect_database = _Path("home", f"{STATE}/prefect/prefect.db")
     # MLflow's own default, so `mlflow ui` and `load_model` need no setting inside a workspace.
     mlflow_database = _Path("home", "mlflow.db")

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename
 
-import regex
-
 from paracap.core.environment import usable_cpus
 from paracap.core.errors import ParacapError, first_few
 from paracap.core.escape import printable
@@ -17,7 +15,7 @@ from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
 from paracap.core.progress import progress
 from paracap.data.duplicates import PhotoHashes, hash_photo
-from paracap.data.limits import MAX_TEXT_CHARACTERS
+from paracap.data.limits import text_problem
 from paracap.data.locating import NOT_DOWNLOADED, NOT_FOUND, SAME_NAME
 from paracap.data.names import url_path
 from paracap.data.records import Issue, Record, Source
@@ -26,8 +24,6 @@ from paracap.text.words import split_words
 
 # Photos are handed to the threads this many at a time, which bounds the memory and lets Ctrl-C through.
 BATCH_PHOTOS = 256
-
-_LONE_SURROGATE = regex.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -167,12 +163,7 @@ def _photo_problem(record: Record, source: Source) -> str:
 
 def _text_problem(record: Record) -> str:
     values = {"text": record.text, "photo's name": record.image, "author": record.author, "model": record.model}
-    for name, value in [*values.items(), *(record.fields or {}).items()]:
-        if value and len(value) > MAX_TEXT_CHARACTERS:
-            return f"its {name} has {len(value):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}"
-        if value and not value.isascii() and _LONE_SURROGATE.search(value):
-            return f"its {name} has a character that is not valid Unicode"
-    return ""
+    return text_problem([*values.items(), *(record.fields or {}).items()])
 
 
 def _inspect_all(folder: Path, names: list[str]) -> Iterator[tuple[str, tuple[str, PhotoHashes] | str]]:
