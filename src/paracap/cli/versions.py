@@ -18,30 +18,31 @@ from paracap.core.errors import ParacapError
 from paracap.core.escape import printable
 
 if TYPE_CHECKING:
-    from paracap.registry.versions import Registry
+    from paracap.registry.versions import Registry, Version
 
 SHOWN = {"val.cider": "Val CIDEr", "val.bleu_4": "Val BLEU-4", "test.cider": "Test CIDEr", "test.bleu_4": "Test BLEU-4"}
 # Where any version has them.
 OF_TRUTH = {"val.truth": "Val truth", "val.coverage": "Val coverage", "val.words": "Val words"}
+OF_REVIEWS = ("Reviews", "Accepted (95% interval)", "Edit distance")
 VersionArgument = Annotated[str, typer.Argument(metavar="VERSION", help="A version's number, or an alias.")]
 
 
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
-    """List the registered versions, with their aliases, verdicts and scores."""
+    """List the registered versions, with their aliases, verdicts, scores and reviews."""
+    from paracap.data.reviews import ReviewLog
+    from paracap.registry.reviews import record_reviews
+
     with _registry() as registry:
+        record_reviews(registry.workspace, ReviewLog(registry.workspace))
         versions = registry.versions()
         if as_json:
             print(json.dumps([asdict(version) for version in versions], indent=2))
             return
-        shown = SHOWN | {key: title for key, title in OF_TRUTH.items() if any(key in it.scores for it in versions)}
-        rows = [["Version", "Aliases", "Verdict", "Against", "Policy", *shown.values(), "Created (UTC)"]]
-        for it in versions:
-            verdict = it.verdict or ("experiment" if it.experiment else None)
-            cells = [printable(str(cell or "-")) for cell in (", ".join(it.aliases), verdict, it.against, it.policy)]
-            scores = [figure(it.scores.get(key)) for key in shown]
-            rows.append([str(it.version), *cells, *scores, it.created[:16].replace("T", " ")])
         if versions:
-            print(f"{registry.name}\n{columns(rows)}")
+            print(f"{registry.name}\n{_table(versions)}")
+        for it in versions:
+            if it.aliases and it.acceptance_fall:
+                print(f"\n{printable(it.acceptance_fall)}")
         try:
             registry.resolve("champion")
         except ParacapError as error:  # It says why there is none.
@@ -147,6 +148,36 @@ def report(
     has_desktop = sys.platform in ("darwin", "win32") or any(map(os.getenv, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
     if show and has_desktop:
         webbrowser.open(file.as_uri())
+
+
+def _table(versions: list["Version"]) -> str:
+    shown = SHOWN | {key: title for key, title in OF_TRUTH.items() if any(key in it.scores for it in versions)}
+    of_reviews = OF_REVIEWS if any(it.reviews for it in versions) else ()
+    rows = [["Version", "Aliases", "Verdict", "Against", "Policy", *shown.values(), *of_reviews, "Created (UTC)"]]
+    for it in versions:
+        verdict = it.verdict or ("experiment" if it.experiment else None)
+        cells = [printable(str(cell or "-")) for cell in (", ".join(it.aliases), verdict, it.against, it.policy)]
+        scores = [figure(it.scores.get(key)) for key in shown]
+        reviews = _review_cells(it.reviews) if of_reviews else []
+        rows.append([str(it.version), *cells, *scores, *reviews, it.created[:16].replace("T", " ")])
+    if any(it.reviews.get("sampled") == 0 for it in versions):
+        return f"{columns(rows)}\n* Of all its reviews, as none was drawn at random. Hard items may have come first."
+    return columns(rows)
+
+
+def _review_cells(reviews: Mapping[str, float]) -> list[str]:
+    match reviews:
+        case {
+            "decisions": count,
+            "acceptance": rate,
+            "acceptance_low": low,
+            "acceptance_high": high,
+            "edit_distance": distance,
+        }:
+            return [f"{count:,.0f}", f"{rate:.0%} ({low:.0%} to {high:.0%})", f"{distance:.2f}"]
+        case {"decisions": count, "all.acceptance": rate, "all.edit_distance": distance}:
+            return [f"{count:,.0f}", f"{rate:.0%}*", f"{distance:.2f}*"]
+    return ["-"] * len(OF_REVIEWS)
 
 
 def _registry() -> AbstractContextManager["Registry"]:

@@ -37,6 +37,8 @@ ATTEMPTS_TAG, ATTEMPT_TAG = "paracap.attempts", "paracap.attempt"
 EXPERIMENT_TAG = "paracap.experiment"
 # A server cannot change a version's source, so this says that its files have been copied to `beside_run`.
 COPIED_TAG = "paracap.copied"
+NUMBER_TAG = "paracap.number"  # The one that it had in the registry that it came from.
+REVIEWS_PREFIX, FALL_TAG = "reviews.", "reviews.fall"
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Version:
     against: int | None  # The champion that the gate compared it with.
     experiment: str | None  # The name of the `dvc exp run` that made it.
     is_in_run: bool  # Whether its files would be deleted with its run.
+    reviews: dict[str, float]  # Keyed as "acceptance". Empty until a draft of it has been reviewed.
+    acceptance_fall: str | None  # It says how far that rate fell, until it recovers.
 
     @property
     def how_to_use(self) -> str:
@@ -88,6 +92,7 @@ class Registry:
     ) -> Version:
         """With that `number` if it is free, since train.start_from and every draft name a version by it."""
         self.ensure_model()
+        tags = tags | {NUMBER_TAG: number} if number else tags
         while True:
             created = self.client.create_model_version(self.name, model.uri, run, tags, model_id=logged_model).version
             if int(created) >= number:
@@ -217,16 +222,13 @@ def is_intact(bundle: Path, digest: str) -> bool:
 
 
 def _version(stored: ModelVersion, model: RegisteredModel) -> Version:
-    number, tags, scores = int(stored.version), stored.tags, {}
-    for key in sorted(key for key in tags if key.startswith(("val.", "test."))):
-        with suppress(ValueError):  # People add and edit tags in MLflow's UI.
-            scores[key] = float(tags[key])
+    number, tags = int(stored.version), stored.tags
     return Version(
         version=number,
         aliases=sorted(alias for alias, target in model.aliases.items() if int(target) == number),
         created=datetime.fromtimestamp(stored.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
         policy=tags.get("model.policy"),
-        scores=scores,
+        scores=_figures(tags, "val.", "test."),
         run_id=stored.run_id or None,
         bundle=tags.get(BUNDLE_TAG),
         verdict=tags.get(VERDICT_TAG),
@@ -234,4 +236,14 @@ def _version(stored: ModelVersion, model: RegisteredModel) -> Version:
         against=int(tags[AGAINST_TAG]) if tags.get(AGAINST_TAG, "").isdecimal() else None,
         experiment=tags.get(EXPERIMENT_TAG),
         is_in_run=f"/{stored.run_id}/artifacts/" in (stored.source or "") and COPIED_TAG not in tags,
+        reviews={key.removeprefix(REVIEWS_PREFIX): value for key, value in _figures(tags, REVIEWS_PREFIX).items()},
+        acceptance_fall=tags.get(FALL_TAG),
     )
+
+
+def _figures(tags: Mapping[str, str], *prefixes: str) -> dict[str, float]:
+    figures = {}
+    for key in sorted(key for key in tags if key.startswith(prefixes)):
+        with suppress(ValueError):  # People add and edit tags in MLflow's UI.
+            figures[key] = float(tags[key])
+    return figures

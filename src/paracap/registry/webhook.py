@@ -1,4 +1,4 @@
-"""Notify a webhook of a failure, a verdict, a promotion or a drift.
+"""Notify a webhook of a failure, a verdict, a promotion, a drift or a falling acceptance rate.
 
 The address comes from the environment and is never shown, since it is usually a secret and params.yaml is not.
 """
