@@ -50,7 +50,7 @@ def outcomes(histories: Iterable[Sequence[Decision]]) -> dict[str, list[Outcome]
             first, last = decisions[0], decisions[-1]
             accepted, distance = (False, 1.0) if last.action == "reject" else _compare(first.draft, last.text)
             by_model[model].append(Outcome(first.time, first.sampled, accepted, distance))
-    return {model: sorted(found) for model, found in by_model.items()}
+    return {model: sorted(found, key=lambda it: it.time) for model, found in by_model.items()}
 
 
 def figures(found: Sequence[Outcome]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -27,7 +27,7 @@ TOLD_TAG = "paracap.fall_told"  # The time of the decision that showed the last 
 def record_reviews(workspace: Workspace, log: ReviewLog) -> None:
     """A failure is only noted, since the decisions are safe in the log. The next call tries again."""
     try:
-        if log.file.exists():
+        if log.file.exists() and log.file.stat().st_size:
             with FileLock(workspace.state / "acceptance.lock"), open_registry(workspace) as registry:
                 _record(registry, log)
     except (ParacapError, OSError) as error:
@@ -63,7 +63,7 @@ def _own_outcomes(registry: Registry, version: Version, by_model: dict[str, list
             own = named
         else:
             note(f"Reviews of {name} from before this version was registered are another model's, and are left out.")
-    return sorted(own + by_model.get(f"bundle/{version.bundle!s:.12}", []))
+    return sorted(own + by_model.get(f"bundle/{version.bundle!s:.12}", []), key=lambda it: it.time)
 
 
 def _record_figures(registry: Registry, version: Version, found: list["Outcome"]) -> bool:
@@ -104,14 +104,15 @@ def _record_fall(
     )
     registry.set_tags(version, {FALL_TAG: message})
 
-    times, tags = [it.time for it in by_version[number] if it.sampled], registry.tags(version)
+    times = [it.time.astimezone(UTC).isoformat() for it in by_version[number] if it.sampled]
+    tags = registry.tags(version)
     is_retired = promotion.PROMOTED_TAG in tags and CHAMPION not in version.aliases
     # An undo or an erasure can move a fall a little. It is a new one only if it begins after the last was shown.
-    if is_retired or times[change.start].timestamp() <= float(tags.get(TOLD_TAG, 0)):
+    if is_retired or times[change.start] <= tags.get(TOLD_TAG, ""):
         return True
     details = {"version": number, "rate": change.rate, "earlier_rate": change.earlier_rate, "against": against}
     if is_told := webhook.notify("acceptance", registry.name, message, **details):
-        registry.set_tags(version, {TOLD_TAG: str(times[change.end - 1].timestamp())})
+        registry.set_tags(version, {TOLD_TAG: times[change.end - 1]})
     return is_told
 
 

@@ -137,6 +137,11 @@ def test_a_new_champion_is_compared_with_the_last_that_was_reviewed(team, shop):
     assert team.told == [{"version": 3, "rate": 0.2, "earlier_rate": 0.8, "against": 1}]
 
 
+def test_decisions_of_one_instant_keep_their_order(team):
+    team.decide(GOOD + BAD, time=datetime.now(UTC))
+    assert team.record().acceptance_fall
+
+
 def test_a_former_champions_fall_is_recorded_and_not_told(team, shop):
     shop.promote(shop.train().version)
     team.decide(GOOD + BAD)
