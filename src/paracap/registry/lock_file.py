@@ -6,8 +6,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from paracap.core.settings.params import read_yaml
+from paracap.core.workspace import Workspace
 
 LOCK = "dvc.lock"
+_RELATIVE = Workspace(Path(), Path())  # Its paths are as dvc.lock has them.
 Stages = dict[str, dict[str, Any]]
 
 
@@ -18,7 +20,7 @@ class Input:
     path: str
     md5: str
     size: int
-    is_data: bool  # Whether it is data.path or data.images.
+    is_data: bool  # Whether it is data.path, data.images or the reviews.
 
     @property
     def is_inside(self) -> bool:
@@ -34,6 +36,7 @@ def inputs(stages: Stages) -> list[Input]:
     made = [out["path"] for stage in stages.values() for out in stage.get("outs", [])]
     data = stages.get("split", {}).get("params", {}).get("params.yaml", {}).get("data", {})
     data_paths = [PurePosixPath(path) for key in ("path", "images") if (path := data.get(key))]
+    data_paths += map(PurePosixPath, (_RELATIVE.reviews_file, _RELATIVE.reviewed_photos))
     found = {
         dep["path"]: Input(dep["path"], dep["md5"], dep.get("size", 0), PurePosixPath(dep["path"]) in data_paths)
         for stage in stages.values()
