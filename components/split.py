@@ -16,14 +16,17 @@ from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Source
+from paracap.data.reviewed import take_in_reviews, training_log, with_portable_paths
 from paracap.data.similar import with_similar_texts
-from paracap.data.split import require_trainable, split_items, unpaired_texts
+from paracap.data.split import describe_approved, require_trainable, split_items, unpaired_texts
 from paracap.text.vocabulary import Vocabulary
 
 
 def run(workspace: Workspace, settings: Settings) -> None:
     shutil.rmtree(workspace.split, ignore_errors=True)
     source = _read(workspace, settings.data)
+    (log := training_log(workspace)).restore_photos()
+    reviewed = take_in_reviews(source, log)
     checked = check(source)
     require_enough(checked, source.images, settings.data.max_bad_share)
     items, clashes, leaks = split_items(checked, settings.data)
@@ -34,15 +37,20 @@ def run(workspace: Workspace, settings: Settings) -> None:
 
     counts = {split: len(in_split(items, split)) for split in SPLITS}
     rejected = [*checked.rejected, *clashes.values()]
-    save_items(workspace.photos_file, items, unpaired)
+    stored, images = with_portable_paths(items, source.images, workspace)
+    save_items(workspace.photos_file, stored, unpaired)
     vocabulary.save(workspace.vocabulary_file)
     issues = [{"origin": printable(issue.origin), "problem": printable(issue.problem)} for issue in rejected]
-    summary = {"images": workspace.relative(source.images), "photos": counts, "set_aside": issues}
+    summary = {"images": workspace.relative(images), "photos": counts, "set_aside": issues}
     write_json(workspace.split_summary, {"format": SPLIT_FORMAT} | summary)
 
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
     counted = "Items" if any(len(item.photos) > 1 for item in items) else "Photos"
     note(f"{counted}: {sizes}. Words: {len(vocabulary.words):,}.")
+    if reviewed:
+        note(f"Texts from {log.file.name}: {reviewed:,}.")
+    if approved := describe_approved(checked, items):
+        note(approved)
     if checked.shared:
         note(describe_shared(checked))
     if leaks:

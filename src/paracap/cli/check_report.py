@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from posixpath import basename
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SPLITS, Item, in_split
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
+from paracap.core.workspace import Workspace
 from paracap.data.checks import (
     Checked,
     check,
@@ -27,7 +28,9 @@ from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Issue, Source
-from paracap.data.split import require_trainable, split_items
+from paracap.data.reviewed import take_in_reviews
+from paracap.data.reviews import ReviewLog
+from paracap.data.split import describe_approved, require_trainable, split_items
 from paracap.text.vocabulary import Vocabulary
 
 LENGTHS = {"shortest": 0.0, "median": 0.5, "99th percentile": 0.99, "longest": 1.0}
@@ -37,7 +40,12 @@ SHOWN_FILES, SHOWN_COLUMNS = 10, 40
 
 @contextmanager
 def checked_data(
-    data: Path, images: Path | None, settings: DataSettings, keep_drafts: bool = False, choose_fields: bool = False
+    data: Path,
+    images: Path | None,
+    settings: DataSettings,
+    keep_drafts: bool = False,
+    choose_fields: bool = False,
+    log: ReviewLog | None = None,
 ) -> Iterator[tuple[Source, Checked, Path]]:
     """Read a data set outside any workspace. Photos that are fetched or drawn last as long as the yielded folder."""
     with TemporaryDirectory(prefix="paracap-") as name:
@@ -48,6 +56,8 @@ def checked_data(
         source = read_source(data, images, settings, keep_drafts=keep_drafts, choose_fields=choose_fields)
         require_downloaded(source)
         fetch_photos(source, scratch, settings.allow_hosts)
+        if log and (reviewed := take_in_reviews(source, log)):
+            source.read.append(f"{log.file.name}: {reviewed:,} approvals and edits")
         yield source, check(source), scratch
 
 
@@ -65,13 +75,14 @@ def left_out(source: Source, checked: Checked, clashes: Iterable[Issue] = ()) ->
 
 
 def report(data: Path, images: Path | None, settings: DataSettings, as_records: bool) -> None:
-    with checked_data(data, images, settings, choose_fields=True) as (source, checked, scratch):
+    with checked_data(data, images, settings, choose_fields=True, log=_reviews_of(data)) as (source, checked, scratch):
         items, clashes, leaks = split_items(checked, settings)
-    unused = left_out(source, checked, clashes.values())
+    unused = [*filter(None, [describe_approved(checked, items)]), *left_out(source, checked, clashes.values())]
     if as_records:
         splits = {photo.digest: item.split for item in items for photo in item.photos}
         for it in checked.usable:
-            if it not in clashes:
+            is_left_out = it.status == "approved" and splits.get(it.digest) != "train"
+            if not (it in clashes or is_left_out):
                 row = {"image": basename(it.image), "text": " ".join(it.text.split()), "split": splits[it.digest]}
                 known = {"fields": it.fields, "author": it.author, "model": it.model}
                 print(json.dumps(row | {key: value for key, value in known.items() if value}))
@@ -90,6 +101,15 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
         advice = "Once a model is trained, `paracap fill` writes a sheet's missing texts." * bool(checked.without_text)
         print(for_terminal("\n\n".join(filter(None, [*sections, *unused, advice]))), flush=True)
     require_enough(checked, source.images, settings.max_bad_share)
+
+
+def _reviews_of(data: Path) -> ReviewLog | None:
+    """The workspace's, if this is its data."""
+    with suppress(ParacapError):
+        workspace = Workspace.find()
+        if workspace.data_paths(workspace.settings().data)[0].resolve() == data.resolve():
+            return ReviewLog(workspace)
+    return None
 
 
 def _fields(source: Source) -> str:

@@ -93,6 +93,15 @@ def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
         temp.write_text(text, encoding=encoding, newline="\n")
 
 
+def add_lines(file: Path, lines: tuple[str, ...]) -> None:
+    """The bytes that are there stay as they are, whatever their encoding."""
+    content = file.read_bytes() if file.exists() else b""
+    newline = b"\r\n" if b"\r\n" in content else b"\n"
+    if added := b"".join(line + newline for line in map(str.encode, lines) if line not in content.splitlines()):
+        with replacing(file) as temp:
+            temp.write_bytes(content + (newline if content and not content.endswith(b"\n") else b"") + added)
+
+
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 

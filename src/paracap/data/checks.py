@@ -14,10 +14,12 @@ from paracap.core.files import file_digest
 from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.core.items import Item
 from paracap.core.progress import progress
+from paracap.data.drafts import checksum
 from paracap.data.duplicates import PhotoHashes, hash_photo
 from paracap.data.limits import text_problem
 from paracap.data.locating import NOT_DOWNLOADED, NOT_FOUND, SAME_NAME
 from paracap.data.names import url_path
+from paracap.data.photo_index import key_of
 from paracap.data.records import Issue, Record, Source
 from paracap.data.shared import shared_records
 from paracap.text.words import split_words
@@ -60,6 +62,7 @@ def check(source: Source) -> Checked:
             record.digest, hashes[record.digest] = outcome
             sound.append(record)
     checked.without_text.extend(waiting.values())
+    _mark_approved(source)
 
     shared = shared_records(sound, {digest: it.fingerprint for digest, it in hashes.items()})
     for record in sound:
@@ -146,6 +149,19 @@ def count_tokens(items: Iterable[Item]) -> tuple[list[int], Counter[str]]:
 
 def list_issues(issues: Sequence[Issue]) -> str:
     return "  " + first_few(issues, separator="\n  ")
+
+
+def _mark_approved(source: Source) -> None:
+    """The same words about another item are a person's, which the model learned."""
+    records, found = [*source.records, *source.unpaired] if source.approved else [], set()
+    for it in records:
+        photo = key_of(basename(url_path(it.written_as) or it.written_as))
+        names = source.approved.keys() & {it.origin, it.digest, photo, *source.ids.get(it.origin, ())}
+        if any(checksum(it.text) in source.approved[name] for name in names):
+            found.add((it.item or it, it.text))
+    for record in records:
+        if (record.item or record, record.text) in found:
+            record.status, record.draft = "approved", None
 
 
 def _where(images: Path) -> str:

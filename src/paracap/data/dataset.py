@@ -39,6 +39,7 @@ def _to_row(item: Item) -> dict[str, Any]:
     """`image`, `digest`, `split` and `texts` mean what they do in format 1, for the programs that read them."""
     row = asdict(item)
     bodies = [text.pop("body") for text in row["texts"]]
+    row["texts"] = [{key: it for key, it in text.items() if key != "draft" or it is not None} for text in row["texts"]]
     return row | {"image": item.photo.image, "digest": item.photo.digest, "texts": bodies, "text_origins": row["texts"]}
 
 

@@ -35,9 +35,16 @@ class Journal(Generic[Entry]):
         with suppress(FileNotFoundError):
             content = self.file.read_bytes()
         has_only_grown = zlib.crc32(memoryview(content)[: self._size]) == self._checksum
-        start, end = self._size if has_only_grown else 0, _end_of_entries(content)
+        end, new = _end_of_entries(content), self.read(content, start=self._size if has_only_grown else 0)
+        if not has_only_grown:
+            self.entries = []
+        self.entries += new
+        self._stamp, self._size, self._checksum = stamp, end, zlib.crc32(memoryview(content)[:end])
+
+    def read(self, content: bytes, start: int = 0) -> list[Entry]:
+        """The entries in these bytes of the file, or of another copy of it."""
         new = []
-        for number, line in enumerate(content[start:end].removeprefix(BOM_UTF8).split(b"\n")):
+        for number, line in enumerate(content[start : _end_of_entries(content)].removeprefix(BOM_UTF8).split(b"\n")):
             try:
                 if line.strip():
                     new.append(self._parse(line))
@@ -45,10 +52,7 @@ class Journal(Generic[Entry]):
                 number += content.count(b"\n", 0, start) + 1
                 hint = "Correct or delete that line, and save the file as UTF-8."
                 raise ParacapError(f"{self.file}, line {number:,}, is damaged: {error}.", hint) from None
-        if not has_only_grown:
-            self.entries = []
-        self.entries += new
-        self._stamp, self._size, self._checksum = stamp, end, zlib.crc32(memoryview(content)[:end])
+        return new
 
     def append(self, lines: Sequence[bytes]) -> None:
         """They are on the disk when this returns. If it raises, the entries are as they were."""

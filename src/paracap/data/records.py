@@ -45,6 +45,7 @@ class Record:
     fetch_from: str | Embedded | None = None  # Set until a photo behind a URL or in a cell has become a file.
     may_be_absent: bool = False  # A published set's photos are fetched one by one, so a missing one is no error.
     digest: str = ""  # The photo's SHA-256.
+    draft: str | None = None  # What a reviewer edited into this text.
 
     @property
     def is_local(self) -> bool:
@@ -71,6 +72,9 @@ class Source:
     read: list[str] = field(default_factory=list)  # Each file that was used, and how.
     skipped: list[Issue] = field(default_factory=list)  # Files that might have held texts, and why they do not.
     drafts: list[str] = field(default_factory=list)  # The rows whose texts a log shows to be drafts.
+    ids: dict[str, set[str]] = field(default_factory=dict)  # By a row's origin: its product's id, and its parent's.
+    # The checksums of approved drafts, by what their item is known by: a row's origin, a name or a photo's digest.
+    approved: dict[str, set[str]] = field(default_factory=dict)
     fields: list[str] = field(default_factory=list)  # The columns that were read as fields.
     other_columns: dict[str, str] = field(default_factory=dict)  # Each with why it was not.
     images: Path = Path()  # The folder that `Record.image` is relative to.

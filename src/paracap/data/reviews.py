@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 from uuid import uuid4
@@ -21,13 +22,14 @@ from pydantic_core import from_json
 
 from paracap.core.errors import ParacapError, from_os_error
 from paracap.core.escape import printable
-from paracap.core.files import file_digest, replacing
+from paracap.core.files import add_lines, file_digest, replacing
 from paracap.core.images import SUFFIXES
 from paracap.core.workspace import Workspace
 from paracap.data.journal import Journal, sync
 from paracap.data.limits import text_problem
 
 REVIEWS_FORMAT = 1
+IGNORED_REVIEWS = ("/reviews.jsonl", "/reviewed")  # As `dvc add` writes them in .gitignore.
 # With no slash and no leading dot, a name cannot lead out of the folder.
 _PHOTO_NAME = re.compile(r"[\w-]{1,64}(\.\w{1,8})?", re.ASCII)
 
@@ -82,7 +84,9 @@ class ReviewLog:
     def __init__(self, workspace: Workspace) -> None:
         self.file, self.photo_folder = workspace.reviews_file, workspace.reviewed_photos
         self._backup_folder = workspace.reviews_backup
-        self._log, self._backup = Journal(self.file, _parse), Journal(self._backup_folder / self.file.name, _parse)
+        self._parse = cache(_parse)  # Most lines are in both files.
+        self._log = Journal(self.file, self._parse)
+        self._backup = Journal(self._backup_folder / self.file.name, self._parse)
         self._thread_lock, self._process_lock = threading.RLock(), FileLock(workspace.state / "reviews.lock")
         self._index = _Index(self._log, self._backup)
 
@@ -91,6 +95,7 @@ class ReviewLog:
         with self._thread_lock:
             self._log.refresh()
             self._backup.refresh()
+            self._parse.cache_clear()
             if not self._index.catch_up():
                 self._index = _Index(self._log, self._backup)
 
@@ -99,7 +104,7 @@ class ReviewLog:
         return sorted((history[-1] for history in self.histories()), key=lambda it: it.time)
 
     def histories(self) -> list[list[Decision]]:
-        """For each item that has any, the decisions that are not undone, in the order that they were saved."""
+        """For each item that has any, the decisions that are not undone, oldest first."""
         return list(filter(None, map(_not_undone, self.entries().values())))
 
     def entries(self) -> dict[ItemKey, tuple[Decision, ...]]:
@@ -146,7 +151,6 @@ class ReviewLog:
             if history := self._index.by_item.get(key, ()):
                 # From here on it counts as erased, and after a kill the next writer does the rest.
                 self._backup.append(_lines([Erasure(erased=tuple(entry.id for entry in history))]))
-                self.refresh()
                 self._repair()
             return list(history)
 
@@ -154,18 +158,29 @@ class ReviewLog:
     def repaired(self) -> Iterator[None]:
         """Put back what the log has lost, take out what was erased, and keep other writers waiting meanwhile."""
         with self._thread_lock, self._process_lock:
-            self.refresh()
             self._repair()
             yield
             self.refresh()
 
-    def restore_photos(self) -> None:
-        """Those that a forced checkout has deleted."""
+    def merge(self, other: bytes) -> None:
+        """Add the entries that only another copy of the log has."""
         with self.repaired():
-            for name in _photos(self._index.decisions.values()):
-                self._restore_photo(name)
+            known = {entry.id for entry in self._log.entries} | self._index.erased
+            self._log.append(_lines(entry for entry in self._log.read(other) if entry.id not in known))
+            self._repair()
+
+    def restore_photos(self) -> set[str]:
+        """Put back those that a forced checkout has deleted. Returns the names of those that are still missing."""
+        if not (wanted := _photos(entry for entries in self.entries().values() for entry in entries)):
+            return set()
+        missing = wanted - {file.name for file in self.photo_folder.glob("*")}
+        with self.repaired():
+            return {name for name in missing if not self._restore_photo(name)}
 
     def _repair(self) -> None:
+        if not self.file.exists():  # Before git can see it, in a workspace of any age.
+            add_lines(self.file.with_name(".gitignore"), IGNORED_REVIEWS)
+        self.refresh()
         index = self._index
         if index.remnants:
             for name in _photos(index.remnants) - _photos(index.decisions.values()):
@@ -179,7 +194,8 @@ class ReviewLog:
             self._log.append(_lines(lost))
         self.refresh()
 
-    def _restore_photo(self, name: str) -> None:
+    def _restore_photo(self, name: str) -> bool:
+        """Returns whether the folder then has it."""
         if (backup := self._backup_folder / name).exists() and not (self.photo_folder / name).exists():
             self.photo_folder.mkdir(exist_ok=True)
             try:
@@ -187,6 +203,7 @@ class ReviewLog:
             except OSError:  # Some file systems have no hard links.
                 _copy(backup, self.photo_folder / name)
             sync(self.photo_folder)
+        return (self.photo_folder / name).exists()
 
     def _new_among(self, entries: Iterable[Decision]) -> list[Decision]:
         """Less the retries. Each must follow its item's last entry, which may be among them."""
@@ -235,15 +252,31 @@ class _Index:
             if isinstance(entry, Decision) and entry.id in self.erased:
                 self.remnants.append(entry)
             elif isinstance(entry, Decision) and entry.id not in self.decisions:
-                self.decisions[entry.id], key = entry, entry.key
-                self.by_item[key] = (*self.by_item.get(key, ()), entry)
+                self._add(entry)
         return True
+
+    def _add(self, entry: Decision) -> None:
+        earlier = self.by_item.get(key := entry.key, ())
+        entries = (*earlier, entry)
+        if earlier and entry.follows != earlier[-1].id:  # Two clones have each decided, and only the clock orders them.
+            entries = tuple(sorted(entries, key=lambda it: it.time))
+        self.decisions[entry.id], self.by_item[key] = entry, entries
+
+
+def is_log_with(file: Path, digest: str) -> bool:
+    """Whether this file of any kind is a copy of a log, with an entry on that photo."""
+    with file.open("rb") as content:
+        is_log = b'{"format":' in content.read(16)
+        return is_log and any(digest.encode() in line and b'"reviewer":' in line for line in content)
 
 
 def _not_undone(entries: Iterable[Decision]) -> list[Decision]:
     standing: list[Decision] = []
     for entry in entries:
-        standing = standing[:-1] if entry.action == "undo" else [*standing, entry]
+        if entry.action != "undo":
+            standing.append(entry)
+        elif standing:  # Another clone's decision may have come between an undo and the one that it follows.
+            standing.remove(next((it for it in standing if it.id == entry.follows), standing[-1]))
     return standing
 
 

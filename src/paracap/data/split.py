@@ -2,6 +2,7 @@
 
 A split that the data gives wins. Any other group is placed by a hash of its name, or of what its largest photo shows.
 Neither depends on the rest of the data, so adding unrelated photos moves none that are already there.
+An approved draft is never held out, or the scores would favour the model that wrote it.
 """
 
 import hashlib
@@ -39,10 +40,13 @@ class SplitResult(NamedTuple):
 def split_items(checked: Checked, settings: DataSettings) -> SplitResult:
     """Make an item of each product and lone photo. Those with one main photo are one item, with all their texts."""
     _require_one_split_a_group(checked.usable)
-    placed = _place_rows(checked, settings)
-    rejected = dict(_clashes(checked.usable, placed))
+    # A model's stock phrases would join groups, so people's texts are placed as if there were no approved drafts.
+    placed = _place_rows(_without_approved(checked), settings)
+    placed |= dict(_place_approved(checked, placed))
+    usable = [row for row in checked.usable if row in placed]
+    rejected = dict(_clashes(usable, placed))
     products: dict[str | Record, list[Record]] = defaultdict(list)
-    for row in checked.usable:
+    for row in usable:
         if row not in rejected:
             products[row.item or row].append(row)
     by_main_photo = defaultdict(list)
@@ -70,7 +74,7 @@ def _item(products: list[list[Record]], split: Split, group: str, checked: Check
     # The title of the 55 cm ball is no fact for the text about the 75 cm one, which has the same photo.
     disputed = {name for row in written for name, value in (row.fields or {}).items() if value != fields[name]}
     fields = {name: value for name, value in fields.items() if name not in disputed}
-    texts = tuple(Text(row.text, row.author, row.model, row.status) for row in written)
+    texts = tuple(Text(row.text, row.author, row.model, row.status, row.draft) for row in written)
     return Item(products[0][0].image, tuple(photos.values()), fields, texts, split, group)
 
 
@@ -114,6 +118,37 @@ def _place_rows(checked: Checked, settings: DataSettings) -> dict[Record, tuple[
             is_taken_for_val = given == "train" and val_from_train and drawn == "val"
             placed[row] = (drawn if given is None or is_taken_for_val else given), group
     return placed
+
+
+def _without_approved(checked: Checked) -> Checked:
+    usable, by_digest = [row for row in checked.usable if row.status != "approved"], defaultdict(list)
+    for row in usable:
+        by_digest[row.digest].append(row)
+    return Checked(by_digest, {digest: checked.hashes[digest] for digest in by_digest}, usable)
+
+
+def _place_approved(
+    checked: Checked, placed: dict[Record, tuple[Split, str]]
+) -> Iterator[tuple[Record, tuple[Split, str]]]:
+    """They go to train. One is left out if its group has a held-out text, which training on it would leak."""
+    if len(placed) < len(checked.usable):
+        for rows, group in _with_ids(_group_rows(checked), checked):
+            places = [placed[row] for row in rows if row in placed]
+            if all(split == "train" for split, _ in places):
+                yield from ((row, min(places, default=("train", group))) for row in rows if row not in placed)
+
+
+def describe_approved(checked: Checked, items: list[Item]) -> str:
+    """Blank if there is no approved draft."""
+    trained = {photo.digest for item in in_split(items, "train") for photo in item.photos if _has_approved(item)}
+    approved = {row.item or row: row.digest in trained for row in checked.usable if row.status == "approved"}
+    left_out = len(approved) - sum(approved.values())
+    said = f"Approved drafts, which only train: {len(approved) - left_out:,}." if approved else ""
+    return said + f" Left out, since they are like a held-out item: {left_out:,}." * bool(left_out)
+
+
+def _has_approved(item: Item) -> bool:
+    return any(text.status == "approved" for text in item.texts)
 
 
 def _group_rows(checked: Checked) -> list[list[Record]]:

@@ -15,8 +15,8 @@ from paracap.core.files import write_text
 from paracap.core.settings.params import read_yaml
 from paracap.core.settings.schema import Settings
 from paracap.core.workspace import FORMAT_KEY, WORKSPACE_FORMAT, Workspace
-from paracap.pipeline.inputs import named_files
-from paracap.pipeline.stages import STAGES, borrowed
+from paracap.pipeline.inputs import dvc_pointer, named_files
+from paracap.pipeline.stages import REVIEWS, STAGES, borrowed
 
 # A comment tells the dependencies that paracap adds and removes from the user's own.
 MARK, MARK_OF_FORMAT_1 = "# Managed by paracap.", "# `paracap run` keeps this input"
@@ -51,7 +51,7 @@ def update_dvc_file(workspace: Workspace) -> list[str]:
         document["plots"] = wanted
     if (text := _dump(document)) != before:
         write_text(workspace.dvc_file, text)
-    return added
+    return [path for path in added if path not in REVIEWS]  # The scan notices a change in those.
 
 
 def is_frozen(workspace: Workspace, name: str) -> bool:
@@ -87,6 +87,8 @@ def _marked_deps(workspace: Workspace, settings: Settings, name: str) -> list[st
     # Only paracap's own repository lists source code. Elsewhere an upgrade should retrain nothing by itself.
     if (library := workspace.root / "src" / "paracap").is_dir():
         paths += [workspace.root / "components" / f"{name}.py", *map(library.joinpath, STAGES[name].packages.split())]
+    if name == "split":
+        paths += [it for it in map(workspace.root.joinpath, REVIEWS) if it.exists() or dvc_pointer(it).exists()]
     images = [IMAGES] if name == "split" and settings.data.images else []
     return images + [workspace.relative(path).replace("${", r"\${") for path in paths]
 

@@ -23,7 +23,7 @@ from paracap.core.files import read_json, remove, write_text
 from paracap.core.processes import is_alive
 from paracap.core.progress import note
 from paracap.core.workspace import Workspace
-from paracap.pipeline.stages import SCAN
+from paracap.pipeline.stages import REVIEWS, SCAN
 from paracap.registry.champion_file import CHAMPION_FILE
 from paracap.registry.remote_errors import storage_error
 
@@ -59,7 +59,7 @@ def has_new_data(workspace: Workspace) -> bool:
     with repository(workspace) as repo:
         changes = [change for stage in repo.status(_target(workspace, "split")).values() for change in stage]
     deps = [dep for change in changes if isinstance(change, dict) for dep in change.get("changed deps", ())]
-    return any(Path(dep).name != workspace.params_file.name for dep in deps)
+    return any(Path(dep).name not in (workspace.params_file.name, *REVIEWS) for dep in deps)
 
 
 def input_hashes(workspace: Workspace) -> dict[str, str | None]:
@@ -72,6 +72,7 @@ def input_hashes(workspace: Workspace) -> dict[str, str | None]:
             for stage in stages
             for dep in stage.deps
             if dep not in stage.params and not any(map(Path(dep.fs_path).is_relative_to, outputs))
+            if dep.def_path not in REVIEWS  # The scan has those that give a text, and a rejection is no new data.
         }
 
 

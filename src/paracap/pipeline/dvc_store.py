@@ -13,9 +13,10 @@ from paracap.core.files import read_json
 from paracap.core.progress import note
 from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
+from paracap.data.reviews import is_log_with
 from paracap.pipeline.dvc_repo import repository
 from paracap.registry.champion_file import VERSION_FILE
-from paracap.registry.lock_file import output_hashes
+from paracap.registry.lock_file import output_hashes, read_stages
 
 FOLDER = ".dir"  # Ends the hash of a folder, whose object lists its files.
 
@@ -66,8 +67,7 @@ def unused_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> It
     outputs that DVC may not know for such, since they were pulled. `wanted` are kept.
     """
     with repository(workspace) as repo, repo.lock:
-        runs = (read_yaml(file) for file in Path(repo.stage_cache.cache_dir).glob("*/*/[!.]*"))
-        ours = ours | output_hashes(run for run in runs if str(run.get("cmd")).startswith("paracap stage"))
+        ours = ours | _outputs_in_run_cache(repo)
         in_git = not repo.config["core"].get("no_scm")
         used = repo.used_objs(all_branches=in_git, all_tags=in_git, all_experiments=in_git, force=True)
         folders = {md5 for md5 in repo.cache.local.all() if md5.endswith(FOLDER)}
@@ -79,6 +79,26 @@ def unused_outputs(workspace: Workspace, ours: set[str], wanted: set[str]) -> It
         yield [file for file in files if file.exists()]
 
 
+def drop_copies(workspace: Workspace, digest: str, photos: set[str], texts: set[bytes]) -> None:
+    """Delete from the cache each log of reviews with this photo's digest, our outputs with these texts, and the photos.
+
+    A photo stays if the user's own data has it too.
+    """
+    with repository(workspace) as repo, repo.lock:
+        cached = set(repo.cache.local.all())
+        folders = {md5: _members(repo, md5) for md5 in cached if md5.endswith(FOLDER)}
+        ours = _outputs_in_run_cache(repo) | output_hashes(read_stages(workspace.dvc_lock).values())
+        tables = {md5 for it in ours & folders.keys() for name, md5 in folders[it].items() if name.endswith(".jsonl")}
+        members = {member for folder in folders.values() for member in folder.items()}
+        others = {md5 for name, md5 in members if name not in photos}
+        doomed = {md5 for name, md5 in members if name in photos} - others
+        doomed |= {md5 for md5 in tables & cached if any(map(_file(repo, md5).read_bytes().__contains__, texts))}
+        doomed |= {md5 for md5 in cached - folders.keys() - others if is_log_with(_file(repo, md5), digest)}
+        # A folder's list goes before its files, since DVC takes the list as a promise of them.
+        for md5 in [*(it for it in folders if not doomed.isdisjoint(folders[it].values())), *doomed]:
+            _file(repo, md5).unlink(missing_ok=True)
+
+
 def why_cache_is_left(workspace: Workspace) -> str | None:
     """The reason, if others may be using files in the cache that this workspace cannot know of."""
     dvc = workspace.root / ".dvc"
@@ -87,6 +107,11 @@ def why_cache_is_left(workspace: Workspace) -> str | None:
     if cache != dvc / "cache" / "files" / "md5":
         return "it lies elsewhere, and may be shared"
     return "`dvc exp` is using it" if any(dvc.glob("tmp/exps/*/*/dvc.yaml")) else None
+
+
+def _outputs_in_run_cache(repo: Any) -> set[str]:
+    runs = (read_yaml(file) for file in Path(repo.stage_cache.cache_dir).glob("*/*/[!.]*"))
+    return output_hashes(run for run in runs if str(run.get("cmd")).startswith("paracap stage"))
 
 
 def _pull(repo: Any, hashes: set[str]) -> bool:

@@ -21,6 +21,7 @@ from paracap.data.dataset import SPLIT_FORMAT
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
 from paracap.data.readers import read_source, stanford
+from paracap.data.reviewed import reviews_digest, training_log
 from paracap.encoders.sources import encoder_source, local_folder, require_photos_to_check
 from paracap.pipeline.stages import STAGES, borrowed
 
@@ -115,7 +116,23 @@ def scan_data(workspace: Workspace, data: DataSettings) -> dict[str, Any]:
     digests = _digests(workspace, "scan", [workspace.root / name for name in names])
     # With the format here, a release that splits in another way has the data split again.
     scanned = {"split_format": SPLIT_FORMAT, "digests": dict(zip(names, digests, strict=True))}
-    return scanned | ({"drafts": value_digest(rows)} if (rows := _drafted_rows(workspace, data)) else {})
+    scanned |= {"drafts": value_digest(rows)} if (rows := _drafted_rows(workspace, data)) else {}
+    return scanned | scan_reviews(workspace)
+
+
+def scan_reviews(workspace: Workspace) -> dict[str, str]:
+    """DVC hashes the log only after split has run, and would take a decision that came meanwhile for learned."""
+    return {"reviews": digest} if (digest := reviews_digest(training_log(workspace))) else {}
+
+
+def has_reviews(workspace: Workspace) -> bool:
+    log = workspace.reviews_file
+    return log.exists() or dvc_pointer(log).exists() or workspace.reviews_backup.exists()
+
+
+def dvc_pointer(path: Path) -> Path:
+    """The file in which `dvc add` records its hash."""
+    return path.with_name(f"{path.name}.dvc")
 
 
 def files_in(top: Path) -> Iterator[Path]:

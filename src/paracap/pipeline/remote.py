@@ -10,14 +10,17 @@ from dvc.exceptions import CheckoutError
 from paracap.core.errors import ParacapError, TransientError, causes, full_disk
 from paracap.core.workspace import Workspace
 from paracap.pipeline.dvc_repo import repository
+from paracap.pipeline.stages import REVIEWS
 from paracap.registry.champion_file import CHAMPION_FILE
 from paracap.registry.remote_errors import S3_EXTRA, storage_error
 
 
 def pull_data(workspace: Workspace) -> None:
-    """What `dvc add` tracks. Nothing that DVC has no copy of is overwritten."""
+    """What `dvc add` tracks. Nothing that DVC has no copy of is overwritten, and the scan merges the reviews."""
+    reviews = [workspace.root / name for name in REVIEWS]
     with _using_remote(workspace) as repo:
-        if targets := [stage.path for stage in _stages(repo) if stage.is_data_source]:
+        tracked = (stage.path for stage in _stages(repo) if stage.is_data_source)
+        if targets := [path for path in tracked if Path(path).with_suffix("") not in reviews]:
             repo.pull(targets)
 
 

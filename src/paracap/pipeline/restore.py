@@ -7,16 +7,27 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from paracap.core.errors import ParacapError, first_few
-from paracap.core.files import file_digest, read_json, replacing_folder, write_json, write_json_lines, write_text
+from paracap.core.files import (
+    file_digest,
+    read_json,
+    remove,
+    replacing_folder,
+    write_json,
+    write_json_lines,
+    write_text,
+)
 from paracap.core.items import Item, own_fields
 from paracap.core.settings.params import edit_params, is_pinned
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
+from paracap.data.reviews import ReviewLog
 from paracap.inference.manifest import VOCABULARY
 from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.dvc_store import copy_remotes, present_hash, stored_files
-from paracap.pipeline.inputs import scan_data
+from paracap.pipeline.inputs import scan_data, scan_reviews
+from paracap.pipeline.reviews import saved_copy
 from paracap.pipeline.scaffold import make_project
+from paracap.pipeline.stages import REVIEWS
 from paracap.registry.artifacts import PROVENANCE, Artifact
 from paracap.registry.lock_file import LOCK, Input, inputs, output_hashes, read_stages
 from paracap.registry.provenance import ORIGIN, PHOTOS, SMALL_INPUTS
@@ -87,20 +98,24 @@ class Restoration:
                 self.edit({key: pin})
 
     def bring_inputs(self) -> None:
-        needed = inputs(self.stages)
+        needed = [it for it in inputs(self.stages) if it.path not in REVIEWS]
         if packed := [
             it for it in needed if it.is_inside and present_hash(self.here, self.new.root / it.path) == it.md5
         ]:
             self.found.append(f"Kept with the version: {first_few(it.path for it in packed)}.")
         sources = {it: self._find(it) for it in needed if it not in packed}
         data_is_exact = any(it.is_data for it in needed) and all(sources[it] for it in sources if it.is_data)
-        data_is_exact = data_is_exact and self._bring_scanned()
+        data_is_exact = data_is_exact and self._bring_reviews() and self._bring_scanned()
         for it, source in sources.items():
             if source and (data_is_exact or not it.is_data):
                 self.found.append(self._place(it, source))
             elif not it.is_data:
                 self._lost(f"{it.path} has changed or gone since, and DVC holds no copy of it.")
+        if data_is_exact and self.new.reviews_file.exists():
+            self.found.append(f"{self.new.reviews_file.name} has the reviews of that day.")
         if not data_is_exact:
+            for path in (self.new.reviews_file, self.new.reviewed_photos):  # The rebuilt data has their texts.
+                remove(path)
             self.found.append("The data on hand differs from this version's, and DVC holds no copy of that.")
             if photo_list := self._photo_list():
                 self._rebuild_data(load_items(photo_list))
@@ -110,10 +125,28 @@ class Restoration:
                     " Run this command in the workspace that trained it, or `dvc push --run-cache` there."
                 )
 
+    def _bring_reviews(self) -> bool:
+        """False if the log of that day, or a photo that it names, is not to be had."""
+        recorded = {it.path: it for it in inputs(self.stages)}
+        if not (log := recorded.get(self.new.reviews_file.name)):
+            return True
+        if (content := saved_copy(self.here, log.md5, log.size)) is None:
+            return False
+        self.new.reviews_file.write_bytes(content)
+        names = {name for entries in ReviewLog(self.new).entries().values() for it in entries for name in it.photos}
+        files = {file.name: file for file in self.here.reviewed_photos.glob("*")}
+        if not names <= files.keys() and (folder := recorded.get(self.new.reviewed_photos.name)):
+            files |= stored_files(self.here, folder.md5) or {}
+        for name in names & files.keys():
+            _copy(files[name], self.new.reviewed_photos / name)
+        return names <= files.keys()
+
     def _bring_scanned(self) -> bool:
         """Linked folders, split lists and outside photos. dvc.lock has one hash for all, so False if any differs."""
         recorded = output_hashes([self.stages.get("scan", {})])
         now = scan_data(self.here, self.new.settings().data)
+        now.pop("reviews", None)
+        now |= scan_reviews(self.new)
         for digests in (dict[str, str](), now["digests"]):  # The version may have had none.
             write_json(self.new.scan_file, now | {"digests": digests})
             if not recorded or present_hash(self.here, self.new.scan_file) in recorded:

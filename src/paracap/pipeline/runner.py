@@ -13,6 +13,7 @@ from paracap.data.readers import require_data
 from paracap.pipeline import dvc_repo, recovery
 from paracap.pipeline.dvc_file import has_own_command, update_dvc_file
 from paracap.pipeline.inputs import require_named, scan_data
+from paracap.pipeline.reviews import track_reviews
 from paracap.pipeline.stage_process import require_server_access
 from paracap.pipeline.stages import SCAN
 from paracap.registry.databases import MLFLOW, Database
@@ -61,6 +62,7 @@ def preflight(workspace: Workspace, assignments: Sequence[str] = ()) -> bool:
 
 def refresh_inputs(workspace: Workspace) -> None:
     """Do the scan stage's work in this process, so that DVC can be asked what is out of date."""
+    track_reviews(workspace)
     update_dvc_file(workspace)
     write_json(workspace.scan_file, scan_data(workspace, workspace.settings().data))
 

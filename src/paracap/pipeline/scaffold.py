@@ -13,7 +13,7 @@ import regex
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import printable
-from paracap.core.files import replacing, scratch_folder, value_digest, write_json, write_text
+from paracap.core.files import add_lines, scratch_folder, value_digest, write_json, write_text
 from paracap.core.progress import note
 from paracap.core.settings.params import write_params
 from paracap.core.workspace import STATE, Workspace
@@ -21,6 +21,7 @@ from paracap.data.checks import require_photos
 from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
 from paracap.data.readers import read_source
 from paracap.data.records import Source
+from paracap.data.reviews import IGNORED_REVIEWS
 from paracap.data.stanford_download import download_stanford
 from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.first_settings import first_settings, reading_settings
@@ -41,6 +42,7 @@ IGNORED = {
         "/infra/.env",
         "/reports/predictions/",
         "/reports/report*.html",
+        *IGNORED_REVIEWS,
         "/dvc_plots/",
         "/mlartifacts/",
         "/mlflow.db*",
@@ -93,7 +95,7 @@ def make_project(workspace: Workspace, own_files: Sequence[str]) -> None:
     """Make a folder that has its params.yaml and dvc.yaml into a DVC project, and commit those and `own_files`."""
     root = workspace.root
     for file, lines in IGNORED.items():
-        _add_lines(root / file, lines)
+        add_lines(root / file, lines)
     has_git = shutil.which("git") is not None
     if not (root / ".dvc" / "config").exists():
         write_text(root / ".dvc" / "config", DVC_CONFIG + ("" if has_git else "    no_scm = true\n"))
@@ -172,15 +174,6 @@ def _write_infra(root: Path) -> list[str]:
 
 def _is_readable(file: Path) -> bool:
     return file.is_file() and os.access(file, os.R_OK)
-
-
-def _add_lines(file: Path, lines: tuple[str, ...]) -> None:
-    """The bytes that are there stay as they are, whatever their encoding."""
-    content = file.read_bytes() if file.exists() else b""
-    newline = b"\r\n" if b"\r\n" in content else b"\n"
-    if added := b"".join(line + newline for line in map(str.encode, lines) if line not in content.splitlines()):
-        with replacing(file) as temp:
-            temp.write_bytes(content + (newline if content and not content.endswith(b"\n") else b"") + added)
 
 
 def _first_commit(workspace: Workspace, paths: list[str]) -> None:

@@ -13,6 +13,8 @@ from paracap.core.workspace import Workspace
 
 PATHS = Workspace(Path(), Path())  # Its paths are relative, as dvc.yaml has them.
 SCAN = "scan"
+# Split depends on them once they exist. Reviewers may save at any time, so it is the scan that says what a run learned.
+REVIEWS = (PATHS.reviews_file.name, PATHS.reviewed_photos.name)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from paracap.core.files import file_digest, read_json, value_digest, write_text
 from paracap.core.settings.params import edit_params
 from paracap.core.workspace import Workspace
 from paracap.data.dataset import load_items
+from paracap.data.reviews import Decision, ReviewLog
 from paracap.pipeline import dvc_repo
 from paracap.registry.artifacts import PROVENANCE, Artifact
 from paracap.registry.provenance import SMALL_INPUTS, save_provenance
@@ -148,3 +149,24 @@ def test_the_gates_own_metric_is_kept_though_no_stage_reads_it(shop, tmp_path):
     write_text(workspace.params_file, edit_params(workspace.params_file, ["gate.metric=house:score"]))
     save_provenance(Artifact(workspace, (tmp_path / "kept").as_uri(), PROVENANCE))
     assert "house.py" in ZipFile(tmp_path / "kept" / PROVENANCE / SMALL_INPUTS).namelist()
+
+
+@pytest.mark.external
+def test_a_version_gets_the_reviews_of_its_day_and_mlflow_gets_no_copy_of_them(shop, registry, restore, tmp_path):
+    log = ReviewLog(shop.workspace)
+
+    def review(name):
+        photos = (log.keep_photo(shop.scenes / "images" / name),)
+        log.append(Decision(reviewer="first reviewer", action="edit", item=name, photos=photos, text=f"It is {name}."))
+
+    review("scene-0048.png")
+    shop.run()
+    then, version = log.file.read_bytes(), registry.current()
+    review("scene-0049.png")
+    with ZipFile(registry.files(version, PROVENANCE).local / SMALL_INPUTS) as packed:
+        assert not any(name.startswith("review") for name in packed.namelist())
+    _, restored = restore(version.version, tmp_path / "then")
+    assert restored.reviews_file.read_bytes() == then
+    run_component(restored, "split")
+    assert restored.photos_file.read_bytes() == shop.workspace.photos_file.read_bytes()
+    assert not list(restore(1, tmp_path / "before")[1].root.glob("review*"))

@@ -236,3 +236,12 @@ def test_an_erasure_reaches_the_clone_that_made_the_decision(log, workspace, tmp
     log.append(edit("hat"))
     assert items(workspace) == ["hat"]
     assert not files_with(tmp_path, b"secret")
+
+
+def test_of_two_clones_decisions_the_later_stands_and_an_undo_takes_back_its_own(log):
+    earlier, later = (edit("mug", time=f"2030-01-0{day}T00:00:00Z") for day in (1, 2))
+    log.append(later)
+    log.merge(line(earlier))
+    assert log.decisions() == [later]
+    log.merge(line(edit("mug", action="undo", follows=earlier.id, time="2030-01-03T00:00:00Z")))
+    assert log.histories() == [[later]]

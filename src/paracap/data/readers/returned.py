@@ -30,7 +30,9 @@ def approved_rows(table: Table) -> set[int]:
 
 
 def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs, source: Source) -> Table:
-    """The table with those cells blank. `source` is told of them."""
+    """The table with those cells blank. `source` is told of them, and of what else its rows are known by."""
+    _note_ids(table, columns, source)
+    _note_approved(table, columns, logs, source)
     if not logs.has_items:
         return table
     rows, found, drafted_by, approved = [], [], {}, approved_rows(table)
@@ -54,3 +56,24 @@ def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs
         source.drafts += found
         source.skipped.append(Issue(table.name, f"its drafts ({len(found):,}), which nobody has edited or approved"))
     return replace(table, rows=rows, drafted_by=drafted_by)
+
+
+def _note_ids(table: Table, columns: Columns, source: Source) -> None:
+    if places := [columns.single[role] for role in ("product", "parent") if role in columns.single]:
+        for number, cells in table.rows:
+            source.ids[table.origin(number)] = {key_of(id_) for at in places if (id_ := as_id(cell_at(cells, at)))}
+
+
+def _note_approved(table: Table, columns: Columns, logs: drafts.DraftLogs, source: Source) -> None:
+    """The text of an approved row is a draft, unless a log or a checksum shows that a person wrote or edited it."""
+    approved, can_tell = approved_rows(table), logs.has_items or "checksum" in columns.single
+    others = {at: name for at, name in enumerate(table.header) if drafts.column_key(name) != drafts.APPROVED_COLUMN}
+    for number, cells in (row for row in table.rows if row[0] in approved):
+        marked = drafts.draft_keys({name: cell_at(cells, at) for at, name in others.items()})
+        names, origin = row_names(cells, columns), table.origin(number)
+        for at in columns.text:
+            with suppress(BadCellError):
+                for text in texts_in(cell_at(cells, at)):
+                    if not can_tell or table.header[at] in marked or logs.is_items_draft(names, text):
+                        for name in (origin, *source.ids.get(origin, ())):
+                            source.approved.setdefault(name, set()).add(drafts.checksum(text))
