@@ -44,7 +44,7 @@ class Journal(Generic[Entry]):
     def read(self, content: bytes, start: int = 0) -> list[Entry]:
         """The entries in these bytes of the file, or of another copy of it."""
         new = []
-        for number, line in enumerate(content[start : _end_of_entries(content)].removeprefix(BOM_UTF8).split(b"\n")):
+        for number, line in enumerate(content[start : _end_of_entries(content)].removeprefix(BOM_UTF8).splitlines()):
             try:
                 if line.strip():
                     new.append(self._parse(line))

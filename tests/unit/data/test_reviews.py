@@ -131,6 +131,7 @@ def test_a_failed_flush_is_not_acknowledged(log, workspace, monkeypatch):
     [
         lambda it: b"\xef\xbb\xbf" + it,
         lambda it: it.replace(b"\n", b"\r\n"),
+        lambda it: it.replace(b"\n", b"\r"),
         lambda it: it.rstrip(),
         lambda it: it.replace(b"\n", b"\n \n") + b" ",
         lambda it: it + it,
