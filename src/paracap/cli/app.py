@@ -19,6 +19,7 @@ from paracap.cli.fill import fill
 from paracap.cli.maintenance import clean, doctor, gpu_check, upgrade
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.retraining import deploy, retrain, up
+from paracap.cli.review import review
 from paracap.cli.score import score
 from paracap.cli.serve import serve
 from paracap.cli.versions import adopt, models, promote, report, restore, rollback
@@ -28,7 +29,7 @@ from paracap.core.escape import for_terminal, separate_logins, without_logins
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Train": [check, verify, init, run, report, ablate],
-    "Use a model": [fill, caption, serve, score, drift],
+    "Use a model": [fill, review, caption, serve, score, drift],
     "Versions": [models, promote, rollback, adopt, restore],
     "Retrain": [retrain, up, deploy],
     "Maintenance": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],

@@ -31,6 +31,8 @@ def fill(
     from paracap.pipeline.filling import fill_catalogue, require_free, sheet_settings
     from paracap.registry.load import load
 
+    if not sheet.is_file():
+        raise ParacapError(f"{sheet} is not a file.", "Name a CSV, Excel or JSON Lines file.")
     settings = sheet_settings(sheet, images, assignments or ())
     require_free(out, sheet)
     captioner = load(model)

@@ -15,14 +15,17 @@ from paracap.core.errors import ParacapError
 
 NAME_VARIABLE = "PARACAP_MODEL_NAME"
 
+Host = Annotated[str, typer.Option(help="The address to listen on. Off loopback, set PARACAP_TOKEN.")]
+Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")]
+
 
 def serve(
     model: Annotated[
         str,
         typer.Option(metavar="REF", help="An alias, a version or a bundle folder.", autocompletion=completion.aliases),
     ] = "champion",
-    host: Annotated[str, typer.Option(help="The address to listen on. Off loopback, set PARACAP_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
     name: Annotated[
         str | None, typer.Option(envvar=NAME_VARIABLE, help="The registered model, if not the workspace's.")
     ] = None,
@@ -60,7 +63,7 @@ def serve(
     if name:
         values["names"] = {"model": name, "experiment": "unused", "deployment": "unused"}
     settings = section_settings("serve", values, assignments or [], "in params.yaml, or after --set or --name")
-    _log_to_standard_error()
+    log_to_standard_error()
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port, "the service"))
         if workspace and os.access(workspace.home, os.W_OK):
@@ -74,14 +77,19 @@ def serve(
         else:
             reference = partial(Reference, workspace.home if workspace else downloads, settings.names.model)
             service = Service(reference(model).poll, reference("challenger").poll, downloads, settings.serve)
-        run(service, create_app(service, access, None if is_folder else reference("champion").poll), listener)
+        app = create_app(service, access, None if is_folder else reference("champion").poll)
+        run(service, app, listener, settings.serve.max_requests)
     os._exit(0)  # Python would wait for the threads of any download that MLflow has begun.
 
 
-def _log_to_standard_error() -> None:
+def log_to_standard_error() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    for name, level in (("paracap.serving", logging.INFO), ("uvicorn", logging.WARNING)):
+    for name, level in (
+        ("paracap.serving", logging.INFO),
+        ("paracap.review", logging.INFO),
+        ("uvicorn", logging.WARNING),
+    ):
         logger = logging.getLogger(name)
         logger.addHandler(handler)
         logger.setLevel(level)

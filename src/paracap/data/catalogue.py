@@ -1,43 +1,35 @@
-"""Find the items of a sheet that lack a description, by the rules that training reads it by, and put theirs in."""
+"""Find the items of a sheet that lack a description, and put theirs in."""
 
-import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from posixpath import commonpath, dirname
 from unicodedata import normalize
 
-from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal, printable
-from paracap.core.items import SIMILAR_TEXT, Split
+from paracap.core.items import SIMILAR_TEXT
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
-from paracap.data.locating import NOT_DOWNLOADED, SAME_NAME, Locator, reject_contested_urls
+from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
 from paracap.data.markup import plain_text
-from paracap.data.names import main_host, split_in_name, url_path
-from paracap.data.photo_index import PhotoIndex, files_near, files_under
-from paracap.data.readers.columns import SAMPLE_ROWS, TEXT_COLUMNS, Columns, Rules, choose_columns
-from paracap.data.readers.formats import read_tables
-from paracap.data.readers.headings import choices, filled
-from paracap.data.readers.products import Product, read_products
+from paracap.data.readers.columns import Columns
+from paracap.data.readers.products import Product
 from paracap.data.readers.returned import row_names
-from paracap.data.readers.table import BadCellError, Table, as_string
+from paracap.data.readers.table import BadCellError
 from paracap.data.records import Issue, Record
 from paracap.data.sheets import open_sheet
 from paracap.data.sheets.cells import Cell, Cells, written_in
 from paracap.data.similar import Described, similar_texts
-
-Photos = Mapping[tuple[str, Split | None], list[Record]]  # What a name means in a split.
 
 
 @dataclass(eq=False)
 class Blank:
     """An item that needs a text."""
 
+    name: str
     origin: str
     photos: list[Record]
     fields: Mapping[str, str]
@@ -46,40 +38,33 @@ class Blank:
     text: str = ""  # What it has already, as written.
 
 
-class _Rules(Rules):
-    def read_texts(self, cells: list[Any]) -> list[str]:
-        return [text for cell in cells for text in written_in(cell)]
-
-
 class Catalogue:
     """With `everything`, earlier drafts count as blank, and an item with a person's text has a cell for a draft too."""
 
     def __init__(self, file: Path, settings: DataSettings, everything: bool = False) -> None:
-        # That field is no column. It comes from the sheet's other items.
+        reader = TableReader(file, settings)
         self._gives_similar, self._described = SIMILAR_TEXT in settings.fields, list[Described]()
-        settings = settings.model_copy(update={"fields": [name for name in settings.fields if name != SIMILAR_TEXT]})
-        self.settings, self._everything, self._file = settings, everything, _absolute(file)
-        self.read: list[str] = []  # How each table was understood.
+        self.settings, self._everything, self._logs = reader.settings, everything, reader.logs
+        self.read = reader.read
         self.blanks: list[Blank] = []
         self.unwritten: list[Issue] = []
         self.drafted = 0  # Items.
         self.drafts: set[drafts.Draft] = set()
         self.copied = 0  # Rows that got a text which their item had elsewhere.
 
-        tables = read_tables(file, file.name, _Rules(settings, keep_drafts=True))
+        tables = reader.tables(file, file.name)
         self._sheet = open_sheet(file, tables, settings.encoding)
-        folder = _absolute(Path(settings.images or file.parent))
-        files = files_under(folder) if settings.images else files_near(self._file)
-        self._index = PhotoIndex(folder.as_posix(), files)
-        self._logs = drafts.DraftLogs(drafts.logs_among([*files, str(self._file.with_name(drafts.LOG))]))
         self._tables: list[Cells] = []
-        self._names: set[str] = set()
+        folders = set[str]()
         for table in tables:
-            self._add_table(table, alone=len(tables) == 1)
+            if found := reader.items(file, table, alone=len(tables) == 1):
+                self._add_table(found)
+                folders.update(dirname(it.image) for own in found.photos.values() for it in own if it.is_local)
         if self._gives_similar and self.blanks:
             self._add_similar_texts()
-        # Only a user who has turned downloading on has vouched for a host on the private network.
-        self.main_host = main_host(self._names) if settings.download else None
+        self.main_host = reader.main_host
+        inside = list(filter(reader.index.holds, folders))
+        self.photo_folder = Path(commonpath(inside)) if inside else None  # The narrowest that has all of its photos.
 
     def put_draft(self, blank: Blank, text: str) -> None:
         with self._reporting(blank.origin):
@@ -96,7 +81,7 @@ class Catalogue:
         """Returns the items that have a photo left."""
         kept = []
         for blank in blanks:
-            problems = "; ".join(f"the photo {it.written_as[:300]} {it.problem}" for it in blank.photos if it.problem)
+            problems = photo_problems(blank.photos)
             blank.photos = [photo for photo in blank.photos if not photo.problem]
             if not blank.photos:
                 self.unwritten.append(Issue(blank.origin, problems))
@@ -109,23 +94,12 @@ class Catalogue:
     def save(self, file: Path) -> None:
         self._sheet.save([change for cells in self._tables for change in cells.changes()], file)
 
-    def _add_table(self, table: Table, alone: bool) -> None:
-        columns, rules, has_photos = self._choose_columns(table)
-        image, text = (", ".join(table.header[at].strip() for at in it) for it in (columns.image, columns.text))
-        if columns.by_id and not (alone or has_photos):  # Such as a sheet of categories.
-            self.read.append(f"{table.name}: skipped, since no {image} is the name of a photo.")
-            return
-        products = read_products(table, columns, rules)
-        used = {name for product in products for name in product.fields}
-        lacking = ", ".join(name for name in columns.fields if name not in used)
-        how = f"{table.name}: photos from {image}; texts in {text}"
-        self.read.append(how + (f"; it lacks the model's fields {lacking}." if lacking else "."))
-        self.unwritten += table.rejected
-        self._tables.append(cells := Cells(self._sheet, table))
-        photos = self._locate(products, views=not columns.is_alt)
-        respelt = _respelt_ids(products)
-        for product in products:
-            origin = table.origin(product.text_rows[0]) + (f" ({product.id:.80})" if product.id else "")
+    def _add_table(self, found: ItemTable) -> None:
+        self.unwritten += found.table.rejected
+        self._tables.append(cells := Cells(self._sheet, found.table))
+        columns, respelt = found.columns, _respelt_ids(found.products)
+        for product in found.products:
+            origin = found.origin(product)
             text = next(iter(product.texts), "")
             if self._gives_similar and text and not self._is_draft(product, columns, cells):
                 self._described.append(Described(product.fields, text, group=text))
@@ -134,8 +108,9 @@ class Catalogue:
                     if other := next((respelt[it.id] for it in product.entries if it.id in respelt), None):
                         raise BadCellError(f"it may be the item {other!r:.80} (write the two ids alike, or rename one)")
                     cells.require_writable(dict.fromkeys(places, ""))
-                    own = _photos_of(product, columns, photos)
-                    self.blanks += self.drop_bad_photos([Blank(origin, own, product.fields, cells, places, text)])
+                    name, photos = item_name(product), found.photos_of(product)
+                    blank = Blank(name, origin, photos, product.fields, cells, places, text)
+                    self.blanks += self.drop_bad_photos([blank])
 
     def _is_draft(self, product: Product, columns: Columns, cells: Cells) -> bool:
         if not self._logs.has_items or (row := product.main.row) in cells.approved:
@@ -151,46 +126,6 @@ class Catalogue:
                 blank.fields = {**blank.fields, SIMILAR_TEXT: plain_text(text)}
         if not any(found):
             self.read.append("No described item is like the blank ones. With such rows, the drafts would be better.")
-
-    def _choose_columns(self, table: Table) -> tuple[Columns, Rules, bool]:
-        """And whether any of its photos is on disk or behind a URL."""
-
-        def find(names: list[str]) -> set[str]:
-            return self._locator(names).photos_of(names, split_in_name(self._file.name))
-
-        rules = _Rules(self.settings, keep_drafts=True)
-        columns = choose_columns(table, rules, find)
-        sample = table.rows[:: len(table.rows) // SAMPLE_ROWS + 1]
-        names = [as_string(cell) for cell in replace(table, rows=sample).column(columns.image[0])]
-        if not (is_local := bool(find(list(filter(None, names))))):
-            rules = _Rules(self.settings.model_copy(update={"download": True}), keep_drafts=True)
-            columns = choose_columns(table, rules, find)
-        usual = choices(table, TEXT_COLUMNS)
-        # Training can only mean the column that has texts. Here, the empty one may be what is wanted.
-        if not self.settings.text_column and usual and not filled(table, usual) and columns.text not in usual:
-            empty, other = (table.header[choice[0]].strip() for choice in (usual[0], columns.text))
-            cause = f"In {table.name}, the column to fill could be {empty!r}, which is empty, or {other!r}."
-            raise ParacapError(cause, "Choose with --set data.text_column=NAME.")
-        return columns, rules, is_local or main_host(names) is not None
-
-    def _locator(self, names: Iterable[str]) -> Locator:
-        return Locator(self._index, self._file.parent.as_posix(), names, self.settings.allow_outside)
-
-    def _locate(self, products: list[Product], views: bool) -> Photos:
-        """Those of every row, since a file that two names lead to is neither's."""
-        wanted = dict.fromkeys((str(name), entry.split) for it in products for name, entry in it.photos.items())
-        self._names |= (names := {name for name, _ in wanted})
-        records = [Record(name, "", "", split) for name, split in wanted]
-        records = list(self._locator(names).locate(records, split_in_name(self._file.name), views))
-        reject_contested_urls(records, ())
-        photos = defaultdict(list)
-        for record in records:
-            if record.problem in (NOT_DOWNLOADED, SAME_NAME) or (
-                self.settings.download and url_path(record.written_as)
-            ):
-                record.problem, record.fetch_from = None, record.written_as
-            photos[record.written_as, record.split].append(record)
-        return photos
 
     def _places(self, product: Product, columns: Columns, cells: Cells) -> dict[Cell, drafts.Names]:
         """The cells for an item's draft. If a person has described it, its blank rows get that text here."""
@@ -244,18 +179,3 @@ def _respelt_ids(products: Iterable[Product]) -> dict[str, str]:
     loose = {own: normalize("NFKC", own).casefold().rstrip(".") for own in ids}
     slips = {one: other for one, other in pairwise(ids) if one != other and loose[one] == loose[other]}
     return slips | {other: one for one, other in slips.items()}
-
-
-def _photos_of(product: Product, columns: Columns, photos: Photos) -> list[Record]:
-    if not product.photos:
-        shared = (
-            f"its photo {product.shared[0][:300]} is a placeholder, or many items share it" if product.shared else ""
-        )
-        raise BadCellError(shared or "it names no photo")
-    if columns.is_alt and len(product.photos) > 1:
-        raise BadCellError(f"it has {len(product.photos)} photos, and which one its text is about is unknown")
-    return [replace(photo) for name, entry in product.photos.items() for photo in photos[str(name), entry.split]]
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.normpath(path.absolute()))

@@ -138,10 +138,12 @@ class DraftLogs:
 
     def __init__(self, logs: Iterable[Path]) -> None:
         self.files: dict[str, list[Path]] = defaultdict(list)  # By checksum.
-        # For each name of a catalogue's row, its drafts' checksums and the digests of their very characters.
-        self._items: dict[str, set[str]] = defaultdict(set)
+        # For each name of a catalogue's row, the digests of its drafts' very characters.
+        self._items: dict[str, set[str]] = {}
         self.models: dict[Path, str] = {}  # The model that last drafted each file.
         self.item_models: dict[Names, str] = {}  # And each row's text, by its own name and by all of them.
+        self._writers: dict[str, str] = {}  # The model that last wrote each checksum.
+        self._item_writers: dict[tuple[str, str], str] = {}  # Likewise, for each name of a row.
         for log in filter(Path.exists, logs):
             for number, line in enumerate(log.read_bytes().splitlines(), 1):
                 try:
@@ -155,6 +157,10 @@ class DraftLogs:
         logged = self.files.get(checksum(text), []) if self.files else []
         return any(other.name == file.name or not other.exists() for other in logged)
 
+    def file_model(self, text: str) -> str:
+        """The model that wrote a text file's draft."""
+        return self._writers[checksum(text)]
+
     @property
     def has_items(self) -> bool:
         return bool(self._items)
@@ -164,26 +170,31 @@ class DraftLogs:
 
     def is_items_draft(self, names: Names, text: str) -> bool:
         """The same words about another item are a person's, which the model learned."""
-        return self.knows(names) and self._holds(names, checksum(text))
+        return self.item_model(names, text) is not None
+
+    def item_model(self, names: Names, text: str) -> str | None:
+        """The model that wrote this text for this row, if one did."""
+        written = checksum(text) if self.knows(names) else ""
+        return next(
+            (self._item_writers[name, written] for name in names if (name, written) in self._item_writers), None
+        )
 
     def is_untouched(self, names: Names, cell: str) -> bool:
         """A draft with a new capital or a link is still no reference, but it holds a person's work."""
-        return self._holds(names[:1], _digest(cell))
-
-    def _holds(self, names: Names, digest: str) -> bool:
-        return any(digest in self._items.get(name, ()) for name in names)
+        return _digest(cell) in self._items.get(names[0], ())
 
     def _add(self, entry: Mapping[str, str], folder: Path) -> None:
         written = _known(entry[CHECKSUM_COLUMN])
         if "item" in entry:
             for name in (names := tuple(entry["item"])):
-                self._items[name].add(written)
+                self._items.setdefault(name, set())
+                self._item_writers[name, written] = str(entry["model"])
             self._items[names[0]].add(entry["exact"])
             if not entry.get("spare"):
                 self.item_models |= dict.fromkeys([names[:1], names], str(entry["model"]))
         else:
             self.files[written].append(file := folder / entry["file"])
-            self.models[file] = str(entry["model"])
+            self.models[file] = self._writers[written] = str(entry["model"])
 
 
 def _logs_of(sheet: Path) -> list[Path]:

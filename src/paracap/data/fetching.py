@@ -1,7 +1,8 @@
 """Make files of the photos that a data set links to or holds in its cells."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from posixpath import basename
 
@@ -12,16 +13,38 @@ from paracap.core.progress import note, progress
 from paracap.data.download import download_photos
 from paracap.data.names import url_path
 from paracap.data.readers.parquet import embedded_photos
-from paracap.data.records import Embedded, Source
+from paracap.data.records import Embedded, Record, Source
 
 
-def fetch_photos(source: Source, store: Path, allow_hosts: Collection[str], need_text: bool = True) -> None:
+class PhotoStore:
+    """Fetches photos as they are needed, into one folder. Threads may share it."""
+
+    def __init__(self, folder: Path, allow_hosts: Collection[str] = (), main_host: str | None = None) -> None:
+        self._folder, self._allow_hosts, self._main_host = folder, allow_hosts, main_host
+        self._has_fetched = False
+
+    def fetch(self, photos: Iterable[Record]) -> None:
+        """Give each its file's path, or its problem."""
+        copies = {photo: replace(photo) for photo in photos if photo.fetch_from and not photo.problem}
+        source = Source(list(copies.values()), main_host=self._main_host)
+        fetch_photos(source, self._folder, self._allow_hosts, need_text=False, warn=not self._has_fetched)
+        self._has_fetched |= bool(copies)
+        for photo, copy in copies.items():
+            if copy.problem:
+                photo.problem = copy.problem
+            else:
+                photo.image, photo.fetch_from = str(self._folder / copy.image), None
+
+
+def fetch_photos(
+    source: Source, store: Path, allow_hosts: Collection[str], need_text: bool = True, warn: bool = True
+) -> None:
     """If the source has photos to fetch, `store` becomes its photo folder. Those there already are kept."""
     wanted = dict.fromkeys(it.fetch_from for it in source.records if it.fetch_from and (it.text or not need_text))
     if not wanted:
         return
     urls = {url: _path_for(url, basename(url_path(url) or "")) for url in wanted if isinstance(url, str)}
-    if urls and source.main_host:
+    if warn and urls and source.main_host:
         note(f"The photos come from {source.main_host}. Unlike other hosts, it may be on your private network.")
     targets = {store / path: url for url, path in urls.items()}
     failures = download_photos(targets, allow_hosts, source.main_host) if urls else {}

@@ -147,13 +147,20 @@ class Captioner:
 
     def describe(self, items: Sequence[Encoded], decode: DecodeSettings | None = None) -> list[str]:
         """The paragraphs of greedy or beam search, with no checker. By default, under the bundle's own settings."""
-        decode = decode or self.manifest.decode
+        return [text for text, _ in self.describe_scored(items, decode or self.manifest.decode)]
+
+    def describe_scored(self, items: Sequence[Encoded], decode: DecodeSettings) -> list[tuple[str, float]]:
+        """As `describe`, each with the mean log-probability of its tokens."""
         found = search(self.begin(items), len(items), decode, self.vocabulary.special, self._filters(items, decode))
         trim = self.punctuation.whole_sentences if decode.whole_sentences else tuple
         return [
-            self._text(item, best.tokens if best.finished else trim(best.tokens))
+            (self._text(item, best.tokens if best.finished else trim(best.tokens)), best.rank(length_penalty=1.0))
             for item, (best, *_) in zip(items, found, strict=True)
         ]
+
+    def check(self, item: Encoded, paragraph: str) -> Description:
+        """Any paragraph, with each sentence's support. It needs a checker."""
+        return _rated(paragraph, self._support(item))
 
     def begin(self, items: Sequence[Encoded]) -> OnnxBackend:
         return self.decoder.begin(policy_inputs(items, self.vocabulary, self.fields))
@@ -191,35 +198,31 @@ class Captioner:
 
         return repair(Facts(self.facts, item.fields), text)
 
-    def _support(self, item: Encoded, sentences: Sequence[str]) -> list[float]:
-        """The probability that each sentence is true of the item's photos."""
-        assert self.checker
-        return [float(it) for it in self.checker.support(item.for_checker, sentences)]
+    def _support(self, item: Encoded) -> Callable[[Sequence[str]], list[float]]:
+        """Gives the probability that each sentence is true of the item, by its photos and fields."""
+        from paracap.inference.fact_search import with_fields  # Slow to import, as in `_write_checked`.
+
+        known: dict[str, float] = {}
+
+        def by_photo(sentences: Sequence[str]) -> list[float]:
+            assert self.checker
+            new = [it for it in sentences if it not in known]
+            known.update(zip(new, map(float, self.checker.support(item.for_checker, new)), strict=True))
+            return [known[it] for it in sentences]
+
+        return with_fields(by_photo, Facts(self.facts, item.fields)) if self.facts else by_photo
 
     def _write_checked(self, item: Encoded, decode: DecodeSettings) -> Description:
         # Their patterns take 40 ms to compile, which a bundle with no checker need not wait for.
         from paracap.inference.candidates import Candidates
         from paracap.inference.checked_search import CheckedSearch
-        from paracap.inference.fact_search import Support, for_search, with_fields
-        from paracap.text.sentences import split_sentences
-
-        known: dict[str, float] = {}
-
-        def by_photo(sentences: Sequence[str]) -> list[float]:
-            new = [it for it in sentences if it not in known]
-            known.update(zip(new, self._support(item, new), strict=True))
-            return [known[it] for it in sentences]
+        from paracap.inference.fact_search import for_search
 
         tokenizer, filters = self.vocabulary.for_item(item.fields), self._filters([item], decode)
         candidates = Candidates(self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens)
-        support: Support = by_photo
-        to_keep = support
-        if self.facts:
-            support = with_fields(by_photo, facts := Facts(self.facts, item.fields))
-            to_keep = for_search(support, facts, decode.min_support)
-        paragraph = self._text(item, CheckedSearch(candidates, to_keep, decode.min_support).run())
-        sentences = split_sentences(paragraph)
-        return Description(paragraph, list(zip(sentences, support(sentences), strict=True)))
+        support = self._support(item)
+        to_keep = for_search(support, Facts(self.facts, item.fields), decode.min_support) if self.facts else support
+        return _rated(self._text(item, CheckedSearch(candidates, to_keep, decode.min_support).run()), support)
 
     def _reader(self, image: Any) -> Callable[[], Any]:
         def read() -> Any:
@@ -233,6 +236,13 @@ class Captioner:
         # Read at once, since its owner may close it, or seek to another frame, on being asked for the next.
         outcome = read()
         return lambda: outcome
+
+
+def _rated(paragraph: str, support: Callable[[Sequence[str]], list[float]]) -> Description:
+    from paracap.text.sentences import split_sentences  # Slow to import, as in `_write_checked`.
+
+    sentences = split_sentences(paragraph)
+    return Description(paragraph, list(zip(sentences, support(sentences), strict=True)))
 
 
 def _several(given: Any) -> Iterable[Any]:

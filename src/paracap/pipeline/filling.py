@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from paracap.core.errors import ParacapError
-from paracap.core.files import file_digest, remove, value_digest
+from paracap.core.files import file_digest, read_json, remove, value_digest, write_json
 from paracap.core.images import UnreadablePhotoError
 from paracap.core.progress import note, progress
 from paracap.core.settings.params import read_sections, section_settings
@@ -17,21 +17,19 @@ from paracap.core.settings.schema import DataSettings
 from paracap.core.workspace import NoWorkspaceError, Workspace
 from paracap.data import drafts
 from paracap.data.catalogue import Blank, Catalogue
-from paracap.data.fetching import fetch_photos
+from paracap.data.fetching import PhotoStore
 from paracap.data.names import is_photo_name
 from paracap.data.readers.formats import DELIMITED_SUFFIXES, JSON_SUFFIXES, TABLE_SUFFIXES
-from paracap.data.records import Source
 from paracap.inference.captioner import Captioner
 from paracap.inference.inputs import ItemInput
 
 # Those that say how a file is read. The rest are about training.
 READING = ("image_column", "text_column", "encoding", "download", "allow_hosts", "allow_outside")
+ORIGIN_FORMAT = 1
 
 
 def sheet_settings(sheet: Path, images: Path | None, assignments: Iterable[str]) -> DataSettings:
-    """A sheet is read as the workspace reads its data, if there is a workspace."""
-    if not sheet.is_file():
-        raise ParacapError(f"{sheet} is not a file.", "Name a CSV, Excel or JSON Lines file.")
+    """A sheet or a folder is read as the workspace reads its data, if there is a workspace."""
     if images and not images.is_dir():
         raise ParacapError(f"The photo folder {images} does not exist.", "Correct --images.")
     values = {}
@@ -39,10 +37,11 @@ def sheet_settings(sheet: Path, images: Path | None, assignments: Iterable[str])
         workspace = Workspace.find()
         stored = read_sections(workspace.params_file, ["data"])
         data = section_settings("data", stored, (), "in params.yaml").data
-        values, (path, own_images) = data.model_dump(include=set(READING)), workspace.data_paths(data)
+        values, (path, own_images) = data.model_dump(include={*READING, "fields"}), workspace.data_paths(data)
         # Another sheet's 1.jpg is not the training data's.
         if not images and sheet.resolve().is_relative_to(path.resolve()):
-            images = own_images or (path if path.is_dir() else None)
+            images = own_images or (path if path.is_dir() and sheet.is_file() else None)
+        images = images or _noted_photo_folder(workspace, sheet)
     values |= {"path": str(sheet), "images": images and str(images)}
     return section_settings("data", {"data": values}, assignments, "after --set").data
 
@@ -71,9 +70,32 @@ def fill_catalogue(catalogue: Catalogue, captioner: Captioner, out: Path) -> Non
         catalogue.save(filled := work / "filled")
         require_free(out, Path(catalogue.settings.path))
         drafts.log_sheet(out, filled, catalogue.drafts, captioner.name)
+        _note_photo_folder(catalogue, out)
         filled.replace(out)
         # If some are left, the next run need write only those.
         remove(work / "photos" if catalogue.unwritten and journal.texts else work)
+
+
+def _note_photo_folder(catalogue: Catalogue, out: Path) -> None:
+    """A filled copy names its photos as the sheet does, so away from the sheet it could not find them."""
+    sheet, folder = Path(catalogue.settings.path), catalogue.photo_folder
+    with suppress(NoWorkspaceError):
+        file = _origin_file(Workspace.find(), out)
+        if folder and (catalogue.settings.images or sheet.parent.resolve() != out.parent.resolve()):
+            write_json(file, {"format": ORIGIN_FORMAT, "images": str(folder)})
+        else:
+            remove(file)
+
+
+def _noted_photo_folder(workspace: Workspace, sheet: Path) -> Path | None:
+    origin = read_json(file) if (file := _origin_file(workspace, sheet)).exists() else {}
+    folder = Path(origin["images"]) if origin.get("format") == ORIGIN_FORMAT else None
+    return folder if folder and folder.is_dir() else None
+
+
+def _origin_file(workspace: Workspace, filled: Path) -> Path:
+    """Not in the log of drafts, which is shared: a path means nothing on another machine."""
+    return workspace.state / "filled" / f"{value_digest(str(filled.resolve()))[:16]}.json"
 
 
 class _Journal:
@@ -106,10 +128,8 @@ def _with_photos(catalogue: Catalogue, store: Path, most: int) -> list[Blank]:
     """The blank items that have a photo on disk, once those that the model reads have been fetched."""
     for blank in catalogue.blanks:
         blank.photos = blank.photos[:most]
-    photos = [photo for blank in catalogue.blanks for photo in blank.photos]
-    fetch_photos(Source(photos, main_host=catalogue.main_host), store, catalogue.settings.allow_hosts, need_text=False)
-    for photo in photos:
-        photo.image = str(store / photo.image)
+    photos = (photo for blank in catalogue.blanks for photo in blank.photos)
+    PhotoStore(store, catalogue.settings.allow_hosts, catalogue.main_host).fetch(photos)
     return catalogue.drop_bad_photos(catalogue.blanks)
 
 

@@ -1,8 +1,10 @@
 """The page at the root: its files, and what it needs to know of the service."""
 
 import asyncio
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
 from fastapi import FastAPI
@@ -15,11 +17,15 @@ from paracap.serving.watcher import AliasWatcher, Resolve
 
 # Not from `mimetypes`, which on Windows believes the registry.
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-FILES = {
-    "/" if file.name == "index.html" else f"/page/{file.name}": file
-    for file in files("paracap.serving.static").iterdir()
-    if PurePath(file.name).suffix in TYPES
-}
+
+
+def static_files(package: str, folder: str) -> dict[str, Traversable]:
+    """A package's files, by the path that each is served at."""
+    found = (file for file in files(package).iterdir() if PurePath(file.name).suffix in TYPES)
+    return {"/" if file.name == "index.html" else f"/{folder}/{file.name}": file for file in found}
+
+
+FILES = static_files("paracap.serving.static", "page")
 STATE = "/page/state"
 # They hold nothing of the model, and the page must load before it can ask for the token.
 PAGE_PATHS = (*FILES, STATE)
@@ -56,15 +62,18 @@ class Champion:
             self._name = None
 
 
-def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, resolve_champion: Resolve | None) -> None:
-    champion = Champion(resolve_champion) if resolve_champion else None
-
+def add_file_routes(app: FastAPI, by_path: Mapping[str, Traversable]) -> None:
     async def send_file(request: Request) -> Response:
-        file = FILES[request.scope["path"]]
+        file = by_path[request.scope["path"]]
         return Response(file.read_bytes(), headers=HEADERS, media_type=TYPES[PurePath(file.name).suffix])
 
-    for path in FILES:
+    for path in by_path:
         app.add_route(path, send_file, include_in_schema=False)
+
+
+def add_page_routes(app: FastAPI, watcher: AliasWatcher, access: Access, resolve_champion: Resolve | None) -> None:
+    champion = Champion(resolve_champion) if resolve_champion else None
+    add_file_routes(app, FILES)
 
     @app.get(STATE, include_in_schema=False)
     async def state(request: Request, response: Response) -> dict[str, object]:

@@ -4,14 +4,13 @@ import asyncio
 import logging
 import signal
 import socket
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
-
-from paracap.serving.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +24,9 @@ CLIENT_SECONDS = 90.0
 MAX_WAITING = 512
 
 
-def run(service: Service, app: ASGIApp, listener: socket.socket) -> None:
+def run(threads: AbstractContextManager[None], app: ASGIApp, listener: socket.socket, max_requests: int) -> None:
     """Returns after Ctrl-C or SIGTERM, once the requests in progress are answered."""
-    server = create_server(app, service.settings.max_requests)
+    server = create_server(app, max_requests)
     # Connections inherit it. Otherwise a response's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # uvicorn sends itself the signal again once it has drained, which would end the process before it cleans up.
@@ -35,7 +34,7 @@ def run(service: Service, app: ASGIApp, listener: socket.socket) -> None:
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     host, port = listener.getsockname()[:2]
     log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    with service:
+    with threads:
         server.run([listener])
     log.info("Stopped.")
 

@@ -112,7 +112,7 @@ def test_off_loopback_a_token_is_demanded(host):
 
 def test_a_mistake_stops_the_command_before_it_serves(colour_bundle, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("paracap.cli.serve._log_to_standard_error", lambda: None)
+    monkeypatch.setattr("paracap.cli.serve.log_to_standard_error", lambda: None)
     good = str(colour_bundle("cup"))
     (shutil.copytree(good, tmp_path / "damaged") / "step.onnx").unlink()
     with socket.create_server(("127.0.0.1", 0)) as taken:

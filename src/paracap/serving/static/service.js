@@ -11,7 +11,7 @@ export function useToken(token) {
 
 /** Returns the answer's JSON, or throws an error with the `status`. */
 export async function call(address, options) {
-  const response = await fetch(address, { ...options, headers: authorization }).catch(() => null);
+  const response = await send(address, options);
   const body = await response?.json().catch(() => null);
   if (body && (response.ok || Array.isArray(body))) return body;
   if (body?.mend) throw failure(response.status, `${body.error} ${body.mend}`);
@@ -20,6 +20,16 @@ export async function call(address, options) {
   }
   // A proxy's own 502 or 504 means the same as a connection that was refused or cut.
   throw failure(NO_ANSWER, "The service does not answer. Check that it is running.");
+}
+
+/** An image's own request could not carry the token. Returns null if it cannot be had. */
+export async function fetchFile(address) {
+  const response = await send(address);
+  return response?.ok ? response.blob().catch(() => null) : null;
+}
+
+function send(address, options) {
+  return fetch(address, { ...options, headers: { ...options?.headers, ...authorization } }).catch(() => null);
 }
 
 const failure = (status, message) => Object.assign(new Error(message), { status });

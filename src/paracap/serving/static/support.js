@@ -6,7 +6,7 @@ const SUPPORTED = 0.5; // As in inference/checker.py.
 const LIKELY = 0.75;
 
 /** In words, so that it needs neither colour nor sight. */
-const doubt = ({ support }) => (support < SUPPORTED ? "Probably false" : support < LIKELY ? "Doubtful" : "");
+export const doubt = ({ support }) => (support < SUPPORTED ? "Probably false" : support < LIKELY ? "Doubtful" : "");
 
 export const summary = (sentences) => `Sentences in doubt: ${sentences.filter(doubt).length} of ${sentences.length}`;
 

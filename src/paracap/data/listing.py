@@ -1,0 +1,172 @@
+"""Every item of a sheet or a folder, with whatever text it has: a person's, a model's draft, or none."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from posixpath import basename, splitext
+from typing import Protocol, TypeVar
+
+from paracap.core.errors import ParacapError
+from paracap.core.escape import for_terminal
+from paracap.core.files import file_digest
+from paracap.core.settings.schema import DataSettings
+from paracap.data import drafts
+from paracap.data.fetching import PhotoStore
+from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
+from paracap.data.markup import plain_text
+from paracap.data.photo_index import links_out, relative
+from paracap.data.readers import text_files
+from paracap.data.readers.formats import TABLE_SUFFIXES, starts_like_table
+from paracap.data.readers.products import Product
+from paracap.data.readers.returned import approved_rows, row_names
+from paracap.data.readers.table import BadCellError, as_string, cell_at
+from paracap.data.records import Issue, NoTextsError, Record
+from paracap.data.reviews import Decision, ItemKey, ReviewLog
+
+UNKNOWN_MODEL = "unknown"  # Of a draft in a file that has its checksum and no column of models.
+
+
+@dataclass(eq=False, slots=True)
+class ListedItem:
+    name: str
+    origin: str
+    photos: list[Record]  # The main one first. Those behind URLs need a `PhotoStore`.
+    fields: Mapping[str, str] = field(default_factory=dict)
+    texts: Sequence[str] = ()  # People's.
+    draft: str = ""  # One that `fill` or `caption` wrote, if it has no person's text.
+    model: str | None = None  # The one that wrote that.
+
+
+class Pictured(Protocol):
+    """A `ListedItem`, or a catalogue's `Blank`."""
+
+    name: str
+    photos: list[Record]
+
+
+AnyItem = TypeVar("AnyItem", bound=Pictured)
+
+
+class Listing:
+    """No photo is opened or fetched."""
+
+    def __init__(self, path: Path, settings: DataSettings) -> None:
+        self._reader = TableReader(path, settings)
+        self._items: dict[tuple[str, object], ListedItem] = {}
+        self._named: set[str] = set()  # The photos that some row is about.
+        self._is_catalogue = False
+        self.issues: list[Issue] = []  # The items that are left out.
+        if path.is_dir():
+            self._add_folder(path)
+        else:
+            self._add_file(path, path.name, alone=True)
+        self.items = list(self._items.values())
+        self.read, self.main_host = self._reader.read, self._reader.main_host
+        del self._reader  # Its index is as large as the items.
+
+    def _add_folder(self, folder: Path) -> None:
+        reader, root, sidecars = self._reader, folder.absolute().as_posix(), {}
+        files = [it for it in reader.files if it.lower().endswith((*text_files.SUFFIXES, *TABLE_SUFFIXES))]
+        outside = set() if reader.settings.allow_outside else links_out(files, reader.files)
+        for file in (it for it in files if it not in outside and basename(it) != drafts.LOG):
+            is_text = splitext(file)[1].lower() in text_files.SUFFIXES
+            photos = text_files.photos_of(file, reader.index)
+            if is_text and photos:
+                sidecars[Path(file)] = photos
+            elif starts_like_table(Path(file), reader.rules) if is_text else not (photos and file.endswith(".json")):
+                with suppress(NoTextsError):
+                    self._add_file(Path(file), relative(file, root), alone=False)
+        for file, photos in sidecars.items():
+            name = relative(file.as_posix(), root)
+            try:
+                self._add_sidecar(file, name, photos)
+            except ParacapError as error:
+                self.issues.append(Issue(name, f"{error.cause} {error.hint}"))
+        # Beside a catalogue, a photo that no row names is a banner or an old view, and no item.
+        if not self._is_catalogue:
+            named = self._named.union(*sidecars.values())
+            for photo in (it for it in reader.index.paths if it not in named):
+                self._add(_lone_photo(photo, relative(photo, reader.index.root)))
+
+    def _add_sidecar(self, file: Path, name: str, photos: list[str]) -> None:
+        for record in text_files.read_sidecar(file, name, photos, self._reader.settings.encoding):
+            if record.image in self._named:
+                continue
+            item = _lone_photo(record.image, name)
+            if self._reader.logs.is_draft(file, record.text):
+                item.draft, item.model = record.text, self._reader.logs.file_model(record.text)
+            elif any(map(str.isalpha, record.text)):  # A file of box labels holds only numbers.
+                item.texts = [record.text]
+            self._add(item)
+
+    def _add_file(self, file: Path, name: str, alone: bool) -> None:
+        tables = self._reader.tables(file, name)
+        for table in tables:
+            if found := self._reader.items(file, table, alone and len(tables) == 1):
+                self._add_table(found)
+
+    def _add_table(self, found: ItemTable) -> None:
+        self.issues += found.table.rejected
+        self._is_catalogue |= found.columns.is_catalogue
+        self._named.update(photo.image for photos in found.photos.values() for photo in photos)
+        approved = approved_rows(found.table)
+        rows = {number: cells for number, cells in found.table.rows if number not in approved}
+        for product in found.products:
+            try:
+                photos = found.photos_of(product)
+                if not (sound := [photo for photo in photos if not photo.problem]):
+                    raise BadCellError(photo_problems(photos))
+            except BadCellError as error:
+                self.issues.append(Issue(found.origin(product), error.args[0]))
+                continue
+            item = ListedItem(item_name(product), found.origin(product), sound, product.fields)
+            texts = list(filter(None, map(plain_text, product.texts)))
+            if texts and (cells := rows.get(product.main.row)) and (model := self._drafter(found, product, cells)):
+                item.draft, item.model = texts[0], model
+            else:
+                item.texts = texts
+            self._add(item)
+
+    def _drafter(self, found: ItemTable, product: Product, cells: Sequence[object]) -> str | None:
+        """The model that wrote the product's text, unless a person has changed it."""
+        header, columns, logs = found.table.header, found.columns, self._reader.logs
+        if drafts.may_hold_drafts(header):
+            keys = drafts.draft_keys(dict(zip(header, cells, strict=False)))
+            if header[product.text_column] in keys:
+                return as_string(cell_at(cells, columns.single.get("model"))) or UNKNOWN_MODEL
+        return logs.item_model(row_names(cells, columns), product.texts[0]) if logs.has_items else None
+
+    def _add(self, item: ListedItem) -> None:
+        """A table of captions has a row for each of a photo's texts, and a folder may hold a sheet's filled copy."""
+        known = self._items.setdefault((item.name, item.photos[0].fetch_from or item.photos[0].image), item)
+        if known is item:
+            return
+        if item.texts:
+            known.texts, known.draft, known.model = list(dict.fromkeys([*known.texts, *item.texts])), "", None
+        elif not (known.texts or known.draft):
+            known.draft, known.model = item.draft, item.model
+
+
+def item_key(item: Pictured, store: PhotoStore) -> ItemKey:
+    """It fetches and hashes the main photo. Raises OSError if that cannot be had."""
+    store.fetch(item.photos[:1])
+    if problem := photo_problems(item.photos[:1]):
+        raise OSError(problem)
+    return ItemKey(item.name, file_digest(Path(item.photos[0].image)))
+
+
+def standing_decisions(items: Iterable[AnyItem], log: ReviewLog, store: PhotoStore) -> dict[AnyItem, Decision]:
+    """Of those items that have one. A photo is fetched and hashed only if its item's name is in the log."""
+    names = {decision.item for decision in log.decisions()}
+    named, found = [item for item in items if item.name in names], {}
+    store.fetch(item.photos[0] for item in named)
+    for item in named:
+        with suppress(OSError):
+            if decision := log.decision(item_key(item, store)):
+                found[item] = decision
+    return found
+
+
+def _lone_photo(photo: str, origin: str) -> ListedItem:
+    return ListedItem(for_terminal(basename(photo)), origin, [Record(photo, "", "", written_as=basename(photo))])

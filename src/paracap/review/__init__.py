@@ -1,0 +1,1 @@
+"""`paracap review`: people approve, edit and reject drafts on a page."""

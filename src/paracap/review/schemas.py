@@ -1,0 +1,82 @@
+"""What the page and the server send each other."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, StringConstraints
+
+Status = Literal["waiting", "written", "approved", "edited", "rejected"]
+Id = Annotated[str, StringConstraints(min_length=1, max_length=100)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+
+class Progress(BaseModel):
+    waiting: int
+    decided: int
+    left_out: int
+    is_drafting: bool
+    model: str
+    failure: str
+
+
+class Sentence(BaseModel):
+    text: str  # With the space that follows it, so that the sentences add up to the very text.
+    support: float | None
+
+
+class Summary(BaseModel):
+    id: str
+    name: str
+    fields: list[tuple[str, str]]
+    status: Status
+    text: str  # What stands, or else the draft.
+
+
+class Shown(Summary):
+    digest: str
+    photos: int
+    is_ready: bool  # False while its draft is being written or checked.
+    sentences: list[Sentence]
+    other_texts: list[str]  # People's, which a decision replaces too.
+    model: str | None
+    draft: str
+    reviewer: str | None
+    time: datetime | None
+    sampled: bool
+    follows: str | None
+
+
+class Answer(BaseModel):
+    item: Shown | None = None
+    progress: Progress
+
+
+class Visit(BaseModel):
+    page: Id
+    item: Id | None = None  # The one that it shows, or wants to.
+    sampled: bool = False  # It was served as one of the sample.
+    skipped: list[Id] = []
+
+
+class Query(BaseModel):
+    words: Annotated[str, StringConstraints(max_length=500)]
+
+
+class Change(BaseModel):
+    """About an item as the reviewer saw it."""
+
+    item: Id
+    digest: Id
+    follows: Id | None
+
+
+class Verdict(Change):
+    """It carries the draft, so that it can be saved after a restart with another model."""
+
+    id: Id
+    reviewer: Name
+    action: Literal["accept", "reject", "undo"]
+    model: str | None = None
+    draft: str = ""
+    text: str = ""
+    sampled: bool = False

@@ -1,0 +1,41 @@
+"""What there is to review: the items of a sheet, of a folder, or of the workspace's own data."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from paracap.core.errors import ParacapError
+from paracap.core.workspace import Workspace
+from paracap.data.checks import list_issues
+from paracap.data.demo.recipe import CAPTIONS, is_recipe
+from paracap.data.fetching import PhotoStore
+from paracap.data.listing import ListedItem, Listing
+from paracap.data.reviews import Decision
+from paracap.pipeline.filling import sheet_settings
+
+
+def open_items(
+    workspace: Workspace,
+    path: Path | None,
+    images: Path | None = None,
+    fields: Iterable[str] = (),
+    assignments: Iterable[str] = (),
+) -> tuple[Listing, PhotoStore]:
+    """`fields` are the model's. The workspace's are read too, since the next model learns from them."""
+    path = path or workspace.data_paths(workspace.settings().data)[0]
+    if is_recipe(path) and not (path := workspace.demo_scenes / CAPTIONS).exists():
+        raise ParacapError("The demo's scenes are not drawn yet.", "Run `paracap run`.")
+    if not path.exists():
+        raise ParacapError(f"{path} does not exist.", "Name a sheet or a folder of photos.")
+    settings = sheet_settings(path, images, assignments)
+    listing = Listing(path, settings.model_copy(update={"fields": list(dict.fromkeys([*settings.fields, *fields]))}))
+    if not listing.items:
+        cause = f"No item of {path} has a photo" + (f":\n{list_issues(listing.issues)}" if listing.issues else ".")
+        raise ParacapError(cause, "Name the photos' folder with --images.")
+    return listing, PhotoStore(workspace.state / "review" / "photos", settings.allow_hosts, listing.main_host)
+
+
+def is_waiting(item: ListedItem, decision: Decision | None, model: str) -> bool:
+    """A rejection is of one draft, so the item waits again once it has another. `model` drafts the blank items."""
+    if item.texts or decision is None:
+        return not item.texts
+    return decision.action == "reject" and (decision.draft != item.draft if item.draft else decision.model != model)
