@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import pytest
 from colour_service import Calls, add_version, checked_bundle, colour_bundle, png, start, until  # noqa: F401
+from visiting import visit  # noqa: F401
 
 from paracap.serving.server import create_server
 

@@ -5,12 +5,12 @@ import itertools
 import pytest
 from colour_service import CATALOGUE, HeldEncoder, png, until
 from playwright.sync_api import expect
+from visiting import NO_CONNECTION
 
 from paracap.inference.captioner import Captioner
 from paracap.registry.reference import Found, NoSuchVersionError
 
 HOSTILE = "<img src=x onerror=alert(1)><b>=1+1"
-NO_CONNECTION = "net::ERR_"
 # How dark the shade is over the left and the right of the photo.
 # It reads a copy, since Chromium warns of a canvas that is read twice.
 SHADE = """it => {
@@ -24,29 +24,6 @@ HAND_OVER = """([kind, bytes]) => {
     const options = { bubbles: true, cancelable: true, clipboardData: files, dataTransfer: files };
     document.body.dispatchEvent(kind === "drop" ? new DragEvent(kind, options) : new ClipboardEvent(kind, options));
 }"""
-
-
-@pytest.fixture
-def visit(browser):
-    """Fails the test if the page asked another host, or logged an error other than `refusals`, which it expects."""
-    expect.set_options(timeout=60_000)
-    visits = []
-
-    def visit(client, refusals=(), **options):
-        page = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options).new_page()
-        home, faults = f"http://127.0.0.1:{client.port}/", []
-        page.on("request", lambda it: it.url.removeprefix("blob:").startswith(home) or faults.append(it.url))
-        page.on("console", lambda it: any(str(words) in it.text for words in refusals) or faults.append(it.text))
-        page.on("pageerror", lambda it: faults.append(it))
-        page.on("dialog", lambda it: faults.append(it.message))
-        page.goto(home)
-        visits.append((page, faults))
-        return page
-
-    yield visit
-    for page, faults in visits:
-        page.context.close()
-        assert faults == []
 
 
 @pytest.fixture
