@@ -40,6 +40,7 @@ def review(
     from paracap.review.app import create_app
     from paracap.review.desk import Desk
     from paracap.review.drafter import Drafter
+    from paracap.review.recording import recording_rates
     from paracap.review.source import open_items
     from paracap.serving.access import TOKEN_VARIABLE, Access
     from paracap.serving.server import run
@@ -64,5 +65,6 @@ def review(
         log_to_standard_error()
         gc.freeze()  # Walking the items would stall a request.
         sys.setswitchinterval(SWITCH_SECONDS)
-        run(drafter, create_app(desk, access), listener, MAX_REQUESTS)
+        with recording_rates(workspace, desk.log):
+            run(drafter, create_app(desk, access), listener, MAX_REQUESTS)
     os._exit(0)  # Python would wait for the model's thread to fetch its photos.

@@ -12,7 +12,7 @@ export const STATUSES = {
   edited: "Edited",
   rejected: "Rejected",
 };
-const LONG_VALUE = 24;
+const LONG_VALUE = 16;
 const NUMBER_KEYS = 9;
 
 const isChecked = ({ sentences }) => sentences.some(({ support }) => support !== null);
@@ -53,7 +53,7 @@ function guide(state) {
   const { item, work } = state;
   if (!item.is_ready) return "The model is working on this one…";
   if (!currentText(state).trim()) return "There is no text left. Write one with Edit, or reject the draft.";
-  const checked = isChecked(item) ? `${doubts(item)} The check can be wrong either way. ` : "";
+  const checked = isChecked(item) ? `${doubts(item)} The check can be wrong. ` : "";
   return work?.isTyped ? checked : `${checked}Choose a sentence to strike it out.`;
 }
 

@@ -94,6 +94,7 @@ function placeFocus(state) {
   if (hasChanged(byId("typed"), state.focus) && state.focus) return byId(state.focus.id).focus();
   const isLost = active === document.body || !active.checkVisibility() || (isNewItem && byId("item").contains(active));
   if (!isLost) return undefined;
-  const places = [byId("token"), byId("reviewer"), byId("typed"), byId("name"), byId("idle").firstElementChild];
+  const text = state.last?.isUndo ? [] : [byId("typed")]; // The next key may be another Undo.
+  const places = [byId("token"), byId("reviewer"), ...text, byId("name"), byId("idle").firstElementChild];
   return places.find((it) => it.checkVisibility())?.focus({ preventScroll: true });
 }
