@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOT_RUN = {
     r"make |source \.venv": "These tests run inside what they make.",
     r"pip install": "It installs packages, as `make check-install` does.",
-    r"paracap up$": "Its own tests run it, on free ports.",
+    r"paracap (up$|review )": "Their own tests run them, on free ports.",
     r".*PET_": "They need more machines.",
     r"export |dvc remote|prefect |paracap deploy|.*--host 0": "They need shared servers, which have their own tests.",
     r"docker |cd infra|cp env": "They need Docker.",

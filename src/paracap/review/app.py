@@ -1,8 +1,9 @@
 """The review page's routes. A request names an item and a photo's number, and never a file."""
 
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import BackgroundTasks, FastAPI, Path
+from fastapi import FastAPI, Path
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -28,9 +29,9 @@ def create_app(desk: Desk, access: Access) -> ASGIApp:
     page.add_file_routes(app, FILES)
 
     @app.post("/api/next")
-    def next_item(visit: Visit, afterwards: BackgroundTasks) -> Answer:
-        afterwards.add_task(desk.prepare, visit.skipped)
-        return Answer(item=desk.next(visit.page, visit.skipped), progress=desk.progress())
+    def next_item(visit: Visit) -> Answer:
+        item = desk.next(visit.page, visit.skipped)
+        return Answer(item=item, upcoming=desk.upcoming(visit.skipped), progress=desk.progress())
 
     @app.post("/api/open")
     def open_item(visit: Visit) -> Answer:
@@ -44,12 +45,14 @@ def create_app(desk: Desk, access: Access) -> ASGIApp:
     @app.post("/api/decide")
     def decide(verdict: Verdict) -> Answer:
         desk.decide(verdict)
+        with suppress(ParacapError, OSError):  # It is saved all the same, and the page asks again.
+            if verdict.then:
+                return next_item(verdict.then)
         return Answer(progress=desk.progress())
 
     @app.post("/api/erase")
     def erase(change: Change) -> Answer:
-        desk.erase(change)
-        return Answer(progress=desk.progress())
+        return Answer(remarks=desk.erase(change), progress=desk.progress())
 
     @app.post("/api/search")
     def search(query: Query) -> list[Summary]:

@@ -67,6 +67,9 @@ class Desk:
                 return shown
         return None
 
+    def upcoming(self, skipped: Iterable[str]) -> list[str]:
+        return [self._ids[item] for item in self._turns.upcoming(self._among(skipped))]
+
     def open(self, page: str, id_: str, sampled: bool = False) -> Shown:
         self._turns.hold(page, item := self._item(id_))
         return self._show(item, sampled)
@@ -93,11 +96,6 @@ class Desk:
             return preview(file)
         raise NoSuchItemError(f"That photo of {item.name} cannot be read.", "Check its file or its address.")
 
-    def prepare(self, skipped: Iterable[str]) -> None:
-        """A large photo takes longer to decode than a reviewer should wait."""
-        for item in self._turns.upcoming(self._among(skipped)):
-            self._readable(item, 0)
-
     def decide(self, verdict: Verdict) -> None:
         """It is on the disk when this returns."""
         item, key = self._as_seen(verdict)
@@ -123,13 +121,17 @@ class Desk:
         )
         self._note(item, self.log.decision(key))
 
-    def erase(self, change: Change) -> None:
+    def erase(self, change: Change) -> list[str]:
+        """Returns sentences on the copies that may remain."""
+        from paracap.pipeline.reviews import erase_item  # The page should not wait for DVC to load.
+
         item, key = self._as_seen(change)
         self.log.refresh()
         if self.log.last_id(key) not in (change.follows, None):
             raise ConflictError(f"Someone has decided on {item.name} meanwhile.", "Look at it again.")
-        self.log.erase(key)
+        remarks = erase_item(self._workspace, self.log, key)
         self._note(item, None)
+        return remarks
 
     def _show(self, item: ListedItem, sampled: bool) -> Shown:
         key = self._key(item)

@@ -48,6 +48,8 @@ class Shown(Summary):
 
 class Answer(BaseModel):
     item: Shown | None = None
+    upcoming: list[str] = []  # The likely next items, whose photos the page loads ahead.
+    remarks: list[str] = []
     progress: Progress
 
 
@@ -80,3 +82,4 @@ class Verdict(Change):
     draft: str = ""
     text: str = ""
     sampled: bool = False
+    then: Visit | None = None  # To be given the next item in the same answer.

@@ -5,6 +5,7 @@ import os
 from contextlib import chdir
 
 import pytest
+from dvc.repo import Repo
 from playwright.sync_api import expect
 from review_shop import OTHERS, SAMPLE
 from visiting import NO_CONNECTION
@@ -53,6 +54,7 @@ def logged(server):
 
 
 def test_by_keyboard_from_approving_to_erasing(shop, server, cups, sit_down):
+    Repo.init(str(shop.workspace.root), no_scm=True).close()
     shop.stock(*STOCK, ("pot", "red", "Our pot.", "Big pot"))
     page = sit_down(server.start(cups))
     look_at(page, FIRST)
@@ -104,6 +106,7 @@ def test_by_keyboard_from_approving_to_erasing(shop, server, cups, sit_down):
     assert len(logged(server)) == 4
     press(page, "x", "Tab", "Enter")
     expect(page.locator("#sentences .said")).to_have_text(["Our pot."])
+    expect(page.locator("#remarks")).to_contain_text("MLflow")
     assert "secret" not in server.desk.log.file.read_text() + page.evaluate(
         "JSON.stringify([localStorage, sessionStorage])"
     )

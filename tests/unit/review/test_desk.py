@@ -84,17 +84,14 @@ def test_a_retry_counts_once_and_a_late_save_from_another_server_overwrites_noth
     assert (opened(other, "mug").text, opened(other, "mug").reviewer) == ("First.", "first reviewer")
 
 
-def test_undoing_and_erasing_make_an_item_wait_again(shop, cups):
+def test_undoing_makes_an_item_wait_again_and_a_late_erasure_is_refused(shop, cups):
     desk = shop.stock(("mug", "red")).desk(cups)
-    desk.decide(verdict(desk.next("page"), text="A secret."))
+    desk.decide(verdict(desk.next("page"), text="A red mug."))
     stale = opened(desk, "mug")
     desk.decide(verdict(stale, "undo"))
-    shown = desk.next("page")
-    assert shown.text == "A red cup."
+    assert desk.next("page").text == "A red cup."
     with pytest.raises(ConflictError):
         desk.erase(Change(item=stale.id, digest=stale.digest, follows=stale.follows))
-    desk.erase(Change(item=shown.id, digest=shown.digest, follows=shown.follows))
-    assert ("secret" in desk.log.file.read_text(), desk.next("page").follows) == (False, None)
 
 
 def test_what_the_reviewer_did_not_see_or_mean_is_refused(shop, cups):

@@ -10,9 +10,9 @@ const when = (isAllowed, action) => (...given) => isAllowed(store.state) && acti
 const asSeen = ({ id, digest, follows }) => ({ item: id, digest, follows });
 
 function decide(state, action, verb) {
-  const { item, work, reviewer } = state;
-  const { model, draft, sampled } = item;
-  const body = { ...asSeen(item), id: newId(), reviewer, action, model, draft, sampled, text: currentText(state) };
+  const { item, work, reviewer, page, skipped } = state;
+  const [{ model, draft, sampled }, text] = [item, currentText(state)];
+  const body = { ...asSeen(item), id: newId(), reviewer, action, model, draft, sampled, text, then: { page, skipped } };
   store.update({ request: { kind: "decide", body, step: { item: item.id, name: item.name, sampled, verb, work } } });
 }
 

@@ -5,23 +5,32 @@ import { store } from "./state.js";
 
 const GLANCE_MILLISECONDS = 400;
 
-let loaded = { item: null, addresses: [], isAway: false };
+let loaded = { item: null, addresses: [] };
+let ahead = new Map(); // The likely next items' main photos, since a large one takes longer than a reviewer should wait.
+let wasAway = false;
 
-export function loadPhotos({ item, outage }) {
-  const isBack = loaded.isAway && !outage && store.state.photos.includes(null);
-  loaded.isAway = Boolean(outage);
+const fetchPhoto = (id, at) => fetchFile(`api/items/${id}/photos/${at}`);
+
+export function loadPhotos({ item, photos, outage }) {
+  const isBack = wasAway && !outage && photos.includes(null);
+  wasAway = Boolean(outage);
   if (item === loaded.item && !isBack) return;
   for (const address of loaded.addresses) URL.revokeObjectURL(address);
-  loaded = { item, addresses: [], isAway: loaded.isAway };
+  loaded = { item, addresses: [] };
   for (let at = 0; at < item?.photos; at += 1) load(loaded, at);
 }
 
 async function load(own, at) {
-  const file = await fetchFile(`api/items/${own.item.id}/photos/${at}`);
+  const file = (at === 0 && (await ahead.get(own.item.id))) || (await fetchPhoto(own.item.id, at));
   const isCurrent = () => own === loaded && own.item === store.state.item;
   if (!isCurrent()) return;
   const address = file && URL.createObjectURL(file);
   if (address) own.addresses.push(address);
   await store.update({ photos: Object.assign([...store.state.photos], { [at]: address }) });
-  if (at === 0 && address) setTimeout(() => isCurrent() && store.update({ isSeen: true }), GLANCE_MILLISECONDS);
+  if (at === 0 && address) setTimeout(() => isCurrent() && seen(), GLANCE_MILLISECONDS);
+}
+
+function seen() {
+  store.update({ isSeen: true });
+  ahead = new Map(store.state.upcoming.map((id) => [id, ahead.get(id) ?? fetchPhoto(id, 0)]));
 }

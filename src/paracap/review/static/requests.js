@@ -6,6 +6,7 @@ import { isAtWork, saveWork, savedWork, store } from "./state.js";
 const POLL_MILLISECONDS = 1000;
 const TIMEOUT_MILLISECONDS = 30_000;
 const [NO_TOKEN, GONE, CONFLICT] = [401, 404, 409];
+const NOT_DONE = { decide: "Not saved.", undo: "Not undone.", erase: "Not erased." };
 
 let sent = null; // The request that awaits its answer, or its next try.
 let searched = null;
@@ -18,13 +19,13 @@ function post(route, body, options) {
 
 /** For each kind of request, the change that its answer makes to the state. */
 const ANSWERED = {
-  next: (_, { item }) => showing(item),
-  open: (_, { item }) => showing(item),
+  next: (_, answer) => showing(answer),
+  open: (_, answer) => showing(answer),
 
-  decide({ body, step }) {
+  decide({ body, step }, answer) {
     saveWork(step.item, null);
     const saved = { digest: body.digest, follows: body.id };
-    return { request: { kind: "next" }, history: [...store.state.history, { ...step, saved }], last: step };
+    return { ...showing(answer), history: [...store.state.history, { ...step, saved }], last: step };
   },
 
   undo({ body, step }) {
@@ -36,18 +37,20 @@ const ANSWERED = {
     return { request: { kind: "open", item: step.item, sampled: step.sampled }, history, last };
   },
 
-  erase({ body: { item }, name }) {
+  erase({ body: { item }, name }, { remarks }) {
     saveWork(item, null);
     const history = store.state.history.filter((step) => step.item !== item);
-    return { request: { kind: "open", item }, history, last: { verb: "Erased the reviews of", name } };
+    const last = { verb: "Erased the reviews of", name, remarks };
+    return { request: { kind: "open", item }, history, last };
   },
 };
 
-function showing(item) {
+function showing({ item, upcoming }) {
   const [work, { problem }] = [item?.is_ready ? savedWork(item.id) : null, store.state];
   return {
     request: null,
     item,
+    upcoming,
     // If the text has changed under the reviewer's changes, they stay as a text of their own.
     work: work && work.base !== item.text ? { ...work, base: item.text, struck: [], isTyped: true } : work,
     photos: [],
@@ -63,7 +66,7 @@ function refused(request, { status, message }) {
   if (status === NO_ANSWER) return { outage: message };
   const item = request.body?.item;
   const dropped = request.kind === "undo" && [GONE, CONFLICT].includes(status) && { history: history.slice(0, -1) };
-  const said = request.body ? `Not saved. ${message}` : message;
+  const said = request.body ? `${NOT_DONE[request.kind]} ${message}` : message;
   const text = request.kind === "decide" && savedWork(item) ? `${said} Your text is kept below.` : said;
   // After a reload, the item is not on the page yet.
   const isUnshown = request.kind === "decide" && store.state.item?.id !== item;
@@ -112,7 +115,7 @@ async function poll() {
   const route = item?.is_ready ? "hold" : item ? "open" : "next";
   isPolling = true;
   const change = await post(route, { page, skipped, item: item?.id, sampled: item?.sampled }).then(
-    (answer) => ({ progress: answer.progress, outage: "", ...(answer.item?.is_ready && showing(answer.item)) }),
+    (answer) => ({ progress: answer.progress, outage: "", ...(answer.item?.is_ready && showing(answer)) }),
     (error) => refused({ kind: route }, error),
   );
   isPolling = false;

@@ -26,12 +26,13 @@ export const store = createStore({
   ...read(sessionStorage, "tab"),
 
   item: null,
+  upcoming: [],
   work: null, // The reviewer's changes to it: {base, text, struck, isTyped}.
   photos: [], // An address for each, undefined while it loads, or null if it cannot.
   photoAt: 0,
   isSeen: false,
   progress: null,
-  last: null, // What was done last: {verb, name, isUndo}.
+  last: null, // What was done last: {verb, name, isUndo, remarks}.
   problem: null, // {text, item}. With no item, it lasts until a save succeeds.
   outage: "",
   needsToken: false,

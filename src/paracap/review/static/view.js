@@ -11,6 +11,7 @@ const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "
 export function showPage(state) {
   const isOpen = isAtWork(state) && Boolean(state.progress);
   setText(byId("problem"), problems(state).filter(Boolean).join("\n"));
+  setText(byId("remarks"), state.last?.remarks?.join(" ") ?? "");
   set(byId("login"), { hidden: !state.needsToken });
   set(byId("welcome"), { hidden: !needsName(state) });
   for (const id of ["standing", "tools", "actions"]) set(byId(id), { hidden: !isOpen });
