@@ -23,9 +23,8 @@ def check(
     The exit status is 2 if it cannot be read, or has too many bad rows.
     """
     from paracap.cli.check_report import report
-    from paracap.core.settings.params import data_settings
 
-    report(data, images, data_settings(str(data), assignments or ()), records)
+    report(data, images, assignments or (), records)
 
 
 def verify(

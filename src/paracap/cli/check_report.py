@@ -13,6 +13,7 @@ from paracap.core.errors import ParacapError, first_few
 from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SPLITS, Item, in_split
 from paracap.core.progress import note
+from paracap.core.settings.params import data_settings, section_settings
 from paracap.core.settings.schema import DataSettings
 from paracap.core.workspace import Workspace
 from paracap.data.checks import (
@@ -47,7 +48,7 @@ def checked_data(
     choose_fields: bool = False,
     log: ReviewLog | None = None,
 ) -> Iterator[tuple[Source, Checked, Path]]:
-    """Read a data set outside any workspace. Photos that are fetched or drawn last as long as the yielded folder."""
+    """Read a data set, with any reviews. Photos that are fetched or drawn last as long as the yielded folder."""
     with TemporaryDirectory(prefix="paracap-") as name:
         scratch = Path(name)
         if is_recipe(data):
@@ -74,8 +75,13 @@ def left_out(source: Source, checked: Checked, clashes: Iterable[Issue] = ()) ->
     return list(filter(None, sections))
 
 
-def report(data: Path, images: Path | None, settings: DataSettings, as_records: bool) -> None:
-    with checked_data(data, images, settings, choose_fields=True, log=_reviews_of(data)) as (source, checked, scratch):
+def report(data: Path, images: Path | None, assignments: Sequence[str], as_records: bool) -> None:
+    settings, log = data_settings(str(data), assignments), None
+    if workspace := _workspace_of(data):
+        values = workspace.settings().model_dump(include={"data"})
+        settings, log = section_settings("data", values, assignments, "after --set").data, ReviewLog(workspace)
+        images = images or workspace.data_paths(settings)[1]
+    with checked_data(data, images, settings, choose_fields=True, log=log) as (source, checked, scratch):
         items, clashes, leaks = split_items(checked, settings)
     unused = [*filter(None, [describe_approved(checked, items)]), *left_out(source, checked, clashes.values())]
     if as_records:
@@ -103,12 +109,12 @@ def report(data: Path, images: Path | None, settings: DataSettings, as_records: 
     require_enough(checked, source.images, settings.max_bad_share)
 
 
-def _reviews_of(data: Path) -> ReviewLog | None:
-    """The workspace's, if this is its data."""
+def _workspace_of(data: Path) -> Workspace | None:
+    """The one that this process is in, if this is its data."""
     with suppress(ParacapError):
         workspace = Workspace.find()
         if workspace.data_paths(workspace.settings().data)[0].resolve() == data.resolve():
-            return ReviewLog(workspace)
+            return workspace
     return None
 
 

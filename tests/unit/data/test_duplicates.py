@@ -13,7 +13,6 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from paracap.cli.check_report import report
 from paracap.core.images import open_photo
 from paracap.core.items import Item
-from paracap.core.settings.schema import DataSettings
 from paracap.data.duplicates import WINDOW, close_pairs, cluster_photos, cluster_texts, hash_photo
 from paracap.data.seen import SeenData
 
@@ -174,7 +173,7 @@ def test_what_a_model_saw_is_known_again_in_any_guise_and_rules_out_its_group():
 
 
 def records(capsys, data, images=None, **settings):
-    report(data, images, DataSettings(path=".", **settings), as_records=True)
+    report(data, images, [f"data.{key}={value}" for key, value in settings.items()], as_records=True)
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
 

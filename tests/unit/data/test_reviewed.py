@@ -162,12 +162,12 @@ def test_only_an_entry_that_could_change_the_data_changes_the_digest(decide, log
 
 @pytest.mark.parametrize("place", ["inside", "outside", "linked"])
 def test_the_split_and_check_agree_and_the_photos_move_with_the_workspace(folder, decide, tmp_path, monkeypatch, place):
-    folder.add({"t.csv": "image,caption,split\na.png,One.,train\nb.png,Two.,train\nc.png,Six.,val\nd.png,Ten.,val\n"})
+    folder.add({"t.csv": "image,words,split\na.png,One.,train\nb.png,Two.,train\nc.png,Six.,val\nd.png,Ten.,val\n"})
     (root := tmp_path / "shop").mkdir()
     workspace = Workspace(root, root)
     if place != "outside":
         (shutil.copytree if place == "inside" else lambda old, new: new.symlink_to(old))(folder.path, root / "data")
-    data = {"path": str(folder.path) if place == "outside" else "data", "min_word_count": 1}
+    data = {"path": str(folder.path) if place == "outside" else "data", "text_column": "words", "min_word_count": 1}
     settings = Settings.model_validate(
         {"names": dict.fromkeys(["model", "experiment", "deployment"], "a"), "data": data}
     )
