@@ -69,7 +69,7 @@ def write_reports(
         own, wrong = dict(scores.overall), dict(wrong_image.overall)
         for photo, row, texts in (("own", own, paragraphs), ("wrong", wrong, misplace(paragraphs))):
             bars.append({"scored_on": f"{split}, {photo} photo", "cider": row["cider"]})
-            if scenes:
+            if scenes and all(item.photo.image in scenes for item in scored):  # A reviewed photo may be no scene.
                 facts = score_facts(texts, [scenes[item.photo.image] for item in scored])
                 row |= {f"facts_{name}": 100 * share for name, share in facts.items()}
         headline[split] = own | {"wrong_image": wrong}

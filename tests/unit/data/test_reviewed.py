@@ -92,6 +92,12 @@ def test_products_that_share_a_photo_keep_their_own_texts(decide, items):
     assert found["a"].references == ("One.", EDITED, "Three.")
 
 
+def test_a_parent_is_known_by_its_variants_photo(decide, items):
+    decide("edit", "A", "a.png")
+    rows = "A-S,a.png,,\nA,,One.,sku=A-S\nB,b.png,Two.,\n"
+    assert items(f"sku,base_image,description,configurable_variations\n{rows}")["a"].references == (EDITED,)
+
+
 @pytest.mark.parametrize("photo", ["a.png", "https://shop.example/gone/z.png"])
 def test_a_blank_row_gives_its_fields_split_and_group(decide, items, photo):
     decide("edit", "A", "a.png", fields={"brand": "Old"})

@@ -6,6 +6,7 @@ from dataclasses import replace
 from paracap.core.items import Status
 from paracap.data import drafts
 from paracap.data.names import url_path
+from paracap.data.photo_index import key_of
 from paracap.data.readers.columns import Columns, Rules
 from paracap.data.readers.products import Entry, Product, read_products, store_view_rows
 from paracap.data.readers.table import Table, as_string, cell_at
@@ -37,6 +38,8 @@ def read_rows(table: Table, columns: Columns, rules: Rules) -> Source:
     if overrides := store_view_rows(table, columns):
         source.skipped.append(Issue(table.name, f"its rows for one store view ({len(overrides):,})"))
     for product in read_products(table, columns, rules):
+        if product.main.id:  # A Magento parent may have no photo of its own, and its variants' rows do not name it.
+            source.ids |= {table.origin(row): {key_of(product.id)} for row in product.rows}
         if product.photos or product.shared:
             source.records += _photo_records(table, product, columns.is_catalogue, rules.settings.download)
         elif rules.settings.unpaired:

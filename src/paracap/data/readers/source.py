@@ -178,6 +178,8 @@ class _Reader:
         self._parts[file].unpaired += rows.unpaired
         self._parts[file].rejected += rows.rejected
         self._source.skipped += rows.skipped
+        for origin, ids in rows.ids.items():
+            self._source.ids.setdefault(origin, set()).update(ids)
         self._fields.add(table, objections)
 
     def _add_records(self, file: str, records: list[Record], split: Split | None, views: bool) -> None:
