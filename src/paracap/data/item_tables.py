@@ -64,6 +64,7 @@ class TableReader:
 
         path = _absolute(path)
         folder, images = path if path.is_dir() else path.parent, settings.images and _absolute(Path(settings.images))
+        self.folder = folder.as_posix()
         self.files = files_under(path) if path.is_dir() else [] if images else files_near(path)
         photos = files_under(images) if images else []
         self.index = PhotoIndex((images or folder).as_posix(), photos if images else self.files)

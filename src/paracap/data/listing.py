@@ -20,6 +20,7 @@ from paracap.data.readers import text_files
 from paracap.data.readers.formats import TABLE_SUFFIXES, starts_like_table
 from paracap.data.readers.products import Product
 from paracap.data.readers.returned import approved_rows, row_names
+from paracap.data.readers.source import LINK_OUT
 from paracap.data.readers.table import BadCellError, as_string, cell_at
 from paracap.data.records import Issue, NoTextsError, Record
 from paracap.data.reviews import Decision, ItemKey, ReviewLog
@@ -58,31 +59,30 @@ class Listing:
         self._is_catalogue = False
         self.issues: list[Issue] = []  # The items that are left out.
         if path.is_dir():
-            self._add_folder(path)
+            self._add_folder()
         else:
             self._add_file(path, path.name, alone=True)
         self.items = list(self._items.values())
         self.read, self.main_host = self._reader.read, self._reader.main_host
         del self._reader  # Its index is as large as the items.
 
-    def _add_folder(self, folder: Path) -> None:
-        reader, root, sidecars = self._reader, folder.absolute().as_posix(), {}
+    def _add_folder(self) -> None:
+        reader, sidecars = self._reader, dict[str, list[str]]()
         files = [it for it in reader.files if it.lower().endswith((*text_files.SUFFIXES, *TABLE_SUFFIXES))]
         outside = set() if reader.settings.allow_outside else links_out(files, reader.files)
-        for file in (it for it in files if it not in outside and basename(it) != drafts.LOG):
-            is_text = splitext(file)[1].lower() in text_files.SUFFIXES
-            photos = text_files.photos_of(file, reader.index)
-            if is_text and photos:
-                sidecars[Path(file)] = photos
-            elif starts_like_table(Path(file), reader.rules) if is_text else not (photos and file.endswith(".json")):
+        for file in (it for it in files if basename(it) != drafts.LOG):
+            name, suffix = relative(file, reader.folder), splitext(file)[1].lower()
+            is_text, photos = suffix in text_files.SUFFIXES, text_files.photos_of(file, reader.index)
+            is_cameras_note = suffix == ".json" and photos
+            if file in outside:
+                self.issues.append(Issue(name, LINK_OUT))
+            elif is_text and photos:
+                sidecars[file] = photos
+            elif starts_like_table(Path(file), reader.rules) if is_text else not is_cameras_note:
                 with suppress(NoTextsError):
-                    self._add_file(Path(file), relative(file, root), alone=False)
+                    self._add_file(Path(file), name, alone=False)
         for file, photos in sidecars.items():
-            name = relative(file.as_posix(), root)
-            try:
-                self._add_sidecar(file, name, photos)
-            except ParacapError as error:
-                self.issues.append(Issue(name, f"{error.cause} {error.hint}"))
+            self._add_sidecar(Path(file), relative(file, reader.folder), photos)
         # Beside a catalogue, a photo that no row names is a banner or an old view, and no item.
         if not self._is_catalogue:
             named = self._named.union(*sidecars.values())
@@ -90,9 +90,12 @@ class Listing:
                 self._add(_lone_photo(photo, relative(photo, reader.index.root)))
 
     def _add_sidecar(self, file: Path, name: str, photos: list[str]) -> None:
-        for record in text_files.read_sidecar(file, name, photos, self._reader.settings.encoding):
-            if record.image in self._named:
-                continue
+        try:
+            records = text_files.read_sidecar(file, name, photos, self._reader.settings.encoding)
+        except ParacapError as error:
+            self.issues.append(Issue(name, f"{error.cause} {error.hint}"))
+            return
+        for record in (it for it in records if it.image not in self._named):
             item = _lone_photo(record.image, name)
             if self._reader.logs.is_draft(file, record.text):
                 item.draft, item.model = record.text, self._reader.logs.file_model(record.text)
