@@ -155,7 +155,7 @@ def next_item(folder: Path, bundle: Path, items: int, decisions: int, head_start
             seconds, memory = page.evaluate("seconds"), process.memory_info().rss
     return {
         "items": items,
-        "drafted": sum(len(it.read_bytes().splitlines()) for it in workspace.state.glob("review/*.jsonl")),
+        "drafted": sum(it.read_bytes().count(b"\n") for it in workspace.state.glob("review/*.jsonl")),
         "start_seconds": listening - started,
         "first_item_seconds": first - started,
         "median_seconds": statistics.median(seconds),
