@@ -51,7 +51,9 @@ export const erase = when(rules.canErase, ({ item }) => {
   store.update({ isErasing: false, request: { kind: "erase", body: asSeen(item), name: item.name } });
 });
 
-export const openItem = when(rules.isFree, (_, item) => store.update({ search: null, request: { kind: "open", item } }));
+export const openItem = when(rules.isFree, (_, item) => {
+  store.update({ search: null, request: { kind: "open", item } });
+});
 
 function change({ item, work }, changes) {
   const next = changes && { base: item.text, text: item.text, struck: [], isTyped: false, ...work, ...changes };

@@ -6,7 +6,7 @@ import { store } from "./state.js";
 const GLANCE_MILLISECONDS = 400;
 
 let loaded = { item: null, addresses: [] };
-let ahead = new Map(); // The likely next items' main photos, since a large one takes longer than a reviewer should wait.
+let ahead = new Map(); // The likely next items' main photos, since a large one is slow to decode.
 let wasAway = false;
 
 const fetchPhoto = (id, at) => fetchFile(`api/items/${id}/photos/${at}`);

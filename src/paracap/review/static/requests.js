@@ -31,7 +31,8 @@ const ANSWERED = {
   undo({ body, step }) {
     saveWork(step.item, step.work);
     // The undo is now the item's last entry, which undoing the decision before it must name.
-    const follow = (it) => (it.item === step.item && it.saved ? { ...it, saved: { ...it.saved, follows: body.id } } : it);
+    const isEarlier = (it) => it.item === step.item && it.saved;
+    const follow = (it) => (isEarlier(it) ? { ...it, saved: { ...it.saved, follows: body.id } } : it);
     const history = store.state.history.slice(0, -1).map(follow);
     const last = { verb: "Undid your decision on", name: step.name, isUndo: true };
     return { request: { kind: "open", item: step.item, sampled: step.sampled }, history, last };

@@ -36,7 +36,7 @@ function showWork(state) {
 
 function problems({ needsToken, hasToken, outage, request, problem, progress }) {
   if (needsToken) return [hasToken && "That is not the token."];
-  const kept = request?.body ? "Your decision is not saved yet, and will be once it is back." : "What you type is kept.";
+  const kept = request?.body ? "Your decision is not saved yet, and is sent until it is." : "What you type is kept.";
   return [outage && `${outage} ${kept}`, problem?.text, progress?.failure];
 }
 
@@ -73,7 +73,7 @@ function whyIdle({ progress: { waiting, decided, is_drafting: isDrafting, failur
   if (!waiting) return [decided ? "Everything is reviewed" : "Nothing waits for review", search];
   if (failure) return ["There is no draft to review", search];
   if (isDrafting) return ["The model is writing the next draft…", "It shows here as soon as it is ready."];
-  const held = skipped.length ? "You skipped them, or other reviewers have them open." : "Other reviewers have them open.";
+  const held = skipped.length ? "You skipped them, or others have them open." : "Other reviewers have them open.";
   return [`${counted(waiting, "item")} left`, held];
 }
 
