@@ -16,6 +16,7 @@ from paracap.cli.check import check, verify
 from paracap.cli.detectron2 import setup_detectron2
 from paracap.cli.drift import drift
 from paracap.cli.fill import fill
+from paracap.cli.label_studio import from_label_studio, to_label_studio
 from paracap.cli.maintenance import clean, doctor, gpu_check, upgrade
 from paracap.cli.pipeline import init, run, stage
 from paracap.cli.retraining import deploy, retrain, up
@@ -29,7 +30,7 @@ from paracap.core.escape import for_terminal, separate_logins, without_logins
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Train": [check, verify, init, run, report, ablate],
-    "Use a model": [fill, review, caption, serve, score, drift],
+    "Use a model": [fill, review, caption, serve, score, drift, to_label_studio, from_label_studio],
     "Versions": [models, promote, rollback, adopt, restore],
     "Retrain": [retrain, up, deploy],
     "Maintenance": [doctor, clean, upgrade, gpu_check, setup_detectron2, stage],

@@ -1,7 +1,8 @@
 """`paracap fill`."""
 
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +10,9 @@ from paracap.cli.caption import Model
 from paracap.cli.check import Assignments, Images
 from paracap.core.errors import ParacapError
 from paracap.core.progress import note, working
+
+if TYPE_CHECKING:
+    from paracap.data.catalogue import Catalogue
 
 
 def fill(
@@ -19,6 +23,9 @@ def fill(
     everything: Annotated[
         bool, typer.Option("--all", help="Also redo drafts, and draft described items in a new column.")
     ] = False,
+    approved: Annotated[
+        bool, typer.Option("--approved", help="Write only reviewed texts, and clear other drafts. It runs no model.")
+    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """Copy a catalogue, with its blank descriptions written.
@@ -26,6 +33,7 @@ def fill(
     An item that cannot be written is listed and left blank, and the exit status is 2.
     After a kill, the same command resumes.
     """
+    from paracap.core.workspace import NoWorkspaceError, Workspace
     from paracap.data.catalogue import Catalogue
     from paracap.data.locating import NOT_FOUND
     from paracap.pipeline.filling import fill_catalogue, require_free, sheet_settings
@@ -33,20 +41,42 @@ def fill(
 
     if not sheet.is_file():
         raise ParacapError(f"{sheet} is not a file.", "Name a CSV, Excel or JSON Lines file.")
+    if approved and everything:
+        raise ParacapError("--approved writes no drafts, and --all asks for more.", "Give only one of them.")
+    workspace, captioner = None, None
+    with nullcontext() if approved else suppress(NoWorkspaceError):
+        workspace = Workspace.find()
     settings = sheet_settings(sheet, images, assignments or ())
     require_free(out, sheet)
-    captioner = load(model)
-    if not captioner.encoder.info.takes_photos:
-        raise ParacapError("This model takes features, and a catalogue has photos.", "Name another with --model.")
+    if not approved:
+        captioner = load(model)
+        if not captioner.encoder.info.takes_photos:
+            raise ParacapError("This model takes features, and a catalogue has photos.", "Name another with --model.")
+    settings = settings.model_copy(update={"fields": list(captioner.fields) if captioner else []})
     with working("Reading the sheet"):
-        catalogue = Catalogue(sheet, settings.model_copy(update={"fields": list(captioner.fields)}), everything)
+        catalogue = Catalogue(sheet, settings, everything, workspace, only_approved=approved)
     for line in catalogue.read:
         note(line)
     fill_catalogue(catalogue, captioner, out)
-    copied = f" Rows that got their item's own text: {catalogue.copied:,}." if catalogue.copied else ""
-    note(f"Wrote {out}. Drafts: {catalogue.drafted:,}.{copied}")
+    note(f"Wrote {out}. {_counts(catalogue, approved)}")
+    if catalogue.kept:
+        heading = f"Kept in place of a reviewer's text ({len(catalogue.kept):,}). Clear a cell to have it replaced:"
+        note("\n  ".join([heading, *map(str, catalogue.kept)]))
     if catalogue.unwritten:
         note("\n  ".join([f"Not written ({len(catalogue.unwritten):,}):", *map(str, catalogue.unwritten)]))
         if not (images or catalogue.drafted) and any(it.problem.endswith(NOT_FOUND) for it in catalogue.unwritten):
             note("Name the photos' folder with --images.")
         raise typer.Exit(ParacapError.exit_code)
+
+
+def _counts(catalogue: "Catalogue", approved: bool) -> str:
+    counts = {
+        "Drafts": catalogue.drafted,
+        "Reviewed texts": catalogue.reviewed,
+        "Rows that got their item's own text": catalogue.copied,
+        "Drafts left out, since reviewers rejected the same words": catalogue.repeated,
+        "Unapproved drafts cleared": catalogue.cleared,
+        "Items left blank": catalogue.left_blank,
+    }
+    main = "Reviewed texts" if approved else "Drafts"
+    return " ".join(f"{name}: {count:,}." for name, count in counts.items() if count or name == main)

@@ -8,10 +8,12 @@ from pathlib import Path
 from posixpath import commonpath, dirname
 from unicodedata import normalize
 
+from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SIMILAR_TEXT
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
+from paracap.core.workspace import Workspace
 from paracap.data import drafts
 from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
 from paracap.data.markup import plain_text
@@ -20,9 +22,12 @@ from paracap.data.readers.products import Product
 from paracap.data.readers.returned import row_names
 from paracap.data.readers.table import BadCellError
 from paracap.data.records import Issue, Record
+from paracap.data.sheet_reviews import Review, SheetReviews
 from paracap.data.sheets import open_sheet
-from paracap.data.sheets.cells import Cell, Cells, written_in
+from paracap.data.sheets.cells import Cell, Cells, has_formatting, written_in
 from paracap.data.similar import Described, similar_texts
+
+Places = dict[Cell, drafts.Names]  # Some cells, and what each one's row is known by.
 
 
 @dataclass(eq=False)
@@ -34,35 +39,55 @@ class Blank:
     photos: list[Record]
     fields: Mapping[str, str]
     cells: Cells
-    places: dict[Cell, drafts.Names]  # Where its text goes, and what each of those rows is known by.
+    places: Places  # Where its text goes.
     text: str = ""  # What it has already, as written.
+    rejected: frozenset[str] = frozenset()  # The checksums of the drafts that reviewers have rejected.
 
 
 class Catalogue:
-    """With `everything`, earlier drafts count as blank, and an item with a person's text has a cell for a draft too."""
+    """The texts that the reviewers of `workspace` gave are put in at once.
 
-    def __init__(self, file: Path, settings: DataSettings, everything: bool = False) -> None:
+    With `everything`, earlier drafts count as blank, and an item with a person's text has a cell for a draft too.
+    With `only_approved`, no item counts as blank, and the drafts that nobody approved are cleared.
+    """
+
+    def __init__(
+        self,
+        file: Path,
+        settings: DataSettings,
+        everything: bool = False,
+        workspace: Workspace | None = None,
+        only_approved: bool = False,
+    ) -> None:
         reader = TableReader(file, settings)
         self._gives_similar, self._described = SIMILAR_TEXT in settings.fields, list[Described]()
         self.settings, self._everything, self._logs = reader.settings, everything, reader.logs
-        self.read = reader.read
+        self._only_approved, self.read = only_approved, reader.read
         self.blanks: list[Blank] = []
         self.unwritten: list[Issue] = []
         self.drafted = 0  # Items.
         self.drafts: set[drafts.Draft] = set()
         self.copied = 0  # Rows that got a text which their item had elsewhere.
+        self.reviewed = 0  # Items that have their reviewed text, whether or not they had it before.
+        self.kept: list[Issue] = []  # Those that have a person's text instead.
+        self.cleared = 0  # Items whose draft was taken out.
+        self.repeated = 0  # Items for which the model wrote a rejected draft again.
+        self.left_blank = 0  # Items, with `only_approved`.
 
         tables = reader.tables(file, file.name)
         self._sheet = open_sheet(file, tables, settings.encoding)
         self._tables: list[Cells] = []
-        folders = set[str]()
-        for table in tables:
-            if found := reader.items(file, table, alone=len(tables) == 1):
-                self._add_table(found)
-                folders.update(dirname(it.image) for own in found.photos.values() for it in own if it.is_local)
-        if self._gives_similar and self.blanks:
-            self._add_similar_texts()
+        item_tables = [found for table in tables if (found := reader.items(file, table, alone=len(tables) == 1))]
         self.main_host = reader.main_host
+        reviews = workspace and SheetReviews(workspace)
+        matched = reviews.match(item_tables, settings.allow_hosts, self.main_host) if reviews else {}
+        folders = set[str]()
+        for found in item_tables:
+            self._add_table(found, matched)
+            folders.update(dirname(it.image) for own in found.photos.values() for it in own if it.is_local)
+        if self._gives_similar and self.blanks:
+            self._described += reviews.described(self.settings.fields) if reviews else []
+            self._add_similar_texts()
         inside = list(filter(reader.index.holds, folders))
         self.photo_folder = Path(commonpath(inside)) if inside else None  # The narrowest that has all of its photos.
 
@@ -70,6 +95,9 @@ class Catalogue:
         with self._reporting(blank.origin):
             if not text.strip():
                 raise BadCellError("the model wrote nothing")
+            if blank.rejected and drafts.checksum(text) in blank.rejected:
+                self.repeated += 1
+                return
             texts = {cell: blank.cells.formatted(for_terminal(text), cell[1]) for cell in blank.places}
             blank.cells.put(texts)
             for cell, names in blank.places.items():
@@ -94,23 +122,85 @@ class Catalogue:
     def save(self, file: Path) -> None:
         self._sheet.save([change for cells in self._tables for change in cells.changes()], file)
 
-    def _add_table(self, found: ItemTable) -> None:
+    def _add_table(self, found: ItemTable, reviews: Mapping[Product, Review]) -> None:
         self.unwritten += found.table.rejected
         self._tables.append(cells := Cells(self._sheet, found.table))
-        columns, respelt = found.columns, _respelt_ids(found.products)
+        columns, respelt, unreviewed = found.columns, _respelt_ids(found.products), Review()
         for product in found.products:
-            origin = found.origin(product)
+            origin, review = found.origin(product), reviews.get(product, unreviewed)
             text = next(iter(product.texts), "")
-            if self._gives_similar and text and not self._is_draft(product, columns, cells):
+            if self._gives_similar and text and not review.text and not self._is_draft(product, columns, cells):
                 self._described.append(Described(product.fields, text, group=text))
             with self._reporting(origin):
-                if places := self._places(product, columns, cells):
+                if review.problem:
+                    raise BadCellError(f"its review cannot be matched, since {review.problem}")
+                if review.text and self._put_reviewed(origin, product, columns, cells, review):
+                    self.reviewed += 1
+                elif not self._only_approved and (places := self._places(product, columns, cells, review)):
                     if other := next((respelt[it.id] for it in product.entries if it.id in respelt), None):
                         raise BadCellError(f"it may be the item {other!r:.80} (write the two ids alike, or rename one)")
                     cells.require_writable(dict.fromkeys(places, ""))
                     name, photos = item_name(product), found.photos_of(product)
-                    blank = Blank(name, origin, photos, product.fields, cells, places, text)
+                    blank = Blank(name, origin, photos, product.fields, cells, places, text, review.rejected)
                     self.blanks += self.drop_bad_photos([blank])
+            if self._only_approved:
+                self._clear_unapproved(product, columns, cells, review)
+
+    def _put_reviewed(self, origin: str, product: Product, columns: Columns, cells: Cells, review: Review) -> bool:
+        """False if a person's work is in the way."""
+        places, text = _text_cells(product, columns, cells), for_terminal(review.text.replace("\r\n", "\n"))
+
+        def has_text(cell: Cell) -> bool:
+            # An approval is of the words, so it undoes no capital or link that a person gave them.
+            words = list(map(drafts.checksum, written_in(cells[cell])))
+            is_touched = review.model and words == [drafts.checksum(text)] and not is_free(cell)
+            return bool(is_touched) or cells.says(cell, text)
+
+        def is_free(cell: Cell) -> bool:
+            written = written_in(cells[cell])
+            if cell[0] not in cells.approved and all(self._logs.is_untouched(places[cell], it) for it in written):
+                return True
+            if not any(cells.says(cell, it) for it in review.replaces):
+                return not written
+            return written[0].removeprefix("'") in review.replaces or not has_formatting(written[0])
+
+        stale = [cell for cell in places if not has_text(cell)]
+        is_elsewhere = product.texts and not any(written_in(cells[cell]) for cell in places)  # As in caption_2.
+        if (taken := [cell for cell in stale if not is_free(cell)]) or is_elsewhere:
+            was_seen = any(cells.says(cell, it) for cell in taken for it in review.replaces)
+            problem = "has formatting that would be lost" if was_seen else "is not the one that was reviewed"
+            self.kept.append(Issue(origin, f"its text {problem}"))
+            return False
+        cells.put(texts := {cell: cells.formatted(text, cell[1]) for cell in stale})
+        if review.model:  # It is still the model's text, and must never come back as a reference.
+            self.drafts |= {drafts.Draft(places[cell], it, model=review.model) for cell, it in texts.items()}
+        return True
+
+    def _clear_unapproved(self, product: Product, columns: Columns, cells: Cells, review: Review) -> None:
+        """A draft that cannot be cleared stops everything, since this file goes to the shop."""
+        places, header = _text_cells(product, columns, cells, cells.spare_columns), cells.table.header
+        is_marked = drafts.may_hold_drafts(header)
+
+        def is_unapproved(cell: Cell) -> bool:
+            row, column = cell
+            if cells.is_changed(cell) or not (written := written_in(cells[cell])):
+                return False
+            if column not in cells.spare_columns and (
+                row in cells.approved or (review.text and drafts.checksum(review.text) == drafts.checksum(written[0]))
+            ):
+                return False
+            if is_marked and header[column] in drafts.draft_keys(dict(zip(header, cells.row(row), strict=False))):
+                return True
+            return all(self._logs.is_items_draft(places[cell], it) for it in written)
+
+        unapproved = list(filter(is_unapproved, places))
+        try:
+            cells.put(dict.fromkeys(unapproved, ""))
+        except BadCellError as error:
+            cause = f"{cells.table.origin(unapproved[0][0])} has a draft that cannot be cleared: {error.args[0]}."
+            raise ParacapError(cause, "Correct that, or fill the sheet that the shop gave you.") from None
+        self.cleared += bool(unapproved)
+        self.left_blank += not any(cells.will_have_text(it) for it in places if it[1] not in cells.spare_columns)
 
     def _is_draft(self, product: Product, columns: Columns, cells: Cells) -> bool:
         if not self._logs.has_items or (row := product.main.row) in cells.approved:
@@ -127,28 +217,30 @@ class Catalogue:
         if not any(found):
             self.read.append("No described item is like the blank ones. With such rows, the drafts would be better.")
 
-    def _places(self, product: Product, columns: Columns, cells: Cells) -> dict[Cell, drafts.Names]:
+    def _places(self, product: Product, columns: Columns, cells: Cells, review: Review) -> Places:
         """The cells for an item's draft. If a person has described it, its blank rows get that text here."""
-        if (product.texts and not (product.blank_rows or self._everything)) or (
+        is_rejected = bool(review.rejected) and any(drafts.checksum(it) in review.rejected for it in product.texts)
+        if (product.texts and not (product.blank_rows or self._everything or is_rejected)) or (
             (columns.of_one_photo or columns.in_pairs) and not product.photos and not product.shared
         ):
             return {}
-        rows, texts = set(product.text_rows), (product.text_column, *columns.twins)
-        names = {row: row_names(cells.row(row), columns) for row in rows}
+        rows, own = set(product.text_rows), _text_cells(product, columns, cells)
+        names = {row: known_by for (row, _), known_by in own.items()}
 
         def is_free(cell: Cell, redo: bool) -> bool:
             written, redo = written_in(cells[cell]), redo and cell[0] not in cells.approved
             return not written or (redo and all(self._logs.is_untouched(names[cell[0]], it) for it in written))
 
         # Whoever cleared a draft wants another, even if its twin is still there.
-        own = [(row, at) for at in texts for row in sorted(rows)]
-        free = [cell for cell in own if is_free(cell, redo=self._everything or not product.texts)]
+        free = [cell for cell in own if is_free(cell, redo=self._everything or is_rejected or not product.texts)]
         # In a family such as caption_1 to caption_5, the text may be in any.
         is_in_family = product.texts and len(columns.text) > 1 and not columns.in_pairs
         if len(free) == len(own) and not is_in_family:
             if rows & cells.approved:
                 raise BadCellError(f"its {drafts.APPROVED_COLUMN} would approve a draft unseen (clear it)")
-            return {cell: names[cell[0]] for cell in own}
+            if is_rejected:  # It goes even if the model has no other.
+                cells.put(dict.fromkeys(own, ""))
+            return own
         if not is_in_family:
             blank_rows = set(product.blank_rows)
             self._copy(cells, [it for it in own if it not in free], [it for it in free if it[0] in blank_rows], names)
@@ -162,8 +254,8 @@ class Catalogue:
         texts = {cell: by_column.get(cell[1]) or cells.formatted(plain, cell[1]) for cell in targets}
         cells.put(texts := {cell: text for cell, text in texts.items() if text})
         self.copied += len({row for row, _ in texts})
-        if texts and self._logs.is_items_draft(names[sources[0][0]], plain):
-            self.drafts |= {drafts.Draft(names[row], text) for (row, _), text in texts.items()}
+        if texts and (model := self._logs.item_model(names[sources[0][0]], plain)):
+            self.drafts |= {drafts.Draft(names[row], text, model=model) for (row, _), text in texts.items()}
 
     @contextmanager
     def _reporting(self, origin: str) -> Iterator[None]:
@@ -171,6 +263,11 @@ class Catalogue:
             yield
         except BadCellError as error:
             self.unwritten.append(Issue(origin, error.args[0]))
+
+
+def _text_cells(product: Product, columns: Columns, cells: Cells, more_columns: Iterable[int] = ()) -> Places:
+    names = {row: row_names(cells.row(row), columns) for row in product.text_rows}
+    return {(row, at): names[row] for at in (product.text_column, *columns.twins, *more_columns) for row in names}
 
 
 def _respelt_ids(products: Iterable[Product]) -> dict[str, str]:

@@ -43,6 +43,7 @@ class Draft(NamedTuple):
     names: Names
     text: str
     is_spare: bool = False  # It is in COLUMN, beside a person's text.
+    model: str = ""  # The one that wrote it, if that was in an earlier run.
 
 
 _YES = frozenset({"yes", "y", "x", "true", "1", "1.0"})
@@ -103,8 +104,8 @@ def log_draft(file: Path, text: str, model: str) -> None:
 def log_sheet(file: Path, content: Path, drafts: Iterable[Draft], model: str) -> None:
     """As `log_draft`, for a sheet that is about to be renamed from `content`. It may come back in any shape."""
     entries: list[Mapping[str, object]] = [
-        {"item": names, CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": model, "spare": is_spare}
-        for names, text, is_spare in sorted(drafts)
+        {"item": names, CHECKSUM_COLUMN: checksum(text), "exact": _digest(text), "model": own or model, "spare": spare}
+        for names, text, spare, own in sorted(drafts)
     ]
     for log in _logs_of(file):
         whole = [{"file": file.name, CHECKSUM_COLUMN: _file_checksum(content), "model": model}]

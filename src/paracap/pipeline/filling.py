@@ -58,18 +58,19 @@ def require_free(out: Path, sheet: Path) -> None:
         raise ParacapError(f"{out} would have the format of {sheet.name}.", f"Give --out a name with {sheet.suffix}.")
 
 
-def fill_catalogue(catalogue: Catalogue, captioner: Captioner, out: Path) -> None:
-    """What an interrupted run has done waits in a hidden folder beside `out`."""
+def fill_catalogue(catalogue: Catalogue, captioner: Captioner | None, out: Path) -> None:
+    """The drafts of an interrupted run wait in a hidden folder beside `out`. Reviews are read anew each time."""
     work = out.absolute().with_name(f".{out.name}.unfinished")
     with _locked(work):
         drafts.require_logs(out)
-        blanks = _with_photos(catalogue, work / "photos", captioner.manifest.photos)
         journal = _Journal(work / "drafts.jsonl")
-        while blanks:
-            blanks = _draft(catalogue, blanks, captioner, journal)
+        if captioner:
+            blanks = _with_photos(catalogue, work / "photos", captioner.manifest.photos)
+            while blanks:
+                blanks = _draft(catalogue, blanks, captioner, journal)
         catalogue.save(filled := work / "filled")
         require_free(out, Path(catalogue.settings.path))
-        drafts.log_sheet(out, filled, catalogue.drafts, captioner.name)
+        drafts.log_sheet(out, filled, catalogue.drafts, captioner.name if captioner else "")
         _note_photo_folder(catalogue, out)
         filled.replace(out)
         # If some are left, the next run need write only those.

@@ -8,7 +8,8 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from paracap.data.markup import has_tags
+from paracap.data import drafts
+from paracap.data.markup import has_tags, plain_text
 from paracap.data.readers.columns import SAMPLE_ROWS
 from paracap.data.readers.returned import approved_rows
 from paracap.data.readers.table import Table, as_string, cell_at, texts_in
@@ -18,6 +19,7 @@ Cell = tuple[int, int]  # Its row's number, and its column.
 
 # What a web editor leaves of a deleted text. A picture or a video with no words is somebody's work.
 _EMPTY_HTML = re.compile(r"(?i)(?:[\s\u200b]|&nbsp;|&#160;|</?(?:p|br|div|span|meta)\b[^<>]*>)*+")
+_BEYOND_PARAGRAPHS = re.compile(r"(?i)<(?!(?:p|br|div|span|meta)\b)[a-z]")
 _LONGEST_MARK = len("#VALUE!")  # Of those that stand for no text, such as NULL.
 
 
@@ -31,6 +33,11 @@ def written_in(cell: Any) -> list[str]:
     return texts_in(cell) or ([str(cell)] if "{" in str(cell) or has_tags(str(cell)) else [])
 
 
+def has_formatting(written: str) -> bool:
+    """Such as a link, a picture or a list, which a plain text in its place would lose."""
+    return has_tags(written) and _BEYOND_PARAGRAPHS.search(written) is not None
+
+
 class Cells:
     """Those of one table."""
 
@@ -38,12 +45,19 @@ class Cells:
         self._sheet, self.table = sheet, table
         self._rows = dict(table.rows) | {table.layout.header_row: list(table.header)}
         self.approved = approved_rows(table)
+        self.spare_columns = [at for at, name in enumerate(table.header) if drafts.column_key(name) == drafts.COLUMN]
         self._texts: dict[int, dict[int, str]] = defaultdict(dict)
         self._holds_html = cache(self._is_html_column)
 
     def __getitem__(self, cell: Cell) -> Any:
         """As the file has it."""
         return cell_at(self._rows[cell[0]], cell[1])
+
+    def is_changed(self, cell: Cell) -> bool:
+        return cell[1] in self._texts.get(cell[0], ())
+
+    def will_have_text(self, cell: Cell) -> bool:
+        return bool(self._texts[cell[0]][cell[1]] if self.is_changed(cell) else written_in(self[cell]))
 
     def row(self, number: int) -> Sequence[Any]:
         return self._rows[number]
@@ -68,6 +82,10 @@ class Cells:
         markup = "".join(f"<p>{html.escape(line, quote=False)}</p>" for line in text.split("\n") if line)
         return markup.encode(self._sheet.encoding, "xmlcharrefreplace").decode(self._sheet.encoding)
 
+    def says(self, cell: Cell, text: str) -> bool:
+        """Whether it shows this plain text and no other."""
+        return list(map(_lines, written_in(self[cell]))) == [_lines(self.formatted(text, cell[1]))]
+
     def require_writable(self, texts: Mapping[Cell, str]) -> None:
         for (number, column), text in texts.items():
             self._sheet.changes(self.table, (number, self._rows[number]), {column: text})
@@ -87,3 +105,8 @@ class Cells:
     def _is_html_column(self, column: int) -> bool:
         sample = [*islice(filter(None, map(as_string, self.table.column(column))), SAMPLE_ROWS)]
         return "html" in self.table.header[column].lower() or 2 * sum(map(has_tags, sample)) > len(sample)
+
+
+def _lines(written: str) -> list[list[str]]:
+    """The words of each, less the apostrophe that keeps a text from being a formula."""
+    return [line.split() for line in plain_text(written).removeprefix("'").splitlines() if line.strip()]

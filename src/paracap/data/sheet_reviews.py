@@ -1,0 +1,73 @@
+"""Find what reviewers decided on a sheet's items."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from paracap.core.workspace import Workspace
+from paracap.data.drafts import checksum
+from paracap.data.fetching import PhotoStore
+from paracap.data.item_tables import ItemTable, item_name, photo_problems
+from paracap.data.listing import ListedItem, standing_decisions
+from paracap.data.names import is_photo_name
+from paracap.data.readers.products import Product
+from paracap.data.readers.table import BadCellError
+from paracap.data.reviews import Decision, ReviewLog
+from paracap.data.similar import Described
+
+
+@dataclass(frozen=True)
+class Review:
+    """One item's. That of an item which nobody has decided on is empty."""
+
+    text: str = ""  # What the item is to say.
+    model: str = ""  # The one that wrote that, if the reviewer changed no word.
+    replaces: frozenset[str] = frozenset()  # The text that the reviewer saw, and reviewers' earlier ones.
+    rejected: frozenset[str] = frozenset()  # The checksums of drafts.
+    problem: str = ""  # Why the item cannot be matched with the decision that has its name.
+
+
+class SheetReviews:
+    def __init__(self, workspace: Workspace) -> None:
+        self._log, self._photos = ReviewLog(workspace), workspace.state / "review" / "photos"
+        self._entries = self._log.entries()
+        self._histories = {history[-1].key: history for history in self._log.histories()}
+        self._standing = sorted((history[-1] for history in self._histories.values()), key=lambda it: it.time)
+
+    def described(self, fields: Sequence[str]) -> list[Described]:
+        """Every reviewed text, whichever sheet its item was in."""
+        return [
+            Described({name: it.fields[name] for name in fields if name in it.fields}, it.text, group=it.text)
+            for it in self._standing
+            if it.text
+        ]
+
+    def match(
+        self, tables: Iterable[ItemTable], allow_hosts: Sequence[str], main_host: str | None
+    ) -> dict[Product, Review]:
+        """Only the photos of items that the log names are fetched and hashed."""
+        latest = {decision.item: decision for decision in self._standing}
+        found, unsure = dict[Product, Review](), dict[ListedItem, Product]()
+        for table, product in ((it, own) for it in tables for own in it.products):
+            if not (decision := latest.get(name := item_name(product))):
+                continue
+            # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
+            if decision.text and not is_photo_name(name) and checksum(decision.text) in map(checksum, product.texts):
+                found[product] = self._review(decision)
+                continue
+            with suppress(BadCellError):
+                photos = table.photos_of(product)
+                unsure[ListedItem(name, "", [it for it in photos if not it.problem] or photos)] = product
+        decisions = standing_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
+        for item, product in unsure.items():
+            problem = photo_problems(item.photos[:1])
+            found[product] = self._review(decisions[item]) if item in decisions else Review(problem=problem)
+        return found
+
+    def _review(self, decision: Decision) -> Review:
+        if decision.action == "reject":
+            history = self._histories.get(decision.key, [decision])
+            return Review(rejected=frozenset(checksum(it.draft) for it in history if it.action == "reject"))
+        model = decision.model if checksum(decision.text) == checksum(decision.draft) else None
+        earlier = (entry.text for entry in self._entries.get(decision.key, ()))
+        return Review(decision.text, model or "", frozenset(filter(None, [decision.draft, *earlier])))

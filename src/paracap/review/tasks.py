@@ -1,0 +1,114 @@
+"""Make Label Studio's tasks of the waiting items."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from paracap.core.errors import ParacapError
+from paracap.data.drafts import CHECKSUM_COLUMN, checksum
+from paracap.data.fetching import PhotoStore
+from paracap.data.listing import ListedItem, item_key, standing_decisions
+from paracap.data.names import url_path
+from paracap.data.readers.label_studio import BOX, REJECT, STAMP
+from paracap.data.records import Record
+from paracap.data.reviews import ReviewLog
+from paracap.inference.inputs import MOST_PHOTOS
+from paracap.review.drafter import Drafter
+from paracap.review.order import is_sample_due, is_sampled, lot
+from paracap.review.source import is_waiting
+
+# Header and Table show a value as text, where HyperText would run it.
+CONFIG = f"""<View>
+  <Header value="$item"/>
+  <Image name="image" valueList="$images" maxHeight="60vh"/>
+  <Table name="fields" value="$fields"/>
+  <TextArea name="{BOX}" toName="image" rows="6" editable="true" maxSubmissions="1"/>
+  <Choices name="verdict" toName="image" choice="multiple">
+    <Choice value="{REJECT}"/>
+  </Choices>
+</View>"""
+
+
+class Stamp(BaseModel):
+    """What a task's data says of its draft, since an export gives only the ids of predictions."""
+
+    format: Literal[1] = 1
+    item: str
+    photo: str  # The SHA-256 of its main photo.
+    model: str
+    draft: str
+    after: str | None = None  # For an item of the sample, the one before it.
+
+
+def in_review_order(
+    items: Sequence[ListedItem], log: ReviewLog, store: PhotoStore, drafter: Drafter
+) -> list[ListedItem]:
+    """Those that wait, once `drafter` has rated them all."""
+    decisions = standing_decisions(items, log, store)
+    drafter.load()
+    drafter.add(item for item in items if is_waiting(item, decisions.get(item), drafter.model))
+    drafter.work()
+    sample = sorted((it for it in drafter.ratings if is_sampled(it.name)), key=lambda it: lot(it.name))
+    ordered, taken = list[ListedItem](), 0
+    for others, item in enumerate(drafter.ranked()):
+        if taken < len(sample) and is_sample_due(taken, others):
+            ordered.append(sample[taken])
+            taken += 1
+        ordered.append(item)
+    ordered += sample[taken:]
+    store.fetch(photo for item in ordered for photo in _photos(item) if not url_path(photo.written_as))  # In cells.
+    store.fetch(item.photos[0] for item in ordered)
+    return ordered
+
+
+def local_photos(items: Iterable[ListedItem]) -> list[Path]:
+    return [Path(photo.image) for item in items for photo in _photos(item) if not url_path(photo.written_as)]
+
+
+def storage_folder(photos: Sequence[Path], root: Path | None) -> tuple[Path, Path]:
+    """Label Studio's document root, and the folder for its local storage, which it wants strictly inside that."""
+    folder = Path(os.path.commonpath([photo.parent for photo in photos]))
+    if (root := Path(os.path.normpath((root or folder.parent).absolute()))) not in folder.parents:
+        cause = f"Label Studio could not show the photos in {folder}, which is not a folder inside {root}."
+        raise ParacapError(cause, "Move them, or correct --document-root.")
+    return root, folder
+
+
+def make_tasks(
+    items: Iterable[ListedItem], store: PhotoStore, drafter: Drafter, root: Path | None
+) -> Iterator[dict[str, Any]]:
+    """`root` is the document root, if any photo is a local file."""
+    last_sampled = None
+    for item in items:
+        try:
+            key = item_key(item, store)
+        except OSError as error:
+            drafter.set_aside(item, f"its photo cannot be had: {error.strerror or error}")
+            continue
+        rating, model = drafter.ratings[item], item.model or drafter.model
+        stamp = Stamp(item=item.name, photo=key.digest, model=model, draft=rating.draft)
+        if is_sampled(item.name):
+            stamp.after, last_sampled = last_sampled, item.name
+        data = {
+            "item": item.name,
+            "images": [_address(photo, root) for photo in _photos(item)],
+            "fields": dict(item.fields),
+            CHECKSUM_COLUMN: checksum(rating.draft),  # So that even a CSV export is known to hold drafts.
+            STAMP: stamp.model_dump(),
+        }
+        result = {"type": "textarea", "from_name": BOX, "to_name": "image", "value": {"text": [rating.draft]}}
+        yield {"data": data, "predictions": [{"model_version": model, "score": rating.sureness, "result": [result]}]}
+
+
+def _photos(item: ListedItem) -> list[Record]:
+    return [photo for photo in item.photos[:MOST_PHOTOS] if not photo.problem]
+
+
+def _address(photo: Record, root: Path | None) -> str:
+    if url_path(photo.written_as):
+        return photo.written_as
+    return "/data/local-files/?d=" + quote(os.fsencode(Path(os.path.relpath(photo.image, root)).as_posix()))
