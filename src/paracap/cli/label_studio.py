@@ -66,6 +66,8 @@ def to_label_studio(
         )
     if unseen := [photo for photo in photos if photo.suffix.lower() not in BROWSER_SUFFIXES]:
         note(f"Photos that a browser may not show: {len(unseen):,}, such as {unseen[0]}. `paracap review` shows any.")
+    models = ", ".join(sorted({task["predictions"][0]["model_version"] for task in tasks}))
+    note(f"A project shows one model's drafts at a time, chosen under Settings > Annotation. These are by {models}.")
     note("Paste this as the project's labeling config, and then import the tasks:")
     print(CONFIG)
 

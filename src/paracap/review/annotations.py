@@ -17,7 +17,7 @@ from paracap.data.fetching import PhotoStore
 from paracap.data.limits import text_problem
 from paracap.data.listing import ListedItem, item_key
 from paracap.data.readers import json_file
-from paracap.data.readers.formats import read_text
+from paracap.data.readers.formats import is_json, read_text
 from paracap.data.readers.label_studio import BOX, STAMP, annotator, rejects, texts_by_box
 from paracap.data.records import Issue
 from paracap.data.reviews import Action, Decision, Erasure, ItemKey, ReviewLog
@@ -25,7 +25,7 @@ from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.order import is_sampled, lot
 from paracap.review.tasks import Stamp
 
-HINT = "Export the project as JSON, not JSON-MIN, with tasks from `paracap to-label-studio`."
+HINT = "Export the project as JSON, not CSV or JSON-MIN, with tasks from `paracap to-label-studio`."
 
 
 class Annotation(BaseModel):
@@ -55,6 +55,8 @@ class Imported:
 
 def read_export(file: Path) -> list[Task]:
     """Its tasks that paracap made. A project may have others too."""
+    if not (file.is_file() and is_json(file)):
+        raise ParacapError(f"{file} is not a JSON file.", HINT)
     values = [value for _, value in json_file.parse(file.name, read_text(file))]
     entries = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     tasks = []

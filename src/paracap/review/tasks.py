@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from paracap.core.errors import ParacapError
 from paracap.data.drafts import CHECKSUM_COLUMN, checksum
@@ -21,22 +21,23 @@ from paracap.review.drafter import Drafter
 from paracap.review.order import is_sample_due, is_sampled, lot
 from paracap.review.source import is_waiting
 
+TASKS_FORMAT = 1
 # Header and Table show a value as text, where HyperText would run it.
 CONFIG = f"""<View>
   <Header value="$item"/>
   <Image name="image" valueList="$images" maxHeight="60vh"/>
-  <Table name="fields" value="$fields"/>
   <TextArea name="{BOX}" toName="image" rows="6" editable="true" maxSubmissions="1"/>
   <Choices name="verdict" toName="image" choice="multiple">
     <Choice value="{REJECT}"/>
   </Choices>
+  <Table name="fields" value="$fields"/>
 </View>"""
 
 
 class Stamp(BaseModel):
     """What a task's data says of its draft, since an export gives only the ids of predictions."""
 
-    format: Literal[1] = 1
+    format: int = Field(TASKS_FORMAT, le=TASKS_FORMAT)
     item: str
     photo: str  # The SHA-256 of its main photo.
     model: str

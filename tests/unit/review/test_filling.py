@@ -5,11 +5,13 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import openpyxl
 import pytest
 from colour_service import png
 from typer.testing import CliRunner
 
 from paracap.cli.app import app
+from paracap.cli.caption_files import write_table
 from paracap.core.items import SIMILAR_TEXT
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts, fetching, listing
@@ -135,6 +137,22 @@ def test_what_a_person_did_to_a_draft_in_the_sheet_stays(shop, fill, filled):
     filled.write_text(text)
     texts = fill(filled, "--approved", noun=None)
     assert [texts[name] for name in ("tin", "cap", "jar")] == ["Our tin.", "A Blue cup!", ""]
+
+
+def test_drafts_are_cleared_from_a_workbook_and_from_a_table_of_checksums(shop, filled):
+    book = openpyxl.Workbook()
+    with filled.open(newline="") as file:
+        for row in csv.reader(file):
+            book.active.append(row)
+    book.save(shop.folder / "t.xlsx")
+    write_table(shop.folder / "t.csv", {"images/0-0.png": "A red hat."}, "shop/2")
+    with chdir(shop.workspace.root):
+        for suffix in ("xlsx", "csv"):
+            words = ["fill", f"../shop/t.{suffix}", "--out", f"out.{suffix}", "--approved"]
+            assert CliRunner().invoke(app, words).exit_code == 0
+        texts = [cell.value or "" for cell in openpyxl.load_workbook("out.xlsx").active["C"][1:]]
+        assert texts == ["Our mug.", "A blue cup.", EDIT, "", ""]
+        assert "A red hat." not in Path("out.csv").read_text()
 
 
 def test_each_variant_gets_the_text_as_html_with_its_lines(shop, fill):
