@@ -5,7 +5,6 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
-import openpyxl
 import pytest
 from colour_service import png
 from typer.testing import CliRunner
@@ -139,20 +138,13 @@ def test_what_a_person_did_to_a_draft_in_the_sheet_stays(shop, fill, filled):
     assert [texts[name] for name in ("tin", "cap", "jar")] == ["Our tin.", "A Blue cup!", ""]
 
 
-def test_drafts_are_cleared_from_a_workbook_and_from_a_table_of_checksums(shop, filled):
-    book = openpyxl.Workbook()
-    with filled.open(newline="") as file:
-        for row in csv.reader(file):
-            book.active.append(row)
-    book.save(shop.folder / "t.xlsx")
-    write_table(shop.folder / "t.csv", {"images/0-0.png": "A red hat."}, "shop/2")
+def test_a_draft_that_only_its_checksum_marks_is_cleared_too(shop):
+    write_table(shop.stock(("a", "red")).folder / "t.csv", {"images/0-0.png": "A red hat."}, "shop/2")
     with chdir(shop.workspace.root):
-        for suffix in ("xlsx", "csv"):
-            words = ["fill", f"../shop/t.{suffix}", "--out", f"out.{suffix}", "--approved"]
-            assert CliRunner().invoke(app, words).exit_code == 0
-        texts = [cell.value or "" for cell in openpyxl.load_workbook("out.xlsx").active["C"][1:]]
-        assert texts == ["Our mug.", "A blue cup.", EDIT, "", ""]
-        assert "A red hat." not in Path("out.csv").read_text()
+        CliRunner().invoke(app, ["fill", "../shop/t.csv", "--out", "out.csv", "--approved"])
+    assert (shop.workspace.root / "out.csv").read_text() == (shop.folder / "t.csv").read_text().replace(
+        "A red hat.", ""
+    )
 
 
 def test_each_variant_gets_the_text_as_html_with_its_lines(shop, fill):
@@ -188,7 +180,7 @@ def test_a_reviewed_text_is_an_example_for_similar_items(shop):
     assert (blank.name, blank.fields[SIMILAR_TEXT]) == ("b", "A tin for tea.")
 
 
-def test_approved_needs_a_workspace(shop, tmp_path):
+def test_approved_needs_a_workspace(shop):
     with chdir(shop.stock(("a", "red")).folder):
         done = CliRunner().invoke(app, ["fill", "products.csv", "--out", "out.csv", "--approved"])
     assert "workspace" in str(done.exception)

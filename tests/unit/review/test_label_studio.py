@@ -166,7 +166,7 @@ def test_a_bad_or_foreign_export_writes_nothing(studio, old, new, cause):
     file.write_text(file.read_text().replace(old, new))
     with pytest.raises(ParacapError, match=cause):
         studio.run("from-label-studio", file)
-    assert not (studio.log.file.exists() or studio.log.photo_folder.exists())
+    assert (studio.log.file.exists(), studio.log.photo_folder.exists()) == (False, False)
 
 
 def statuses(shop, file):
