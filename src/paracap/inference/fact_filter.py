@@ -1,11 +1,13 @@
 """Steer a paragraph by its item's fields: the one logit filter for that, in every search and for any tokenizer.
 
-A name that is begun is finished, and a false claim gives its place to a true one that the policy also offers. What is
-left is for `text/fact_repair.py`. Only the likely tokens are read, so the cost does not grow with the vocabulary.
+A name that is begun is finished, and a false claim gives its place to a true one that the policy also offers. After a
+word such as "from", the item's brand need not be offered. What is left is for `text/fact_repair.py`. Only the likely
+tokens are read, so the cost does not grow with the vocabulary.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -33,24 +35,42 @@ class FactFilter:
             self._rules[item].apply(scores, tokens)
 
 
+class _NextTokens:
+    """Some runs of tokens, and what may come after each."""
+
+    def __init__(self, steps: Iterable[tuple[Tokens, int]]) -> None:
+        self._next: dict[Tokens, set[int]] = {}
+        for begun, token in steps:
+            self._next.setdefault(begun, set()).add(token)
+        self._lengths = {len(begun) for begun in self._next}
+
+    def best(self, scores: Floats, written: Tokens) -> list[int]:
+        """The likeliest token to go on with, if what is written ends in one of the runs."""
+        tokens = [it for length in self._lengths for it in self._next.get(written[-length:], ())]
+        return [tokens[int(scores[tokens].argmax())]] if tokens else []
+
+
 class _ItemRule:
     def __init__(self, table: FactTable, tokenizer: Tokenizer, fields: Mapping[str, str]) -> None:
         self._facts, self._tokenizer = Facts(table, fields), tokenizer.for_item(fields)
         self._has_subwords = isinstance(tokenizer, SubwordTokenizer)
-        self._next_tokens = _begun_names(self._facts, tokenizer)
-        self._lengths = {len(begun) for begun in self._next_tokens}
+        self._names = _NextTokens(_begun_names(self._facts, tokenizer))
+        self._brands = _NextTokens(_introduced_brands(self._facts, self._tokenizer))
 
     def apply(self, scores: Floats, written: Tokens) -> None:
-        if going_on := [it for length in self._lengths for it in self._next_tokens.get(written[-length:], ())]:
-            best = going_on[int(scores[going_on].argmax())]
+        name, brand = self._names.best(scores, written), self._brands.best(scores, written)
+        # A search that tries the second choice too would get another brand, or a misspelling.
+        if only := name or [it for it in brand if scores[it] == scores.max()]:
             scores.fill(-np.inf)
-            scores[best] = 0
+            scores[only] = 0
             return
         likely = np.flatnonzero(scores > scores.max() - MOST_LOG_PROB_GAP)
         best_first = likely[np.argsort(-scores[likely], kind="stable")[:MOST_CHOICES]].tolist()
-        claims = {token: claim for token in best_first if len(likely) > 1 and (claim := self._claim(written, token))}
+        claims = {token: claim for token in best_first if (claim := self._claim(written, token))}
         for token, claim in claims.items():
             true = [other for other, its in claims.items() if its.is_allowed and self._kind(its) == self._kind(claim)]
+            if self._facts.table.is_brand(claim):
+                true = brand + true
             if true and not claim.is_allowed:
                 scores[true[0]], scores[token] = max(scores[true[0]], scores[token]), -np.inf
 
@@ -69,15 +89,14 @@ class _ItemRule:
 
     def _kind(self, claim: Claim) -> str | bool:
         """A value's field, or else whether it is a number. A brand is one more name."""
-        if claim.field and self._facts.table.bonds[claim.field] != "brand":
+        if claim.field and not self._facts.table.is_brand(claim):
             return claim.field
         return not claim.field and claim.wording[1][0].isdigit()
 
 
-def _begun_names(facts: Facts, tokenizer: Tokenizer) -> dict[Tokens, set[int]]:
-    """For each start of a name that can be the start of nothing else, the tokens that come next."""
+def _begun_names(facts: Facts, tokenizer: Tokenizer) -> Iterator[tuple[Tokens, int]]:
+    """Each start of a name that can be the start of nothing else, and the token that comes next."""
     spellings = {tuple(tokenizer.encode(name)) for name in _names(facts)}
-    next_tokens: dict[Tokens, set[int]] = {}
     for tokens in spellings:
         if set(tokens).isdisjoint(tokenizer.special.never_written):
             for length in range(1, len(tokens)):
@@ -87,16 +106,27 @@ def _begun_names(facts: Facts, tokenizer: Tokenizer) -> dict[Tokens, set[int]]:
                     and not facts.table.begins_word(begun)
                     and tokens[:length] not in spellings
                 ):
-                    next_tokens.setdefault(tokens[:length], set()).add(tokens[length])
-    return next_tokens
+                    yield tokens[:length], tokens[length]
+
+
+def _introduced_brands(facts: Facts, tokenizer: Tokenizer) -> Iterator[tuple[Tokens, int]]:
+    """A word such as "from" with each start of the item's brand, even the empty one, and the token that comes next."""
+    for word, brand in product(facts.table.introducers, _brand_forms(facts)):
+        tokens = tuple(tokenizer.encode(f"{word} {brand}"))
+        if set(tokens).isdisjoint(tokenizer.special.never_written):
+            yield from ((tokens[:at], tokens[at]) for at in range(len(tokenizer.encode(word)), len(tokens)))
+
+
+def _brand_forms(facts: Facts) -> Iterator[str]:
+    """In the cases that a shop writes it in."""
+    yield from (form for brand in facts.typed_brands for form in (brand, brand.lower()))
+    yield from (brand.title() for brand in facts.typed_brands if brand.isupper() or brand.islower())
 
 
 def _names(facts: Facts) -> Iterator[str]:
-    """The whole brand, in the cases that a shop writes it in. Of a title people quote a part, so each word alone."""
-    brands = facts.typed_brands
-    yield from (form for brand in brands for form in (brand, brand.lower()))
-    yield from (brand.title() for brand in brands if brand.isupper() or brand.islower())
-    in_brands = {term.text for brand in brands for term in read_terms(brand)}
+    """The whole brand. Of a title people quote a part, so each word alone."""
+    yield from _brand_forms(facts)
+    in_brands = {term.text for brand in facts.typed_brands for term in read_terms(brand)}
     for value in facts.fields.values():
         for term in read_terms(value):
             typed = value[term.start : term.end]

@@ -22,7 +22,7 @@ class _OfClaims(Metric):
 
     def brands(self, items: Sequence[Item], texts: Sequence[str]) -> list[list[Claim]]:
         found = self.claims(items, texts)
-        return [[it for it in claims if it.field and self.table.bonds[it.field] == "brand"] for claims in found]
+        return [[it for it in claims if self.table.is_brand(it)] for claims in found]
 
 
 class OwnBrand(_OfClaims):
@@ -61,7 +61,7 @@ FIELD_METRICS: dict[str, Callable[[FactTable], Metric]] = {
 
 def field_metrics(table: FactTable | None) -> list[str]:
     """The names of those that the data allows."""
-    return [name for name in FIELD_METRICS if table and (table.has_brands or name not in BRAND_METRICS)]
+    return [name for name in FIELD_METRICS if table and (table.brand_field or name not in BRAND_METRICS)]
 
 
 class FieldChecker:

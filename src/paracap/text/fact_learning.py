@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -36,6 +37,7 @@ LEAST_KEEPING, LEAST_STATING = 0.95, 20
 LEAST_TEXTS = 3  # That share a wording, for it to be a habit.
 # Of the texts that have any number or value in its place. A habit is a guess, and must seldom be a wrong one.
 LEAST_HABIT = 0.9
+LEAST_INTRODUCED = 3  # Brands that a word comes before, since one brand's stock sentence makes no rule.
 MOST_TEXTS = 10_000
 
 
@@ -62,7 +64,7 @@ def learn_facts(items: Iterable[Item]) -> FactTable | None:
         for brand in example.facts.brands:
             by_brand[brand].append(example)
     usual = {brand: found for brand, own in by_brand.items() if (found := _usual(table, own, brand))}
-    return replace(table, usual=usual)
+    return replace(table, usual=usual, introducers=_introducers(examples))
 
 
 def _read(table: FactTable, texts: Sequence[tuple[str, Mapping[str, str]]]) -> list[Example]:
@@ -110,7 +112,7 @@ def _kept_bond(texts: Sequence[list[bool]]) -> Bond | None:
 def _small_words(examples: Iterable[Example]) -> Iterator[str]:
     """But for brands, which some shops write so."""
     for text, facts, claims in examples:
-        brands = [range(it.start, it.end) for it in claims if it.field and facts.table.bonds[it.field] == "brand"]
+        brands = [range(it.start, it.end) for it in claims if facts.table.is_brand(it)]
         for term in read_terms(text):
             is_small = term.unit is None and text[term.start : term.end] == term.text
             if is_small and not any(term.start in brand for brand in brands):
@@ -137,6 +139,22 @@ def _ordinary(table: FactTable, examples: Iterable[Example]) -> frozenset[str]:
     return frozenset(it for it in other if other[it] > own[it] and other[it] >= LEAST_TEXTS and len(brands[it]) > 1)
 
 
+def _introducers(examples: Iterable[Example]) -> dict[str, frozenset[str]]:
+    """The words, and then their pairs with the word before, that have the item's own brand next more often than not."""
+    lead, pair_lead = Counter[str](), Counter[tuple[str, str]]()
+    brands = defaultdict[str, set[str]](set)
+    for text, facts, claims in (it for it in examples if it.facts.brands):
+        starts = {it.start for it in claims if facts.table.is_brand(it) and it.is_allowed}
+        for noun, word in pairwise(read_terms(text)):
+            is_before_brand = word.end + 1 in starts
+            lead[word.text] += 1 if is_before_brand else -1
+            pair_lead[noun.text, word.text] += 1 if is_before_brand else -1
+            if is_before_brand:
+                brands[word.text].add(facts.brands[0])
+    found = (word for word in +lead if len(brands[word]) >= LEAST_INTRODUCED)
+    return {word: frozenset(noun for noun, after in +pair_lead if after == word) for word in found}
+
+
 def _usual(table: FactTable, examples: Sequence[Example], brand: str) -> frozenset[Wording]:
     """A number or value must be what nearly all texts have in its place: "wash at 30 degrees", but no "width: 40 mm".
 
@@ -145,7 +163,7 @@ def _usual(table: FactTable, examples: Sequence[Example], brand: str) -> frozens
     places, users = Counter[Wording](), defaultdict[Wording, list[str]](list)
     place_of: dict[Wording, Wording] = {}
     for text, facts, claims in examples:
-        claims = [it for it in claims if not it.field or table.bonds[it.field] != "brand"]
+        claims = [it for it in claims if not table.is_brand(it)]
         place_of |= {it.wording: _place(it) for it in claims}
         places.update({_place(it) for it in claims})
         for wording in {it.wording for it in claims if not it.is_allowed}:

@@ -18,7 +18,7 @@ _NEXT_WORD, _REST_OF_COMPOUND = regex.compile(r" ?(\p{L}+)"), regex.compile(r"(?
 def repair(facts: Facts, text: str) -> str:
     """A fault that cannot be mended costs its sentence. If that is all there is, it costs only its own words."""
     while faults := facts.faults(text := mend(facts, text)):
-        text = _without_sentence(text, faults[0]) or _without_claim(text, faults[0])
+        text = _without_sentence(text, faults[0]) or _without_claim(text, _with_introducer(facts, text, faults[0]))
     return text
 
 
@@ -26,7 +26,7 @@ def mend(facts: Facts, text: str) -> str:
     """Make the changes that leave a sentence whole: the item's own brand for another, and no false modifier."""
     text = " ".join(text.split())
     for fault in reversed(facts.faults(text)):
-        if fault.field and facts.table.bonds[fault.field] == "brand" and facts.typed_brands:
+        if facts.table.is_brand(fault) and facts.typed_brands:
             text = text[: fault.start] + facts.typed_brands[0] + text[fault.end :]
         elif (after := _NEXT_WORD.match(text, fault.end)) and _modifies(facts, fault, after[1]):
             text = _without_claim(text, fault)
@@ -43,6 +43,18 @@ def _modifies(facts: Facts, fault: Claim, word: str) -> bool:
     if claimed[0].isdigit():
         return unit == "%"
     return facts.is_fault_anywhere(fault) and bool(content_words(word) & content_words(" ".join(facts.fields.values())))
+
+
+def _with_introducer(facts: Facts, text: str, claim: Claim) -> Claim:
+    """So that "a shirt from Acme is" leaves "a shirt is"."""
+    before = claim.wording[0]
+    if (
+        facts.table.is_brand(claim)
+        and before in facts.table.introducers
+        and text.endswith(f"{before} ", 0, claim.start)
+    ):
+        return claim._replace(start=claim.start - len(before) - 1)
+    return claim
 
 
 def _without_sentence(text: str, claim: Claim) -> str | None:

@@ -22,6 +22,7 @@ import regex
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.items import own_fields
+from paracap.text.brand_slips import BrandSlips
 from paracap.text.terms import UNITS, Term, phrase, read_terms
 
 FACTS_FORMAT = 1
@@ -52,6 +53,8 @@ class FactTable:
     words: frozenset[str] = frozenset()  # Those that are no names, even with a capital.
     names: frozenset[str] = frozenset()  # Those that are names even where any word has a capital.
     usual: Mapping[str, frozenset[Wording]] = field(default_factory=dict)  # By brand.
+    # Each word that mostly has the item's brand after it, such as "from", and the words that then come before it.
+    introducers: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -60,17 +63,22 @@ class FactTable:
             raise ParacapError(f"{path} is from a newer paracap.", "Upgrade paracap.")
         ordinary, words, names = (frozenset(stored[key]) for key in ("ordinary", "words", "names"))
         usual = {brand: frozenset(map(tuple, rows)) for brand, rows in stored["usual"].items()}
-        return cls(stored["bonds"], stored["values"], ordinary, words, names, usual)
+        introducers = {word: frozenset(nouns) for word, nouns in stored["introducers"].items()}
+        return cls(stored["bonds"], stored["values"], ordinary, words, names, usual, introducers)
 
     def save(self, path: Path) -> None:
         stored = {"format": FACTS_FORMAT, "bonds": self.bonds, "values": dict(sorted(self.values.items()))}
         stored |= {"ordinary": sorted(self.ordinary), "words": sorted(self.words), "names": sorted(self.names)}
         stored["usual"] = {brand: sorted(self.usual[brand]) for brand in sorted(self.usual)}
+        stored["introducers"] = {word: sorted(self.introducers[word]) for word in sorted(self.introducers)}
         write_json(path, stored)
 
-    @property
-    def has_brands(self) -> bool:
-        return "brand" in self.bonds.values()
+    @cached_property
+    def brand_field(self) -> str | None:
+        return next((name for name, bond in self.bonds.items() if bond == "brand"), None)
+
+    def is_brand(self, claim: "Claim") -> bool:
+        return self.bonds.get(claim.field or "") == "brand"
 
     def begins_word(self, letters: str) -> bool:
         return f"\n{letters}" in self._listed_words
@@ -116,11 +124,13 @@ class Facts:
         self.own = {value: name for name, bond in self.bonds.items() for value in split_values(fields[name], bond)}
         self._openers = {value.partition(" ")[0] for value in self.own}
         self.brands = [value for value, name in self.own.items() if self.bonds[name] == "brand"]
+        self._other_brand: Verdict = "contradicted" if self.brands else "unfounded"
         branded = (self.fields[name] for name, bond in self.bonds.items() if bond == "brand")
         self.typed_brands = [it.strip() for cell in branded for it in _BETWEEN_BRANDS.split(cell) if it.strip()]
 
         cells = {name: read_terms(value) for name, value in self.fields.items()}
         self._phrases = "|".join(f" {phrase(terms)} " for terms in cells.values())
+        self._slips = BrandSlips(table.introducers, table.words, self.brands, map(phrase, cells.values()))
         # With no material field, the title "Oak Chair" still gives the main one. Its seat may be of linen.
         for value in filter(None, (self._value_at(it, at) for it in cells.values() for at in range(len(it)))):
             if value not in self.own and (name := table.values[value]) not in fields and table.bonds[name] != "brand":
@@ -138,7 +148,12 @@ class Facts:
         stated: set[str] = set()  # The fields whose own value has come.
         while at < len(terms):
             term, before = terms[at], terms[at - 1].text if at else ""
-            if (value := self._value_at(terms, at)) and (term.is_name or value not in self.table.ordinary):
+            value = self._value_at(terms, at)
+            if slip := self._slip_at(text, terms, at, value):
+                at += len(slip) - 1
+                wording = (before, phrase(slip), "")
+                yield Claim(self.table.brand_field, wording, self._other_brand, term.start, terms[at].end)
+            elif value and (term.is_name or value not in self.table.ordinary):
                 name, at = self.own.get(value) or self.table.values[value], at + value.count(" ")
                 if any(f" {own} " in f" {value} " or f" {value} " in self._phrases for own in self._own_of(name)):
                     stated.add(name)
@@ -165,6 +180,9 @@ class Facts:
         if not claim or claim.is_allowed or not is_open or text[claim.end :] not in _STILL_OPEN:
             return claim
         begun = text[claim.start :].lower()
+        if self.brands and self.table.is_brand(claim) and claim.wording[1] not in self.table.values:
+            is_own = any(brand.startswith(claim.wording[1]) for brand in self.brands) and claim.end == len(text)
+            return claim._replace(verdict="given") if is_own else claim
         allowed = (it for before, it, _ in (*self._given, *self._usual) if before in ("", claim.wording[0]))
         typed = (word for value in self.fields.values() for word in value.lower().split())  # Such as "1,250".
         if any(it.startswith(begun) and it != begun for it in (*allowed, *typed)):
@@ -181,6 +199,12 @@ class Facts:
                     return value
         return None
 
+    def _slip_at(self, text: str, terms: list[Term], at: int, value: str | None) -> list[Term]:
+        """The wrong brand that begins here, unless it is no more than a known `value` or one of the shop's habits."""
+        slip = terms[at : at + self._slips.length_at(text, terms, at)]
+        is_known = len(slip) <= len((value or "").split()) or ("", terms[at].text, "") in self._usual
+        return [] if is_known else slip
+
     def _is_name(self, term: Term) -> bool:
         return term.text in self.table.names or (term.is_name and term.text not in self.table.words)
 
@@ -192,7 +216,7 @@ class Facts:
         if wording[1] in self.own or f" {wording[1]} " in self._phrases:
             return "given"
         if self.table.bonds[name] == "brand":
-            return "contradicted" if self.brands else "unfounded"
+            return self._other_brand
         if not self._own_of(name) or (self.bonds[name] == "first" and follows_own):
             return None
         return "usual" if wording in self._usual else "contradicted"

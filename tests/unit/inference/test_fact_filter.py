@@ -16,6 +16,7 @@ from paracap.inference.filters import Punctuation, all_filters
 from paracap.inference.search import search
 from paracap.text.fact_repair import repair
 from paracap.text.facts import Facts
+from paracap.text.placeholders import FieldVocabulary
 from paracap.text.subwords import SubwordTokenizer
 from paracap.text.vocabulary import END, START, Vocabulary
 
@@ -101,6 +102,33 @@ def test_a_name_that_is_begun_is_finished_though_the_policy_never_would(tokenize
     wanted = f"A shirt from {brand.split()[0]} again."
     tokenizer = tokenizer_for([wanted, f"It is by {brand}."])
     assert write(tokenizer, {wanted: 1}, kind, NEW | {"brand": brand}).startswith(f"A shirt from {brand}")
+
+
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_an_invented_brand_gives_way_though_the_policy_never_offers_the_item_s_own(tokenizer_for, kind):
+    invented = "A shirt from quorra lane."
+    written = write(tokenizer_for([invented, NEW["brand"]]), {invented: 1}, kind).lower()
+    assert written.startswith("a shirt from brisa del mar")
+    assert "lane" not in written
+
+
+def test_an_invented_brand_gives_way_to_the_brand_s_placeholder():
+    invented, true = "A shirt from quorra lane.", "A shirt from Brisa del Mar."
+    tokenizer = FieldVocabulary(Vocabulary.build([*TEXTS, invented], 1), {"brand": False})
+    own = tokenizer.for_item(NEW)
+    backend, filters = Reciter(own, {invented: 1, true: 1e-6}), [FactFilter(TABLE, tokenizer, [NEW])]
+    assert own.decode(search(backend, 1, DecodeSettings(beam=1), own.special, filters)[0][0].tokens) == true
+
+
+def test_checked_search_tries_no_other_brand_where_the_policy_prefers_the_item_s_own(tokenizer_for):
+    likelihoods = {"A wrap from Brisa del Mar.": 0.6, "A wrap from quorra.": 0.4}
+    assert write(tokenizer_for(likelihoods), likelihoods, "checked") == "A wrap from Brisa del Mar."
+
+
+@pytest.mark.parametrize("kind", SEARCHES)
+def test_other_uses_of_the_word_before_a_brand_are_not_steered(tokenizer_for, kind):
+    likelihoods = {"It is made from recycled yarn.": 0.95, "It is made from Brisa del Mar.": 0.05}
+    assert write(tokenizer_for(likelihoods), likelihoods, kind) == "It is made from recycled yarn."
 
 
 @pytest.mark.parametrize("kind", SEARCHES)
