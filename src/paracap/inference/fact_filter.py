@@ -6,8 +6,7 @@ tokens are read, so the cost does not grow with the vocabulary.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -35,37 +34,28 @@ class FactFilter:
             self._rules[item].apply(scores, tokens)
 
 
-class _NextTokens:
-    """Some runs of tokens, and what may come after each."""
-
-    def __init__(self, steps: Iterable[tuple[Tokens, int]]) -> None:
-        self._next: dict[Tokens, set[int]] = {}
-        for begun, token in steps:
-            self._next.setdefault(begun, set()).add(token)
-        self._lengths = {len(begun) for begun in self._next}
-
-    def best(self, scores: Floats, written: Tokens) -> list[int]:
-        """The likeliest token to go on with, if what is written ends in one of the runs."""
-        tokens = [it for length in self._lengths for it in self._next.get(written[-length:], ())]
-        return [tokens[int(scores[tokens].argmax())]] if tokens else []
-
-
 class _ItemRule:
     def __init__(self, table: FactTable, tokenizer: Tokenizer, fields: Mapping[str, str]) -> None:
         self._facts, self._tokenizer = Facts(table, fields), tokenizer.for_item(fields)
         self._has_subwords = isinstance(tokenizer, SubwordTokenizer)
-        self._names = _NextTokens(_begun_names(self._facts, tokenizer))
-        self._brands = _NextTokens(_introduced_brands(self._facts, self._tokenizer))
+        self._next_tokens = _begun_names(self._facts, tokenizer)
+        self._lengths = {len(begun) for begun in self._next_tokens}
+        self._own_brand = _OwnBrand(self._facts, self._tokenizer)
 
     def apply(self, scores: Floats, written: Tokens) -> None:
-        name, brand = self._names.best(scores, written), self._brands.best(scores, written)
-        # A search that tries the second choice too would get another brand, or a misspelling.
-        if only := name or [it for it in brand if scores[it] == scores.max()]:
+        if going_on := [it for length in self._lengths for it in self._next_tokens.get(written[-length:], ())]:
+            best = going_on[int(scores[going_on].argmax())]
             scores.fill(-np.inf)
-            scores[only] = 0
+            scores[best] = 0
             return
         likely = np.flatnonzero(scores > scores.max() - MOST_LOG_PROB_GAP)
         best_first = likely[np.argsort(-scores[likely], kind="stable")[:MOST_CHOICES]].tolist()
+        brand = self._own_brand.next_tokens(scores, written, best_first)
+        if brand and brand[0] in best_first[:1]:  # A search that also tries second choices would get another brand.
+            kept = scores[brand]
+            scores.fill(-np.inf)
+            scores[brand] = kept
+            return
         claims = {token: claim for token in best_first if (claim := self._claim(written, token))}
         for token, claim in claims.items():
             true = [other for other, its in claims.items() if its.is_allowed and self._kind(its) == self._kind(claim)]
@@ -94,9 +84,32 @@ class _ItemRule:
         return not claim.field and claim.wording[1][0].isdigit()
 
 
-def _begun_names(facts: Facts, tokenizer: Tokenizer) -> Iterator[tuple[Tokens, int]]:
-    """Each start of a name that can be the start of nothing else, and the token that comes next."""
+class _OwnBrand:
+    """It goes by letters, since a policy may copy "Jersey" in small letters, and not split it as "jersey" is."""
+
+    def __init__(self, facts: Facts, tokenizer: Tokenizer) -> None:
+        self._decode, introducers = tokenizer.decode, facts.table.introducers
+        self._introducing = {tokenizer.encode(word)[-1] for word in introducers}
+        spelling = {token for form in _brand_forms(facts) for token in tokenizer.encode(form)}
+        self._spelling = spelling - set(tokenizer.special.never_written)
+        starts = [brand[:end].lower() for brand in facts.typed_brands for end in range(1, len(brand) + 1)]
+        self._starts = tuple(f" {word} {start}" for word in introducers for start in starts)
+
+    def next_tokens(self, scores: Floats, written: Tokens, likely: list[int]) -> list[int]:
+        """Those that begin the item's brand after a word such as "from", or go on with it there. The best is first."""
+        recent = written[-RECENT_TOKENS:]
+        if self._introducing.isdisjoint(recent):
+            return []
+        so_far = self._decode(recent)
+        texts = {token: self._decode((*recent, token)) for token in sorted(self._spelling.union(likely))}
+        own = (token for token, text in texts.items() if text != so_far and f" {text}".lower().endswith(self._starts))
+        return sorted(own, key=lambda token: -scores[token])
+
+
+def _begun_names(facts: Facts, tokenizer: Tokenizer) -> dict[Tokens, set[int]]:
+    """For each start of a name that can be the start of nothing else, the tokens that come next."""
     spellings = {tuple(tokenizer.encode(name)) for name in _names(facts)}
+    next_tokens: dict[Tokens, set[int]] = {}
     for tokens in spellings:
         if set(tokens).isdisjoint(tokenizer.special.never_written):
             for length in range(1, len(tokens)):
@@ -106,15 +119,8 @@ def _begun_names(facts: Facts, tokenizer: Tokenizer) -> Iterator[tuple[Tokens, i
                     and not facts.table.begins_word(begun)
                     and tokens[:length] not in spellings
                 ):
-                    yield tokens[:length], tokens[length]
-
-
-def _introduced_brands(facts: Facts, tokenizer: Tokenizer) -> Iterator[tuple[Tokens, int]]:
-    """A word such as "from" with each start of the item's brand, even the empty one, and the token that comes next."""
-    for word, brand in product(facts.table.introducers, _brand_forms(facts)):
-        tokens = tuple(tokenizer.encode(f"{word} {brand}"))
-        if set(tokens).isdisjoint(tokenizer.special.never_written):
-            yield from ((tokens[:at], tokens[at]) for at in range(len(tokenizer.encode(word)), len(tokens)))
+                    next_tokens.setdefault(tokens[:length], set()).add(tokens[length])
+    return next_tokens
 
 
 def _brand_forms(facts: Facts) -> Iterator[str]:

@@ -59,7 +59,7 @@ class BrandSlips:
     def _names_item(self, word: str, introducer: str) -> bool:
         """As in "shirt from", and not in "made from". A field's last word does so too, as a title's does."""
         nouns = (*self._introducers[introducer], *(cell.split()[-1] for cell in self._cells))
-        return any(noun.startswith(word) and len(noun) - len(word) <= MOST_ENDING for noun in nouns)
+        return any(_has_ending(noun, word) or _has_ending(word, noun) for noun in nouns)
 
     def _is_stray(self, terms: list[Term], at: int) -> bool:
         """A word that the shop never uses, or the start of a style's name from the title."""
@@ -80,6 +80,10 @@ class BrandSlips:
 
     def _is_given(self, written: str) -> bool:
         return any(f" {written} " in f" {cell} " for cell in self._cells)
+
+
+def _has_ending(word: str, stem: str) -> bool:
+    return len(stem) > MOST_ENDING and word.startswith(stem) and len(word) - len(stem) <= MOST_ENDING
 
 
 def _is_alike(written: str, name: str) -> bool:

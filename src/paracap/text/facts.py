@@ -63,7 +63,7 @@ class FactTable:
             raise ParacapError(f"{path} is from a newer paracap.", "Upgrade paracap.")
         ordinary, words, names = (frozenset(stored[key]) for key in ("ordinary", "words", "names"))
         usual = {brand: frozenset(map(tuple, rows)) for brand, rows in stored["usual"].items()}
-        introducers = {word: frozenset(nouns) for word, nouns in stored["introducers"].items()}
+        introducers = {word: frozenset(nouns) for word, nouns in stored.get("introducers", {}).items()}
         return cls(stored["bonds"], stored["values"], ordinary, words, names, usual, introducers)
 
     def save(self, path: Path) -> None:

@@ -120,9 +120,13 @@ def test_an_invented_brand_gives_way_to_the_brand_s_placeholder():
     assert own.decode(search(backend, 1, DecodeSettings(beam=1), own.special, filters)[0][0].tokens) == true
 
 
-def test_checked_search_tries_no_other_brand_where_the_policy_prefers_the_item_s_own(tokenizer_for):
-    likelihoods = {"A wrap from Brisa del Mar.": 0.6, "A wrap from quorra.": 0.4}
-    assert write(tokenizer_for(likelihoods), likelihoods, "checked") == "A wrap from Brisa del Mar."
+def test_no_other_brand_is_tried_where_the_policy_prefers_the_item_s_own_however_it_splits_it(subwords):
+    (word,), (start,), (other,) = map(subwords.encode, ("shirt", "s", "logo"))
+    scores = np.full((1, len(subwords)), -20, np.float32)
+    scores[0, [start, word, other]] = 0, -1, -1
+    written = np.array([subwords.encode("A wrap from")])
+    FactFilter(TABLE, subwords, [{"brand": "Shirtworks"}]).apply(scores, written, np.zeros(1, np.int64))
+    assert scores[0, [start, word, other]].tolist() == [0, -1, -np.inf]
 
 
 @pytest.mark.parametrize("kind", SEARCHES)

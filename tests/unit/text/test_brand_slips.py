@@ -34,6 +34,7 @@ def test_one_brand_s_stock_sentence_makes_no_rule():
     [
         ("A shirt from quorra gleams.", "A shirt from Tarnwick 54 gleams."),
         ("It is soft. A shirt from Quorra Lane.", "It is soft. A shirt from Tarnwick 54."),
+        ("Two shirts from quorra.", "Two shirts from Tarnwick 54."),
         ("A scarf from quorra.", "A scarf from Tarnwick 54."),
         ("A shirt from night owl is soft.", "A shirt from Tarnwick 54 is soft."),
         ("A shirt from tarn 54.", "A shirt from Tarnwick 54."),
