@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from paracap.core.items import Item
-from paracap.metrics.base import Metric, SentenceChecker, Stats
+from paracap.metrics.base import Metric, MetricUnavailableError, SentenceChecker, Stats
 from paracap.metrics.names import BRAND_METRICS
 from paracap.text.fact_support import question
 from paracap.text.facts import Claim, Facts, FactTable, Verdict
@@ -26,10 +26,12 @@ class _OfClaims(Metric):
 
 
 class OwnBrand(_OfClaims):
-    """Of all the times that the texts name a brand, the share that is the item's own. Silence scores 1."""
+    """Of all the times that the texts name a brand, the share that is the item's own. Silence has no score."""
 
     def stats(self, items: Sequence[Item], texts: Sequence[str]) -> Stats:
         counts = [(sum(not it.is_allowed for it in named), len(named)) for named in self.brands(items, texts)]
+        if not any(named for _, named in counts):
+            raise MetricUnavailableError("own_brand is not measured, since no paragraph names a brand.", "")
         return Stats(np.array(counts, np.float64), lambda sums: 1 - sums[..., 0] / np.maximum(sums[..., 1], 1))
 
 

@@ -23,8 +23,8 @@ def test_brands_count_by_mention_and_faults_by_paragraph():
     assert 65 < low < 75 < high < 85
 
 
-def test_silence_is_right_and_shows_as_silence():
-    assert score(["A shirt."] * 2).overall == {"own_brand": 100, "names_brand": 0, "contradicted": 0, "unfounded": 0}
+def test_silence_earns_no_score_for_its_brands():
+    assert score(["A shirt."] * 2).overall == {"own_brand": None, "names_brand": 0, "contradicted": 0, "unfounded": 0}
 
 
 def test_data_has_only_the_metrics_that_its_fields_allow():
