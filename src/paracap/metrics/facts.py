@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from paracap.core.items import Item
-from paracap.metrics.base import Metric, SentenceChecker, Stats
+from paracap.metrics.base import Metric, MetricUnavailableError, SentenceChecker, Stats
 from paracap.metrics.names import BRAND_METRICS
 from paracap.text.fact_support import question
 from paracap.text.facts import Claim, Facts, FactTable, Verdict
@@ -22,14 +22,16 @@ class _OfClaims(Metric):
 
     def brands(self, items: Sequence[Item], texts: Sequence[str]) -> list[list[Claim]]:
         found = self.claims(items, texts)
-        return [[it for it in claims if it.field and self.table.bonds[it.field] == "brand"] for claims in found]
+        return [[it for it in claims if self.table.is_brand(it)] for claims in found]
 
 
 class OwnBrand(_OfClaims):
-    """Of all the times that the texts name a brand, the share that is the item's own. Silence scores 1."""
+    """Of all the times that the texts name a brand, the share that is the item's own. Silence has no score."""
 
     def stats(self, items: Sequence[Item], texts: Sequence[str]) -> Stats:
         counts = [(sum(not it.is_allowed for it in named), len(named)) for named in self.brands(items, texts)]
+        if not any(named for _, named in counts):
+            raise MetricUnavailableError("own_brand is not measured, since no paragraph names a brand.", "")
         return Stats(np.array(counts, np.float64), lambda sums: 1 - sums[..., 0] / np.maximum(sums[..., 1], 1))
 
 
@@ -61,7 +63,7 @@ FIELD_METRICS: dict[str, Callable[[FactTable], Metric]] = {
 
 def field_metrics(table: FactTable | None) -> list[str]:
     """The names of those that the data allows."""
-    return [name for name in FIELD_METRICS if table and (table.has_brands or name not in BRAND_METRICS)]
+    return [name for name in FIELD_METRICS if table and (table.brand_field or name not in BRAND_METRICS)]
 
 
 class FieldChecker:
