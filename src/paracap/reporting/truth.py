@@ -31,7 +31,7 @@ def _field_notes(scores: Mapping[str, Any], details: Mapping[str, Any]) -> list[
 
     def share(name: str) -> str:
         own = format_score(name, scores[name], details["intervals"][name])
-        return f"{own}, people {scores['references'][name]:.1f}"
+        return f"{own}, people {format_score(name, scores['references'][name])}"
 
     kept = f"Of 100 paragraphs, these contradict a field: {share('contradicted')}."
     if scores.get("names_brand") == 0:
