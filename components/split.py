@@ -16,7 +16,7 @@ from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Source
-from paracap.data.reviewed import take_in_reviews, training_log, with_portable_paths
+from paracap.data.reviews.training import apply_reviews, training_log, with_portable_paths
 from paracap.data.similar import with_similar_texts
 from paracap.data.split import describe_approved, require_trainable, split_items, unpaired_texts
 from paracap.text.vocabulary import Vocabulary
@@ -26,7 +26,7 @@ def run(workspace: Workspace, settings: Settings) -> None:
     shutil.rmtree(workspace.split, ignore_errors=True)
     source = _read(workspace, settings.data)
     (log := training_log(workspace)).restore_photos()
-    reviewed = take_in_reviews(source, log)
+    reviewed = apply_reviews(source, log)
     checked = check(source)
     require_enough(checked, source.images, settings.data.max_bad_share)
     items, clashes, leaks = split_items(checked, settings.data)

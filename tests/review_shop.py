@@ -8,9 +8,9 @@ from colour_service import png
 from paracap.core.workspace import FORMAT_KEY, WORKSPACE_FORMAT, Workspace
 from paracap.data.catalogue import Catalogue
 from paracap.pipeline.filling import fill_catalogue, sheet_settings
-from paracap.review.desk import Desk
 from paracap.review.drafter import Drafter
 from paracap.review.order import is_sampled
+from paracap.review.service import ReviewService
 from paracap.review.source import open_items
 
 NAMES = [f"item-{number}" for number in range(200)]
@@ -49,13 +49,13 @@ class Shop:
         with chdir(self.workspace.root):
             return open_items(self.workspace, path, **options)
 
-    def desk(self, captioner, path=None, is_drafted=True):
+    def service(self, captioner, path=None, is_drafted=True):
         """Its drafter has no thread."""
         listing, store = self.items(path, fields=captioner.fields)
-        drafter = Drafter(captioner, listing.items, store, self.workspace.state / "review")
-        desk = Desk(self.workspace, listing, store, drafter)
-        desk.drafter = drafter
+        drafter = Drafter(captioner, listing.items, store, self.workspace)
+        service = ReviewService(self.workspace, listing, store, drafter)
+        service.drafter = drafter
         drafter.load()
         if is_drafted:
             drafter.work()
-        return desk
+        return service

@@ -14,7 +14,7 @@ from paracap.core.escape import for_terminal
 from paracap.core.progress import note, progress
 
 if TYPE_CHECKING:
-    from paracap.inference.captioner import Description
+    from paracap.inference.captioner import Captioner, Description
 
 Model = Annotated[
     str, typer.Option(metavar="REF", help="A bundle folder, a version or an alias.", autocompletion=completion.aliases)
@@ -99,6 +99,15 @@ def caption(
         note(f"{failed:,} of {len(photos):,} photos failed.")
     if failed:
         raise typer.Exit(ParacapError.exit_code)
+
+
+def load_photo_model(model: str) -> "Captioner":
+    from paracap.registry.load import load
+
+    captioner = load(model)
+    if not captioner.encoder.info.takes_photos:
+        raise ParacapError("This model takes features, and this command has photos.", "Name another with --model.")
+    return captioner
 
 
 def _parse_fields(assignments: list[str]) -> dict[str, str]:

@@ -29,8 +29,8 @@ from paracap.data.demo.recipe import CAPTIONS, generate, is_recipe
 from paracap.data.fetching import fetch_photos
 from paracap.data.readers import read_source
 from paracap.data.records import Issue, Source
-from paracap.data.reviewed import take_in_reviews
 from paracap.data.reviews import ReviewLog
+from paracap.data.reviews.training import apply_reviews
 from paracap.data.split import describe_approved, require_trainable, split_items
 from paracap.text.vocabulary import Vocabulary
 
@@ -57,7 +57,7 @@ def checked_data(
         source = read_source(data, images, settings, keep_drafts=keep_drafts, choose_fields=choose_fields)
         require_downloaded(source)
         fetch_photos(source, scratch, settings.allow_hosts)
-        if log and (reviewed := take_in_reviews(source, log)):
+        if log and (reviewed := apply_reviews(source, log)):
             source.read.append(f"{log.file.name}: {reviewed:,} approvals and edits")
         yield source, check(source), scratch
 

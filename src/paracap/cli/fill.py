@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from paracap.cli.caption import Model
+from paracap.cli.caption import Model, load_photo_model
 from paracap.cli.check import Assignments, Images
 from paracap.core.errors import ParacapError
 from paracap.core.progress import note, working
@@ -37,21 +37,17 @@ def fill(
     from paracap.data.catalogue import Catalogue
     from paracap.data.locating import NOT_FOUND
     from paracap.pipeline.filling import fill_catalogue, require_free, sheet_settings
-    from paracap.registry.load import load
 
     if not sheet.is_file():
         raise ParacapError(f"{sheet} is not a file.", "Name a CSV, Excel or JSON Lines file.")
     if approved and everything:
         raise ParacapError("--approved writes no drafts, and --all asks for more.", "Give only one of them.")
-    workspace, captioner = None, None
+    workspace = None
     with nullcontext() if approved else suppress(NoWorkspaceError):
         workspace = Workspace.find()
     settings = sheet_settings(sheet, images, assignments or ())
     require_free(out, sheet)
-    if not approved:
-        captioner = load(model)
-        if not captioner.encoder.info.takes_photos:
-            raise ParacapError("This model takes features, and a catalogue has photos.", "Name another with --model.")
+    captioner = None if approved else load_photo_model(model)
     settings = settings.model_copy(update={"fields": list(captioner.fields) if captioner else []})
     with working("Reading the sheet"):
         catalogue = Catalogue(sheet, settings, everything, workspace, only_approved=approved)
@@ -59,9 +55,9 @@ def fill(
         note(line)
     fill_catalogue(catalogue, captioner, out)
     note(f"Wrote {out}. {_counts(catalogue, approved)}")
-    if catalogue.kept:
-        heading = f"Kept in place of a reviewer's text ({len(catalogue.kept):,}). Clear a cell to have it replaced:"
-        note("\n  ".join([heading, *map(str, catalogue.kept)]))
+    if kept := catalogue.reviews.kept:
+        heading = f"Kept in place of a reviewer's text ({len(kept):,}). Clear a cell to have it replaced:"
+        note("\n  ".join([heading, *map(str, kept)]))
     if catalogue.unwritten:
         note("\n  ".join([f"Not written ({len(catalogue.unwritten):,}):", *map(str, catalogue.unwritten)]))
         if not (images or catalogue.drafted) and any(it.problem.endswith(NOT_FOUND) for it in catalogue.unwritten):
@@ -72,11 +68,11 @@ def fill(
 def _counts(catalogue: "Catalogue", approved: bool) -> str:
     counts = {
         "Drafts": catalogue.drafted,
-        "Reviewed texts": catalogue.reviewed,
+        "Reviewed texts": catalogue.reviews.reviewed,
         "Rows that got their item's own text": catalogue.copied,
         "Drafts left out, since reviewers rejected the same words": catalogue.repeated,
-        "Unapproved drafts cleared": catalogue.cleared,
-        "Items left blank": catalogue.left_blank,
+        "Unapproved drafts cleared": catalogue.reviews.cleared,
+        "Items left blank": catalogue.reviews.left_blank,
     }
     main = "Reviewed texts" if approved else "Drafts"
     return " ".join(f"{name}: {count:,}." for name, count in counts.items() if count or name == main)

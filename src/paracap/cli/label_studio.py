@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from paracap.cli.caption import Model
+from paracap.cli.caption import Model, load_photo_model
 from paracap.cli.check import Assignments, Images
+from paracap.cli.review import Items
 from paracap.core.errors import ParacapError
 from paracap.core.progress import note, working
 
 BROWSER_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".avif")
-
-Items = Annotated[Path | None, typer.Argument(metavar="[SHEET|FOLDER]", help="By default, the workspace's data.")]
 
 
 def to_label_studio(
@@ -34,19 +33,16 @@ def to_label_studio(
     from paracap.core.workspace import Workspace
     from paracap.data.checks import list_issues
     from paracap.data.reviews import ReviewLog
-    from paracap.registry.load import load
     from paracap.review.drafter import Drafter
+    from paracap.review.label_studio_tasks import CONFIG, in_review_order, local_photos, make_tasks, storage_folder
     from paracap.review.source import open_items
-    from paracap.review.tasks import CONFIG, in_review_order, local_photos, make_tasks, storage_folder
 
     if out.exists() or out.is_symlink():
         raise ParacapError(f"{out} exists already.", "Give --out another name, or delete that file.")
-    workspace, captioner = Workspace.find(), load(model)
-    if not captioner.encoder.info.takes_photos:
-        raise ParacapError("This model takes features, and reviewers need photos.", "Name another with --model.")
+    workspace, captioner = Workspace.find(), load_photo_model(model)
     with working("Drafting and ordering the items"):
         listing, store = open_items(workspace, path, images, captioner.fields, assignments or ())
-        drafter = Drafter(captioner, listing.items, store, workspace.state / "review")
+        drafter = Drafter(captioner, listing.items, store, workspace)
         items = in_review_order(listing.items, ReviewLog(workspace), store, drafter)
         photos = local_photos(items)
         root, folder = storage_folder(photos, document_root) if photos else (None, None)
@@ -86,7 +82,7 @@ def from_label_studio(
     from paracap.core.workspace import Workspace
     from paracap.data.reviews import ReviewLog
     from paracap.registry.reviews import record_reviews
-    from paracap.review.annotations import import_tasks, read_export
+    from paracap.review.label_studio_annotations import import_tasks, read_export
     from paracap.review.source import open_items
 
     workspace = Workspace.find()
@@ -97,7 +93,7 @@ def from_label_studio(
     note(
         f"Approved: {done.saved['approve']:,}. Edited: {done.saved['edit']:,}. Rejected: {done.saved['reject']:,}."
         + (f" Logged already: {done.known:,}." if done.known else "")
-        + (f" Passed over for a later decision: {done.outdated:,}." if done.outdated else "")
+        + (f" Skipped for a later decision: {done.outdated:,}." if done.outdated else "")
     )
     record_reviews(workspace, log)
     if done.left_out:

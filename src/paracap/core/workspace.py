@@ -75,6 +75,7 @@ class Workspace:
     mlflow_artifacts = _Path("home", "mlartifacts")
     # Not under `state`, which may be deleted: the later stages read these, and a link may have died since.
     fetched_photos = _Path("home", "fetched")
+    review_cache = _Path("home", f"{STATE}/review")  # Scored drafts and fetched photos.
     reviews_file = _Path("home", "reviews.jsonl")
     reviewed_photos = _Path("home", "reviewed")
 

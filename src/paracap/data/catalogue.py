@@ -8,33 +8,30 @@ from pathlib import Path
 from posixpath import commonpath, dirname
 from unicodedata import normalize
 
-from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal, printable
 from paracap.core.items import SIMILAR_TEXT
 from paracap.core.progress import note
 from paracap.core.settings.schema import DataSettings
 from paracap.core.workspace import Workspace
 from paracap.data import drafts
-from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
+from paracap.data.item_tables import ItemTable, TableReader, photo_problems
 from paracap.data.markup import plain_text
 from paracap.data.readers.columns import Columns
 from paracap.data.readers.products import Product
 from paracap.data.readers.returned import row_names
 from paracap.data.readers.table import BadCellError
 from paracap.data.records import Issue, Record
-from paracap.data.sheet_reviews import Review, SheetReviews
+from paracap.data.reviews.sheet import Review, SheetReviews
+from paracap.data.reviews.writer import ReviewWriter
 from paracap.data.sheets import open_sheet
-from paracap.data.sheets.cells import Cell, Cells, has_formatting, written_in
+from paracap.data.sheets.cells import Cell, Cells, Places, text_cells, written_in
 from paracap.data.similar import Described, similar_texts
-
-Places = dict[Cell, drafts.Names]  # Some cells, and what each one's row is known by.
 
 
 @dataclass(eq=False)
 class Blank:
     """An item that needs a text."""
 
-    name: str
     origin: str
     photos: list[Record]
     fields: Mapping[str, str]
@@ -68,25 +65,23 @@ class Catalogue:
         self.drafted = 0  # Items.
         self.drafts: set[drafts.Draft] = set()
         self.copied = 0  # Rows that got a text which their item had elsewhere.
-        self.reviewed = 0  # Items that have their reviewed text, whether or not they had it before.
-        self.kept: list[Issue] = []  # Those that have a person's text instead.
-        self.cleared = 0  # Items whose draft was taken out.
         self.repeated = 0  # Items for which the model wrote a rejected draft again.
-        self.left_blank = 0  # Items, with `only_approved`.
+        self.reviews = ReviewWriter(reader.logs)
 
         tables = reader.tables(file, file.name)
         self._sheet = open_sheet(file, tables, settings.encoding)
         self._tables: list[Cells] = []
         item_tables = [found for table in tables if (found := reader.items(file, table, alone=len(tables) == 1))]
         self.main_host = reader.main_host
-        reviews = workspace and SheetReviews(workspace)
-        matched = reviews.match(item_tables, settings.allow_hosts, self.main_host) if reviews else {}
+        logged = workspace and SheetReviews(workspace)
+        matched = logged.match(item_tables, settings.allow_hosts, self.main_host) if logged else {}
         folders = set[str]()
         for found in item_tables:
             self._add_table(found, matched)
             folders.update(dirname(it.image) for own in found.photos.values() for it in own if it.is_local)
+        self.drafts |= self.reviews.drafts
         if self._gives_similar and self.blanks:
-            self._described += reviews.described(self.settings.fields) if reviews else []
+            self._described += logged.described(self.settings.fields) if logged else []
             self._add_similar_texts()
         inside = list(filter(reader.index.holds, folders))
         self.photo_folder = Path(commonpath(inside)) if inside else None  # The narrowest that has all of its photos.
@@ -134,73 +129,17 @@ class Catalogue:
             with self._reporting(origin):
                 if review.problem:
                     raise BadCellError(f"its review cannot be matched, since {review.problem}")
-                if review.text and self._put_reviewed(origin, product, columns, cells, review):
-                    self.reviewed += 1
-                elif not self._only_approved and (places := self._places(product, columns, cells, review)):
+                is_reviewed = review.text and self.reviews.put(origin, product, columns, cells, review)
+                is_wanted = not (is_reviewed or self._only_approved)
+                if is_wanted and (places := self._places(product, columns, cells, review)):
                     if other := next((respelt[it.id] for it in product.entries if it.id in respelt), None):
                         raise BadCellError(f"it may be the item {other!r:.80} (write the two ids alike, or rename one)")
                     cells.require_writable(dict.fromkeys(places, ""))
-                    name, photos = item_name(product), found.photos_of(product)
-                    blank = Blank(name, origin, photos, product.fields, cells, places, text, review.rejected)
+                    photos = found.photos_of(product)
+                    blank = Blank(origin, photos, product.fields, cells, places, text, review.rejected)
                     self.blanks += self.drop_bad_photos([blank])
             if self._only_approved:
-                self._clear_unapproved(product, columns, cells, review)
-
-    def _put_reviewed(self, origin: str, product: Product, columns: Columns, cells: Cells, review: Review) -> bool:
-        """False if a person's work is in the way."""
-        places, text = _text_cells(product, columns, cells), for_terminal(review.text.replace("\r\n", "\n"))
-
-        def has_text(cell: Cell) -> bool:
-            # An approval is of the words, so it undoes no capital or link that a person gave them.
-            words = list(map(drafts.checksum, written_in(cells[cell])))
-            is_touched = review.model and words == [drafts.checksum(text)] and not is_free(cell)
-            return bool(is_touched) or cells.says(cell, text)
-
-        def is_free(cell: Cell) -> bool:
-            written = written_in(cells[cell])
-            if cell[0] not in cells.approved and all(self._logs.is_untouched(places[cell], it) for it in written):
-                return True
-            if not any(cells.says(cell, it) for it in review.replaces):
-                return not written
-            return written[0].removeprefix("'") in review.replaces or not has_formatting(written[0])
-
-        stale = [cell for cell in places if not has_text(cell)]
-        is_elsewhere = product.texts and not any(written_in(cells[cell]) for cell in places)  # As in caption_2.
-        if (taken := [cell for cell in stale if not is_free(cell)]) or is_elsewhere:
-            was_seen = any(cells.says(cell, it) for cell in taken for it in review.replaces)
-            problem = "has formatting that would be lost" if was_seen else "is not the one that was reviewed"
-            self.kept.append(Issue(origin, f"its text {problem}"))
-            return False
-        cells.put(texts := {cell: cells.formatted(text, cell[1]) for cell in stale})
-        if review.model:  # It is still the model's text, and must never come back as a reference.
-            self.drafts |= {drafts.Draft(places[cell], it, model=review.model) for cell, it in texts.items()}
-        return True
-
-    def _clear_unapproved(self, product: Product, columns: Columns, cells: Cells, review: Review) -> None:
-        """A draft that cannot be cleared stops everything, since this file goes to the shop."""
-        places, header = _text_cells(product, columns, cells, cells.spare_columns), cells.table.header
-        is_marked = drafts.may_hold_drafts(header)
-
-        def is_unapproved(cell: Cell) -> bool:
-            row, column = cell
-            if cells.is_changed(cell) or not (written := written_in(cells[cell])):
-                return False
-            if column not in cells.spare_columns and (
-                row in cells.approved or (review.text and drafts.checksum(review.text) == drafts.checksum(written[0]))
-            ):
-                return False
-            if is_marked and header[column] in drafts.draft_keys(dict(zip(header, cells.row(row), strict=False))):
-                return True
-            return all(self._logs.is_items_draft(places[cell], it) for it in written)
-
-        unapproved = list(filter(is_unapproved, places))
-        try:
-            cells.put(dict.fromkeys(unapproved, ""))
-        except BadCellError as error:
-            cause = f"{cells.table.origin(unapproved[0][0])} has a draft that cannot be cleared: {error.args[0]}."
-            raise ParacapError(cause, "Correct that, or fill the sheet that the shop gave you.") from None
-        self.cleared += bool(unapproved)
-        self.left_blank += not any(cells.will_have_text(it) for it in places if it[1] not in cells.spare_columns)
+                self.reviews.clear_unapproved(product, columns, cells, review)
 
     def _is_draft(self, product: Product, columns: Columns, cells: Cells) -> bool:
         if not self._logs.has_items or (row := product.main.row) in cells.approved:
@@ -224,7 +163,7 @@ class Catalogue:
             (columns.of_one_photo or columns.in_pairs) and not product.photos and not product.shared
         ):
             return {}
-        rows, own = set(product.text_rows), _text_cells(product, columns, cells)
+        rows, own = set(product.text_rows), text_cells(product, columns, cells)
         names = {row: known_by for (row, _), known_by in own.items()}
 
         def is_free(cell: Cell, redo: bool) -> bool:
@@ -265,14 +204,9 @@ class Catalogue:
             self.unwritten.append(Issue(origin, error.args[0]))
 
 
-def _text_cells(product: Product, columns: Columns, cells: Cells, more_columns: Iterable[int] = ()) -> Places:
-    names = {row: row_names(cells.row(row), columns) for row in product.text_rows}
-    return {(row, at): names[row] for at in (product.text_column, *columns.twins, *more_columns) for row in names}
-
-
 def _respelt_ids(products: Iterable[Product]) -> dict[str, str]:
-    """Each id that may be a slip for the next or last row's, with that one. Further apart, case may tell ids apart."""
+    """Each id that may be a typo for the next or last row's, with that one. Further apart, case may tell ids apart."""
     ids = [own for _, own in sorted((entry.row, entry.id) for product in products for entry in product.entries)]
     loose = {own: normalize("NFKC", own).casefold().rstrip(".") for own in ids}
-    slips = {one: other for one, other in pairwise(ids) if one != other and loose[one] == loose[other]}
-    return slips | {other: one for one, other in slips.items()}
+    typos = {one: other for one, other in pairwise(ids) if one != other and loose[one] == loose[other]}
+    return typos | {other: one for one, other in typos.items()}

@@ -1,29 +1,24 @@
 """Every item of a sheet or a folder, with whatever text it has: a person's, a model's draft, or none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from posixpath import basename, splitext
-from typing import Protocol, TypeVar
+from posixpath import basename
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
-from paracap.core.files import file_digest
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
-from paracap.data.fetching import PhotoStore
 from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
 from paracap.data.markup import plain_text
-from paracap.data.photo_index import links_out, relative
+from paracap.data.photo_index import relative
 from paracap.data.readers import text_files
-from paracap.data.readers.formats import TABLE_SUFFIXES, starts_like_table
+from paracap.data.readers.folder import LINK_OUT, classify_files
 from paracap.data.readers.products import Product
 from paracap.data.readers.returned import approved_rows, row_names
-from paracap.data.readers.source import LINK_OUT
 from paracap.data.readers.table import BadCellError, as_string, cell_at
 from paracap.data.records import Issue, NoTextsError, Record
-from paracap.data.reviews import Decision, ItemKey, ReviewLog
 
 UNKNOWN_MODEL = "unknown"  # Of a draft in a file that has its checksum and no column of models.
 
@@ -37,16 +32,6 @@ class ListedItem:
     texts: Sequence[str] = ()  # People's.
     draft: str = ""  # One that `fill` or `caption` wrote, if it has no person's text.
     model: str | None = None  # The one that wrote that.
-
-
-class Pictured(Protocol):
-    """A `ListedItem`, or a catalogue's `Blank`."""
-
-    name: str
-    photos: list[Record]
-
-
-AnyItem = TypeVar("AnyItem", bound=Pictured)
 
 
 class Listing:
@@ -67,25 +52,17 @@ class Listing:
         del self._reader  # Its index is as large as the items.
 
     def _add_folder(self) -> None:
-        reader, sidecars = self._reader, dict[str, list[str]]()
-        files = [it for it in reader.files if it.lower().endswith((*text_files.SUFFIXES, *TABLE_SUFFIXES))]
-        outside = set() if reader.settings.allow_outside else links_out(files, reader.files)
-        for file in (it for it in files if basename(it) != drafts.LOG):
-            name, suffix = relative(file, reader.folder), splitext(file)[1].lower()
-            is_text, photos = suffix in text_files.SUFFIXES, text_files.photos_of(file, reader.index)
-            is_cameras_note = suffix == ".json" and photos
-            if file in outside:
-                self.issues.append(Issue(name, LINK_OUT))
-            elif is_text and photos:
-                sidecars[file] = photos
-            elif starts_like_table(Path(file), reader.rules) if is_text else not is_cameras_note:
-                with suppress(NoTextsError):
-                    self._add_file(Path(file), name, alone=False)
-        for file, photos in sidecars.items():
+        reader = self._reader
+        kinds = classify_files(reader.files, reader.index, reader.rules)
+        self.issues += [Issue(relative(file, reader.folder), LINK_OUT) for file in kinds.links_out]
+        for file in kinds.tables:
+            with suppress(NoTextsError):
+                self._add_file(Path(file), relative(file, reader.folder), alone=False)
+        for file, photos in kinds.sidecars.items():
             self._add_sidecar(Path(file), relative(file, reader.folder), photos)
         # Beside a catalogue, a photo that no row names is a banner or an old view, and no item.
         if not self._is_catalogue:
-            named = self._named.union(*sidecars.values())
+            named = self._named.union(*kinds.sidecars.values())
             for photo in (it for it in reader.index.paths if it not in named):
                 self._add(_lone_photo(photo, relative(photo, reader.index.root)))
 
@@ -118,20 +95,20 @@ class Listing:
         for product in found.products:
             try:
                 photos = found.photos_of(product)
-                if not (sound := [photo for photo in photos if not photo.problem]):
+                if not (usable := [photo for photo in photos if not photo.problem]):
                     raise BadCellError(photo_problems(photos))
             except BadCellError as error:
                 self.issues.append(Issue(found.origin(product), error.args[0]))
                 continue
-            item = ListedItem(item_name(product), found.origin(product), sound, product.fields)
+            item = ListedItem(item_name(product), found.origin(product), usable, product.fields)
             texts = list(filter(None, map(plain_text, product.texts)))
-            if texts and (cells := rows.get(product.main.row)) and (model := self._drafter(found, product, cells)):
+            if texts and (cells := rows.get(product.main.row)) and (model := self._drafted_by(found, product, cells)):
                 item.draft, item.model = texts[0], model
             else:
                 item.texts = texts
             self._add(item)
 
-    def _drafter(self, found: ItemTable, product: Product, cells: Sequence[object]) -> str | None:
+    def _drafted_by(self, found: ItemTable, product: Product, cells: Sequence[object]) -> str | None:
         """The model that wrote the product's text, unless a person has changed it."""
         header, columns, logs = found.table.header, found.columns, self._reader.logs
         if drafts.may_hold_drafts(header):
@@ -149,26 +126,6 @@ class Listing:
             known.texts, known.draft, known.model = list(dict.fromkeys([*known.texts, *item.texts])), "", None
         elif not (known.texts or known.draft):
             known.draft, known.model = item.draft, item.model
-
-
-def item_key(item: Pictured, store: PhotoStore) -> ItemKey:
-    """It fetches and hashes the main photo. Raises OSError if that cannot be had."""
-    store.fetch(item.photos[:1])
-    if problem := photo_problems(item.photos[:1]):
-        raise OSError(problem)
-    return ItemKey(item.name, file_digest(Path(item.photos[0].image)))
-
-
-def standing_decisions(items: Iterable[AnyItem], log: ReviewLog, store: PhotoStore) -> dict[AnyItem, Decision]:
-    """Of those items that have one. A photo is fetched and hashed only if its item's name is in the log."""
-    names = {decision.item for decision in log.decisions()}
-    named, found = [item for item in items if item.name in names], {}
-    store.fetch(item.photos[0] for item in named)
-    for item in named:
-        with suppress(OSError):
-            if decision := log.decision(item_key(item, store)):
-                found[item] = decision
-    return found
 
 
 def _lone_photo(photo: str, origin: str) -> ListedItem:

@@ -53,7 +53,7 @@ def outcomes(histories: Iterable[Sequence[Decision]]) -> dict[str, list[Outcome]
     return {model: sorted(found, key=lambda it: it.time) for model, found in by_model.items()}
 
 
-def figures(found: Sequence[Outcome]) -> dict[str, float]:
+def acceptance_metrics(found: Sequence[Outcome]) -> dict[str, float]:
     """Hard items are shown first, so only the sampled ones are a fair measure. Those of `all` are likely worse."""
     sampled = [it for it in found if it.sampled]
     result = {

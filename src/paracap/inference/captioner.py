@@ -160,7 +160,7 @@ class Captioner:
 
     def check(self, item: Encoded, paragraph: str) -> Description:
         """Any paragraph, with each sentence's support. It needs a checker."""
-        return _rated(paragraph, self._support(item))
+        return _with_support(paragraph, self._support(item))
 
     def begin(self, items: Sequence[Encoded]) -> OnnxBackend:
         return self.decoder.begin(policy_inputs(items, self.vocabulary, self.fields))
@@ -222,7 +222,7 @@ class Captioner:
         candidates = Candidates(self.begin([item]), tokenizer, self.punctuation.is_word, filters, decode.max_tokens)
         support = self._support(item)
         to_keep = for_search(support, Facts(self.facts, item.fields), decode.min_support) if self.facts else support
-        return _rated(self._text(item, CheckedSearch(candidates, to_keep, decode.min_support).run()), support)
+        return _with_support(self._text(item, CheckedSearch(candidates, to_keep, decode.min_support).run()), support)
 
     def _reader(self, image: Any) -> Callable[[], Any]:
         def read() -> Any:
@@ -238,7 +238,7 @@ class Captioner:
         return lambda: outcome
 
 
-def _rated(paragraph: str, support: Callable[[Sequence[str]], list[float]]) -> Description:
+def _with_support(paragraph: str, support: Callable[[Sequence[str]], list[float]]) -> Description:
     from paracap.text.sentences import split_sentences  # Slow to import, as in `_write_checked`.
 
     sentences = split_sentences(paragraph)

@@ -13,7 +13,7 @@ from paracap.core.files import read_json
 from paracap.core.progress import note
 from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
-from paracap.data.reviews import is_log_with
+from paracap.data.reviews.entries import is_log_with
 from paracap.pipeline.dvc_repo import repository
 from paracap.registry.champion_file import VERSION_FILE
 from paracap.registry.lock_file import output_hashes, read_stages

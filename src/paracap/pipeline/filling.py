@@ -63,18 +63,18 @@ def fill_catalogue(catalogue: Catalogue, captioner: Captioner | None, out: Path)
     work = out.absolute().with_name(f".{out.name}.unfinished")
     with _locked(work):
         drafts.require_logs(out)
-        journal = _Journal(work / "drafts.jsonl")
+        saved = _SavedDrafts(work / "drafts.jsonl")
         if captioner:
             blanks = _with_photos(catalogue, work / "photos", captioner.manifest.photos)
             while blanks:
-                blanks = _draft(catalogue, blanks, captioner, journal)
+                blanks = _draft(catalogue, blanks, captioner, saved)
         catalogue.save(filled := work / "filled")
         require_free(out, Path(catalogue.settings.path))
         drafts.log_sheet(out, filled, catalogue.drafts, captioner.name if captioner else "")
         _note_photo_folder(catalogue, out)
         filled.replace(out)
         # If some are left, the next run need write only those.
-        remove(work / "photos" if catalogue.unwritten and journal.texts else work)
+        remove(work / "photos" if catalogue.unwritten and saved.texts else work)
 
 
 def _note_photo_folder(catalogue: Catalogue, out: Path) -> None:
@@ -99,7 +99,7 @@ def _origin_file(workspace: Workspace, filled: Path) -> Path:
     return workspace.state / "filled" / f"{value_digest(str(filled.resolve()))[:16]}.json"
 
 
-class _Journal:
+class _SavedDrafts:
     """The paragraphs written so far, each under a digest of the model, the photos and the fields that led to it."""
 
     def __init__(self, file: Path) -> None:
@@ -134,10 +134,10 @@ def _with_photos(catalogue: Catalogue, store: Path, most: int) -> list[Blank]:
     return catalogue.drop_bad_photos(catalogue.blanks)
 
 
-def _draft(catalogue: Catalogue, blanks: Sequence[Blank], captioner: Captioner, journal: _Journal) -> list[Blank]:
+def _draft(catalogue: Catalogue, blanks: Sequence[Blank], captioner: Captioner, saved: _SavedDrafts) -> list[Blank]:
     """Returns those that had an unreadable photo, and have others to be written from."""
     alike = _by_key(blanks, captioner)
-    new = [key for key in alike if key not in journal.texts]
+    new = [key for key in alike if key not in saved.texts]
     if len(new) < len(alike):
         note(f"Drafts kept from an earlier run: {len(alike) - len(new):,}.")
     firsts = (alike[key][0] for key in new)
@@ -151,11 +151,11 @@ def _draft(catalogue: Catalogue, blanks: Sequence[Blank], captioner: Captioner, 
                     blank.photos[at].problem = f"cannot be read: {outcome.reason}"
                 again += alike.pop(key)
             else:
-                journal.add(key, outcome.paragraph)
+                saved.add(key, outcome.paragraph)
             advance(1)
     for key, same in alike.items():
         for blank in same:
-            catalogue.put_draft(blank, journal.texts[key])
+            catalogue.put_draft(blank, saved.texts[key])
     return catalogue.drop_bad_photos(again)
 
 

@@ -21,7 +21,7 @@ from paracap.data.dataset import SPLIT_FORMAT
 from paracap.data.limits import MAX_NESTING
 from paracap.data.names import split_in_name
 from paracap.data.readers import read_source, stanford
-from paracap.data.reviewed import reviews_digest, training_log
+from paracap.data.reviews.training import reviews_digest, training_log
 from paracap.encoders.sources import encoder_source, local_folder, require_photos_to_check
 from paracap.pipeline.stages import STAGES, borrowed
 

@@ -12,8 +12,8 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import replacing
 from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
-from paracap.data.reviewed import training_log
 from paracap.data.reviews import ItemKey, ReviewLog
+from paracap.data.reviews.training import training_log
 from paracap.pipeline.dvc_repo import repository
 from paracap.pipeline.dvc_store import drop_copies, stored_files, why_cache_is_left
 from paracap.pipeline.inputs import dvc_pointer
@@ -22,10 +22,10 @@ from paracap.pipeline.inputs import dvc_pointer
 def track_reviews(workspace: Workspace) -> None:
     """`dvc add` the log and its photos, once the log has all that another clone added to it."""
     if workspace.root != workspace.home:
-        _lend_to_experiment(workspace)
+        _copy_to_experiment(workspace)
         return
     log = ReviewLog(workspace)
-    _take_in_tracked(workspace, log)
+    _merge_tracked(workspace, log)
     _add(workspace, log)
 
 
@@ -33,7 +33,7 @@ def erase_item(workspace: Workspace, log: ReviewLog, key: ItemKey) -> list[str]:
     """Erase it from the log and from DVC's cache. Returns a sentence for each place that may still hold it."""
     # A run that has read the item would put it back into the cache.
     with workspace.lock():
-        _take_in_tracked(workspace, log)
+        _merge_tracked(workspace, log)
         entries = log.entries()
         erased = entries.pop(key, ())
         others = {name for own in entries.values() for entry in own for name in entry.photos}
@@ -62,7 +62,7 @@ def _begins_with(file: Path, md5: str, size: int) -> bool:
     return file.exists() and hashlib.md5(file.read_bytes()[:size], usedforsecurity=False).hexdigest() == md5
 
 
-def _take_in_tracked(workspace: Workspace, log: ReviewLog) -> None:
+def _merge_tracked(workspace: Workspace, log: ReviewLog) -> None:
     """After a `git pull`, the pointers may name decisions that this clone lacks. Adding would drop those."""
     if (tracked := _tracked(log.file)) and not _begins_with(log.file, *tracked):
         if (content := saved_copy(workspace, *tracked)) is None:
@@ -103,7 +103,7 @@ def _add(workspace: Workspace, log: ReviewLog) -> None:
             repo.add(str(log.photo_folder), relink=False)
 
 
-def _lend_to_experiment(workspace: Workspace) -> None:
+def _copy_to_experiment(workspace: Workspace) -> None:
     """DVC gives its copy of the workspace the reviews only once their pointers are in git."""
     ours, theirs = ReviewLog(workspace), training_log(workspace)
     if ours.entries() and not theirs.file.exists():

@@ -21,7 +21,7 @@ from paracap.data.checks import require_photos
 from paracap.data.demo.recipe import RECIPE_NAME, Recipe, is_recipe
 from paracap.data.readers import read_source
 from paracap.data.records import Source
-from paracap.data.reviews import IGNORED_REVIEWS
+from paracap.data.reviews.log import IGNORED_REVIEWS
 from paracap.data.stanford_download import download_stanford
 from paracap.pipeline.dvc_file import update_dvc_file
 from paracap.pipeline.first_settings import first_settings, reading_settings

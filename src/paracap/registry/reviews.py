@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 # On the registered model: names the log and the versions as they were when all was last recorded and delivered.
 COUNTED_TAG = "paracap.reviews_counted"
-COPY_TAG = "paracap.reviews_from"  # Names the copy of the workspace whose log gave a version's figures.
-TOLD_TAG = "paracap.fall_told"  # The time of the decision that showed the last fall that the webhook was told of.
+SOURCE_TAG = "paracap.reviews_from"  # Names the copy of the workspace whose log gave a version's metrics.
+NOTIFIED_TAG = "paracap.fall_told"  # The time of the decision that showed the last fall that the webhook was told of.
 
 
 def record_reviews(workspace: Workspace, log: ReviewLog) -> None:
@@ -39,8 +39,8 @@ def _record(registry: Registry, log: ReviewLog) -> None:
     # The alias may have been moved in MLflow's UI, which the history does not show yet.
     champions = promotion.history(registry) + [it.version for it in versions if CHAMPION in it.aliases]
     known = [[it.version, it.bundle] for it in versions]
-    case = value_digest([_copy(registry), stat.st_size, stat.st_mtime_ns, known, champions, has_webhook])
-    if not versions or registry.model_tag(COUNTED_TAG) == case:
+    state = value_digest([_workspace_id(registry), stat.st_size, stat.st_mtime_ns, known, champions, has_webhook])
+    if not versions or registry.model_tag(COUNTED_TAG) == state:
         return
     from paracap.evaluation.acceptance import outcomes  # Its libraries would slow every `paracap models`.
 
@@ -48,10 +48,10 @@ def _record(registry: Registry, log: ReviewLog) -> None:
     by_version = {it.version: _own_outcomes(registry, it, by_model) for it in versions}
     is_delivered = True
     for version in versions:
-        if _record_figures(registry, version, by_version[version.version]):
+        if _record_metrics(registry, version, by_version[version.version]):
             is_delivered &= _record_fall(registry, version, by_version, champions)
     if is_delivered or not has_webhook:
-        registry.set_model_tag(COUNTED_TAG, case)
+        registry.set_model_tag(COUNTED_TAG, state)
 
 
 def _own_outcomes(registry: Registry, version: Version, by_model: dict[str, list["Outcome"]]) -> list["Outcome"]:
@@ -66,18 +66,22 @@ def _own_outcomes(registry: Registry, version: Version, by_model: dict[str, list
     return sorted(own + by_model.get(f"bundle/{version.bundle!s:.12}", []), key=lambda it: it.time)
 
 
-def _record_figures(registry: Registry, version: Version, found: list["Outcome"]) -> bool:
+def _record_metrics(registry: Registry, version: Version, found: list["Outcome"]) -> bool:
     """Returns whether this log speaks for the version. One that lags behind another copy's does not."""
-    from paracap.evaluation.acceptance import figures
+    from paracap.evaluation.acceptance import acceptance_metrics
 
     if not (found or version.reviews):
         return False
-    if len(found) < version.reviews.get("decisions", 0) and registry.tags(version).get(COPY_TAG) != _copy(registry):
+    if len(found) < version.reviews.get("decisions", 0) and registry.tags(version).get(SOURCE_TAG) != _workspace_id(
+        registry
+    ):
         return False
     values: dict[str, str | None] = dict.fromkeys(version.reviews)
     if found:
-        values |= {key: str(round(value, 4)) for key, value in figures(found).items()}
-    registry.set_tags(version, {COPY_TAG: _copy(registry)} | {REVIEWS_PREFIX + key: it for key, it in values.items()})
+        values |= {key: str(round(value, 4)) for key, value in acceptance_metrics(found).items()}
+    registry.set_tags(
+        version, {SOURCE_TAG: _workspace_id(registry)} | {REVIEWS_PREFIX + key: it for key, it in values.items()}
+    )
     return True
 
 
@@ -108,13 +112,13 @@ def _record_fall(
     tags = registry.tags(version)
     is_retired = promotion.PROMOTED_TAG in tags and CHAMPION not in version.aliases
     # An undo or an erasure can move a fall a little. It is a new one only if it begins after the last was shown.
-    if is_retired or times[change.start] <= tags.get(TOLD_TAG, ""):
+    if is_retired or times[change.start] <= tags.get(NOTIFIED_TAG, ""):
         return True
     details = {"version": number, "rate": change.rate, "earlier_rate": change.earlier_rate, "against": against}
-    if is_told := webhook.notify("acceptance", registry.name, message, **details):
-        registry.set_tags(version, {TOLD_TAG: times[change.end - 1]})
-    return is_told
+    if is_notified := webhook.notify("acceptance", registry.name, message, **details):
+        registry.set_tags(version, {NOTIFIED_TAG: times[change.end - 1]})
+    return is_notified
 
 
-def _copy(registry: Registry) -> str:
+def _workspace_id(registry: Registry) -> str:
     return value_digest([socket.gethostname(), str(registry.workspace.home)])[:16]

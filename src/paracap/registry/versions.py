@@ -228,7 +228,7 @@ def _version(stored: ModelVersion, model: RegisteredModel) -> Version:
         aliases=sorted(alias for alias, target in model.aliases.items() if int(target) == number),
         created=datetime.fromtimestamp(stored.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
         policy=tags.get("model.policy"),
-        scores=_figures(tags, "val.", "test."),
+        scores=_numeric_tags(tags, "val.", "test."),
         run_id=stored.run_id or None,
         bundle=tags.get(BUNDLE_TAG),
         verdict=tags.get(VERDICT_TAG),
@@ -236,14 +236,14 @@ def _version(stored: ModelVersion, model: RegisteredModel) -> Version:
         against=int(tags[AGAINST_TAG]) if tags.get(AGAINST_TAG, "").isdecimal() else None,
         experiment=tags.get(EXPERIMENT_TAG),
         is_in_run=f"/{stored.run_id}/artifacts/" in (stored.source or "") and COPIED_TAG not in tags,
-        reviews={key.removeprefix(REVIEWS_PREFIX): value for key, value in _figures(tags, REVIEWS_PREFIX).items()},
+        reviews={key.removeprefix(REVIEWS_PREFIX): value for key, value in _numeric_tags(tags, REVIEWS_PREFIX).items()},
         acceptance_fall=tags.get(FALL_TAG),
     )
 
 
-def _figures(tags: Mapping[str, str], *prefixes: str) -> dict[str, float]:
-    figures = {}
+def _numeric_tags(tags: Mapping[str, str], *prefixes: str) -> dict[str, float]:
+    numbers = {}
     for key in sorted(key for key in tags if key.startswith(prefixes)):
         with suppress(ValueError):  # People add and edit tags in MLflow's UI.
-            figures[key] = float(tags[key])
-    return figures
+            numbers[key] = float(tags[key])
+    return numbers

@@ -4,19 +4,18 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import FastAPI, Path
-from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Scope
 
 from paracap.core.errors import ParacapError, from_os_error
 from paracap.data.reviews import ConflictError
-from paracap.review.desk import Desk, NoSuchItemError
-from paracap.review.schemas import Answer, Change, Query, Summary, Verdict, Visit
+from paracap.review.schemas import ChangeRequest, DecisionRequest, ItemSummary, PageRequest, Reply, SearchRequest
+from paracap.review.service import NoSuchItemError, ReviewService
 from paracap.serving import page
 from paracap.serving.access import Access
+from paracap.serving.refusals import guarded, handle_bad_requests
 from paracap.serving.schemas import RefusedError
 
 FILES = page.FILES | page.static_files("paracap.review.static", "review")
@@ -24,47 +23,52 @@ MAX_BODY_BYTES = 10**6
 PHOTO_HEADERS = page.HEADERS | {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-origin"}
 
 
-def create_app(desk: Desk, access: Access) -> ASGIApp:
+def create_app(service: ReviewService, access: Access) -> ASGIApp:
     app = FastAPI(openapi_url=None)
     page.add_file_routes(app, FILES)
 
     @app.post("/api/next")
-    def next_item(visit: Visit) -> Answer:
-        item = desk.next(visit.page, visit.skipped)
-        return Answer(item=item, upcoming=desk.upcoming(visit.skipped), progress=desk.progress())
+    def next_item(request: PageRequest) -> Reply:
+        item = service.next(request.page, request.skipped)
+        return Reply(item=item, upcoming=service.upcoming(request.skipped), progress=service.progress())
 
     @app.post("/api/open")
-    def open_item(visit: Visit) -> Answer:
-        return Answer(item=desk.open(visit.page, visit.item or "", visit.sampled), progress=desk.progress())
+    def open_item(request: PageRequest) -> Reply:
+        return Reply(item=service.open(request.page, request.item or "", request.sampled), progress=service.progress())
 
     @app.post("/api/hold")
-    def hold(visit: Visit) -> Answer:
-        desk.hold(visit.page, visit.item)
-        return Answer(progress=desk.progress())
+    def hold(request: PageRequest) -> Reply:
+        service.hold(request.page, request.item)
+        return Reply(progress=service.progress())
 
     @app.post("/api/decide")
-    def decide(verdict: Verdict) -> Answer:
-        desk.decide(verdict)
+    def decide(request: DecisionRequest) -> Reply:
+        service.decide(request)
         with suppress(ParacapError, OSError):  # It is saved all the same, and the page asks again.
-            if verdict.then:
-                return next_item(verdict.then)
-        return Answer(progress=desk.progress())
+            if request.then:
+                return next_item(request.then)
+        return Reply(progress=service.progress())
 
     @app.post("/api/erase")
-    def erase(change: Change) -> Answer:
-        return Answer(remarks=desk.erase(change), progress=desk.progress())
+    def erase(request: ChangeRequest) -> Reply:
+        return Reply(remarks=service.erase(request), progress=service.progress())
 
     @app.post("/api/search")
-    def search(query: Query) -> list[Summary]:
-        return desk.search(query.words)
+    def search(request: SearchRequest) -> list[ItemSummary]:
+        return service.search(request.words)
 
     @app.get("/api/items/{item}/photos/{number}")
     def photo(item: str, number: Annotated[int, Path(ge=0)]) -> Response:
-        return Response(desk.photo(item, number), headers=PHOTO_HEADERS, media_type="image/jpeg")
+        return Response(service.photo(item, number), headers=PHOTO_HEADERS, media_type="image/jpeg")
 
-    for handled in (ParacapError, OSError, RequestValidationError, HTTPException, Exception):
+    def check(scope: Scope) -> None:
+        access.check(scope, is_public=scope["path"] in FILES)  # The page must load before it can ask for the token.
+        _require_small(Headers(scope=scope))
+
+    handle_bad_requests(app, "request", "The review page is at /.")
+    for handled in (ParacapError, OSError, Exception):
         app.add_exception_handler(handled, _error_response)
-    return _guarded(app, access)
+    return guarded(app, check)
 
 
 async def _error_response(_: Request, error: Exception) -> Response:
@@ -72,34 +76,19 @@ async def _error_response(_: Request, error: Exception) -> Response:
 
 
 def _refusal(error: Exception) -> RefusedError:
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        return RefusedError(422, f"The request's `{first['loc'][-1]}` is not valid.", f"{first['msg']}.")
-    if isinstance(error, HTTPException):
-        return RefusedError(error.status_code, f"{error.detail}.", "The review page is at /.")
     if isinstance(error, OSError):
         return RefusedError(507, *from_os_error(error).args)
     if isinstance(error, ParacapError):
-        status = 507 if isinstance(error.__cause__, OSError) else 422
-        status = 409 if isinstance(error, ConflictError) else 404 if isinstance(error, NoSuchItemError) else status
-        return RefusedError(status, error.cause, error.hint)
+        return RefusedError(_status(error), error.cause, error.hint)
     return RefusedError(500, "The review server failed.", "Its terminal says how.")
 
 
-def _guarded(app: ASGIApp, access: Access) -> ASGIApp:
-    """Around the whole app, so that a new route is private. The page must load before it can ask for the token."""
-
-    async def check(scope: Scope, receive: Receive, send: Send) -> None:
-        answer = app
-        try:
-            if scope["type"] == "http":
-                access.check(scope, is_public=scope["path"] in FILES)
-                _require_small(Headers(scope=scope))
-        except RefusedError as error:
-            answer = error.response()
-        await answer(scope, receive, send)
-
-    return check
+def _status(error: ParacapError) -> int:
+    if isinstance(error, ConflictError):
+        return 409
+    if isinstance(error, NoSuchItemError):
+        return 404
+    return 507 if isinstance(error.__cause__, OSError) else 422
 
 
 def _require_small(headers: Headers) -> None:

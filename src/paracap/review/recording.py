@@ -12,7 +12,7 @@ LAST_SECONDS = 15  # A silent server must not hold up Ctrl-C. `paracap models` r
 
 
 @contextmanager
-def recording_rates(workspace: Workspace, log: ReviewLog) -> Iterator[None]:
+def recording_acceptance(workspace: Workspace, log: ReviewLog) -> Iterator[None]:
     ended = threading.Event()
 
     def record() -> None:
@@ -23,7 +23,7 @@ def recording_rates(workspace: Workspace, log: ReviewLog) -> Iterator[None]:
 
             record_reviews(workspace, log)
 
-    thread = threading.Thread(target=record, name="paracap-rates", daemon=True)
+    thread = threading.Thread(target=record, name="paracap-acceptance", daemon=True)
     thread.start()
     try:
         yield

@@ -24,7 +24,7 @@ class Sentence(BaseModel):
     support: float | None
 
 
-class Summary(BaseModel):
+class ItemSummary(BaseModel):
     id: str
     name: str
     fields: list[tuple[str, str]]
@@ -32,7 +32,7 @@ class Summary(BaseModel):
     text: str  # What stands, or else the draft.
 
 
-class Shown(Summary):
+class ItemDetail(ItemSummary):
     digest: str
     photos: int
     is_ready: bool  # False while its draft is being written or checked.
@@ -46,25 +46,27 @@ class Shown(Summary):
     follows: str | None
 
 
-class Answer(BaseModel):
-    item: Shown | None = None
+class Reply(BaseModel):
+    item: ItemDetail | None = None
     upcoming: list[str] = []  # The likely next items, whose photos the page loads ahead.
     remarks: list[str] = []
     progress: Progress
 
 
-class Visit(BaseModel):
+class PageRequest(BaseModel):
+    """From one open page, which asks for an item or renews its lease on one."""
+
     page: Id
     item: Id | None = None  # The one that it shows, or wants to.
     sampled: bool = False  # It was served as one of the sample.
     skipped: list[Id] = []
 
 
-class Query(BaseModel):
+class SearchRequest(BaseModel):
     words: Annotated[str, StringConstraints(max_length=500)]
 
 
-class Change(BaseModel):
+class ChangeRequest(BaseModel):
     """About an item as the reviewer saw it."""
 
     item: Id
@@ -72,7 +74,7 @@ class Change(BaseModel):
     follows: Id | None
 
 
-class Verdict(Change):
+class DecisionRequest(ChangeRequest):
     """It carries the draft, so that it can be saved after a restart with another model."""
 
     id: Id
@@ -82,4 +84,4 @@ class Verdict(Change):
     draft: str = ""
     text: str = ""
     sampled: bool = False
-    then: Visit | None = None  # To be given the next item in the same answer.
+    then: PageRequest | None = None  # To be given the next item in the same answer.

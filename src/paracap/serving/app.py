@@ -4,9 +4,7 @@ import time
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,6 +13,7 @@ from paracap.serving.access import Access
 from paracap.serving.captioning import add_caption_route
 from paracap.serving.metrics import Metrics
 from paracap.serving.page import PAGE_PATHS, add_page_routes
+from paracap.serving.refusals import guarded, handle_bad_requests
 from paracap.serving.schemas import ChallengerReadiness, ProblemKind, Readiness, RefusedError
 from paracap.serving.service import Service
 from paracap.serving.watcher import Resolve
@@ -65,7 +64,8 @@ def create_app(service: Service, access: Access, champion: Resolve | None) -> AS
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for handled in (RefusedError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+    handle_bad_requests(app, "query", "POST photos to /caption. /openapi.json describes the rest.")
+    for handled in (RefusedError, ClientDisconnect, Exception):
         app.add_exception_handler(handled, _error_response)
     if access.token:
         schema = app.openapi()  # FastAPI keeps this very object.
@@ -73,7 +73,8 @@ def create_app(service: Service, access: Access, champion: Resolve | None) -> AS
         for path, operations in schema["paths"].items():
             for operation in operations.values():
                 operation["security"] = [] if path in PUBLIC_PATHS else [{"token": []}]
-    return _middleware(app, access, service.metrics)
+    private = guarded(app, lambda scope: access.check(scope, is_public=scope["path"] in PUBLIC_PATHS))
+    return _counted(private, service.metrics)
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
@@ -81,20 +82,14 @@ async def _error_response(request: Request, error: Exception) -> Response:
         return error.response()
     if isinstance(error, ClientDisconnect):
         return Response(status_code=CLIENT_LEFT)
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        return RefusedError(422, f"The query's `{first['loc'][-1]}` is not valid.", f"{first['msg']}.").response()
-    if isinstance(error, HTTPException):
-        hint = "POST photos to /caption. /openapi.json describes the rest."
-        return RefusedError(error.status_code, f"{error.detail}.", hint, dict(error.headers or {})).response()
     return RefusedError(500, "The service failed.", "Its log says how.").response()
 
 
-def _middleware(app: ASGIApp, access: Access, metrics: Metrics) -> ASGIApp:
-    """Around the whole app, so that a new route is private until it is listed, and a crash is counted too."""
+def _counted(app: ASGIApp, metrics: Metrics) -> ASGIApp:
+    """Around the whole app, so that a refusal and a crash are counted too."""
 
-    async def check_and_count(scope: Scope, receive: Receive, send: Send) -> None:
-        started, answer = time.perf_counter(), app
+    async def count(scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
 
         async def counted_send(message: Message) -> None:
             if message["type"] == "http.response.start" and scope["path"] == "/caption":
@@ -103,11 +98,6 @@ def _middleware(app: ASGIApp, access: Access, metrics: Metrics) -> ASGIApp:
                     metrics.seconds.observe(time.perf_counter() - started)
             await send(message)
 
-        try:
-            if scope["type"] != "lifespan":
-                access.check(scope, is_public=scope["path"] in PUBLIC_PATHS)
-        except RefusedError as error:
-            answer = error.response()
-        await answer(scope, receive, counted_send)
+        await app(scope, receive, counted_send)
 
-    return check_and_count
+    return count

@@ -22,8 +22,8 @@ import regex
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
 from paracap.core.items import own_fields
-from paracap.text.brand_slips import BrandSlips
 from paracap.text.terms import UNITS, Term, phrase, read_terms
+from paracap.text.wrong_brands import WrongBrandFinder
 
 FACTS_FORMAT = 1
 MOST_VALUE_TERMS = 6
@@ -130,7 +130,7 @@ class Facts:
 
         cells = {name: read_terms(value) for name, value in self.fields.items()}
         self._phrases = "|".join(f" {phrase(terms)} " for terms in cells.values())
-        self._slips = BrandSlips(table.introducers, table.words, self.brands, map(phrase, cells.values()))
+        self._wrong_brands = WrongBrandFinder(table.introducers, table.words, self.brands, map(phrase, cells.values()))
         # With no material field, the title "Oak Chair" still gives the main one. Its seat may be of linen.
         for value in filter(None, (self._value_at(it, at) for it in cells.values() for at in range(len(it)))):
             if value not in self.own and (name := table.values[value]) not in fields and table.bonds[name] != "brand":
@@ -149,9 +149,9 @@ class Facts:
         while at < len(terms):
             term, before = terms[at], terms[at - 1].text if at else ""
             value = self._value_at(terms, at)
-            if slip := self._slip_at(text, terms, at, value):
-                at += len(slip) - 1
-                wording = (before, phrase(slip), "")
+            if wrong := self._wrong_brand_at(text, terms, at, value):
+                at += len(wrong) - 1
+                wording = (before, phrase(wrong), "")
                 yield Claim(self.table.brand_field, wording, self._other_brand, term.start, terms[at].end)
             elif value and (term.is_name or value not in self.table.ordinary):
                 name, at = self.own.get(value) or self.table.values[value], at + value.count(" ")
@@ -199,11 +199,11 @@ class Facts:
                     return value
         return None
 
-    def _slip_at(self, text: str, terms: list[Term], at: int, value: str | None) -> list[Term]:
+    def _wrong_brand_at(self, text: str, terms: list[Term], at: int, value: str | None) -> list[Term]:
         """The wrong brand that begins here, unless it is no more than a known `value` or one of the shop's habits."""
-        slip = terms[at : at + self._slips.length_at(text, terms, at)]
-        is_known = len(slip) <= len((value or "").split()) or ("", terms[at].text, "") in self._usual
-        return [] if is_known else slip
+        wrong = terms[at : at + self._wrong_brands.length_at(text, terms, at)]
+        is_known = len(wrong) <= len((value or "").split()) or ("", terms[at].text, "") in self._usual
+        return [] if is_known else wrong
 
     def _is_name(self, term: Term) -> bool:
         return term.text in self.table.names or (term.is_name and term.text not in self.table.words)

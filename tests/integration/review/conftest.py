@@ -18,8 +18,8 @@ class Server:
         self._shop, self.port = shop, 0
 
     def start(self, captioner, path=None, token="", is_drafted=True):
-        self.desk = self._shop.desk(captioner, path, is_drafted)
-        self._server = create_server(create_app(self.desk, Access("127.0.0.1", token)), 64)
+        self.service = self._shop.service(captioner, path, is_drafted)
+        self._server = create_server(create_app(self.service, Access("127.0.0.1", token)), 64)
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port = listener.getsockname()[1]
         self._thread = threading.Thread(target=self._server.run, args=[[listener]])

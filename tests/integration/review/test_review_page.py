@@ -50,7 +50,7 @@ def press(page, *keys):
 
 
 def logged(server):
-    return [(it.item, it.action, it.text) for it in server.desk.log.decisions()]
+    return [(it.item, it.action, it.text) for it in server.service.log.decisions()]
 
 
 def test_by_keyboard_from_approving_to_erasing(shop, server, cups, sit_down):
@@ -107,7 +107,7 @@ def test_by_keyboard_from_approving_to_erasing(shop, server, cups, sit_down):
     press(page, "x", "Tab", "Enter")
     expect(page.locator("#sentences .said")).to_have_text(["Our pot."])
     expect(page.locator("#remarks")).to_contain_text("MLflow")
-    assert "secret" not in server.desk.log.file.read_text() + page.evaluate(
+    assert "secret" not in server.service.log.file.read_text() + page.evaluate(
         "JSON.stringify([localStorage, sessionStorage])"
     )
 
@@ -151,7 +151,7 @@ def test_a_doubtful_sentence_of_an_earlier_draft_is_marked_and_struck(shop, serv
     look_at(page, SAMPLE[0])
     press(page, "a")
     expect(page.get_by_role("heading", name="Everything is reviewed")).to_be_visible()
-    (saved,) = server.desk.log.decisions()
+    (saved,) = server.service.log.decisions()
     assert (saved.model, saved.draft, saved.text, saved.sampled) == ("shop/7", draft, "A red cup. A red handle.", True)
 
 
@@ -203,7 +203,7 @@ def test_typed_text_outlives_a_reload_a_full_disk_and_a_restart(
     server.start(Captioner(colour_bundle("hat"), "shop/2"))
     look_at(page, SECOND)
     expect(page.get_by_role("alert")).to_be_hidden()
-    (saved,) = server.desk.log.decisions()
+    (saved,) = server.service.log.decisions()
     assert (saved.model, saved.draft, saved.text) == ("shop/1", "A red cup.", "A red cup. Mine.")
 
 
@@ -230,5 +230,5 @@ def test_the_first_draft_shows_once_it_is_written(shop, server, cups, sit_down):
     shop.stock(*STOCK)
     page = sit_down(server.start(cups, is_drafted=False))
     expect(page.locator("#idle")).to_contain_text("The model is writing")
-    server.desk.drafter.work()
+    server.service.drafter.work()
     expect(page.locator("#sentences .said")).to_have_text(["A red cup."])

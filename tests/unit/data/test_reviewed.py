@@ -17,8 +17,8 @@ from paracap.core.workspace import Workspace
 from paracap.data import drafts
 from paracap.data.checks import check
 from paracap.data.dataset import load_items
-from paracap.data.reviewed import reviews_digest, take_in_reviews
 from paracap.data.reviews import Decision, ItemKey, ReviewLog
+from paracap.data.reviews.training import apply_reviews, reviews_digest
 from paracap.data.split import describe_approved, split_items
 
 DRAFT, EDITED = "A red mug.", "A blue mug."
@@ -54,7 +54,7 @@ def decide(folder, log, tmp_path):
 def items(folder, log):
     def items(table, **settings):
         source = folder.add({"t.csv": table}).read(**settings)
-        take_in_reviews(source, log)
+        apply_reviews(source, log)
         items.checked = check(source)
         found, clashes, _ = split_items(items.checked, DataSettings(path=".", val_share=0.001, test_share=0.001))
         assert (items.checked.rejected, clashes) == ([], {})

@@ -4,7 +4,7 @@ from scipy.stats import fisher_exact
 
 from paracap.data.reviews import Decision
 from paracap.evaluation import rate_changes
-from paracap.evaluation.acceptance import edit_distance, figures, outcomes
+from paracap.evaluation.acceptance import acceptance_metrics, edit_distance, outcomes
 from paracap.evaluation.rate_changes import changes, since_last_change
 
 DRAFT, EDITED = "A red cotton shirt.", "A blue cotton shirt."
@@ -69,12 +69,12 @@ def test_each_draft_counts_once_by_what_became_of_it(history, expected):
 
 def test_only_items_drawn_at_random_give_the_rate():
     hard, drawn = [[entry("reject", sampled=False)]] * 10, [[entry("approve")]] * 8 + [[entry("edit", EDITED)]] * 2
-    assert figures(outcomes(hard + drawn)["shop/1"]) == pytest.approx(
+    assert acceptance_metrics(outcomes(hard + drawn)["shop/1"]) == pytest.approx(
         {"decisions": 20, "sampled": 10, "all.acceptance": 0.4, "all.edit_distance": 0.525}
         | {"acceptance": 0.8, "acceptance_low": 0.4902, "acceptance_high": 0.9433, "edit_distance": 0.05},
         abs=1e-4,
     )
-    assert "acceptance" not in figures(outcomes(hard)["shop/1"])
+    assert "acceptance" not in acceptance_metrics(outcomes(hard)["shop/1"])
 
 
 def test_falls_and_recoveries_take_turns_and_later_decisions_do_not_move_them():

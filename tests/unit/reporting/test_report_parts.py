@@ -10,6 +10,9 @@ from paracap.data.dataset import save_items
 from paracap.data.demo.scenes import Scene, Thing
 from paracap.inference.attention import NO_BOXES, _by_word, split_for_pointing
 from paracap.inference.manifest import NEIGHBOURS, ImportedInfo, Manifest
+from paracap.metrics.base import Models
+from paracap.metrics.facts import FIELD_METRICS
+from paracap.metrics.scorer import Scorer
 from paracap.reporting import word_graph as graph
 from paracap.reporting.curves import MOST_POINTS, draw_curves, gap_causes, round_ticks
 from paracap.reporting.gallery import choose_examples, mark_doubtful, sentence_support
@@ -17,6 +20,7 @@ from paracap.reporting.model_card import NOT_STATED, licence_of, model_card
 from paracap.reporting.page import fixed_paragraph
 from paracap.reporting.truth import score_notes
 from paracap.reporting.verdict import Standing, sentence
+from paracap.text.facts import FactTable
 from paracap.text.subwords import SubwordTokenizer
 
 ENCODER = ImportedInfo(name="[x](y)", revision=None, regions=1, width=1, has_boxes=False, features_digest="")
@@ -122,12 +126,20 @@ def test_the_card_warns_of_guesses_about_people_unless_the_model_has_no_words_fo
     assert ("age and sex" in model_card(workspace, {}).markdown()) == warns
 
 
-def test_a_model_that_names_no_brand_gets_no_credit_for_its_brands():
-    scores = {"contradicted": 0, "names_brand": 0, "own_brand": 100}
-    details = {"intervals": dict.fromkeys(scores), "controls": {}}
-    (note,) = score_notes(scores | {"references": scores | {"names_brand": 40}}, details)
-    assert "None names a brand" in note
-    assert "item's own" not in note
+@pytest.mark.parametrize("ours", ["A shirt.", "A shirt from Acme."])
+@pytest.mark.parametrize("peoples", ["A shirt.", "A shirt from Acme."])
+def test_texts_that_name_no_brand_get_no_credit_for_their_brands(ours, peoples):
+    items, table = [Item("", (), {"brand": "Acme"})] * 2, FactTable({"brand": "brand"}, {"acme": "brand"})
+    scorer = Scorer(items, FIELD_METRICS, models=Models(facts=table))
+    own, theirs = scorer.score([ours] * 2), scorer.score([peoples] * 2)
+    scores, details = own.overall | {"references": theirs.overall}, {"intervals": own.intervals(), "controls": {}}
+    assert [it.overall["own_brand"] for it in (own, theirs)] == [
+        100 if "Acme" in it else None for it in (ours, peoples)
+    ]
+
+    (note,) = score_notes(scores, details)
+    assert ("None names a brand" in note, "item's own" in note) == ("Acme" not in ours, "Acme" in ours)
+    assert ("people -" in note) == ("Acme" in ours and "Acme" not in peoples)
 
 
 def test_the_words_of_a_doubtful_sentence_are_marked_wherever_it_stands():

@@ -13,9 +13,10 @@ from paracap.cli.app import app
 from paracap.cli.caption_files import write_table
 from paracap.core.items import SIMILAR_TEXT
 from paracap.core.settings.schema import DataSettings
-from paracap.data import drafts, fetching, listing
+from paracap.data import drafts, fetching
 from paracap.data.catalogue import Catalogue
 from paracap.data.reviews import Decision, ReviewLog
+from paracap.data.reviews.matching import current_decisions
 from paracap.review.source import is_waiting
 
 EDIT = "=A fine tin.\nIt holds <b> & more."
@@ -88,7 +89,7 @@ def test_the_file_comes_back_with_its_reviewed_texts_known(shop, fill, filled):
     assert fill("shop.csv", "--all", noun="hat") == REVIEWED | {"pot": "A green hat.", "jar": "A blue hat."}
 
     found, store = shop.items(shop.workspace.root / "shop.csv")
-    decisions = listing.standing_decisions(found.items, ReviewLog(shop.workspace), store)
+    decisions = current_decisions(found.items, ReviewLog(shop.workspace), store)
     assert [it.name for it in found.items if is_waiting(it, decisions.get(it), "shop/1")] == ["jar"]
     assert [(it.name, it.model) for it in found.items if it.draft] == [("cap", "shop/1")]
 
@@ -177,7 +178,7 @@ def test_a_reviewed_text_is_an_example_for_similar_items(shop):
     decide(shop, "a", "edit", "A tin for tea.", "A red cup.")
     settings = DataSettings(path=str(shop.sheet), fields=["title", SIMILAR_TEXT])
     (blank,) = Catalogue(shop.sheet, settings, workspace=shop.workspace).blanks
-    assert (blank.name, blank.fields[SIMILAR_TEXT]) == ("b", "A tin for tea.")
+    assert (blank.origin.endswith("(b)"), blank.fields[SIMILAR_TEXT]) == (True, "A tin for tea.")
 
 
 def test_approved_needs_a_workspace(shop):

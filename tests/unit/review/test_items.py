@@ -7,12 +7,10 @@ from colour_service import png
 
 from paracap.cli.caption_files import TextsBeside, write_table
 from paracap.core.errors import ParacapError
-from paracap.core.settings.schema import DataSettings
-from paracap.data import fetching, listing
-from paracap.data.catalogue import Catalogue
+from paracap.data import fetching
 from paracap.data.demo.recipe import generate
-from paracap.data.listing import standing_decisions
-from paracap.data.reviews import Decision, ReviewLog
+from paracap.data.reviews import Decision, ReviewLog, matching
+from paracap.data.reviews.matching import current_decisions
 
 
 def said(shop, path=None, **options):
@@ -84,7 +82,7 @@ def test_the_demo_is_read_from_its_drawn_scenes(shop):
 def test_a_decision_needs_the_name_and_the_photo_and_only_those_photos_are_fetched_and_hashed(shop, monkeypatch):
     urls = {name: f"https://shop.example/{name}.png" for name in ("mug", "cap", "tin")}
     shop.sheet.write_text("sku,image,description\n" + "".join(f"{name},{url},\n" for name, url in urls.items()))
-    fetched, hashed, digest = [], [], listing.file_digest
+    fetched, hashed, digest = [], [], matching.file_digest
 
     def download(targets, *_):
         for target, url in targets.items():
@@ -94,14 +92,19 @@ def test_a_decision_needs_the_name_and_the_photo_and_only_those_photos_are_fetch
         return {}
 
     monkeypatch.setattr(fetching, "download_photos", download)
-    monkeypatch.setattr(listing, "file_digest", lambda path: hashed.append(path.name) or digest(path))
+    monkeypatch.setattr(matching, "file_digest", lambda path: hashed.append(path.name) or digest(path))
     log = ReviewLog(shop.workspace)
     for name, colour in (("mug", "red"), ("cap", "blue")):
         (photo := shop.workspace.root / "photo.png").write_bytes(png(colour))
         log.append(Decision(reviewer="first reviewer", action="reject", item=name, photos=(log.keep_photo(photo),)))
 
     found, store = shop.items(shop.sheet)
-    assert [item.name for item in standing_decisions(found.items, log, store)] == ["mug"]
+    assert [item.name for item in current_decisions(found.items, log, store)] == ["mug"]
     assert (fetched, hashed) == ([urls["mug"], urls["cap"]], ["mug.png", "cap.png"])
-    blanks = Catalogue(shop.sheet, DataSettings(path="products.csv")).blanks
-    assert [blank.name for blank in standing_decisions(blanks, log, store)] == ["mug"]
+
+
+def test_a_sheet_that_is_open_in_excel_is_listed_without_its_lock_file(shop):
+    shop.stock(("mug", "red"))
+    (shop.folder / "~$products.xlsx").write_bytes(b"\x0efirst reviewer")
+    found, _ = shop.items()
+    assert ([item.name for item in found.items], found.issues) == (["mug"], [])

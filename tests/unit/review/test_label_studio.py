@@ -18,7 +18,7 @@ from paracap.data.checks import check
 from paracap.data.readers.source import read_source
 from paracap.data.reviews import ReviewLog
 from paracap.registry import reviews
-from paracap.review.order import lot
+from paracap.review.order import uniform_hash
 
 DRAFT = "A red cup."
 
@@ -127,7 +127,7 @@ def test_a_later_decision_an_undo_and_an_erasure_all_outlast_an_import(studio):
 
 
 def test_only_the_sample_that_was_taken_in_turn_counts(shop, studio):
-    sample = sorted(SAMPLE[:5], key=lot)
+    sample = sorted(SAMPLE[:5], key=uniform_hash)
     shop.stock(*((name, "red") for name in sample + OTHERS[:9]))
     order = list(studio.send())
     assert [order[4], order[9], *order[11:]] == sample

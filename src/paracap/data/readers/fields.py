@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from paracap.data.readers.headings import column_named, heading_key
@@ -62,4 +63,11 @@ class FieldReader:
 
 
 def field_value(cell: Any) -> str:
+    return _string_value(cell) if isinstance(cell, str) else _value(cell)
+
+
+def _value(cell: Any) -> str:
     return _BAR.sub(", ", _MISSING_VALUE.sub("", as_field(cell)))
+
+
+_string_value = lru_cache(4096)(_value)  # Most columns repeat a few values, such as brands or colours.

@@ -7,7 +7,7 @@ from paracap.data.drafts import APPROVED_COLUMN, CHECKSUM_COLUMN, checksum
 from paracap.data.readers.columns import Rules
 
 # In the tasks that paracap makes: the key of their draft's details, their text box, and their one choice.
-STAMP, BOX, REJECT = "paracap", "caption", "Reject"
+METADATA, BOX, REJECT = "paracap", "caption", "Reject"
 
 Entries = list[tuple[int, Any]]  # Each with its number in the file.
 Texts = dict[str, list[Any]]  # By box.
@@ -65,7 +65,7 @@ def _is_task(task: Any) -> bool:
 
 def _data(task: dict[str, Any]) -> dict[str, Any]:
     match data := task["data"]:
-        case {"images": images, "fields": dict(fields)} if STAMP in data:
+        case {"images": images, "fields": dict(fields)} if METADATA in data:
             return fields | {"images": images, CHECKSUM_COLUMN: data.get(CHECKSUM_COLUMN)}
     return dict(data)
 
@@ -73,7 +73,7 @@ def _data(task: dict[str, Any]) -> dict[str, Any]:
 def _answers(task: dict[str, Any]) -> Iterator[tuple[Any, Texts]]:
     """Who annotated the task without skipping it or rejecting its draft, and their texts."""
     for annotation in task["annotations"]:
-        is_rejected = STAMP in task["data"] and rejects(annotation["result"])
+        is_rejected = METADATA in task["data"] and rejects(annotation["result"])
         if (texts := texts_by_box(annotation["result"])) and not (is_rejected or annotation.get("was_cancelled")):
             yield annotator(annotation.get("completed_by")), texts
 

@@ -200,6 +200,8 @@ def _product(id_: str, entries: list[Entry], fields: dict[str, str], texts: list
 
 def _joined_fields(family: list[Entry], names: Iterable[str]) -> dict[str, str]:
     """Where variants differ, as in colour or size, their product has each of their values."""
+    if len(family) == 1:
+        return family[0].fields
     values = {name: dict.fromkeys(entry.fields[name] for entry in family if name in entry.fields) for name in names}
     return {name: ", ".join(own) for name, own in values.items() if own}
 

@@ -24,14 +24,19 @@ def row_names(cells: Sequence[Any], columns: Columns) -> drafts.Names:
     return tuple(dict.fromkeys(key_of(name) for name in names if name)) or ("",)
 
 
+def row_ids(cells: Sequence[Any], columns: Columns) -> set[str]:
+    """Its product's id and its parent's, as far as it gives them."""
+    ids = (as_id(cell_at(cells, columns.single.get(role))) for role in ("product", "parent"))
+    return {key_of(id_) for id_ in ids if id_}
+
+
 def approved_rows(table: Table) -> set[int]:
     columns = [at for at, name in enumerate(table.header) if drafts.column_key(name) == drafts.APPROVED_COLUMN]
     return {number for at in columns for number, cells in table.rows if drafts.approves(cell_at(cells, at))}
 
 
 def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs, source: Source) -> Table:
-    """The table with those cells blank. `source` is told of them, and of what else its rows are known by."""
-    _note_ids(table, columns, source)
+    """The table with those cells blank. `source` is told of them, and of the approved ones."""
     _note_approved(table, columns, logs, source)
     if not logs.has_items:
         return table
@@ -58,12 +63,6 @@ def without_logged_drafts(table: Table, columns: Columns, logs: drafts.DraftLogs
     return replace(table, rows=rows, drafted_by=drafted_by)
 
 
-def _note_ids(table: Table, columns: Columns, source: Source) -> None:
-    if places := [columns.single[role] for role in ("product", "parent") if role in columns.single]:
-        for number, cells in table.rows:
-            source.ids[table.origin(number)] = {key_of(id_) for at in places if (id_ := as_id(cell_at(cells, at)))}
-
-
 def _note_approved(table: Table, columns: Columns, logs: drafts.DraftLogs, source: Source) -> None:
     """The text of an approved row is a draft, unless a log or a checksum shows that a person wrote or edited it."""
     approved, can_tell = approved_rows(table), logs.has_items or "checksum" in columns.single
@@ -75,5 +74,5 @@ def _note_approved(table: Table, columns: Columns, logs: drafts.DraftLogs, sourc
             with suppress(BadCellError):
                 for text in texts_in(cell_at(cells, at)):
                     if not can_tell or table.header[at] in marked or logs.is_items_draft(names, text):
-                        for name in (origin, *source.ids.get(origin, ())):
+                        for name in (origin, *row_ids(cells, columns)):
                             source.approved.setdefault(name, set()).add(drafts.checksum(text))

@@ -9,6 +9,7 @@ from paracap.data.names import url_path
 from paracap.data.photo_index import key_of
 from paracap.data.readers.columns import Columns, Rules
 from paracap.data.readers.products import Entry, Product, read_products, store_view_rows
+from paracap.data.readers.returned import row_ids
 from paracap.data.readers.table import Table, as_string, cell_at
 from paracap.data.records import Embedded, Issue, Record, Source
 
@@ -37,9 +38,9 @@ def read_rows(table: Table, columns: Columns, rules: Rules) -> Source:
     source = Source(rejected=table.rejected)
     if overrides := store_view_rows(table, columns):
         source.skipped.append(Issue(table.name, f"its rows for one store view ({len(overrides):,})"))
-    for product in read_products(table, columns, rules):
-        if product.main.id:  # A Magento parent may have no photo of its own, and its variants' rows do not name it.
-            source.ids |= {table.origin(row): {key_of(product.id)} for row in product.rows}
+    products = read_products(table, columns, rules)
+    source.ids = _ids_by_origin(table, columns, products)
+    for product in products:
         if product.photos or product.shared:
             source.records += _photo_records(table, product, columns.is_catalogue, rules.settings.download)
         elif rules.settings.unpaired:
@@ -47,6 +48,15 @@ def read_rows(table: Table, columns: Columns, rules: Rules) -> Source:
         elif product.texts:
             source.rejected.append(Issue(table.origin(product.main.row), "it names no photo"))
     return source
+
+
+def _ids_by_origin(table: Table, columns: Columns, products: list[Product]) -> dict[str, set[str]]:
+    ids = {number: own for number, cells in table.rows if (own := row_ids(cells, columns))}
+    # A Magento parent may have no photo of its own, and its variants' rows do not name it.
+    for product in (it for it in products if it.main.id):
+        for number in product.rows:
+            ids.setdefault(number, set()).add(key_of(product.id))
+    return {table.origin(number): own for number, own in ids.items()}
 
 
 def _photo_records(table: Table, product: Product, is_catalogue: bool, download: bool) -> Iterator[Record]:

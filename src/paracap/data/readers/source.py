@@ -1,11 +1,10 @@
 """Read each file of a data set, and join what they say into one source."""
 
 import os
-import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from posixpath import basename, commonpath, dirname, splitext
+from posixpath import basename, commonpath, dirname
 
 from paracap.core.errors import ParacapError
 from paracap.core.items import Split
@@ -14,22 +13,19 @@ from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
 from paracap.data.locating import Locator, reject_contested_urls
 from paracap.data.names import is_photo_name, main_host, split_in_name, split_of_folder
-from paracap.data.photo_index import PhotoIndex, files_near, files_under, is_within, links_out, relative
+from paracap.data.photo_index import PhotoIndex, files_near, files_under, is_within, relative
 from paracap.data.readers import stanford, text_files
 from paracap.data.readers.columns import Rules, choose_columns
 from paracap.data.readers.copies import find_copies
 from paracap.data.readers.field_choice import FieldChoice
-from paracap.data.readers.formats import TABLE_SUFFIXES, read_tables, starts_like_table
+from paracap.data.readers.folder import LINK_OUT, FileKinds, classify_files
+from paracap.data.readers.formats import read_tables
 from paracap.data.readers.returned import without_logged_drafts
 from paracap.data.readers.rows import read_rows, without_drafts
 from paracap.data.readers.table import Table
 from paracap.data.records import Issue, NoTextsError, Record, Source
 
-LINK_OUT = "is a link to a file outside the data, which is read only with --set data.allow_outside=true"
 LINK_OUT_HINT = "Copy the texts into the data, or allow the link with --set data.allow_outside=true."
-
-# Excel's lock files, COCO's large files of boxes, and Flickr8k's second copy of its texts with the words cut to stems.
-_NO_TEXTS = re.compile(r"~\$|(instances|person_keypoints|panoptic|stuff)_(train|val)\d+\.json|Flickr8k\.lemma\.")
 
 
 def read_source(
@@ -81,17 +77,16 @@ class _Reader:
         self._fields = FieldChoice(rules)
 
     def read(self) -> Source:
-        source = self._source
-        tables, photos_of_sidecar, other_text_files = self._classify_files()
-        for file in tables:
+        source, kinds = self._source, self._classify_files()
+        for file in kinds.tables:
             try:
-                self._add_file(file, alone=len(tables) == 1 and not photos_of_sidecar)
+                self._add_file(file, alone=len(kinds.tables) == 1 and not kinds.sidecars)
             except NoTextsError as error:
                 self._unused.append((self._name(file), error))
-        self._skip_copies(tables=set(tables))
-        reject_contested_urls(self._records(), (photo for photos in photos_of_sidecar.values() for photo in photos))
+        self._skip_copies(tables=set(kinds.tables))
+        reject_contested_urls(self._records(), (photo for photos in kinds.sidecars.values() for photo in photos))
         source.read += [line for part in self._parts.values() for line in part.read]
-        self._add_sidecars(photos_of_sidecar)
+        self._add_sidecars(kinds.sidecars)
         self._require_texts()
         source.fields, source.other_columns = self._fields.result()
         source.skipped += [Issue(name, error.cause.removeprefix(name).strip()) for name, error in self._unused]
@@ -100,7 +95,7 @@ class _Reader:
         source.unpaired = [record for part in self._parts.values() for record in part.unpaired]
         source.rejected += [issue for part in self._parts.values() for issue in part.rejected]
         source.images = self._images or self._narrowest_photo_folder()
-        text_files.assign_splits(source.records, self._read_split_lists(other_text_files), self._index.root)
+        text_files.assign_splits(source.records, self._read_split_lists(kinds.other_texts), self._index.root)
         source.main_host = main_host(record.written_as for record in source.records if record.text)
         folder, named = source.images.as_posix(), {record.image for record in source.records}
         source.unnamed = [relative(it, folder) for it in self._index.paths if it not in named and is_within(it, folder)]
@@ -108,32 +103,16 @@ class _Reader:
             record.image = relative(record.image, folder)
         return source
 
-    def _classify_files(self) -> tuple[list[str], dict[str, list[str]], list[str]]:
-        """The tables; the text files that are named after photos, with those photos; and the other text files."""
+    def _classify_files(self) -> FileKinds:
         if not self._path.is_dir():
             beside = [it for it in self._files if dirname(it) == self._root and it != self._path.as_posix()]
-            return [self._path.as_posix()], {}, [file for file in beside if file.lower().endswith(".txt")]
-        tables, photos_of_sidecar, others = list[str](), {}, list[str]()
-        of_texts = [file for file in self._files if file.lower().endswith((*text_files.SUFFIXES, *TABLE_SUFFIXES))]
-        outside = set() if self._settings.allow_outside else links_out(of_texts, self._files)
-        for file in of_texts:
-            name, suffix = basename(file), splitext(file)[1].lower()
-            is_stanford_list = name in stanford.SPLIT_LISTS.values() and stanford.find(Path(file).parent)
-            if _NO_TEXTS.match(name) or name == drafts.LOG or is_stanford_list:
-                continue
-            if file in outside:
-                error = ParacapError(f"{self._name(file)} {LINK_OUT}.", LINK_OUT_HINT)
-                self._unused.append((self._name(file), error))
-            elif suffix in text_files.SUFFIXES:
-                if photos := text_files.photos_of(file, self._index):
-                    photos_of_sidecar[file] = photos
-                else:
-                    (tables if starts_like_table(Path(file), self._rules) else others).append(file)
-            elif suffix == ".json" and text_files.photos_of(file, self._index):  # A camera's or a crawler's notes.
-                self._skip(file, "is named after one photo")
-            else:
-                tables.append(file)
-        return tables, photos_of_sidecar, others
+            return FileKinds([self._path.as_posix()], other_texts=[it for it in beside if it.lower().endswith(".txt")])
+        kinds = classify_files(self._files, self._index, self._rules)
+        for name in map(self._name, kinds.links_out):
+            self._unused.append((name, ParacapError(f"{name} {LINK_OUT}.", LINK_OUT_HINT)))
+        for file in kinds.photo_notes:
+            self._skip(file, "is named after one photo")
+        return kinds
 
     def _add_file(self, file: str, alone: bool) -> None:
         name = self._name(file)
@@ -178,8 +157,7 @@ class _Reader:
         self._parts[file].unpaired += rows.unpaired
         self._parts[file].rejected += rows.rejected
         self._source.skipped += rows.skipped
-        for origin, ids in rows.ids.items():
-            self._source.ids.setdefault(origin, set()).update(ids)
+        self._source.ids |= rows.ids
         self._fields.add(table, objections)
 
     def _add_records(self, file: str, records: list[Record], split: Split | None, views: bool) -> None:

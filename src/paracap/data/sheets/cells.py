@@ -3,19 +3,21 @@
 import html
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import Any
 
 from paracap.data import drafts
 from paracap.data.markup import has_tags, plain_text
-from paracap.data.readers.columns import SAMPLE_ROWS
-from paracap.data.readers.returned import approved_rows
+from paracap.data.readers.columns import SAMPLE_ROWS, Columns
+from paracap.data.readers.products import Product
+from paracap.data.readers.returned import approved_rows, row_names
 from paracap.data.readers.table import Table, as_string, cell_at, texts_in
 from paracap.data.sheets.base import Change, Sheet
 
 Cell = tuple[int, int]  # Its row's number, and its column.
+Places = dict[Cell, drafts.Names]  # Some cells, and what each one's row is known by.
 
 # What a web editor leaves of a deleted text. A picture or a video with no words is somebody's work.
 _EMPTY_HTML = re.compile(r"(?i)(?:[\s\u200b]|&nbsp;|&#160;|</?(?:p|br|div|span|meta)\b[^<>]*>)*+")
@@ -105,6 +107,12 @@ class Cells:
     def _is_html_column(self, column: int) -> bool:
         sample = [*islice(filter(None, map(as_string, self.table.column(column))), SAMPLE_ROWS)]
         return "html" in self.table.header[column].lower() or 2 * sum(map(has_tags, sample)) > len(sample)
+
+
+def text_cells(product: Product, columns: Columns, cells: Cells, more_columns: Iterable[int] = ()) -> Places:
+    """Those that should hold the product's text."""
+    names = {row: row_names(cells.row(row), columns) for row in product.text_rows}
+    return {(row, at): names[row] for at in (product.text_column, *columns.twins, *more_columns) for row in names}
 
 
 def _lines(written: str) -> list[list[str]]:

@@ -75,13 +75,13 @@ function showImage(image, src, alt) {
 function showSentences({ item, work }) {
   set(byId("sentences"), { dir: direction(item.text) });
   showList(byId("sentences"), "sentence", [...item.sentences.entries()], (row, [at, sentence]) => {
-    const [button, key, said, verdict] = row.querySelectorAll("button, kbd, .said, strong");
+    const [button, key, said, label] = row.querySelectorAll("button, kbd, .said, strong");
     const [isStruck, mark] = [Boolean(work?.struck.includes(at)), sentence.support === null ? "" : doubt(sentence)];
     const number = at < NUMBER_KEYS ? String(at + 1) : "";
     set(button, { ariaPressed: String(isStruck), ariaKeyShortcuts: number, onclick: () => strike(at) });
     setText(key, number);
     showText(said, sentence.text.trim());
-    setText(verdict, isStruck ? "Struck out" : mark);
+    setText(label, isStruck ? "Struck out" : mark);
     row.classList.toggle("doubtful", Boolean(mark));
   });
 }

@@ -5,7 +5,7 @@ import { showValues } from "../page/fields.js";
 import { openItem } from "./actions.js";
 import { STATUSES, showText } from "./item.js";
 
-const MOST_FOUND = 30; // As in review/desk.py.
+const MOST_FOUND = 30; // As in review/service.py.
 
 export function showSearch({ search }) {
   set(byId("query"), { value: search?.words ?? "" });

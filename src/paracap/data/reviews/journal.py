@@ -25,11 +25,11 @@ class Journal(Generic[Entry]):
         """`parse` raises a ValueError for a damaged line."""
         self.file, self._parse = file, parse
         self.entries: list[Entry] = []  # It is extended as the file grows, and is another list if that is replaced.
-        self._stamp: tuple[int, ...] = ()
+        self._version: tuple[int, ...] = ()
         self._size = self._checksum = 0  # Of the bytes that hold those entries.
 
     def refresh(self) -> None:
-        if (stamp := _stamp(self.file)) == self._stamp:
+        if (version := _version(self.file)) == self._version:
             return
         content = b""
         with suppress(FileNotFoundError):
@@ -39,7 +39,7 @@ class Journal(Generic[Entry]):
         if not has_only_grown:
             self.entries = []
         self.entries += new
-        self._stamp, self._size, self._checksum = stamp, end, zlib.crc32(memoryview(content)[:end])
+        self._version, self._size, self._checksum = version, end, zlib.crc32(memoryview(content)[:end])
 
     def read(self, content: bytes, start: int = 0) -> list[Entry]:
         """The entries in these bytes of the file, or of another copy of it."""
@@ -75,7 +75,7 @@ class Journal(Generic[Entry]):
                 while written < len(content):  # A disk that is filling up takes a part.
                     written += file.write(content[written:])
                 os.fsync(file.fileno())
-                sync(self.file.parent)
+                fsync(self.file.parent)
                 yield
             except BaseException:
                 file.truncate(self._size)
@@ -83,13 +83,13 @@ class Journal(Generic[Entry]):
             status = os.fstat(file.fileno())
         self.entries += map(self._parse, lines)
         self._size, self._checksum = self._size + len(content), zlib.crc32(content, self._checksum)
-        self._stamp = _stamp_of(status)
+        self._version = _version_of(status)
 
     def rewrite(self, lines: Iterable[bytes]) -> None:
         with replacing(self.file) as temp:
             temp.write_bytes(b"".join(line + b"\n" for line in lines))
-            sync(temp)
-        sync(self.file.parent)
+            fsync(temp)
+        fsync(self.file.parent)
         self.refresh()
 
     def _unshare(self) -> None:
@@ -97,12 +97,12 @@ class Journal(Generic[Entry]):
         if self.file.exists() and (self.file.is_symlink() or self.file.stat().st_nlink > 1):
             with replacing(self.file) as temp:
                 shutil.copyfile(self.file, temp)
-                sync(temp)
+                fsync(temp)
         if self.file.exists() and not (mode := self.file.stat().st_mode) & stat.S_IWUSR:
             self.file.chmod(mode | stat.S_IWUSR)
 
 
-def sync(path: Path) -> None:
+def fsync(path: Path) -> None:
     """Wait until a file's bytes, or a folder's names, are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -122,11 +122,12 @@ def _end_of_entries(content: bytes) -> int:
     return end
 
 
-def _stamp(file: Path) -> tuple[int, ...]:
+def _version(file: Path) -> tuple[int, ...]:
+    """It changes whenever the file does."""
     with suppress(FileNotFoundError):
-        return _stamp_of(file.stat())
+        return _version_of(file.stat())
     return ()
 
 
-def _stamp_of(status: os.stat_result) -> tuple[int, ...]:
+def _version_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_ctime_ns

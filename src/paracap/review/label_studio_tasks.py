@@ -11,14 +11,15 @@ from pydantic import BaseModel, Field
 from paracap.core.errors import ParacapError
 from paracap.data.drafts import CHECKSUM_COLUMN, checksum
 from paracap.data.fetching import PhotoStore
-from paracap.data.listing import ListedItem, item_key, standing_decisions
+from paracap.data.listing import ListedItem
 from paracap.data.names import url_path
-from paracap.data.readers.label_studio import BOX, REJECT, STAMP
+from paracap.data.readers.label_studio import BOX, METADATA, REJECT
 from paracap.data.records import Record
 from paracap.data.reviews import ReviewLog
+from paracap.data.reviews.matching import current_decisions, item_key
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.drafter import Drafter
-from paracap.review.order import is_sample_due, is_sampled, lot
+from paracap.review.order import interleave, is_sampled, sample_of
 from paracap.review.source import is_waiting
 
 TASKS_FORMAT = 1
@@ -34,7 +35,7 @@ CONFIG = f"""<View>
 </View>"""
 
 
-class Stamp(BaseModel):
+class DraftMetadata(BaseModel):
     """What a task's data says of its draft, since an export gives only the ids of predictions."""
 
     format: int = Field(TASKS_FORMAT, le=TASKS_FORMAT)
@@ -48,19 +49,12 @@ class Stamp(BaseModel):
 def in_review_order(
     items: Sequence[ListedItem], log: ReviewLog, store: PhotoStore, drafter: Drafter
 ) -> list[ListedItem]:
-    """Those that wait, once `drafter` has rated them all."""
-    decisions = standing_decisions(items, log, store)
+    """Those that wait, once `drafter` has scored them all."""
+    decisions = current_decisions(items, log, store)
     drafter.load()
     drafter.add(item for item in items if is_waiting(item, decisions.get(item), drafter.model))
     drafter.work()
-    sample = sorted((it for it in drafter.ratings if is_sampled(it.name)), key=lambda it: lot(it.name))
-    ordered, taken = list[ListedItem](), 0
-    for others, item in enumerate(drafter.ranked()):
-        if taken < len(sample) and is_sample_due(taken, others):
-            ordered.append(sample[taken])
-            taken += 1
-        ordered.append(item)
-    ordered += sample[taken:]
+    ordered = list(interleave(sample_of(drafter.scored), drafter.ranked()))
     store.fetch(photo for item in ordered for photo in _photos(item) if not url_path(photo.written_as))  # In cells.
     store.fetch(item.photos[0] for item in ordered)
     return ordered
@@ -88,21 +82,21 @@ def make_tasks(
         try:
             key = item_key(item, store)
         except OSError as error:
-            drafter.set_aside(item, f"its photo cannot be had: {error.strerror or error}")
+            drafter.leave_out(item, f"its photo cannot be had: {error.strerror or error}")
             continue
-        rating, model = drafter.ratings[item], item.model or drafter.model
-        stamp = Stamp(item=item.name, photo=key.digest, model=model, draft=rating.draft)
+        scored, model = drafter.scored[item], item.model or drafter.model
+        metadata = DraftMetadata(item=item.name, photo=key.digest, model=model, draft=scored.draft)
         if is_sampled(item.name):
-            stamp.after, last_sampled = last_sampled, item.name
+            metadata.after, last_sampled = last_sampled, item.name
         data = {
             "item": item.name,
             "images": [_address(photo, root) for photo in _photos(item)],
             "fields": dict(item.fields),
-            CHECKSUM_COLUMN: checksum(rating.draft),  # So that even a CSV export is known to hold drafts.
-            STAMP: stamp.model_dump(),
+            CHECKSUM_COLUMN: checksum(scored.draft),  # So that even a CSV export is known to hold drafts.
+            METADATA: metadata.model_dump(),
         }
-        result = {"type": "textarea", "from_name": BOX, "to_name": "image", "value": {"text": [rating.draft]}}
-        yield {"data": data, "predictions": [{"model_version": model, "score": rating.sureness, "result": [result]}]}
+        result = {"type": "textarea", "from_name": BOX, "to_name": "image", "value": {"text": [scored.draft]}}
+        yield {"data": data, "predictions": [{"model_version": model, "score": scored.confidence, "result": [result]}]}
 
 
 def _photos(item: ListedItem) -> list[Record]:

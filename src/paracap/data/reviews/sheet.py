@@ -8,11 +8,13 @@ from paracap.core.workspace import Workspace
 from paracap.data.drafts import checksum
 from paracap.data.fetching import PhotoStore
 from paracap.data.item_tables import ItemTable, item_name, photo_problems
-from paracap.data.listing import ListedItem, standing_decisions
+from paracap.data.listing import ListedItem
 from paracap.data.names import is_photo_name
 from paracap.data.readers.products import Product
 from paracap.data.readers.table import BadCellError
-from paracap.data.reviews import Decision, ReviewLog
+from paracap.data.reviews.entries import Decision
+from paracap.data.reviews.log import ReviewLog
+from paracap.data.reviews.matching import current_decisions
 from paracap.data.similar import Described
 
 
@@ -27,26 +29,30 @@ class Review:
     problem: str = ""  # Why the item cannot be matched with the decision that has its name.
 
 
+def described_by_reviewers(decisions: Iterable[Decision], fields: Sequence[str]) -> list[Described]:
+    """Every reviewed text with these of its item's fields, whichever sheet that was in."""
+    return [
+        Described({name: it.fields[name] for name in fields if name in it.fields}, it.text, group=it.text)
+        for it in decisions
+        if it.text
+    ]
+
+
 class SheetReviews:
     def __init__(self, workspace: Workspace) -> None:
-        self._log, self._photos = ReviewLog(workspace), workspace.state / "review" / "photos"
+        self._log, self._photos = ReviewLog(workspace), workspace.review_cache / "photos"
         self._entries = self._log.entries()
         self._histories = {history[-1].key: history for history in self._log.histories()}
-        self._standing = sorted((history[-1] for history in self._histories.values()), key=lambda it: it.time)
+        self._decisions = sorted((history[-1] for history in self._histories.values()), key=lambda it: it.time)
 
     def described(self, fields: Sequence[str]) -> list[Described]:
-        """Every reviewed text, whichever sheet its item was in."""
-        return [
-            Described({name: it.fields[name] for name in fields if name in it.fields}, it.text, group=it.text)
-            for it in self._standing
-            if it.text
-        ]
+        return described_by_reviewers(self._decisions, fields)
 
     def match(
         self, tables: Iterable[ItemTable], allow_hosts: Sequence[str], main_host: str | None
     ) -> dict[Product, Review]:
         """Only the photos of items that the log names are fetched and hashed."""
-        latest = {decision.item: decision for decision in self._standing}
+        latest = {decision.item: decision for decision in self._decisions}
         found, unsure = dict[Product, Review](), dict[ListedItem, Product]()
         for table, product in ((it, own) for it in tables for own in it.products):
             if not (decision := latest.get(name := item_name(product))):
@@ -58,7 +64,7 @@ class SheetReviews:
             with suppress(BadCellError):
                 photos = table.photos_of(product)
                 unsure[ListedItem(name, "", [it for it in photos if not it.problem] or photos)] = product
-        decisions = standing_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
+        decisions = current_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
         for item, product in unsure.items():
             problem = photo_problems(item.photos[:1])
             found[product] = self._review(decisions[item]) if item in decisions else Review(problem=problem)

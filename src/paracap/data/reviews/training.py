@@ -16,7 +16,8 @@ from paracap.data.names import is_photo_name, url_path
 from paracap.data.photo_index import key_of
 from paracap.data.readers.headings import heading_key
 from paracap.data.records import Record, Source
-from paracap.data.reviews import Decision, ReviewLog
+from paracap.data.reviews.entries import Decision
+from paracap.data.reviews.log import ReviewLog
 
 
 @dataclass(eq=False)
@@ -35,11 +36,11 @@ def training_log(workspace: Workspace) -> ReviewLog:
 
 def reviews_digest(log: ReviewLog) -> str | None:
     """It changes with every entry that could change the data, even one that is then undone. None if there is none."""
-    taught = [entries for entries in log.entries().values() if any(map(_gives_text, entries))]
-    return value_digest(sorted(it.model_dump_json() for entries in taught for it in entries)) if taught else None
+    with_text = [entries for entries in log.entries().values() if any(map(_gives_text, entries))]
+    return value_digest(sorted(it.model_dump_json() for entries in with_text for it in entries)) if with_text else None
 
 
-def take_in_reviews(source: Source, log: ReviewLog) -> int:
+def apply_reviews(source: Source, log: ReviewLog) -> int:
     """Change `source`, whose photos are fetched but not yet checked. Returns how many decisions give a text."""
     _note_approved_drafts(source, log)
     if decisions := list(filter(_gives_text, log.decisions())):

@@ -1,8 +1,7 @@
 """Log the annotations of Label Studio's JSON export as decisions."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,19 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 from paracap.core.errors import ParacapError
 from paracap.core.escape import printable
 from paracap.core.files import value_digest
-from paracap.core.images import UnreadablePhotoError, open_photo
 from paracap.data.fetching import PhotoStore
 from paracap.data.limits import text_problem
-from paracap.data.listing import ListedItem, item_key
+from paracap.data.listing import ListedItem
 from paracap.data.readers import json_file
 from paracap.data.readers.formats import is_json, read_text
-from paracap.data.readers.label_studio import BOX, STAMP, annotator, rejects, texts_by_box
+from paracap.data.readers.label_studio import BOX, METADATA, annotator, rejects, texts_by_box
 from paracap.data.records import Issue
-from paracap.data.reviews import Action, Decision, Erasure, ItemKey, ReviewLog
+from paracap.data.reviews import Action, Decision, ItemKey, ReviewLog
+from paracap.data.reviews.matching import item_keys
 from paracap.inference.inputs import MOST_PHOTOS
-from paracap.review.order import is_sampled, lot
-from paracap.review.tasks import Stamp
+from paracap.review.label_studio_tasks import DraftMetadata
+from paracap.review.order import is_sampled, uniform_hash
+from paracap.review.photos import keep_photos
 
 HINT = "Export the project as JSON, not CSV or JSON-MIN, with tasks from `paracap to-label-studio`."
 
@@ -37,12 +37,12 @@ class Annotation(BaseModel):
 
 class Task(BaseModel):
     origin: str
-    stamp: Stamp
+    metadata: DraftMetadata
     annotations: list[Annotation]
 
     @property
     def key(self) -> ItemKey:
-        return ItemKey(self.stamp.item, self.stamp.photo)
+        return ItemKey(self.metadata.item, self.metadata.photo)
 
 
 @dataclass
@@ -62,8 +62,8 @@ def read_export(file: Path) -> list[Task]:
     tasks = []
     for number, entry in enumerate(entries, 1):
         match entry:
-            case {"data": dict(data), "annotations": annotations} if STAMP in data:
-                tasks.append(_task(f"{file.name}, entry {number}", data[STAMP], annotations))
+            case {"data": dict(data), "annotations": annotations} if METADATA in data:
+                tasks.append(_task(f"{file.name}, entry {number}", data[METADATA], annotations))
     if not tasks:
         raise ParacapError(f"{file.name} is not Label Studio's export of annotated tasks that paracap made.", HINT)
     return tasks
@@ -73,7 +73,7 @@ def import_tasks(tasks: Sequence[Task], items: Iterable[ListedItem], store: Phot
     """An item's latest annotation counts. Its photos and fields come from `items`, and never from the export."""
     submitted = [(task, it) for task in tasks for it in task.annotations if not it.was_cancelled]
     latest = {task.key: (task, it) for task, it in sorted(submitted, key=lambda pair: pair[1].updated_at)}
-    by_key = _by_key(items, {key.name for key in latest}, store)
+    by_key = {key: item for item, key in item_keys(items, {key.name for key in latest}, store).items()}
     if latest and by_key.keys().isdisjoint(latest):
         cause = "None of the annotated items is here with the photo that it went out with."
         raise ParacapError(cause, "After the export, name the sheet or folder that the tasks were made from.")
@@ -81,18 +81,19 @@ def import_tasks(tasks: Sequence[Task], items: Iterable[ListedItem], store: Phot
     imported, decisions = Imported(), []
     store.fetch(photo for key in latest.keys() & by_key for photo in by_key[key].photos[:MOST_PHOTOS])
     with log.repaired():  # Nobody decides on an item between our look at it and our entry.
-        entries, erased = log.entries(), _erased_ids(log)
-        in_turn = _in_turn(tasks, {decision.item for decision in log.decisions()})
+        entries = log.entries()
+        sample = _fair_sample(tasks, {decision.item for decision in log.decisions()})
         for key, (task, annotation) in latest.items():
             try:
-                decision = _decision(task, annotation, is_in_turn=key.name in in_turn)
+                decision = _decision(task, annotation, sampled=key.name in sample)
                 earlier = entries.get(key, ())
                 if decision.id in {it.id for it in earlier} or _repeats(decision, log.decision(key)):
                     imported.known += 1
-                elif decision.id in erased or any(it.time >= decision.time for it in earlier):
+                # The log would refuse an erased entry too, but only after its photos had been kept again.
+                elif log.is_erased(decision.id) or any(it.time >= decision.time for it in earlier):
                     imported.outdated += 1
                 else:
-                    decisions.append(_with_item(decision, by_key.get(key), log))
+                    decisions.append(_with_item(decision, by_key.get(key), store, log))
             except _UnusableError as error:
                 imported.left_out.append(Issue(f"{task.origin} ({key.name:.80})", error.args[0]))
         log.append(*decisions)
@@ -104,68 +105,50 @@ class _UnusableError(Exception):
     """Its one argument says why an annotation is no decision."""
 
 
-def _task(origin: str, stamp: object, annotations: object) -> Task:
+def _task(origin: str, metadata: object, annotations: object) -> Task:
     try:
-        return Task.model_validate({"origin": origin, "stamp": stamp, "annotations": annotations})
+        return Task.model_validate({"origin": origin, "metadata": metadata, "annotations": annotations})
     except ValidationError as error:
         place, problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
-        if place == ("stamp", "format"):
+        if place == ("metadata", "format"):
             raise ParacapError(f"{origin}, is from a newer paracap.", "Upgrade paracap.") from None
         raise ParacapError(printable(f"{origin}, is damaged: {'.'.join(map(str, place))}: {problem}."), HINT) from None
 
 
-def _by_key(items: Iterable[ListedItem], names: set[str], store: PhotoStore) -> Mapping[ItemKey, ListedItem]:
-    named, found = [item for item in items if item.name in names], {}
-    store.fetch(item.photos[0] for item in named)
-    for item in named:
-        with suppress(OSError):
-            found[item_key(item, store)] = item
-    return found
-
-
-def _erased_ids(log: ReviewLog) -> set[str]:
-    """The log would refuse these by itself, but only after their photos had been kept again."""
-    ids = set[str]()
-    for line in log.file.read_bytes().splitlines() if log.file.exists() else ():
-        with suppress(ValidationError):
-            ids.update(Erasure.model_validate_json(line).erased if b'"erased":' in line else ())
-    return ids
-
-
-def _in_turn(tasks: Iterable[Task], decided: set[str]) -> set[str]:
+def _fair_sample(tasks: Iterable[Task], decided: set[str]) -> set[str]:
     """The sample's items up to the first that nobody has looked at. Any after it were picked, and are no fair draw."""
-    seen = sorted(
-        (it.stamp for it in tasks if it.annotations and is_sampled(it.stamp.item)), key=lambda it: lot(it.item)
-    )
-    elsewhere, reached = decided - {stamp.item for stamp in seen}, set[str]()
-    for stamp in seen:
-        if stamp.after is None or stamp.after in reached or stamp.after in elsewhere:
-            reached.add(stamp.item)
+    seen = [task.metadata for task in tasks if task.annotations and is_sampled(task.metadata.item)]
+    seen.sort(key=lambda metadata: uniform_hash(metadata.item))
+    elsewhere, reached = decided - {metadata.item for metadata in seen}, set[str]()
+    for metadata in seen:
+        if metadata.after is None or metadata.after in reached or metadata.after in elsewhere:
+            reached.add(metadata.item)
     return reached
 
 
-def _decision(task: Task, annotation: Annotation, is_in_turn: bool) -> Decision:
+def _decision(task: Task, annotation: Annotation, sampled: bool) -> Decision:
     """It lacks what `_with_item` gives."""
-    stamp, (action, text) = task.stamp, _verdict(annotation, task.stamp.draft)
+    metadata, (action, text) = task.metadata, _action_and_text(annotation, task.metadata.draft)
     who = annotator(annotation.completed_by)
     reviewer = who if isinstance(who, str) else f"Label Studio user {who or ''}".strip()
-    if problem := text_problem([("text", text), ("draft", stamp.draft), ("model", stamp.model), ("author", reviewer)]):
+    values = {"text": text, "draft": metadata.draft, "model": metadata.model, "author": reviewer}
+    if problem := text_problem(values.items()):
         raise _UnusableError(problem)
     return Decision(
         id=value_digest([ascii(task.key), annotation.updated_at.timestamp(), action, text])[:32],
         time=annotation.updated_at,
         reviewer=reviewer,
         action=action,
-        item=stamp.item,
-        photos=(stamp.photo,),
-        model=stamp.model,
-        draft=stamp.draft,
+        item=metadata.item,
+        photos=(metadata.photo,),
+        model=metadata.model,
+        draft=metadata.draft,
         text=text,
-        sampled=is_in_turn,
+        sampled=sampled,
     )
 
 
-def _verdict(annotation: Annotation, draft: str) -> tuple[Action, str]:
+def _action_and_text(annotation: Annotation, draft: str) -> tuple[Action, str]:
     if rejects(annotation.result):
         return "reject", ""
     match [it.strip() for it in texts_by_box(annotation.result).get(BOX, ()) if isinstance(it, str) and it.strip()]:
@@ -177,28 +160,18 @@ def _verdict(annotation: Annotation, draft: str) -> tuple[Action, str]:
             raise _UnusableError("its annotation has several texts (leave one)")
 
 
-def _repeats(decision: Decision, standing: Decision | None) -> bool:
+def _repeats(decision: Decision, current: Decision | None) -> bool:
     """As after Update with nothing changed."""
     said = {"action", "text", "model", "draft"}
-    return standing is not None and standing.model_dump(include=said) == decision.model_dump(include=said)
+    return current is not None and current.model_dump(include=said) == decision.model_dump(include=said)
 
 
-def _with_item(decision: Decision, item: ListedItem | None, log: ReviewLog) -> Decision:
+def _with_item(decision: Decision, item: ListedItem | None, store: PhotoStore, log: ReviewLog) -> Decision:
     if item is None:
         raise _UnusableError("it is not here, or its main photo has changed or cannot be had")
     if problem := text_problem(item.fields.items()):
         raise _UnusableError(problem)
-    files = [Path(photo.image) for photo in item.photos[:MOST_PHOTOS] if photo.is_local]
-    if (readable := list(filter(_is_readable, files)))[:1] != files[:1]:
+    if not (photos := keep_photos(item, decision.key, store, log)):
         raise _UnusableError("its main photo cannot be read")
-    photos = tuple(dict.fromkeys(map(log.keep_photo, readable)))
-    return decision.model_copy(
-        update={"photos": photos, "fields": dict(item.fields), "follows": log.last_id(decision.key)}
-    )
-
-
-def _is_readable(file: Path) -> bool:
-    with suppress(UnreadablePhotoError, OSError):
-        open_photo(file)
-        return True
-    return False
+    known = {"photos": photos, "fields": dict(item.fields), "follows": log.last_id(decision.key)}
+    return decision.model_copy(update=known)

@@ -8,11 +8,11 @@ from difflib import SequenceMatcher
 
 from paracap.text.terms import Term, phrase
 
-LEAST_LIKENESS = 0.85  # One wrong letter in seven. In a shorter name it makes another word, as "couch" for Coach.
-MOST_ENDING = 2  # Letters that a plural may add: "watch" names an item of Watches, but "foot" none of Footwear.
+LEAST_SIMILARITY = 0.85  # One wrong letter in seven. In a shorter name it makes another word, as "couch" for Coach.
+LONGEST_SUFFIX = 2  # Letters that a plural may add: "watch" names an item of Watches, but "foot" none of Footwear.
 
 
-class BrandSlips:
+class WrongBrandFinder:
     """For one item. Its `brands` and `cells` are each a `phrase`, and the rest is from the `FactTable`."""
 
     def __init__(
@@ -31,7 +31,7 @@ class BrandSlips:
             return 0
         if length := self._misspelt(terms, at):
             return length
-        if not (self._is_introduced(text, terms, at) and self._is_stray(terms, at)):
+        if not (self._is_introduced(text, terms, at) and self._is_unexpected(terms, at)):
             return 0
         is_begun = any(_is_alike(terms[at].text, brand.split()[0]) for brand in self._brands)
         if not (is_begun or self._names_item(terms[at - 2].text, terms[at - 1].text)):
@@ -61,7 +61,7 @@ class BrandSlips:
         nouns = (*self._introducers[introducer], *(cell.split()[-1] for cell in self._cells))
         return any(_has_ending(noun, word) or _has_ending(word, noun) for noun in nouns)
 
-    def _is_stray(self, terms: list[Term], at: int) -> bool:
+    def _is_unexpected(self, terms: list[Term], at: int) -> bool:
         """A word that the shop never uses, or the start of a style's name from the title."""
         word, pair = terms[at].text, terms[at : at + 2]
         if terms[at].unit is not None or self._is_given(phrase(terms[at - 1 : at + 1])):
@@ -83,11 +83,11 @@ class BrandSlips:
 
 
 def _has_ending(word: str, stem: str) -> bool:
-    return len(stem) > MOST_ENDING and word.startswith(stem) and len(word) - len(stem) <= MOST_ENDING
+    return len(stem) > LONGEST_SUFFIX and word.startswith(stem) and len(word) - len(stem) <= LONGEST_SUFFIX
 
 
 def _is_alike(written: str, name: str) -> bool:
-    return SequenceMatcher(None, written, name).ratio() >= LEAST_LIKENESS
+    return SequenceMatcher(None, written, name).ratio() >= LEAST_SIMILARITY
 
 
 def _is_joined(text: str, terms: list[Term], at: int) -> bool:

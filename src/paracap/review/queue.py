@@ -1,4 +1,4 @@
-"""Whose turn each waiting item is: a page holds one at a time, which no other page is offered meanwhile."""
+"""Hand out the waiting items. A page has a lease on one at a time, which no other page is offered meanwhile."""
 
 import threading
 import time
@@ -8,18 +8,18 @@ from itertools import chain, islice, takewhile
 
 from paracap.data.listing import ListedItem
 from paracap.review.drafter import Drafter
-from paracap.review.order import is_sample_due, is_sampled, lot
+from paracap.review.order import is_sample_due, is_sampled, sample_of
 
 LEASE_SECONDS = 150  # A browser lets a hidden tab renew it only once a minute.
 
 
-class Turns:
+class ReviewQueue:
     """Threads may share it."""
 
     def __init__(self, items: Iterable[ListedItem], drafter: Drafter) -> None:
         self.waiting: set[ListedItem] = set()
         self._drafter = drafter
-        self._sample = sorted((it for it in items if not it.texts and is_sampled(it.name)), key=lambda it: lot(it.name))
+        self._sample = sample_of(item for item in items if not item.texts)
         self._leases: dict[str, tuple[ListedItem, float]] = {}  # By page, each with when it ends.
         self._served = Counter[bool]()  # By whether they were of the sample.
         self._lock = threading.RLock()
@@ -53,5 +53,5 @@ class Turns:
         def is_free(item: ListedItem) -> bool:
             return item in self.waiting and not (item in held or item in skipped or item in drafter.unusable)
 
-        # The sample never passes over one that is not drafted yet, so what is reviewed of it is itself a random draw.
-        return takewhile(drafter.ratings.__contains__, filter(is_free, self._sample)), filter(is_free, drafter.ranked())
+        # The sample never skips one that is not drafted yet, so what is reviewed of it is itself a random draw.
+        return takewhile(drafter.scored.__contains__, filter(is_free, self._sample)), filter(is_free, drafter.ranked())
