@@ -130,11 +130,15 @@ class Facts:
 
         cells = {name: read_terms(value) for name, value in self.fields.items()}
         self._phrases = "|".join(f" {phrase(terms)} " for terms in cells.values())
-        self._wrong_brands = WrongBrandFinder(table.introducers, table.words, self.brands, map(phrase, cells.values()))
         # With no material field, the title "Oak Chair" still gives the main one. Its seat may be of linen.
         for value in filter(None, (self._value_at(it, at) for it in cells.values() for at in range(len(it)))):
             if value not in self.own and (name := table.values[value]) not in fields and table.bonds[name] != "brand":
                 self.own[value], self.bonds[name] = name, "first"
+        listed = (phrase(read_terms(part)) for cell in self.fields.values() if "," in cell for part in cell.split(","))
+        materials = [value for value, name in self.own.items() if table.bonds[name] == "only"]
+        self._wrong_brands = WrongBrandFinder(
+            table.introducers, table.words, self.brands, [*map(phrase, cells.values()), *listed], materials
+        )
         self._given = _with_bare(wording for name, terms in cells.items() for wording in _wordings(name, terms))
         self._measures = {unit for _, _, unit in self._given} - {"", _ANY_UNIT}
         if any(_DATE_FIELD.search(name) and _YEAR.search(value) for name, value in self.fields.items()):

@@ -10,10 +10,14 @@ from paracap.text.terms import Term, phrase
 
 LEAST_SIMILARITY = 0.85  # One wrong letter in seven. In a shorter name it makes another word, as "couch" for Coach.
 LONGEST_SUFFIX = 2  # Letters that a plural may add: "watch" names an item of Watches, but "foot" none of Footwear.
+# A few words after these, "from" leads to a harm and not to a maker: "keeps the shirt from creasing".
+_PROTECTING = ("protect", "prevent", "shield", "guard", "keep", "stop", "save")
+PROTECTED_TERMS = 4
+_ARTICLES = ("the", "a", "an", "our")
 
 
 class WrongBrandFinder:
-    """For one item. Its `brands` and `cells` are each a `phrase`, and the rest is from the `FactTable`."""
+    """For one item. Its `brands`, `cells` and `materials` are each a `phrase`, and the rest is from the `FactTable`."""
 
     def __init__(
         self,
@@ -21,7 +25,9 @@ class WrongBrandFinder:
         words: Collection[str],
         brands: Collection[str],
         cells: Iterable[str],
+        materials: Collection[str],
     ) -> None:
+        self._materials = materials
         self._introducers, self._words, self._brands, self._cells = introducers, words, brands, set(filter(None, cells))
         self._brand_words = {word for brand in brands for word in brand.split()}
 
@@ -39,7 +45,9 @@ class WrongBrandFinder:
         end = at + 1
         while end < len(terms) and _is_joined(text, terms, end) and self._goes_on(terms[at : end + 1]):
             end += 1
-        return 0 if phrase(terms[at:end]) in self._cells else end - at  # A whole field may be a country of origin.
+        # A field's whole value may be a place of origin, and "organic linen" is a material.
+        is_other_thing = phrase(terms[at:end]) in self._cells or terms[end - 1].text in self._materials
+        return 0 if is_other_thing else end - at
 
     def _misspelt(self, terms: list[Term], at: int) -> int:
         for brand in self._brands:
@@ -54,7 +62,10 @@ class WrongBrandFinder:
         return 0
 
     def _is_introduced(self, text: str, terms: list[Term], at: int) -> bool:
-        return at >= 2 and terms[at - 1].text in self._introducers and _is_joined(text, terms, at)
+        if not (at >= 2 and terms[at - 1].text in self._introducers and _is_joined(text, terms, at)):
+            return False
+        before = terms[max(at - 1 - PROTECTED_TERMS, 0) : at - 2]
+        return not any(_has_ending(term.text.removesuffix("ing"), verb) for term in before for verb in _PROTECTING)
 
     def _names_item(self, word: str, introducer: str) -> bool:
         """As in "shirt from", and not in "made from". A field's last word does so too, as a title's does."""
@@ -64,7 +75,7 @@ class WrongBrandFinder:
     def _is_unexpected(self, terms: list[Term], at: int) -> bool:
         """A word that the shop never uses, or the start of a style's name from the title."""
         word, pair = terms[at].text, terms[at : at + 2]
-        if terms[at].unit is not None or self._is_given(phrase(terms[at - 1 : at + 1])):
+        if word in _ARTICLES or terms[at].unit is not None or self._is_given(phrase(terms[at - 1 : at + 1])):
             return False
         if not self._brands:  # Then the title may be all that gives it.
             return word not in self._words and not self._is_given(word)

@@ -69,6 +69,20 @@ def test_sound_text_is_left_alone(text, brand):
     assert repair(Facts(TABLE, SCARF | {"brand": brand}), text) == text
 
 
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("The cut keeps the shirt from creasing.", {}),
+        ("It is for protecting a shirt from moths.", {}),
+        ("A shirt from the Kvarnholm line.", {"title": "The Kvarnholm Shirt"}),
+        ("It is made of linen from Normandy.", {"origin": "Normandy, France"}),
+        ("A white shirt from organic linen.", {"title": "Kvarnholm Organic Linen Shirt"}),
+    ],
+)
+def test_a_harm_a_range_a_place_or_a_material_is_no_brand(text, fields):
+    assert repair(Facts(TABLE, NEW | fields), text) == text
+
+
 def test_an_item_with_no_brand_is_given_none():
     facts = Facts(TABLE, {"title": NEW["title"]})
     assert repair(facts, "This shirt from quorra is soft.") == "This shirt is soft."
