@@ -49,9 +49,9 @@ class Shop:
         with chdir(self.workspace.root):
             return open_items(self.workspace, path, **options)
 
-    def service(self, captioner, path=None, is_drafted=True):
+    def service(self, captioner, path=None, is_drafted=True, **options):
         """Its drafter has no thread."""
-        listing, store = self.items(path, fields=captioner.fields)
+        listing, store = self.items(path, fields=captioner.fields, **options)
         drafter = Drafter(captioner, listing.items, store, self.workspace)
         service = ReviewService(self.workspace, listing, store, drafter)
         service.drafter = drafter

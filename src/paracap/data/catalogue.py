@@ -81,7 +81,7 @@ class Catalogue:
             folders.update(dirname(it.image) for own in found.photos.values() for it in own if it.is_local)
         self.drafts |= self.reviews.drafts
         if self._gives_similar and self.blanks:
-            self._described += logged.described(self.settings.fields) if logged else []
+            self._described += logged.described(item_tables, self.settings.fields) if logged else []
             self._add_similar_texts()
         inside = list(filter(reader.index.holds, folders))
         self.photo_folder = Path(commonpath(inside)) if inside else None  # The narrowest that has all of its photos.

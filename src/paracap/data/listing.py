@@ -32,6 +32,12 @@ class ListedItem:
     texts: Sequence[str] = ()  # People's.
     draft: str = ""  # One that `fill` or `caption` wrote, if it has no person's text.
     model: str | None = None  # The one that wrote that.
+    is_alt: bool = False  # Its text is alt text, and no description.
+
+    @property
+    def identity(self) -> object:
+        """What tells it from the others, until its photo is fetched."""
+        return self.name, self.photos[0].fetch_from or self.photos[0].image, self.is_alt
 
 
 class Listing:
@@ -39,7 +45,7 @@ class Listing:
 
     def __init__(self, path: Path, settings: DataSettings) -> None:
         self._reader = TableReader(path, settings)
-        self._items: dict[tuple[str, object], ListedItem] = {}
+        self._items: dict[object, ListedItem] = {}
         self._named: set[str] = set()  # The photos that some row is about.
         self._is_catalogue = False
         self.issues: list[Issue] = []  # The items that are left out.
@@ -101,6 +107,7 @@ class Listing:
                 self.issues.append(Issue(found.origin(product), error.args[0]))
                 continue
             item = ListedItem(item_name(product), found.origin(product), usable, product.fields)
+            item.is_alt = found.columns.is_alt
             texts = list(filter(None, map(plain_text, product.texts)))
             if texts and (cells := rows.get(product.main.row)) and (model := self._drafted_by(found, product, cells)):
                 item.draft, item.model = texts[0], model
@@ -119,7 +126,7 @@ class Listing:
 
     def _add(self, item: ListedItem) -> None:
         """A table of captions has a row for each of a photo's texts, and a folder may hold a sheet's filled copy."""
-        known = self._items.setdefault((item.name, item.photos[0].fetch_from or item.photos[0].image), item)
+        known = self._items.setdefault(item.identity, item)
         if known is item:
             return
         if item.texts:

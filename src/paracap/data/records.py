@@ -46,6 +46,7 @@ class Record:
     may_be_absent: bool = False  # A published set's photos are fetched one by one, so a missing one is no error.
     digest: str = ""  # The photo's SHA-256.
     draft: str | None = None  # What a reviewer edited into this text.
+    is_alt: bool = False  # It is from a column of alt texts.
 
     @property
     def is_local(self) -> bool:

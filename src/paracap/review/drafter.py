@@ -51,6 +51,7 @@ class Drafter:
         self.failure = ""  # Why the thread has stopped.
         self._captioner, self._store = captioner, store
         self._reviews, self._described = ReviewLog(workspace), [item for item in items if item.texts]
+        self._kinds = {item.is_alt for item in items}
         self._similar: dict[ListedItem, str] = {}
         model = value_digest(captioner.manifest.model_dump(mode="json"))[:16]
         self._file = workspace.review_cache / f"drafts-{CACHE_FORMAT}-{model}.jsonl"
@@ -170,7 +171,7 @@ class Drafter:
 
     def _examples(self) -> list[Described]:
         """People's texts and reviewed ones. The log is read anew, so that no undone or erased text is among them."""
-        captioner, decisions = self._captioner, self._reviews.decisions()
+        captioner, decisions = self._captioner, [it for it in self._reviews.decisions() if it.is_alt in self._kinds]
         replaced = {(it.item, text) for it in decisions if it.text for text in (it.draft, it.text)}
         unreviewed = (item for item in self._described if (item.name, item.texts[0]) not in replaced)
         written = [Described(captioner.known(item.fields), item.texts[0], group=item.texts[0]) for item in unreviewed]

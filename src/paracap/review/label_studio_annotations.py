@@ -42,7 +42,7 @@ class Task(BaseModel):
 
     @property
     def key(self) -> ItemKey:
-        return ItemKey(self.metadata.item, self.metadata.photo)
+        return ItemKey(self.metadata.item, self.metadata.photo, self.metadata.is_alt)
 
 
 @dataclass
@@ -141,6 +141,7 @@ def _decision(task: Task, annotation: Annotation, sampled: bool) -> Decision:
         action=action,
         item=metadata.item,
         photos=(metadata.photo,),
+        is_alt=metadata.is_alt,
         model=metadata.model,
         draft=metadata.draft,
         text=text,

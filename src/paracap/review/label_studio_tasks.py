@@ -41,6 +41,7 @@ class DraftMetadata(BaseModel):
     format: int = Field(TASKS_FORMAT, le=TASKS_FORMAT)
     item: str
     photo: str  # The SHA-256 of its main photo.
+    is_alt: bool = False
     model: str
     draft: str
     after: str | None = None  # For an item of the sample, the one before it.
@@ -85,7 +86,7 @@ def make_tasks(
             drafter.leave_out(item, f"its photo cannot be had: {error.strerror or error}")
             continue
         scored, model = drafter.scored[item], item.model or drafter.model
-        metadata = DraftMetadata(item=item.name, photo=key.digest, model=model, draft=scored.draft)
+        metadata = DraftMetadata(item=item.name, photo=key.digest, is_alt=key.is_alt, model=model, draft=scored.draft)
         if is_sampled(item.name):
             metadata.after, last_sampled = last_sampled, item.name
         data = {

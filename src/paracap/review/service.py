@@ -109,6 +109,7 @@ class ReviewService:
                 item=item.name,
                 photos=photos,
                 fields=dict(item.fields),
+                is_alt=item.is_alt,
                 model=request.model,
                 draft=request.draft,
                 text={"approve": request.draft, "edit": request.text.strip()}.get(action, ""),
@@ -208,8 +209,7 @@ class ReviewService:
 
 def _id_of(item: ListedItem) -> str:
     """The same after a restart, and for a filled copy of the sheet."""
-    main = item.photos[0]
-    return hashlib.sha256(ascii((item.name, main.fetch_from or main.image)).encode()).hexdigest()[:20]
+    return hashlib.sha256(ascii(item.identity).encode()).hexdigest()[:20]
 
 
 def _action(request: DecisionRequest) -> Action:

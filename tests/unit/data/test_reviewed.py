@@ -44,7 +44,11 @@ def decide(folder, log, tmp_path):
             (seen := tmp_path / "seen.png").write_bytes(folder.photo(name))
             names.append(log.keep_photo(seen))
         text = text or {"approve": draft, "edit": EDITED}.get(action, "")
-        others |= {"follows": log.last_id(ItemKey(item, Path(names[0]).stem)), "model": model, "draft": draft}
+        others |= {
+            "follows": log.last_id(ItemKey(item, Path(names[0]).stem, others.get("is_alt", False))),
+            "model": model,
+            "draft": draft,
+        }
         log.append(Decision(reviewer="first reviewer", action=action, item=item, photos=names, text=text, **others))
 
     return decide
@@ -90,6 +94,14 @@ def test_products_that_share_a_photo_keep_their_own_texts(decide, items):
     decide("edit", "C", "a.png", text="Three.")
     found = items("sku,image,description\nA,a.png,One.\nB,a.png,Two.\n")
     assert found["a"].references == ("One.", EDITED, "Three.")
+
+
+def test_an_alt_text_and_a_description_each_replace_only_their_own_kind(decide, items):
+    decide("edit", "A", "a.png", text="Long.")
+    decide("edit", "A", "a.png", text="Short.", is_alt=True)
+    decide("edit", "Z", "z.png", text="New.", is_alt=True)
+    for column, texts in (("description", ["Long."]), ("alt_text", ["New.", "Short."])):
+        assert sorted(it.references[0] for it in items(f"sku,image,{column}\nA,a.png,One.\n").values()) == texts
 
 
 def test_a_parent_is_known_by_its_variants_photo(decide, items):

@@ -186,3 +186,10 @@ def test_approved_needs_a_workspace(shop):
         done = CliRunner().invoke(app, ["fill", "products.csv", "--out", "out.csv", "--approved"])
     assert "workspace" in str(done.exception)
     assert not (shop.folder / "out.csv").exists()
+
+
+def test_a_reviewed_description_is_no_alt_text(shop, fill):
+    decide(shop.stock(("mug", "red")), "mug", "edit", "A mug for tea.", "A red cup.")
+    shop.sheet.write_text("sku,image,description,alt\nmug,images/0-0.png,,\n")
+    fill(shop.sheet, "--set", "data.text_column=alt")
+    assert fill.rows[1][2:] == ["", "A red cup."]

@@ -147,3 +147,11 @@ def test_a_full_disk_is_said_and_the_same_save_works_later(shop, cups, monkeypat
         answer = client.post("/api/decide", json=body)
     assert (answer.status_code, os.strerror(errno.ENOSPC) in answer.json()["error"], logged(shop)) == (507, True, [])
     assert client.post("/api/decide", json=body).json()["progress"]["decided"] == 1
+
+
+def test_an_alt_text_is_reviewed_apart_from_the_description(shop, cups):
+    shop.stock(("mug", "red")).sheet.write_text("sku,image,description,alt\nmug,images/0-0.png,,\n")
+    for column in ("description", "alt"):
+        service = shop.service(cups, assignments=[f"data.text_column={column}"])
+        service.decide(request_for(service.next("page"), text=f"Its {column}."))
+    assert [(it.is_alt, it.text) for it in service.log.decisions()] == [(False, "Its description."), (True, "Its alt.")]

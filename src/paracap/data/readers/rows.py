@@ -42,7 +42,7 @@ def read_rows(table: Table, columns: Columns, rules: Rules) -> Source:
     source.ids = _ids_by_origin(table, columns, products)
     for product in products:
         if product.photos or product.shared:
-            source.records += _photo_records(table, product, columns.is_catalogue, rules.settings.download)
+            source.records += _photo_records(table, product, columns, rules.settings.download)
         elif rules.settings.unpaired:
             source.unpaired += [_record(table, product, product.main, text) for text in product.texts]
         elif product.texts:
@@ -59,13 +59,14 @@ def _ids_by_origin(table: Table, columns: Columns, products: list[Product]) -> d
     return {table.origin(number): own for number, own in ids.items()}
 
 
-def _photo_records(table: Table, product: Product, is_catalogue: bool, download: bool) -> Iterator[Record]:
+def _photo_records(table: Table, product: Product, columns: Columns, download: bool) -> Iterator[Record]:
     photos = product.photos | dict.fromkeys(product.shared, product.main)
-    item = f"{table.origin(product.main.row)}, {next(iter(photos))}" if is_catalogue or len(photos) > 1 else None
+    is_item = columns.is_catalogue or len(photos) > 1
+    item = f"{table.origin(product.main.row)}, {next(iter(photos))}" if is_item else None
     for photo, entry in photos.items():
         for text in product.texts or [""]:
             record = _record(table, product, entry, text)
-            record.item, record.is_shared = item, photo in product.shared
+            record.item, record.is_shared, record.is_alt = item, photo in product.shared, columns.is_alt
             record.image = photo.name if isinstance(photo, Embedded) else photo
             if isinstance(photo, Embedded) or (download and url_path(photo) and not record.is_shared):
                 record.fetch_from = photo

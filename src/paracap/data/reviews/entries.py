@@ -24,10 +24,11 @@ Action = Literal["approve", "edit", "reject", "undo"]
 
 
 class ItemKey(NamedTuple):
-    """Two folders may each have a 1.jpg, and two products may share a photo, so it takes both."""
+    """Two folders may each have a 1.jpg, and two products may share a photo, so it takes name and photo."""
 
     name: str  # A product's handle or SKU, or else its main photo's name.
     digest: str  # The SHA-256 of its main photo.
+    is_alt: bool = False  # Its alt text is reviewed apart from its description.
 
 
 class Decision(BaseModel):
@@ -41,6 +42,7 @@ class Decision(BaseModel):
     item: str
     photos: tuple[str, ...] = Field(min_length=1)  # As `ReviewLog.keep_photo` names them, the main one first.
     fields: dict[str, str] = {}
+    is_alt: bool = False  # The text is from a column of alt texts.
     model: str | None = None  # None if no model drafted: the reviewer corrected a person's text.
     draft: str = ""
     text: str = ""  # What the item is to say, after an approval or an edit.
@@ -49,7 +51,7 @@ class Decision(BaseModel):
 
     @property
     def key(self) -> ItemKey:
-        return ItemKey(self.item, self.photos[0].partition(".")[0])
+        return ItemKey(self.item, self.photos[0].partition(".")[0], self.is_alt)
 
 
 class Erasure(BaseModel):

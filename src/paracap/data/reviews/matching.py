@@ -17,7 +17,7 @@ def item_key(item: ListedItem, store: PhotoStore) -> ItemKey:
     store.fetch(item.photos[:1])
     if problem := photo_problems(item.photos[:1]):
         raise OSError(problem)
-    return ItemKey(item.name, file_digest(Path(item.photos[0].image)))
+    return ItemKey(item.name, file_digest(Path(item.photos[0].image)), item.is_alt)
 
 
 def item_keys(items: Iterable[ListedItem], names: Container[str], store: PhotoStore) -> dict[ListedItem, ItemKey]:

@@ -45,17 +45,20 @@ class SheetReviews:
         self._histories = {history[-1].key: history for history in self._log.histories()}
         self._decisions = sorted((history[-1] for history in self._histories.values()), key=lambda it: it.time)
 
-    def described(self, fields: Sequence[str]) -> list[Described]:
-        return described_by_reviewers(self._decisions, fields)
+    def described(self, tables: Iterable[ItemTable], fields: Sequence[str]) -> list[Described]:
+        """Of the kind of text that these tables hold."""
+        kinds = {table.columns.is_alt for table in tables}
+        return described_by_reviewers((it for it in self._decisions if it.is_alt in kinds), fields)
 
     def match(
         self, tables: Iterable[ItemTable], allow_hosts: Sequence[str], main_host: str | None
     ) -> dict[Product, Review]:
         """Only the photos of items that the log names are fetched and hashed."""
-        latest = {decision.item: decision for decision in self._decisions}
+        latest = {(decision.item, decision.is_alt): decision for decision in self._decisions}
         found, unsure = dict[Product, Review](), dict[ListedItem, Product]()
         for table, product in ((it, own) for it in tables for own in it.products):
-            if not (decision := latest.get(name := item_name(product))):
+            name, is_alt = item_name(product), table.columns.is_alt
+            if not (decision := latest.get((name, is_alt))):
                 continue
             # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
             if decision.text and not is_photo_name(name) and checksum(decision.text) in map(checksum, product.texts):
@@ -63,7 +66,7 @@ class SheetReviews:
                 continue
             with suppress(BadCellError):
                 photos = table.photos_of(product)
-                unsure[ListedItem(name, "", [it for it in photos if not it.problem] or photos)] = product
+                unsure[ListedItem(name, "", [it for it in photos if not it.problem] or photos, is_alt=is_alt)] = product
         decisions = current_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
         for item, product in unsure.items():
             problem = photo_problems(item.photos[:1])

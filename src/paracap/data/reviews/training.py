@@ -15,7 +15,7 @@ from paracap.data.drafts import checksum
 from paracap.data.names import is_photo_name, url_path
 from paracap.data.photo_index import key_of
 from paracap.data.readers.headings import heading_key
-from paracap.data.records import Record, Source
+from paracap.data.records import Issue, Record, Source
 from paracap.data.reviews.entries import Decision
 from paracap.data.reviews.log import ReviewLog
 
@@ -43,13 +43,16 @@ def reviews_digest(log: ReviewLog) -> str | None:
 def apply_reviews(source: Source, log: ReviewLog) -> int:
     """Change `source`, whose photos are fetched but not yet checked. Returns how many decisions give a text."""
     _note_approved_drafts(source, log)
-    if decisions := list(filter(_gives_text, log.decisions())):
-        products = _products(source)
-        added = _match(decisions, products, source.images, log)
-        replaced = {record for product in products if product.decision for record in product.records}
-        source.records = [record for record in source.records if record not in replaced]
-        source.records += _decided_records([*products, *added], source.fields, log)
-    return len(decisions)
+    kinds, count = {record.is_alt for record in source.records} or {False}, 0
+    with_text = list(filter(_gives_text, log.decisions()))
+    for is_alt, kind in ((False, "descriptions"), (True, "alt texts")):
+        decisions = [it for it in with_text if it.is_alt == is_alt]
+        if decisions and is_alt in kinds:
+            _apply(decisions, _products(source, is_alt), source, log)
+            count += len(decisions)
+        elif decisions:
+            source.skipped.append(Issue(log.file.name, f"its {kind} ({len(decisions):,}), since the data has none"))
+    return count
 
 
 def with_portable_paths(items: list[Item], images: Path, workspace: Workspace) -> tuple[list[Item], Path]:
@@ -90,9 +93,16 @@ def _note_approved_drafts(source: Source, log: ReviewLog) -> None:
                 source.approved.setdefault(name, set()).add(checksum(entry.text))
 
 
-def _products(source: Source) -> list[_Product]:
+def _apply(decisions: Sequence[Decision], products: list[_Product], source: Source, log: ReviewLog) -> None:
+    added = _match(decisions, products, source.images, log)
+    replaced = {record for product in products if product.decision for record in product.records}
+    source.records = [record for record in source.records if record not in replaced]
+    source.records += _decided_records([*products, *added], source.fields, log)
+
+
+def _products(source: Source, is_alt: bool) -> list[_Product]:
     rows: dict[str | Record, list[Record]] = defaultdict(list)
-    for record in source.records:
+    for record in (it for it in source.records if it.is_alt == is_alt):
         rows[record.item or record].append(record)
     ids = (frozenset(id_ for record in own for id_ in source.ids.get(record.origin, ())) for own in rows.values())
     return list(map(_Product, rows.values(), ids))
@@ -153,6 +163,7 @@ def _decided_records(products: Iterable[_Product], fields: Sequence[str], log: R
                 yield replace(
                     record,
                     text=decision.text,
+                    is_alt=decision.is_alt,
                     fields=record.fields or reviewed_fields or None,
                     author=decision.reviewer,
                     model=decision.model,
