@@ -1,10 +1,11 @@
 """Every item of a sheet or a folder, with whatever text it has: a person's, a model's draft, or none."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from posixpath import basename
+from posixpath import basename, commonprefix, dirname
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
@@ -33,6 +34,8 @@ class ListedItem:
     draft: str = ""  # One that `fill` or `caption` wrote, if it has no person's text.
     model: str | None = None  # The one that wrote that.
     is_alt: bool = False  # Its text is alt text, and no description.
+    has_id: bool = False  # Or else it has its photo's name.
+    label: str = ""  # Its name, with the folders that tell it from other photos of that name.
 
     @property
     def identity(self) -> object:
@@ -54,6 +57,7 @@ class Listing:
         else:
             self._add_file(path, path.name, alone=True)
         self.items = list(self._items.values())
+        _label(self.items)
         self.read, self.main_host = self._reader.read, self._reader.main_host
         del self._reader  # Its index is as large as the items.
 
@@ -107,7 +111,7 @@ class Listing:
                 self.issues.append(Issue(found.origin(product), error.args[0]))
                 continue
             item = ListedItem(item_name(product), found.origin(product), usable, product.fields)
-            item.is_alt = found.columns.is_alt
+            item.is_alt, item.has_id = found.columns.is_alt, product.has_id
             texts = list(filter(None, map(plain_text, product.texts)))
             if texts and (cells := rows.get(product.main.row)) and (model := self._drafted_by(found, product, cells)):
                 item.draft, item.model = texts[0], model
@@ -133,6 +137,19 @@ class Listing:
             known.texts, known.draft, known.model = list(dict.fromkeys([*known.texts, *item.texts])), "", None
         elif not (known.texts or known.draft):
             known.draft, known.model = item.draft, item.model
+
+
+def _label(items: Iterable[ListedItem]) -> None:
+    """A shop may keep a front.jpg in a folder for each product."""
+    namesakes: dict[str, dict[ListedItem, str]] = defaultdict(dict)
+    for item in items:
+        item.label = item.name
+        if not item.has_id:
+            namesakes[item.name][item] = item.photos[0].image
+    for paths in (it for it in namesakes.values() if len(it) > 1):
+        shared = dirname(commonprefix(list(paths.values())))
+        for item, path in paths.items():
+            item.label = for_terminal(relative(path, shared))
 
 
 def _lone_photo(photo: str, origin: str) -> ListedItem:

@@ -77,7 +77,7 @@ class Drafter:
     def add(self, items: Iterable[ListedItem]) -> None:
         """They are scored in random order, and the sample as fast as it is served."""
         items = shuffled(items)
-        self._queue += interleave(sample_of(items), (item for item in items if not is_sampled(item.name)))
+        self._queue += interleave(sample_of(items), (item for item in items if not is_sampled(item.label)))
         self._wake.set()
 
     def prioritize(self, item: ListedItem) -> None:
@@ -179,7 +179,7 @@ class Drafter:
 
     def _keep(self, item: ListedItem, draft: ScoredDraft) -> None:
         self.scored[item] = draft
-        if not is_sampled(item.name):
+        if not is_sampled(item.label):
             self._rankable[item] = draft
 
     def _rank(self) -> None:

@@ -22,7 +22,6 @@ from paracap.data.reviews import Action, Decision, ItemKey, ReviewLog
 from paracap.data.reviews.matching import item_keys
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.label_studio_tasks import DraftMetadata
-from paracap.review.order import is_sampled, uniform_hash
 from paracap.review.photos import keep_photos
 
 HINT = "Export the project as JSON, not CSV or JSON-MIN, with tasks from `paracap to-label-studio`."
@@ -82,10 +81,10 @@ def import_tasks(tasks: Sequence[Task], items: Iterable[ListedItem], store: Phot
     store.fetch(photo for key in latest.keys() & by_key for photo in by_key[key].photos[:MOST_PHOTOS])
     with log.repaired():  # Nobody decides on an item between our look at it and our entry.
         entries = log.entries()
-        sample = _fair_sample(tasks, {decision.item for decision in log.decisions()})
+        sample = _fair_sample(tasks, {decision.key for decision in log.decisions()})
         for key, (task, annotation) in latest.items():
             try:
-                decision = _decision(task, annotation, sampled=key.name in sample)
+                decision = _decision(task, annotation, sampled=key in sample)
                 earlier = entries.get(key, ())
                 if decision.id in {it.id for it in earlier} or _repeats(decision, log.decision(key)):
                     imported.known += 1
@@ -115,14 +114,13 @@ def _task(origin: str, metadata: object, annotations: object) -> Task:
         raise ParacapError(printable(f"{origin}, is damaged: {'.'.join(map(str, place))}: {problem}."), HINT) from None
 
 
-def _fair_sample(tasks: Iterable[Task], decided: set[str]) -> set[str]:
+def _fair_sample(tasks: Iterable[Task], decided: set[ItemKey]) -> set[ItemKey]:
     """The sample's items up to the first that nobody has looked at. Any after it were picked, and are no fair draw."""
-    seen = [task.metadata for task in tasks if task.annotations and is_sampled(task.metadata.item)]
-    seen.sort(key=lambda metadata: uniform_hash(metadata.item))
-    elsewhere, reached = decided - {metadata.item for metadata in seen}, set[str]()
-    for metadata in seen:
-        if metadata.after is None or metadata.after in reached or metadata.after in elsewhere:
-            reached.add(metadata.item)
+    seen = [task for task in tasks if task.annotations and task.metadata.draw is not None]
+    elsewhere, reached = decided - {task.key for task in seen}, set[ItemKey]()
+    for task in sorted(seen, key=lambda task: task.metadata.draw or 0):
+        if (after := task.metadata.after) is None or after in reached or after in elsewhere:
+            reached.add(task.key)
     return reached
 
 

@@ -15,11 +15,11 @@ from paracap.data.listing import ListedItem
 from paracap.data.names import url_path
 from paracap.data.readers.label_studio import BOX, METADATA, REJECT
 from paracap.data.records import Record
-from paracap.data.reviews import ReviewLog
+from paracap.data.reviews import ItemKey, ReviewLog
 from paracap.data.reviews.matching import current_decisions, item_key
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.drafter import Drafter
-from paracap.review.order import interleave, is_sampled, sample_of
+from paracap.review.order import interleave, is_sampled, sample_of, uniform_hash
 from paracap.review.source import is_waiting
 
 TASKS_FORMAT = 1
@@ -44,7 +44,8 @@ class DraftMetadata(BaseModel):
     is_alt: bool = False
     model: str
     draft: str
-    after: str | None = None  # For an item of the sample, the one before it.
+    draw: float | None = None  # For an item of the sample, which is in the order of these.
+    after: ItemKey | None = None  # And the one before it there.
 
 
 def in_review_order(
@@ -87,10 +88,10 @@ def make_tasks(
             continue
         scored, model = drafter.scored[item], item.model or drafter.model
         metadata = DraftMetadata(item=item.name, photo=key.digest, is_alt=key.is_alt, model=model, draft=scored.draft)
-        if is_sampled(item.name):
-            metadata.after, last_sampled = last_sampled, item.name
+        if is_sampled(item.label):
+            metadata.draw, metadata.after, last_sampled = uniform_hash(item.label), last_sampled, key
         data = {
-            "item": item.name,
+            "item": item.label,
             "images": [_address(photo, root) for photo in _photos(item)],
             "fields": dict(item.fields),
             CHECKSUM_COLUMN: checksum(scored.draft),  # So that even a CSV export is known to hold drafts.

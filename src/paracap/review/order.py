@@ -26,11 +26,11 @@ def is_sampled(name: str) -> bool:
 
 def shuffled(items: Iterable[ListedItem]) -> list[ListedItem]:
     """In an order that is random, and the same on every start."""
-    return sorted(items, key=lambda item: uniform_hash(item.name))
+    return sorted(items, key=lambda item: uniform_hash(item.label))
 
 
 def sample_of(items: Iterable[ListedItem]) -> list[ListedItem]:
-    return shuffled(item for item in items if is_sampled(item.name))
+    return shuffled(item for item in items if is_sampled(item.label))
 
 
 def is_sample_due(sampled: int, others: int) -> bool:

@@ -31,7 +31,7 @@ class ReviewQueue:
             sample, others = self._free(skipped)
             is_due = is_sample_due(self._served[True], self._served[False])
             if item := next(chain(sample, others) if is_due else chain(others, sample), None):
-                self._served[is_sampled(item.name)] += 1
+                self._served[is_sampled(item.label)] += 1
                 self.hold(page, item)
             return item
 

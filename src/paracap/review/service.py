@@ -58,7 +58,7 @@ class ReviewService:
         skipped_items = self._items_with(skipped)
         while item := self._queue.take(page, skipped_items):
             try:
-                shown = self._show(item, is_sampled(item.name))
+                shown = self._show(item, is_sampled(item.label))
             except NoSuchItemError as error:
                 self._drafter.leave_out(item, error.cause)
                 continue
@@ -79,11 +79,11 @@ class ReviewService:
     def search(self, query: str) -> list[ItemSummary]:
         """The items that have all of its words: any of that very name, the last decided, and then the sheet's order."""
         words, decided = fold(query).split(), self._decided.copy()
-        named = (item for item in self._ids if item.name.casefold() == query.strip().casefold())
+        named = (item for item in self._ids if item.label.casefold() == query.strip().casefold())
         latest = sorted(decided, key=lambda item: decided[item].time, reverse=True)
 
         def matches(item: ListedItem) -> bool:
-            said = fold(" ".join([item.name, *item.fields.values(), *item.texts, self._text(item, decided.get(item))]))
+            said = fold(" ".join([item.label, *item.fields.values(), *item.texts, self._text(item, decided.get(item))]))
             return all(word in said for word in words)
 
         found = islice(filter(matches, chain(latest, (it for it in self._ids if it not in decided))), MOST_FOUND)
@@ -93,14 +93,14 @@ class ReviewService:
         item = self._item(id_)
         if file := readable_photo(item, number, self._store):
             return preview(file)
-        raise NoSuchItemError(f"That photo of {item.name} cannot be read.", "Check its file or its address.")
+        raise NoSuchItemError(f"That photo of {item.label} cannot be read.", "Check its file or its address.")
 
     def decide(self, request: DecisionRequest) -> None:
         """It is on the disk when this returns."""
         item, key = self._unchanged_item(request)
         action = _action(request)
         if not (photos := keep_photos(item, key, self._store, self.log)):
-            raise NoSuchItemError(f"The photo of {item.name} cannot be read.", "Check its file.")
+            raise NoSuchItemError(f"The photo of {item.label} cannot be read.", "Check its file.")
         self.log.append(
             Decision(
                 id=request.id,
@@ -113,7 +113,7 @@ class ReviewService:
                 model=request.model,
                 draft=request.draft,
                 text={"approve": request.draft, "edit": request.text.strip()}.get(action, ""),
-                sampled=request.sampled and is_sampled(item.name),
+                sampled=request.sampled and is_sampled(item.label),
                 follows=request.follows,
             )
         )
@@ -126,7 +126,7 @@ class ReviewService:
         item, key = self._unchanged_item(request)
         self.log.refresh()
         if self.log.last_id(key) not in (request.follows, None):
-            raise ConflictError(f"Someone has decided on {item.name} meanwhile.", "Look at it again.")
+            raise ConflictError(f"Someone has decided on {item.label} meanwhile.", "Look at it again.")
         remarks = erase_item(self._workspace, self.log, key)
         self._update(item, None)
         return remarks
@@ -144,7 +144,7 @@ class ReviewService:
             model, draft = None if item.texts else item.model or self._drafter.model, summary.text
         if is_unscored := summary.status == "waiting" and not scored:
             if problem := self._drafter.unusable.get(item):
-                raise NoSuchItemError(f"{item.name} is left out: {problem}.", "Fix that, and start the review again.")
+                raise NoSuchItemError(f"{item.label} is left out: {problem}.", "Fix that, and start the review again.")
             self._drafter.prioritize(item)
         return ItemDetail(
             **dict(summary),
@@ -164,7 +164,7 @@ class ReviewService:
     def _summary(self, item: ListedItem, decision: Decision | None) -> ItemSummary:
         status = DECIDED[decision.action] if decision else "written" if item.texts else "waiting"
         fields, text = list(item.fields.items()), self._text(item, decision)
-        return ItemSummary(id=self._ids[item], name=item.name, fields=fields, status=status, text=text)
+        return ItemSummary(id=self._ids[item], name=item.label, fields=fields, status=status, text=text)
 
     def _text(self, item: ListedItem, decision: Decision | None) -> str:
         if decision:
@@ -198,12 +198,12 @@ class ReviewService:
         try:
             return item_key(item, self._store)
         except OSError as error:
-            cause = f"The photo of {item.name} cannot be had: {error.strerror or error}."
+            cause = f"The photo of {item.label} cannot be had: {error.strerror or error}."
             raise NoSuchItemError(cause, "Check its file or its address.") from None
 
     def _unchanged_item(self, request: ChangeRequest) -> tuple[ListedItem, ItemKey]:
         if (key := self._key(item := self._item(request.item))).digest != request.digest:
-            raise ConflictError(f"The photo of {item.name} has been replaced meanwhile.", "Look at it again.")
+            raise ConflictError(f"The photo of {item.label} has been replaced meanwhile.", "Look at it again.")
         return item, key
 
 

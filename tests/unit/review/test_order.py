@@ -146,3 +146,14 @@ def test_a_reviewed_text_is_the_similar_text_in_place_of_the_sheets_until_it_is_
     log.append(Decision(action="undo", follows=edit.id, **seen))
     service.drafter.work()
     assert [item.fields[SIMILAR_TEXT] for item in given] == ["For milk.", "For tea."]
+
+
+def test_photos_of_one_name_are_shown_found_and_sampled_by_their_folders(shop, cups):
+    labels = [f"p{number}/front.png" for number in range(15)]
+    for number, label in enumerate(labels):
+        (photo := shop.folder / "images" / label).parent.mkdir()
+        photo.write_bytes(png("red", (16 + number, 16)))
+    service = shop.service(cups)
+    assert {item.name: item.sampled for item in served(service)} == {label: is_sampled(label) for label in labels}
+    assert set(map(is_sampled, labels)) == {True, False}
+    assert [item.name for item in service.search("p7/")] == ["p7/front.png"]

@@ -58,6 +58,10 @@ class Product:
         return next((entry for entry in self.entries if entry.texts), self.entries[0])
 
     @property
+    def has_id(self) -> bool:
+        return any(entry.id or entry.parent for entry in self.entries)
+
+    @property
     def rows(self) -> list[int]:
         return sorted(entry.row for entry in self.entries)
 
