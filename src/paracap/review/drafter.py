@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -27,7 +27,7 @@ from paracap.data.reviews.sheet import described_by_reviewers
 from paracap.data.similar import Described, similar_texts
 from paracap.inference.captioner import Captioner, Read
 from paracap.inference.inputs import ItemInput
-from paracap.review.order import interleave, is_sampled, least_confident_first, sample_of, shuffled
+from paracap.review.order import interleave, least_confident_first, sample_of, shuffled
 from paracap.review.scoring import ScoredDraft, score_drafts
 
 log = logging.getLogger(__name__)
@@ -40,12 +40,13 @@ SIMILAR_BATCH = 2000  # Each search for similar texts indexes all the described 
 
 
 class Drafter:
-    """`with drafter:` runs its thread. Other threads may read `scored`, `unusable` and `failure`."""
+    """`with drafter:` runs its thread. Other threads may read `sample`, `scored`, `unusable` and `failure`."""
 
     def __init__(
         self, captioner: Captioner, items: Sequence[ListedItem], store: PhotoStore, workspace: Workspace
     ) -> None:
         self.model = captioner.name
+        self.sample: dict[ListedItem, None] = {}  # In its order.
         self.scored: dict[ListedItem, ScoredDraft] = {}
         self.unusable: dict[ListedItem, str] = {}  # Each with why.
         self.failure = ""  # Why the thread has stopped.
@@ -74,10 +75,10 @@ class Drafter:
     def is_busy(self) -> bool:
         return not self.failure and (bool(self._queue) or self._is_working)
 
-    def add(self, items: Iterable[ListedItem]) -> None:
+    def add(self, items: Collection[ListedItem], decided: Container[ListedItem]) -> None:
         """They are scored in random order, and the sample as fast as it is served."""
-        items = shuffled(items)
-        self._queue += interleave(sample_of(items), (item for item in items if not is_sampled(item.label)))
+        self.sample = dict.fromkeys(sample_of(items, decided))
+        self._queue += interleave(self.sample, shuffled(item for item in items if item not in self.sample))
         self._wake.set()
 
     def prioritize(self, item: ListedItem) -> None:
@@ -179,7 +180,7 @@ class Drafter:
 
     def _keep(self, item: ListedItem, draft: ScoredDraft) -> None:
         self.scored[item] = draft
-        if not is_sampled(item.label):
+        if item not in self.sample:
             self._rankable[item] = draft
 
     def _rank(self) -> None:

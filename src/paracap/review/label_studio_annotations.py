@@ -84,7 +84,7 @@ def import_tasks(tasks: Sequence[Task], items: Iterable[ListedItem], store: Phot
         sample = _fair_sample(tasks, {decision.key for decision in log.decisions()})
         for key, (task, annotation) in latest.items():
             try:
-                decision = _decision(task, annotation, sampled=key in sample)
+                decision = _decision(task, annotation, sampled=key in sample and not log.decision(key))
                 earlier = entries.get(key, ())
                 if decision.id in {it.id for it in earlier} or _repeats(decision, log.decision(key)):
                     imported.known += 1

@@ -19,7 +19,7 @@ from paracap.data.reviews import ItemKey, ReviewLog
 from paracap.data.reviews.matching import current_decisions, item_key
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.drafter import Drafter
-from paracap.review.order import interleave, is_sampled, sample_of, uniform_hash
+from paracap.review.order import interleave, uniform_hash
 from paracap.review.source import is_waiting
 
 TASKS_FORMAT = 1
@@ -54,9 +54,9 @@ def in_review_order(
     """Those that wait, once `drafter` has scored them all."""
     decisions = current_decisions(items, log, store)
     drafter.load()
-    drafter.add(item for item in items if is_waiting(item, decisions.get(item), drafter.model))
+    drafter.add([item for item in items if is_waiting(item, decisions.get(item), drafter.model)], decisions)
     drafter.work()
-    ordered = list(interleave(sample_of(drafter.scored), drafter.ranked()))
+    ordered = list(interleave((item for item in drafter.sample if item in drafter.scored), drafter.ranked()))
     store.fetch(photo for item in ordered for photo in _photos(item) if not url_path(photo.written_as))  # In cells.
     store.fetch(item.photos[0] for item in ordered)
     return ordered
@@ -88,7 +88,7 @@ def make_tasks(
             continue
         scored, model = drafter.scored[item], item.model or drafter.model
         metadata = DraftMetadata(item=item.name, photo=key.digest, is_alt=key.is_alt, model=model, draft=scored.draft)
-        if is_sampled(item.label):
+        if item in drafter.sample:
             metadata.draw, metadata.after, last_sampled = uniform_hash(item.label), last_sampled, key
         data = {
             "item": item.label,

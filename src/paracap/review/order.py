@@ -4,7 +4,7 @@ The hardest items would give too low an acceptance rate, so only the sample's de
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -29,8 +29,9 @@ def shuffled(items: Iterable[ListedItem]) -> list[ListedItem]:
     return sorted(items, key=lambda item: uniform_hash(item.label))
 
 
-def sample_of(items: Iterable[ListedItem]) -> list[ListedItem]:
-    return shuffled(item for item in items if is_sampled(item.label))
+def sample_of(items: Iterable[ListedItem], decided: Container[ListedItem]) -> list[ListedItem]:
+    """An item that waits again after a decision is likely a hard one, and so no random draw."""
+    return shuffled(item for item in items if is_sampled(item.label) and item not in decided)
 
 
 def is_sample_due(sampled: int, others: int) -> bool:

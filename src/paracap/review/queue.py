@@ -3,12 +3,12 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice, takewhile
 
 from paracap.data.listing import ListedItem
 from paracap.review.drafter import Drafter
-from paracap.review.order import is_sample_due, is_sampled, sample_of
+from paracap.review.order import is_sample_due
 
 LEASE_SECONDS = 150  # A browser lets a hidden tab renew it only once a minute.
 
@@ -16,10 +16,9 @@ LEASE_SECONDS = 150  # A browser lets a hidden tab renew it only once a minute.
 class ReviewQueue:
     """Threads may share it."""
 
-    def __init__(self, items: Iterable[ListedItem], drafter: Drafter) -> None:
+    def __init__(self, drafter: Drafter) -> None:
         self.waiting: set[ListedItem] = set()
         self._drafter = drafter
-        self._sample = sample_of(item for item in items if not item.texts)
         self._leases: dict[str, tuple[ListedItem, float]] = {}  # By page, each with when it ends.
         self._served = Counter[bool]()  # By whether they were of the sample.
         self._lock = threading.RLock()
@@ -31,7 +30,7 @@ class ReviewQueue:
             sample, others = self._free(skipped)
             is_due = is_sample_due(self._served[True], self._served[False])
             if item := next(chain(sample, others) if is_due else chain(others, sample), None):
-                self._served[is_sampled(item.label)] += 1
+                self._served[item in self._drafter.sample] += 1
                 self.hold(page, item)
             return item
 
@@ -54,4 +53,5 @@ class ReviewQueue:
             return item in self.waiting and not (item in held or item in skipped or item in drafter.unusable)
 
         # The sample never skips one that is not drafted yet, so what is reviewed of it is itself a random draw.
-        return takewhile(drafter.scored.__contains__, filter(is_free, self._sample)), filter(is_free, drafter.ranked())
+        sample = takewhile(drafter.scored.__contains__, filter(is_free, drafter.sample))
+        return sample, filter(is_free, drafter.ranked())

@@ -35,12 +35,12 @@ class ReviewService:
         self._store, self._drafter, self._left_out = store, drafter, len(listing.issues)
         self._ids = {item: _id_of(item) for item in listing.items}
         self._items = {id_: item for item, id_ in self._ids.items()}
-        self._queue = ReviewQueue(listing.items, drafter)
+        self._queue = ReviewQueue(drafter)
         self._decided: dict[ListedItem, Decision] = {}  # Less the rejections that a new draft has outdated.
         decisions = current_decisions(listing.items, self.log, store)
         for item in listing.items:
             self._update(item, decisions.get(item))
-        drafter.add(self._queue.waiting)
+        drafter.add(self._queue.waiting, decisions)
 
     def progress(self) -> Progress:
         waiting, drafter = self._queue.waiting, self._drafter
@@ -58,7 +58,7 @@ class ReviewService:
         skipped_items = self._items_with(skipped)
         while item := self._queue.take(page, skipped_items):
             try:
-                shown = self._show(item, is_sampled(item.label))
+                shown = self._show(item, item in self._drafter.sample)
             except NoSuchItemError as error:
                 self._drafter.leave_out(item, error.cause)
                 continue
@@ -135,13 +135,14 @@ class ReviewService:
         key = self._key(item)
         self.log.refresh()
         # Read first, so that an entry which lands in between is a conflict, and not overwritten unseen.
-        follows = self.log.last_id(key)
-        decision, scored = self._update(item, self.log.decision(key)), self._drafter.scored.get(item)
+        follows, standing = self.log.last_id(key), self.log.decision(key)
+        decision, scored = self._update(item, standing), self._drafter.scored.get(item)
         summary = self._summary(item, decision)
         if decision:
             model, draft, sampled = decision.model, decision.draft, decision.sampled
         else:
             model, draft = None if item.texts else item.model or self._drafter.model, summary.text
+            sampled = sampled and not standing
         if is_unscored := summary.status == "waiting" and not scored:
             if problem := self._drafter.unusable.get(item):
                 raise NoSuchItemError(f"{item.label} is left out: {problem}.", "Fix that, and start the review again.")

@@ -137,6 +137,16 @@ def test_only_the_sample_that_was_taken_in_turn_counts(shop, studio):
     assert {it.item for it in studio.log.decisions() if it.sampled} == {sample[0], sample[2]}
 
 
+def test_a_rejected_item_is_out_of_the_next_versions_sample(shop, studio, colour_bundle):
+    first, second = sorted(SAMPLE[:2], key=uniform_hash)
+    shop.stock((first, "red"), (second, "red"))
+    studio.send()
+    studio.receive({first: [annotation(reject=True)]})
+    studio.bundle = colour_bundle("hat")
+    studio.receive({name: [annotation("A red hat.", day=2)] for name in studio.send()})
+    assert {it.item: it.sampled for it in studio.log.decisions()} == {first: False, second: True}
+
+
 def test_what_cannot_be_logged_is_listed_and_no_path_in_the_export_is_read(shop, studio, tmp_path):
     studio.send()
     (tmp_path / "private.png").write_bytes(png("green"))

@@ -155,3 +155,13 @@ def test_an_alt_text_is_reviewed_apart_from_the_description(shop, cups):
         service = shop.service(cups, assignments=[f"data.text_column={column}"])
         service.decide(request_for(service.next("page"), text=f"Its {column}."))
     assert [(it.is_alt, it.text) for it in service.log.decisions()] == [(False, "Its description."), (True, "Its alt.")]
+
+
+def test_an_item_that_waits_again_is_out_of_the_next_versions_sample(shop, cups, hats):
+    service = shop.stock((SAMPLE[0], "red"), (SAMPLE[1], "red")).service(cups)
+    service.decide(request_for(rejected := service.next("page"), "reject"))
+    service = shop.service(hats)
+    assert not service.open("page", rejected.id, sampled=True).sampled
+    while shown := service.next("page"):
+        service.decide(request_for(shown))
+    assert [(it.item == rejected.name, it.sampled) for it in service.log.decisions()] == [(True, False), (False, True)]
