@@ -18,7 +18,7 @@ from paracap.data.names import is_photo_name, main_host, split_in_name, url_path
 from paracap.data.photo_index import PhotoIndex, files_near, files_under
 from paracap.data.readers.columns import SAMPLE_ROWS, TEXT_COLUMNS, Columns, Rules, choose_columns
 from paracap.data.readers.formats import read_tables
-from paracap.data.readers.headings import choices, filled
+from paracap.data.readers.headings import choices, filled, heading_key
 from paracap.data.readers.products import Product, read_products
 from paracap.data.readers.table import BadCellError, Table, as_string
 from paracap.data.records import Embedded, Record
@@ -140,6 +140,12 @@ def item_name(product: Product) -> str:
     """Its handle or SKU, or else its main photo's name without the folders, which differ from sheet to sheet."""
     is_photo = product.id in product.photos and (url_path(product.id) or is_photo_name(product.id))
     return for_terminal(basename(url_path(product.id) or product.id) if is_photo else product.id)
+
+
+def fields_differ(rows: Iterable[Mapping[str, str]]) -> bool:
+    """Whether any field has two values among them. A blank one says nothing."""
+    first: dict[str, str] = {}
+    return any(first.setdefault(heading_key(name), value) != value for row in rows for name, value in row.items())
 
 
 def photo_problems(photos: Iterable[Record]) -> str:

@@ -11,7 +11,7 @@ from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
-from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
+from paracap.data.item_tables import ItemTable, TableReader, fields_differ, item_name, photo_problems
 from paracap.data.markup import plain_text
 from paracap.data.photo_index import relative
 from paracap.data.readers import text_files
@@ -22,6 +22,7 @@ from paracap.data.readers.table import BadCellError, as_string, cell_at
 from paracap.data.records import Issue, NoTextsError, Record
 
 UNKNOWN_MODEL = "unknown"  # Of a draft in a file that has its checksum and no column of models.
+NEEDS_ID = "a row with other fields has its photo too (give each its own id, in a column named sku)"
 
 
 @dataclass(eq=False, slots=True)
@@ -102,6 +103,7 @@ class Listing:
         self._named.update(photo.image for photos in found.photos.values() for photo in photos)
         approved = approved_rows(found.table)
         rows = {number: cells for number, cells in found.table.rows if number not in approved}
+        alike: dict[object, list[ListedItem]] = defaultdict(list)
         for product in found.products:
             try:
                 photos = found.photos_of(product)
@@ -117,7 +119,13 @@ class Listing:
                 item.draft, item.model = texts[0], model
             else:
                 item.texts = texts
-            self._add(item)
+            alike[item.identity].append(item)
+        for items in alike.values():
+            if fields_differ(item.fields for item in items):  # One decision would stand for them all.
+                self.issues += [Issue(item.origin, NEEDS_ID) for item in items]
+                continue
+            for item in items:
+                self._add(item)
 
     def _drafted_by(self, found: ItemTable, product: Product, cells: Sequence[object]) -> str | None:
         """The model that wrote the product's text, unless a person has changed it."""
@@ -133,6 +141,7 @@ class Listing:
         known = self._items.setdefault(item.identity, item)
         if known is item:
             return
+        known.fields = {**item.fields, **known.fields}
         if item.texts:
             known.texts, known.draft, known.model = list(dict.fromkeys([*known.texts, *item.texts])), "", None
         elif not (known.texts or known.draft):

@@ -11,7 +11,7 @@ from paracap.data.fetching import PhotoStore
 from paracap.data.listing import ListedItem, Listing
 from paracap.data.names import fold
 from paracap.data.reviews import Action, ConflictError, Decision, ItemKey, ReviewLog
-from paracap.data.reviews.matching import current_decisions, item_key
+from paracap.data.reviews.matching import current_decisions, fits, item_key
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.drafter import Drafter
 from paracap.review.order import is_sampled
@@ -181,7 +181,7 @@ class ReviewService:
         else:
             self._queue.waiting.discard(item)
         # A person has described the item since its draft was rejected.
-        if decision is None or (decision.action == "reject" and item.texts):
+        if decision is None or not fits(item, decision) or (decision.action == "reject" and item.texts):
             self._decided.pop(item, None)
             return None
         self._decided[item] = decision

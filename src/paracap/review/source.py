@@ -10,6 +10,7 @@ from paracap.data.demo.recipe import CAPTIONS, is_recipe
 from paracap.data.fetching import PhotoStore
 from paracap.data.listing import ListedItem, Listing
 from paracap.data.reviews import Decision
+from paracap.data.reviews.matching import fits
 from paracap.pipeline.filling import sheet_settings
 
 
@@ -36,6 +37,6 @@ def open_items(
 
 def is_waiting(item: ListedItem, decision: Decision | None, model: str) -> bool:
     """A rejection is of one draft, so the item waits again once it has another. `model` drafts the blank items."""
-    if item.texts or decision is None:
+    if item.texts or decision is None or not fits(item, decision):
         return not item.texts
     return decision.action == "reject" and (decision.draft != item.draft if item.draft else decision.model != model)

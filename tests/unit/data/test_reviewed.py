@@ -104,6 +104,12 @@ def test_an_alt_text_and_a_description_each_replace_only_their_own_kind(decide, 
         assert sorted(it.references[0] for it in items(f"sku,image,{column}\nA,a.png,One.\n").values()) == texts
 
 
+def test_with_no_id_products_that_share_a_photo_are_told_apart_by_their_fields(decide, items):
+    decide("edit", "a.png", fields={"title": "Small"})
+    found = items("image,title,description\na.png,Small,One.\na.png,Large,Two.\n", fields=["title"])
+    assert set(found["a"].references) == {EDITED, "Two."}
+
+
 def test_a_parent_is_known_by_its_variants_photo(decide, items):
     decide("edit", "A", "a.png")
     rows = "A-S,a.png,,\nA,,One.,sku=A-S\nB,b.png,Two.,\n"

@@ -193,3 +193,11 @@ def test_a_reviewed_description_is_no_alt_text(shop, fill):
     shop.sheet.write_text("sku,image,description,alt\nmug,images/0-0.png,,\n")
     fill(shop.sheet, "--set", "data.text_column=alt")
     assert fill.rows[1][2:] == ["", "A red cup."]
+
+
+def test_with_no_id_a_text_reaches_only_the_row_whose_fields_were_seen(shop, fill):
+    shop.stock(("ball", "red")).sheet.write_text(small := "EAN,title,image,description\n1,55 cm,0-0.png,\n")
+    decide(shop, "0-0.png", "edit", "A 55 cm ball.", "A red cup.")
+    shop.sheet.write_text(f"{small}2,75 cm,0-0.png,\n")
+    assert fill(shop.sheet, "--approved", noun=None) == {"1": "A 55 cm ball.", "2": ""}
+    assert fill(shop.sheet) == {"1": "A 55 cm ball.", "2": "A red cup."}

@@ -165,3 +165,21 @@ def test_an_item_that_waits_again_is_out_of_the_next_versions_sample(shop, cups,
     while shown := service.next("page"):
         service.decide(request_for(shown))
     assert [(it.item == rejected.name, it.sampled) for it in service.log.decisions()] == [(True, False), (False, True)]
+
+
+def test_with_no_id_a_decision_is_only_on_the_fields_that_were_seen(shop, cups):
+    shop.stock(("ball", "red"), ("cap", "blue"))
+    header, small, large = "EAN,title,image,description\n", "1,55 cm,0-0.png,\n", "2,75 cm,0-0.png,\n"
+    shop.sheet.write_text(f"{header}{small}{large}3,Cap,1-0.png,\n")
+    listing, _ = shop.items()
+    assert ([it.name for it in listing.items], ["sku" in it.problem for it in listing.issues]) == (
+        ["1-0.png"],
+        [True] * 2,
+    )
+
+    shop.sheet.write_text(header + small)
+    service = shop.service(cups)
+    service.decide(request_for(service.next("page"), text="A 55 cm ball."))
+    assert shop.service(cups).next("page") is None
+    shop.sheet.write_text(header + large)
+    assert shop.service(cups).next("page").text == "A red cup."

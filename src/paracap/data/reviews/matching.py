@@ -6,7 +6,7 @@ from pathlib import Path
 
 from paracap.core.files import file_digest
 from paracap.data.fetching import PhotoStore
-from paracap.data.item_tables import photo_problems
+from paracap.data.item_tables import fields_differ, photo_problems
 from paracap.data.listing import ListedItem
 from paracap.data.reviews.entries import Decision, ItemKey
 from paracap.data.reviews.log import ReviewLog
@@ -34,3 +34,8 @@ def current_decisions(items: Iterable[ListedItem], log: ReviewLog, store: PhotoS
     """Of those items that have one."""
     keys = item_keys(items, {decision.item for decision in log.decisions()}, store)
     return {item: decision for item, key in keys.items() if (decision := log.decision(key))}
+
+
+def fits(item: ListedItem, decision: Decision) -> bool:
+    """With no id, only its fields tell an item from another product that has the same photo."""
+    return item.has_id or not fields_differ([item.fields, decision.fields])

@@ -9,12 +9,12 @@ from paracap.data.drafts import checksum
 from paracap.data.fetching import PhotoStore
 from paracap.data.item_tables import ItemTable, item_name, photo_problems
 from paracap.data.listing import ListedItem
-from paracap.data.names import is_photo_name
+from paracap.data.readers.fields import FieldReader
 from paracap.data.readers.products import Product
 from paracap.data.readers.table import BadCellError
 from paracap.data.reviews.entries import Decision
 from paracap.data.reviews.log import ReviewLog
-from paracap.data.reviews.matching import current_decisions
+from paracap.data.reviews.matching import current_decisions, fits
 from paracap.data.similar import Described
 
 
@@ -56,21 +56,27 @@ class SheetReviews:
         """Only the photos of items that the log names are fetched and hashed."""
         latest = {(decision.item, decision.is_alt): decision for decision in self._decisions}
         found, unsure = dict[Product, Review](), dict[ListedItem, Product]()
-        for table, product in ((it, own) for it in tables for own in it.products):
-            name, is_alt = item_name(product), table.columns.is_alt
-            if not (decision := latest.get((name, is_alt))):
-                continue
-            # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
-            if decision.text and not is_photo_name(name) and checksum(decision.text) in map(checksum, product.texts):
-                found[product] = self._review(decision)
-                continue
-            with suppress(BadCellError):
-                photos = table.photos_of(product)
-                unsure[ListedItem(name, "", [it for it in photos if not it.problem] or photos, is_alt=is_alt)] = product
+        for table in tables:
+            # Those that reviewers saw, whichever the model reads.
+            fields = FieldReader(table.table, {name for it in self._decisions for name in it.fields})
+            rows, is_alt = dict(table.table.rows), table.columns.is_alt
+            for product in table.products:
+                if not (decision := latest.get((name := item_name(product), is_alt))):
+                    continue
+                # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
+                if decision.text and product.has_id and checksum(decision.text) in map(checksum, product.texts):
+                    found[product] = self._review(decision)
+                    continue
+                with suppress(BadCellError):
+                    photos = table.photos_of(product)
+                    photos, own = [it for it in photos if not it.problem] or photos, fields.read(rows[product.main.row])
+                    unsure[ListedItem(name, "", photos, own, is_alt=is_alt, has_id=product.has_id)] = product
         decisions = current_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
         for item, product in unsure.items():
-            problem = photo_problems(item.photos[:1])
-            found[product] = self._review(decisions[item]) if item in decisions else Review(problem=problem)
+            if (decision := decisions.get(item)) and fits(item, decision):
+                found[product] = self._review(decision)
+            else:
+                found[product] = Review(problem=photo_problems(item.photos[:1]))
         return found
 
     def _review(self, decision: Decision) -> Review:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from paracap.core.files import file_digest, value_digest
 from paracap.core.items import Item, Status, own_fields
 from paracap.core.workspace import Workspace
 from paracap.data.drafts import checksum
+from paracap.data.item_tables import fields_differ
 from paracap.data.names import is_photo_name, url_path
 from paracap.data.photo_index import key_of
 from paracap.data.readers.headings import heading_key
@@ -27,6 +28,12 @@ class _Product:
     records: list[Record]
     ids: frozenset[str]  # Empty if it is known only by its photo.
     decision: Decision | None = None
+
+    @property
+    def fields(self) -> Mapping[str, str]:
+        """With no id, only these tell it from another product that has the same photo."""
+        known = self.records[0] if self.records else self.decision
+        return (known and known.fields) or {}
 
 
 def training_log(workspace: Workspace) -> ReviewLog:
@@ -122,7 +129,8 @@ def _match(decisions: Sequence[Decision], products: list[_Product], images: Path
     for decision in decisions:
         name, alike = key_of(decision.item), by_photo[decision.key.digest]
         ids = frozenset([] if is_photo_name(decision.item) or url_path(decision.item) else [name])
-        if not (own := [unfetched[name]] if name in unfetched else _same_item(ids, alike)):
+        own = [unfetched[name]] if name in unfetched else _same_item(ids, alike)
+        if not (own := [it for it in own if it.ids or not fields_differ([it.fields, decision.fields])]):
             added += (own := [_Product([], ids)])
             alike += own
         for product in own:
