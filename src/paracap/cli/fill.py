@@ -69,6 +69,7 @@ def _counts(catalogue: "Catalogue", approved: bool) -> str:
     counts = {
         "Drafts": catalogue.drafted,
         "Reviewed texts": catalogue.reviews.reviewed,
+        "Reviewed texts that match no row": catalogue.unmatched if approved else 0,
         "Rows that got their item's own text": catalogue.copied,
         "Drafts left out, since reviewers rejected the same words": catalogue.repeated,
         "Unapproved drafts cleared": catalogue.reviews.cleared,

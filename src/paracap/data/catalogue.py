@@ -75,6 +75,7 @@ class Catalogue:
         self.main_host = reader.main_host
         logged = workspace and SheetReviews(workspace)
         matched = logged.match(item_tables, settings.allow_hosts, self.main_host) if logged else {}
+        self.unmatched = logged.unmatched if logged else 0  # Reviewed texts.
         folders = set[str]()
         for found in item_tables:
             self._add_table(found, matched)
@@ -129,6 +130,12 @@ class Catalogue:
             with self._reporting(origin):
                 if review.problem:
                     raise BadCellError(f"its review cannot be matched, since {review.problem}")
+                if review.is_outdated and self._only_approved:
+                    is_rewritten = text and plain_text(text) not in review.replaces
+                    if not is_rewritten or self._is_draft(product, columns, cells):
+                        raise BadCellError(
+                            "its main photo or its fields have changed since its review (review it again)"
+                        )
                 is_reviewed = review.text and self.reviews.put(origin, product, columns, cells, review)
                 is_wanted = not (is_reviewed or self._only_approved)
                 if is_wanted and (places := self._places(product, columns, cells, review)):

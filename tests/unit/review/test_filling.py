@@ -95,7 +95,7 @@ def test_the_file_comes_back_with_its_reviewed_texts_known(shop, fill, filled):
 
     (shop.folder / "images/1-0.png").write_bytes(png("blue", (40, 40)))  # As a shop re-encodes it.
     assert fill("shop.csv", "--approved", noun=None)["cap"] == "A blue cup."
-    assert fill(shop.sheet, "--approved", noun=None)["cap"] == ""
+    assert fill(shop.sheet, "--approved", noun=None, status=2)["cap"] == ""
 
 
 def test_a_later_decision_replaces_an_earlier_one_in_the_sheet(shop, fill, filled):
@@ -201,3 +201,17 @@ def test_with_no_id_a_text_reaches_only_the_row_whose_fields_were_seen(shop, fil
     shop.sheet.write_text(f"{small}2,75 cm,0-0.png,\n")
     assert fill(shop.sheet, "--approved", noun=None) == {"1": "A 55 cm ball.", "2": ""}
     assert fill(shop.sheet) == {"1": "A 55 cm ball.", "2": "A red cup."}
+
+
+def test_a_review_of_another_photo_is_listed_until_the_item_is_reviewed_or_rewritten(shop, fill, filled):
+    (shop.folder / "images/2-0.png").write_bytes(png("green"))
+    for sheet in (shop.sheet, filled):
+        assert fill(sheet, "--approved", noun=None, status=2)["tin"] == ""
+        assert ("line 4 (tin)" in fill.said, "match no row: 1." in fill.said) == (True, True)
+    assert fill(shop.sheet)["tin"] == "A green cup."
+    filled.write_text(filled.read_text().replace("A red cup.", "Our tin."))
+    assert fill(filled, "--approved", noun=None)["tin"] == "Our tin."
+
+    decide(shop, "tin", "approve", draft="A green cup.")
+    assert fill(shop.sheet, "--approved", noun=None)["tin"] == "A green cup."
+    assert "match no row" not in fill.said

@@ -1,5 +1,6 @@
 """Find what reviewers decided on a sheet's items."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ class Review:
     replaces: frozenset[str] = frozenset()  # The text that the reviewer saw, and reviewers' earlier ones.
     rejected: frozenset[str] = frozenset()  # The checksums of drafts.
     problem: str = ""  # Why the item cannot be matched with the decision that has its name.
+    is_outdated: bool = False  # A text was reviewed under its name, but with another main photo or other fields.
 
 
 def described_by_reviewers(decisions: Iterable[Decision], fields: Sequence[str]) -> list[Described]:
@@ -44,6 +46,7 @@ class SheetReviews:
         self._entries = self._log.entries()
         self._histories = {history[-1].key: history for history in self._log.histories()}
         self._decisions = sorted((history[-1] for history in self._histories.values()), key=lambda it: it.time)
+        self.unmatched = 0  # The reviewed texts that `match` found no row for.
 
     def described(self, tables: Iterable[ItemTable], fields: Sequence[str]) -> list[Described]:
         """Of the kind of text that these tables hold."""
@@ -55,7 +58,7 @@ class SheetReviews:
     ) -> dict[Product, Review]:
         """Only the photos of items that the log names are fetched and hashed."""
         latest = {(decision.item, decision.is_alt): decision for decision in self._decisions}
-        found, unsure = dict[Product, Review](), dict[ListedItem, Product]()
+        matched, unsure = dict[Product, Decision](), dict[ListedItem, Product]()
         for table in tables:
             # Those that reviewers saw, whichever the model reads.
             fields = FieldReader(table.table, {name for it in self._decisions for name in it.fields})
@@ -65,19 +68,31 @@ class SheetReviews:
                     continue
                 # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
                 if decision.text and product.has_id and checksum(decision.text) in map(checksum, product.texts):
-                    found[product] = self._review(decision)
+                    matched[product] = decision
                     continue
                 with suppress(BadCellError):
                     photos = table.photos_of(product)
                     photos, own = [it for it in photos if not it.problem] or photos, fields.read(rows[product.main.row])
                     unsure[ListedItem(name, "", photos, own, is_alt=is_alt, has_id=product.has_id)] = product
         decisions = current_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
+        matched |= {unsure[item]: decision for item, decision in decisions.items() if fits(item, decision)}
+        self.unmatched = self._count_unmatched(matched.values())
+        found = {product: self._review(decision) for product, decision in matched.items()}
+        used, namesakes = {it.id for it in matched.values()}, Counter(item.name for item in unsure)
         for item, product in unsure.items():
-            if (decision := decisions.get(item)) and fits(item, decision):
-                found[product] = self._review(decision)
-            else:
-                found[product] = Review(problem=photo_problems(item.photos[:1]))
+            if product not in found:
+                decision = latest[item.name, item.is_alt]
+                # Among many photos called front.jpg, the name does not say whose review it was.
+                is_own = decision.id not in used and (item.has_id or namesakes[item.name] == 1)
+                problem, seen = photo_problems(item.photos[:1]), frozenset([decision.draft])
+                found[product] = Review(replaces=seen, problem=problem, is_outdated=is_own and bool(decision.text))
         return found
+
+    def _count_unmatched(self, matched: Iterable[Decision]) -> int:
+        """Less those of items that have been reviewed again since their photos changed."""
+        last = {(it.item, it.is_alt): it.time for it in sorted(matched, key=lambda it: it.time)}
+        others = (it for it in self._decisions if (time := last.get((it.item, it.is_alt))) is None or it.time > time)
+        return sum(bool(it.text) for it in others)
 
     def _review(self, decision: Decision) -> Review:
         if decision.action == "reject":
