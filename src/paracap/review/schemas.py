@@ -37,7 +37,7 @@ class ItemDetail(ItemSummary):
     photos: int
     is_ready: bool  # False while its draft is being written or checked.
     sentences: list[Sentence]
-    other_texts: list[str]  # People's, which a decision replaces too.
+    other_texts: list[str]  # People's and reviewers', which a decision replaces too.
     model: str | None
     draft: str
     reviewer: str | None

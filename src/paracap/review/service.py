@@ -11,14 +11,14 @@ from paracap.data.fetching import PhotoStore
 from paracap.data.listing import ListedItem, Listing
 from paracap.data.names import fold
 from paracap.data.reviews import Action, ConflictError, Decision, ItemKey, ReviewLog
-from paracap.data.reviews.matching import current_decisions, fits, item_key
+from paracap.data.reviews.matching import current_decisions, item_key
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.drafter import Drafter
 from paracap.review.order import is_sampled
 from paracap.review.photos import keep_photos, preview, readable_photo
 from paracap.review.queue import ReviewQueue
 from paracap.review.schemas import ChangeRequest, DecisionRequest, ItemDetail, ItemSummary, Progress, Sentence, Status
-from paracap.review.source import is_waiting
+from paracap.review.source import is_outdated, is_waiting
 from paracap.text.sentences import split_sentences
 
 MOST_FOUND = 30
@@ -36,7 +36,7 @@ class ReviewService:
         self._ids = {item: _id_of(item) for item in listing.items}
         self._items = {id_: item for item, id_ in self._ids.items()}
         self._queue = ReviewQueue(drafter)
-        self._decided: dict[ListedItem, Decision] = {}  # Less the rejections that a new draft has outdated.
+        self._decided: dict[ListedItem, Decision] = {}  # Less those that are outdated.
         decisions = current_decisions(listing.items, self.log, store)
         for item in listing.items:
             self._update(item, decisions.get(item))
@@ -153,7 +153,7 @@ class ReviewService:
             photos=min(len(item.photos), MOST_PHOTOS),
             is_ready=not is_unscored,
             sentences=_sentences(summary.text, scored.supports if scored and scored.draft == summary.text else ()),
-            other_texts=[] if decision else list(item.texts[1:]),
+            other_texts=[] if decision else [*item.texts[1:], *([standing.text] if standing and standing.text else [])],
             model=model,
             draft=draft,
             reviewer=decision and decision.reviewer,
@@ -180,8 +180,7 @@ class ReviewService:
             decision = None
         else:
             self._queue.waiting.discard(item)
-        # A person has described the item since its draft was rejected.
-        if decision is None or not fits(item, decision) or (decision.action == "reject" and item.texts):
+        if decision is None or is_outdated(item, decision, self.log):
             self._decided.pop(item, None)
             return None
         self._decided[item] = decision

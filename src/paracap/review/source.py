@@ -9,7 +9,8 @@ from paracap.data.checks import list_issues
 from paracap.data.demo.recipe import CAPTIONS, is_recipe
 from paracap.data.fetching import PhotoStore
 from paracap.data.listing import ListedItem, Listing
-from paracap.data.reviews import Decision
+from paracap.data.markup import plain_text
+from paracap.data.reviews import Decision, ReviewLog
 from paracap.data.reviews.matching import fits
 from paracap.pipeline.filling import sheet_settings
 
@@ -40,3 +41,16 @@ def is_waiting(item: ListedItem, decision: Decision | None, model: str) -> bool:
     if item.texts or decision is None or not fits(item, decision):
         return not item.texts
     return decision.action == "reject" and (decision.draft != item.draft if item.draft else decision.model != model)
+
+
+def is_outdated(item: ListedItem, decision: Decision, log: ReviewLog) -> bool:
+    """Whether the item has changed since, in its fields or by a person's text that no reviewer has seen."""
+    if not fits(item, decision):
+        return True
+    known = () if decision.action == "reject" else log.replaced_texts(decision)
+    return bool(item.texts) and _words(item.texts[0]) not in map(_words, known)
+
+
+def _words(text: str) -> list[str]:
+    """Less the apostrophe that keeps a cell from being a formula."""
+    return plain_text(text).removeprefix("'").split()

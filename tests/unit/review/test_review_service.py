@@ -183,3 +183,15 @@ def test_with_no_id_a_decision_is_only_on_the_fields_that_were_seen(shop, cups):
     assert shop.service(cups).next("page") is None
     shop.sheet.write_text(header + large)
     assert shop.service(cups).next("page").text == "A red cup."
+
+
+def test_a_text_that_the_shop_has_rewritten_is_shown_and_is_the_next_decisions_draft(shop, cups):
+    service = shop.stock(("tin", "red")).service(cups)
+    service.decide(request_for(service.next("page"), text="=A tin."))
+    assert opened(shop.stock(("tin", "red", "'=A  tin.")).service(cups), "tin").status == "edited"
+
+    shown = opened(service := shop.stock(("tin", "red", "<p>Our tni.</p>")).service(cups), "tin")
+    assert (shown.status, shown.text, shown.other_texts) == ("written", "Our tni.", ["=A tin."])
+    service.decide(request_for(shown, text="Our tin."))
+    assert logged(shop) == [("tin", "edit", None, "Our tni.", "Our tin.")]
+    assert opened(service, "tin").text == "Our tin."

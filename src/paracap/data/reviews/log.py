@@ -19,6 +19,7 @@ from paracap.core.escape import printable
 from paracap.core.files import add_lines, file_digest, replacing
 from paracap.core.images import SUFFIXES
 from paracap.core.workspace import Workspace
+from paracap.data.drafts import checksum
 from paracap.data.reviews.entries import Decision, Erasure, ItemKey, entry_problem, parse_entry, photo_names, to_lines
 from paracap.data.reviews.index import Index, not_undone
 from paracap.data.reviews.journal import Journal, fsync
@@ -68,6 +69,16 @@ class ReviewLog:
     def decision(self, key: ItemKey) -> Decision | None:
         """This item's current one at the last refresh."""
         return history[-1] if (history := not_undone(self._index.by_item.get(key, ()))) else None
+
+    def rejected_drafts(self, key: ItemKey) -> frozenset[str]:
+        """The checksums of this item's."""
+        history = not_undone(self._index.by_item.get(key, ()))
+        return frozenset(checksum(it.draft) for it in history if it.action == "reject")
+
+    def replaced_texts(self, decision: Decision) -> frozenset[str]:
+        """The text that its reviewer saw, and all that reviewers have given its item."""
+        given = (entry.text for entry in self._index.by_item.get(decision.key, ()))
+        return frozenset(filter(None, [decision.draft, *given]))
 
     def last_id(self, key: ItemKey) -> str | None:
         """What the item's next entry must give as `follows`."""

@@ -43,9 +43,7 @@ def described_by_reviewers(decisions: Iterable[Decision], fields: Sequence[str])
 class SheetReviews:
     def __init__(self, workspace: Workspace) -> None:
         self._log, self._photos = ReviewLog(workspace), workspace.review_cache / "photos"
-        self._entries = self._log.entries()
-        self._histories = {history[-1].key: history for history in self._log.histories()}
-        self._decisions = sorted((history[-1] for history in self._histories.values()), key=lambda it: it.time)
+        self._decisions = self._log.decisions()
         self.unmatched = 0  # The reviewed texts that `match` found no row for.
 
     def described(self, tables: Iterable[ItemTable], fields: Sequence[str]) -> list[Described]:
@@ -96,8 +94,6 @@ class SheetReviews:
 
     def _review(self, decision: Decision) -> Review:
         if decision.action == "reject":
-            history = self._histories.get(decision.key, [decision])
-            return Review(rejected=frozenset(checksum(it.draft) for it in history if it.action == "reject"))
+            return Review(rejected=self._log.rejected_drafts(decision.key))
         model = decision.model if checksum(decision.text) == checksum(decision.draft) else None
-        earlier = (entry.text for entry in self._entries.get(decision.key, ()))
-        return Review(decision.text, model or "", frozenset(filter(None, [decision.draft, *earlier])))
+        return Review(decision.text, model or "", self._log.replaced_texts(decision))
