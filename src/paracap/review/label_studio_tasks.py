@@ -53,10 +53,14 @@ def in_review_order(
 ) -> list[ListedItem]:
     """Those that wait, once `drafter` has scored them all."""
     decisions = current_decisions(items, log, store)
+
+    def waiting(among: Iterable[ListedItem]) -> list[ListedItem]:
+        return [item for item in among if is_waiting(item, decisions.get(item), log, drafter)]
+
     drafter.load()
-    drafter.add([item for item in items if is_waiting(item, decisions.get(item), drafter.model)], decisions)
+    drafter.add(waiting(items), decisions)
     drafter.work()
-    ordered = list(interleave((item for item in drafter.sample if item in drafter.scored), drafter.ranked()))
+    ordered = list(interleave((item for item in drafter.sample if item in drafter.scored), waiting(drafter.ranked())))
     store.fetch(photo for item in ordered for photo in _photos(item) if not url_path(photo.written_as))  # In cells.
     store.fetch(item.photos[0] for item in ordered)
     return ordered

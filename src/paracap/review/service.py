@@ -40,10 +40,15 @@ class ReviewService:
         decisions = current_decisions(listing.items, self.log, store)
         for item in listing.items:
             self._update(item, decisions.get(item))
+        # Whether these wait is known only once they are drafted.
+        self._redrafted = {item: it.key for item, it in decisions.items() if item in self._queue.waiting}
         drafter.add(self._queue.waiting, decisions)
 
     def progress(self) -> Progress:
         waiting, drafter = self._queue.waiting, self._drafter
+        for item in self._redrafted.copy():
+            if item in drafter.scored and (key := self._redrafted.pop(item, None)):
+                self._update(item, self.log.decision(key))
         return Progress(
             waiting=len(waiting) - len(waiting.intersection(drafter.unusable.copy())),
             decided=len(self._decided),
@@ -175,7 +180,7 @@ class ReviewService:
 
     def _update(self, item: ListedItem, decision: Decision | None) -> Decision | None:
         """Count the item as waiting or decided. Returns the decision if it bears on what the item says today."""
-        if is_waiting(item, decision, self._drafter.model):
+        if is_waiting(item, decision, self.log, self._drafter):
             self._queue.waiting.add(item)
             decision = None
         else:

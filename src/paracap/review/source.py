@@ -7,12 +7,14 @@ from paracap.core.errors import ParacapError
 from paracap.core.workspace import Workspace
 from paracap.data.checks import list_issues
 from paracap.data.demo.recipe import CAPTIONS, is_recipe
+from paracap.data.drafts import checksum
 from paracap.data.fetching import PhotoStore
 from paracap.data.listing import ListedItem, Listing
 from paracap.data.markup import plain_text
 from paracap.data.reviews import Decision, ReviewLog
 from paracap.data.reviews.matching import fits
 from paracap.pipeline.filling import sheet_settings
+from paracap.review.drafter import Drafter
 
 
 def open_items(
@@ -36,11 +38,15 @@ def open_items(
     return listing, PhotoStore(workspace.review_cache / "photos", settings.allow_hosts, listing.main_host)
 
 
-def is_waiting(item: ListedItem, decision: Decision | None, model: str) -> bool:
-    """A rejection is of one draft, so the item waits again once it has another. `model` drafts the blank items."""
+def is_waiting(item: ListedItem, decision: Decision | None, log: ReviewLog, drafter: Drafter) -> bool:
+    """A rejection is of a draft's words, so the item waits again once it has others, or a new model may write some."""
     if item.texts or decision is None or not fits(item, decision):
         return not item.texts
-    return decision.action == "reject" and (decision.draft != item.draft if item.draft else decision.model != model)
+    if decision.action != "reject":
+        return False
+    if draft := item.draft or (item in drafter.scored and drafter.scored[item].draft):
+        return checksum(draft) not in log.rejected_drafts(decision.key)
+    return decision.model != drafter.model
 
 
 def is_outdated(item: ListedItem, decision: Decision, log: ReviewLog) -> bool:

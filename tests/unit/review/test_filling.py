@@ -16,8 +16,6 @@ from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts, fetching
 from paracap.data.catalogue import Catalogue
 from paracap.data.reviews import Decision, ReviewLog
-from paracap.data.reviews.matching import current_decisions
-from paracap.review.source import is_waiting
 
 EDIT = "=A fine tin.\nIt holds <b> & more."
 MAGENTO = """sku,description_html,base_image,configurable_variations
@@ -84,13 +82,12 @@ def test_only_what_was_approved_is_left_and_no_model_is_needed(shop, fill, fille
     assert [row[-1] for row in fill.rows[1:]] == [""] * 5
 
 
-def test_the_file_comes_back_with_its_reviewed_texts_known(shop, fill, filled):
+def test_the_file_comes_back_with_its_reviewed_texts_known(shop, fill, filled, cups):
     fill(shop.sheet, "--approved", noun=None, out="shop.csv")
     assert fill("shop.csv", "--all", noun="hat") == REVIEWED | {"pot": "A green hat.", "jar": "A blue hat."}
 
-    found, store = shop.items(shop.workspace.root / "shop.csv")
-    decisions = current_decisions(found.items, ReviewLog(shop.workspace), store)
-    assert [it.name for it in found.items if is_waiting(it, decisions.get(it), "shop/1")] == ["jar"]
+    found, _ = shop.items(returned := shop.workspace.root / "shop.csv")
+    assert [it.name for it in shop.service(cups, returned).search("") if it.status == "waiting"] == ["jar"]
     assert [(it.name, it.model) for it in found.items if it.draft] == [("cap", "shop/1")]
 
     (shop.folder / "images/1-0.png").write_bytes(png("blue", (40, 40)))  # As a shop re-encodes it.

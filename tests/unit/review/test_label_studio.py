@@ -147,6 +147,14 @@ def test_a_rejected_item_is_out_of_the_next_versions_sample(shop, studio, colour
     assert {it.item: it.sampled for it in studio.log.decisions()} == {first: False, second: True}
 
 
+def test_rejected_words_do_not_go_out_again_from_another_model(studio):
+    studio.send()
+    studio.receive({"a": [annotation(reject=True)]})
+    (first,) = studio.log.decisions()
+    studio.log.append(first.model_copy(update={"id": "1", "follows": first.id, "model": "shop/1"}))
+    assert studio.send().keys() == set("bcde")
+
+
 def test_what_cannot_be_logged_is_listed_and_no_path_in_the_export_is_read(shop, studio, tmp_path):
     studio.send()
     (tmp_path / "private.png").write_bytes(png("green"))

@@ -13,6 +13,7 @@ from starlette.testclient import TestClient
 
 from paracap.core.errors import ParacapError
 from paracap.data.reviews import ConflictError, ReviewLog
+from paracap.inference.captioner import Captioner
 from paracap.review.app import MAX_BODY_BYTES, create_app
 from paracap.review.schemas import ChangeRequest, DecisionRequest
 from paracap.serving.access import Access
@@ -56,11 +57,13 @@ def test_each_decision_is_logged_with_its_draft_and_stands_after_a_restart(shop,
     assert opened(again, "pot").text == "Our big pot."
 
 
-def test_a_rejected_item_waits_again_only_with_another_draft(shop, cups, hats):
+def test_a_rejected_item_waits_again_only_with_another_draft(shop, cups, hats, colour_bundle):
     service = shop.stock(("mug", "red")).service(cups)
     service.decide(request_for(service.next("page"), "reject"))
     assert shop.service(cups).next("page") is None
     assert shop.service(cups, shop.fill(cups)).next("page") is None
+    same_words = shop.service(Captioner(colour_bundle("cup"), "shop/3"))
+    assert (same_words.progress().waiting, same_words.next("page")) == (0, None)
     assert shop.service(hats).next("page").draft == "A red hat."
     assert shop.service(cups, shop.fill(hats)).next("page").draft == "A red hat."
 
