@@ -75,7 +75,7 @@ class Catalogue:
         self.main_host = reader.main_host
         logged = workspace and SheetReviews(workspace)
         matched = logged.match(item_tables, settings.allow_hosts, self.main_host) if logged else {}
-        self.unmatched = logged.unmatched if logged else 0  # Reviewed texts.
+        self.unmatched = len(logged.unmatched) if logged else 0  # Reviewed texts.
         folders = set[str]()
         for found in item_tables:
             self._add_table(found, matched)
@@ -130,12 +130,8 @@ class Catalogue:
             with self._reporting(origin):
                 if review.problem:
                     raise BadCellError(f"its review cannot be matched, since {review.problem}")
-                if review.is_outdated and self._only_approved:
-                    is_rewritten = text and plain_text(text) not in review.replaces
-                    if not is_rewritten or self._is_draft(product, columns, cells):
-                        raise BadCellError(
-                            "its main photo or its fields have changed since its review (review it again)"
-                        )
+                if self._only_approved and review.is_outdated and self._needs_review(product, columns, cells, review):
+                    raise BadCellError("its main photo or its fields have changed since its review (review it again)")
                 is_reviewed = review.text and self.reviews.put(origin, product, columns, cells, review)
                 is_wanted = not (is_reviewed or self._only_approved)
                 if is_wanted and (places := self._places(product, columns, cells, review)):
@@ -153,6 +149,12 @@ class Catalogue:
             return False
         names = row_names(cells.row(row), columns)
         return self._logs.knows(names) and self._logs.is_items_draft(names, plain_text(product.texts[0]))
+
+    def _needs_review(self, product: Product, columns: Columns, cells: Cells, review: Review) -> bool:
+        """Not once a person has given it a new text."""
+        if not product.texts:
+            return True
+        return plain_text(product.texts[0]) in review.replaces or self._is_draft(product, columns, cells)
 
     def _add_similar_texts(self) -> None:
         """Never an item's own text, or the draft that is set beside it would be a copy."""

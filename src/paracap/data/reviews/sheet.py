@@ -1,7 +1,7 @@
 """Find what reviewers decided on a sheet's items."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -44,7 +44,8 @@ class SheetReviews:
     def __init__(self, workspace: Workspace) -> None:
         self._log, self._photos = ReviewLog(workspace), workspace.review_cache / "photos"
         self._decisions = self._log.decisions()
-        self.unmatched = 0  # The reviewed texts that `match` found no row for.
+        self._latest = {(it.item, it.is_alt): it for it in self._decisions}
+        self.unmatched: set[str] = set()  # The ids of the reviewed texts that `match` found no row for.
 
     def described(self, tables: Iterable[ItemTable], fields: Sequence[str]) -> list[Described]:
         """Of the kind of text that these tables hold."""
@@ -55,42 +56,49 @@ class SheetReviews:
         self, tables: Iterable[ItemTable], allow_hosts: Sequence[str], main_host: str | None
     ) -> dict[Product, Review]:
         """Only the photos of items that the log names are fetched and hashed."""
-        latest = {(decision.item, decision.is_alt): decision for decision in self._decisions}
         matched, unsure = dict[Product, Decision](), dict[ListedItem, Product]()
-        for table in tables:
-            # Those that reviewers saw, whichever the model reads.
-            fields = FieldReader(table.table, {name for it in self._decisions for name in it.fields})
-            rows, is_alt = dict(table.table.rows), table.columns.is_alt
-            for product in table.products:
-                if not (decision := latest.get((name := item_name(product), is_alt))):
-                    continue
-                # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
-                if decision.text and product.has_id and checksum(decision.text) in map(checksum, product.texts):
-                    matched[product] = decision
-                    continue
-                with suppress(BadCellError):
-                    photos = table.photos_of(product)
-                    photos, own = [it for it in photos if not it.problem] or photos, fields.read(rows[product.main.row])
-                    unsure[ListedItem(name, "", photos, own, is_alt=is_alt, has_id=product.has_id)] = product
+        for product, decision, item in (named for table in tables for named in self._named(table)):
+            # A shop may have re-encoded the photo since it was given this text, which is no less approved for that.
+            if decision.text and product.has_id and checksum(decision.text) in map(checksum, product.texts):
+                matched[product] = decision
+            elif item:
+                unsure[item] = product
         decisions = current_decisions(unsure, self._log, PhotoStore(self._photos, allow_hosts, main_host))
         matched |= {unsure[item]: decision for item, decision in decisions.items() if fits(item, decision)}
-        self.unmatched = self._count_unmatched(matched.values())
+        self.unmatched = self._left_over(matched)
+
         found = {product: self._review(decision) for product, decision in matched.items()}
-        used, namesakes = {it.id for it in matched.values()}, Counter(item.name for item in unsure)
+        namesakes = Counter(item.name for item in unsure)
         for item, product in unsure.items():
             if product not in found:
-                decision = latest[item.name, item.is_alt]
-                # Among many photos called front.jpg, the name does not say whose review it was.
-                is_own = decision.id not in used and (item.has_id or namesakes[item.name] == 1)
-                problem, seen = photo_problems(item.photos[:1]), frozenset([decision.draft])
-                found[product] = Review(replaces=seen, problem=problem, is_outdated=is_own and bool(decision.text))
+                found[product] = self._missed(item, has_own_name=item.has_id or namesakes[item.name] == 1)
         return found
 
-    def _count_unmatched(self, matched: Iterable[Decision]) -> int:
-        """Less those of items that have been reviewed again since their photos changed."""
-        last = {(it.item, it.is_alt): it.time for it in sorted(matched, key=lambda it: it.time)}
-        others = (it for it in self._decisions if (time := last.get((it.item, it.is_alt))) is None or it.time > time)
-        return sum(bool(it.text) for it in others)
+    def _named(self, table: ItemTable) -> Iterator[tuple[Product, Decision, ListedItem | None]]:
+        """Each product that the log names, with the latest decision of that name, and its item if it has a photo."""
+        # The fields that reviewers saw, whichever the model reads.
+        reader = FieldReader(table.table, {name for it in self._decisions for name in it.fields})
+        rows, is_alt = dict(table.table.rows), table.columns.is_alt
+        for product in table.products:
+            if decision := self._latest.get((name := item_name(product), is_alt)):
+                item = None
+                with suppress(BadCellError):
+                    photos, fields = table.photos_of(product), reader.read(rows[product.main.row])
+                    usable = [it for it in photos if not it.problem] or photos
+                    item = ListedItem(name, "", usable, fields, is_alt=is_alt, has_id=product.has_id)
+                yield product, decision, item
+
+    def _left_over(self, matched: Mapping[Product, Decision]) -> set[str]:
+        """Less the descriptions of products that have been reviewed again with another photo."""
+        described = {(it.item, it.is_alt) for product, it in matched.items() if product.has_id and not it.is_alt}
+        others = {it.id for it in self._decisions if it.text and (it.item, it.is_alt) not in described}
+        return others - {it.id for it in matched.values()}
+
+    def _missed(self, item: ListedItem, has_own_name: bool) -> Review:
+        """Among many photos called front.jpg, the name does not say whose review it was."""
+        decision = self._latest[item.name, item.is_alt]
+        problem, is_outdated = photo_problems(item.photos[:1]), has_own_name and decision.id in self.unmatched
+        return Review(replaces=frozenset([decision.draft]), problem=problem, is_outdated=is_outdated)
 
     def _review(self, decision: Decision) -> Review:
         if decision.action == "reject":
