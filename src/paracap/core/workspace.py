@@ -76,6 +76,7 @@ class Workspace:
     # Not under `state`, which may be deleted: the later stages read these, and a link may have died since.
     fetched_photos = _Path("home", "fetched")
     review_cache = _Path("home", f"{STATE}/review")  # Scored drafts and fetched photos.
+    review_photos = _Path("home", f"{STATE}/review/photos")
     reviews_file = _Path("home", "reviews.jsonl")
     reviewed_photos = _Path("home", "reviewed")
 

@@ -21,10 +21,15 @@ class PhotoStore:
 
     def __init__(self, folder: Path, allow_hosts: Collection[str] = (), main_host: str | None = None) -> None:
         self._folder, self._allow_hosts, self._main_host = folder, allow_hosts, main_host
+        self._fetched: dict[Record, str | Embedded | None] = {}  # Each with where it came from.
         self._has_fetched = False
 
     def fetch(self, photos: Iterable[Record]) -> None:
-        """Give each its file's path, or its problem."""
+        """Give each its file's path, or its problem. One whose file has been deleted is fetched again."""
+        photos = list(photos)
+        for photo in photos:
+            if photo in self._fetched and not Path(photo.image).exists():
+                photo.fetch_from = self._fetched[photo]
         copies = {photo: replace(photo) for photo in photos if photo.fetch_from and not photo.problem}
         source = Source(list(copies.values()), main_host=self._main_host)
         fetch_photos(source, self._folder, self._allow_hosts, need_text=False, warn=not self._has_fetched)
@@ -33,6 +38,7 @@ class PhotoStore:
             if copy.problem:
                 photo.problem = copy.problem
             else:
+                self._fetched.setdefault(photo, photo.fetch_from)
                 photo.image, photo.fetch_from = str(self._folder / copy.image), None
 
 

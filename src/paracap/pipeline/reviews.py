@@ -13,6 +13,7 @@ from paracap.core.files import replacing
 from paracap.core.settings.params import read_yaml
 from paracap.core.workspace import Workspace
 from paracap.data.reviews import ItemKey, ReviewLog
+from paracap.data.reviews.cache import drop_drafts, drop_fetched_photos
 from paracap.data.reviews.training import training_log
 from paracap.pipeline.dvc_repo import repository
 from paracap.pipeline.dvc_store import drop_copies, stored_files, why_cache_is_left
@@ -30,7 +31,7 @@ def track_reviews(workspace: Workspace) -> None:
 
 
 def erase_item(workspace: Workspace, log: ReviewLog, key: ItemKey) -> list[str]:
-    """Erase it from the log and from DVC's cache. Returns a sentence for each place that may still hold it."""
+    """Erase it from the log and from the caches. Returns a sentence for each place that may still hold it."""
     # A run that has read the item would put it back into the cache.
     with workspace.lock():
         _merge_tracked(workspace, log)
@@ -39,9 +40,11 @@ def erase_item(workspace: Workspace, log: ReviewLog, key: ItemKey) -> list[str]:
         others = {name for own in entries.values() for entry in own for name in entry.photos}
         photos = {name for entry in erased for name in entry.photos} - others
         texts = {json.dumps(entry.text, ensure_ascii=False).encode() for entry in erased if entry.text}
-        # The cache goes first, since only the entries say what to look for there.
+        # The caches go first, since only the entries say what to look for there.
         if not (reason := why_cache_is_left(workspace)) and erased:
             drop_copies(workspace, key.digest, photos, texts)
+        drop_drafts(workspace, key.digest)
+        drop_fetched_photos(workspace, (log.photo_folder / name for name in photos))
         log.erase(key)
         _add(workspace, log)
     return [

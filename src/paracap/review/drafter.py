@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from paracap.core.errors import ParacapError
-from paracap.core.files import value_digest
+from paracap.core.files import file_digest, value_digest
 from paracap.core.images import UnreadablePhotoError
 from paracap.core.items import SIMILAR_TEXT
 from paracap.core.progress import note
@@ -32,7 +32,7 @@ from paracap.review.scoring import ScoredDraft, score_drafts
 
 log = logging.getLogger(__name__)
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 BATCH_SECONDS = 1.0  # A reviewer who opens an item waits for the batch in hand.
 MAX_BATCH = 64
 RANKING_SHARE = 0.1  # Of the thread's time, since ranking takes longer as more items are scored.
@@ -119,7 +119,7 @@ class Drafter:
         """Read what earlier starts have saved."""
         for line in self._file.read_bytes().splitlines() if self._file.exists() else ():
             with suppress(ValueError, TypeError):  # A kill or a full disk may have cut it short.
-                key, *values = json.loads(line)
+                key, _, *values = json.loads(line)
                 self._saved[key] = ScoredDraft(*values)
 
     def _run(self) -> None:
@@ -146,7 +146,9 @@ class Drafter:
         with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("a", encoding="utf-8") as lines:
-                lines.writelines("\n" + json.dumps([self._key(item), *self.scored[item]]) for item in reads)
+                for item in reads:
+                    digest = file_digest(Path(item.photos[0].image))  # Erasing finds the line by it.
+                    lines.write("\n" + json.dumps([self._key(item), digest, *self.scored[item]]))
 
     def _read(self, item: ListedItem) -> Read | None:
         """An item is known by its main photo, so it can do without any but that."""

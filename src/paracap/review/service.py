@@ -134,6 +134,7 @@ class ReviewService:
             raise ConflictError(f"Someone has decided on {item.label} meanwhile.", "Look at it again.")
         remarks = erase_item(self._workspace, self.log, key)
         self._update(item, None)
+        self._queue.waiting.discard(item)  # Showing it would fetch its photo again.
         return remarks
 
     def _show(self, item: ListedItem, sampled: bool) -> ItemDetail:

@@ -35,7 +35,7 @@ def open_items(
     if not listing.items:
         cause = f"No item of {path} has a photo" + (f":\n{list_issues(listing.issues)}" if listing.issues else ".")
         raise ParacapError(cause, "Name the photos' folder with --images.")
-    return listing, PhotoStore(workspace.review_cache / "photos", settings.allow_hosts, listing.main_host)
+    return listing, PhotoStore(workspace.review_photos, settings.allow_hosts, listing.main_host)
 
 
 def is_waiting(item: ListedItem, decision: Decision | None, log: ReviewLog, drafter: Drafter) -> bool:

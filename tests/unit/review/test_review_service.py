@@ -12,8 +12,10 @@ from review_shop import OTHERS, SAMPLE
 from starlette.testclient import TestClient
 
 from paracap.core.errors import ParacapError
+from paracap.data import fetching
 from paracap.data.reviews import ConflictError, ReviewLog
 from paracap.inference.captioner import Captioner
+from paracap.pipeline import reviews
 from paracap.review.app import MAX_BODY_BYTES, create_app
 from paracap.review.schemas import ChangeRequest, DecisionRequest
 from paracap.serving.access import Access
@@ -198,3 +200,30 @@ def test_a_text_that_the_shop_has_rewritten_is_shown_and_is_the_next_decisions_d
     service.decide(request_for(shown, text="Our tin."))
     assert logged(shop) == [("tin", "edit", None, "Our tni.", "Our tin.")]
     assert opened(service, "tin").text == "Our tin."
+
+
+def test_erasing_leaves_no_fetched_photo_or_saved_draft_until_the_item_is_opened_again(shop, cups, hats, monkeypatch):
+    def download(targets, *_):
+        for target, url in targets.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(png(url.rpartition("=")[2]))
+        return {}
+
+    def cached():
+        return b"".join(file.read_bytes() for file in shop.workspace.review_cache.rglob("*") if file.is_file())
+
+    monkeypatch.setattr(fetching, "download_photos", download)
+    monkeypatch.setattr(reviews, "why_cache_is_left", lambda _: "there is none")
+    monkeypatch.setattr(reviews, "_add", lambda *_: None)
+    url = "https://shop.example/photo?colour="
+    shop.sheet.write_text(f"sku,image,description\nmug,{url}red,\ncap,{url}blue,\n")
+    shop.service(hats, shop.sheet)
+    service = shop.service(cups, shop.sheet)
+    service.decide(request_for(opened(service, "mug")))
+    shown = opened(service, "mug")
+    service.erase(ChangeRequest(item=shown.id, digest=shown.digest, follows=shown.follows))
+
+    assert (service.next("page").name, service.progress().waiting) == ("cap", 1)
+    traces = [png("red"), b"A red", png("blue"), b"A blue cup.", b"A blue hat."]
+    assert [it in cached() for it in traces] == [False, False, True, True, True]
+    assert opened(service, "mug").digest == shown.digest

@@ -42,7 +42,7 @@ def described_by_reviewers(decisions: Iterable[Decision], fields: Sequence[str])
 
 class SheetReviews:
     def __init__(self, workspace: Workspace) -> None:
-        self._log, self._photos = ReviewLog(workspace), workspace.review_cache / "photos"
+        self._log, self._photos = ReviewLog(workspace), workspace.review_photos
         self._decisions = self._log.decisions()
         self._latest = {(it.item, it.is_alt): it for it in self._decisions}
         self.unmatched: set[str] = set()  # The ids of the reviewed texts that `match` found no row for.

@@ -42,7 +42,7 @@ const ANSWERED = {
     saveWork(item, null);
     const history = store.state.history.filter((step) => step.item !== item);
     const last = { verb: "Erased the reviews of", name, remarks };
-    return { request: { kind: "open", item }, history, last };
+    return { request: { kind: "next" }, history, last };
   },
 };
 
