@@ -105,8 +105,11 @@ def test_by_keyboard_from_approving_to_erasing(shop, server, cups, sit_down):
     expect(page.get_by_role("alertdialog")).to_be_hidden()
     assert len(logged(server)) == 4
     press(page, "x", "Tab", "Enter")
-    expect(page.locator("#sentences .said")).to_have_text(["Our pot."])
+    look_at(page, THIRD)
     expect(page.locator("#remarks")).to_contain_text("MLflow")
+    press(page, "/")
+    page.keyboard.type("big\n")
+    expect(page.locator("#sentences .said")).to_have_text(["Our pot."])
     assert "secret" not in server.service.log.file.read_text() + page.evaluate(
         "JSON.stringify([localStorage, sessionStorage])"
     )
