@@ -1,16 +1,17 @@
 """Every item of a sheet or a folder, with whatever text it has: a person's, a model's draft, or none."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from posixpath import basename
+from posixpath import basename, commonprefix, dirname
 
 from paracap.core.errors import ParacapError
 from paracap.core.escape import for_terminal
 from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts
-from paracap.data.item_tables import ItemTable, TableReader, item_name, photo_problems
+from paracap.data.item_tables import ItemTable, TableReader, fields_differ, item_name, photo_problems
 from paracap.data.markup import plain_text
 from paracap.data.photo_index import relative
 from paracap.data.readers import text_files
@@ -21,6 +22,7 @@ from paracap.data.readers.table import BadCellError, as_string, cell_at
 from paracap.data.records import Issue, NoTextsError, Record
 
 UNKNOWN_MODEL = "unknown"  # Of a draft in a file that has its checksum and no column of models.
+NEEDS_ID = "a row with other fields has its photo too (give each its own id, in a column named sku)"
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +34,14 @@ class ListedItem:
     texts: Sequence[str] = ()  # People's.
     draft: str = ""  # One that `fill` or `caption` wrote, if it has no person's text.
     model: str | None = None  # The one that wrote that.
+    is_alt: bool = False  # Its text is alt text, and no description.
+    has_id: bool = False  # Or else it has its photo's name.
+    label: str = ""  # Its name, with the folders that tell it from other photos of that name.
+
+    @property
+    def identity(self) -> object:
+        """What tells it from the others, until its photo is fetched."""
+        return self.name, self.photos[0].fetch_from or self.photos[0].image, self.is_alt
 
 
 class Listing:
@@ -39,7 +49,7 @@ class Listing:
 
     def __init__(self, path: Path, settings: DataSettings) -> None:
         self._reader = TableReader(path, settings)
-        self._items: dict[tuple[str, object], ListedItem] = {}
+        self._items: dict[object, ListedItem] = {}
         self._named: set[str] = set()  # The photos that some row is about.
         self._is_catalogue = False
         self.issues: list[Issue] = []  # The items that are left out.
@@ -48,6 +58,7 @@ class Listing:
         else:
             self._add_file(path, path.name, alone=True)
         self.items = list(self._items.values())
+        _label(self.items)
         self.read, self.main_host = self._reader.read, self._reader.main_host
         del self._reader  # Its index is as large as the items.
 
@@ -92,6 +103,7 @@ class Listing:
         self._named.update(photo.image for photos in found.photos.values() for photo in photos)
         approved = approved_rows(found.table)
         rows = {number: cells for number, cells in found.table.rows if number not in approved}
+        alike: dict[object, list[ListedItem]] = defaultdict(list)
         for product in found.products:
             try:
                 photos = found.photos_of(product)
@@ -101,12 +113,19 @@ class Listing:
                 self.issues.append(Issue(found.origin(product), error.args[0]))
                 continue
             item = ListedItem(item_name(product), found.origin(product), usable, product.fields)
+            item.is_alt, item.has_id = found.columns.is_alt, product.has_id
             texts = list(filter(None, map(plain_text, product.texts)))
             if texts and (cells := rows.get(product.main.row)) and (model := self._drafted_by(found, product, cells)):
                 item.draft, item.model = texts[0], model
             else:
                 item.texts = texts
-            self._add(item)
+            alike[item.identity].append(item)
+        for items in alike.values():
+            if fields_differ(item.fields for item in items):  # One decision would stand for them all.
+                self.issues += [Issue(item.origin, NEEDS_ID) for item in items]
+                continue
+            for item in items:
+                self._add(item)
 
     def _drafted_by(self, found: ItemTable, product: Product, cells: Sequence[object]) -> str | None:
         """The model that wrote the product's text, unless a person has changed it."""
@@ -119,13 +138,27 @@ class Listing:
 
     def _add(self, item: ListedItem) -> None:
         """A table of captions has a row for each of a photo's texts, and a folder may hold a sheet's filled copy."""
-        known = self._items.setdefault((item.name, item.photos[0].fetch_from or item.photos[0].image), item)
+        known = self._items.setdefault(item.identity, item)
         if known is item:
             return
+        known.fields = {**item.fields, **known.fields}
         if item.texts:
             known.texts, known.draft, known.model = list(dict.fromkeys([*known.texts, *item.texts])), "", None
         elif not (known.texts or known.draft):
             known.draft, known.model = item.draft, item.model
+
+
+def _label(items: Iterable[ListedItem]) -> None:
+    """A shop may keep a front.jpg in a folder for each product."""
+    namesakes: dict[str, dict[ListedItem, str]] = defaultdict(dict)
+    for item in items:
+        item.label = item.name
+        if not item.has_id:
+            namesakes[item.name][item] = item.photos[0].image
+    for paths in (it for it in namesakes.values() if len(it) > 1):
+        shared = dirname(commonprefix(list(paths.values())))
+        for item, path in paths.items():
+            item.label = for_terminal(relative(path, shared))
 
 
 def _lone_photo(photo: str, origin: str) -> ListedItem:

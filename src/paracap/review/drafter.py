@@ -5,13 +5,13 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from paracap.core.errors import ParacapError
-from paracap.core.files import value_digest
+from paracap.core.files import file_digest, value_digest
 from paracap.core.images import UnreadablePhotoError
 from paracap.core.items import SIMILAR_TEXT
 from paracap.core.progress import note
@@ -27,12 +27,12 @@ from paracap.data.reviews.sheet import described_by_reviewers
 from paracap.data.similar import Described, similar_texts
 from paracap.inference.captioner import Captioner, Read
 from paracap.inference.inputs import ItemInput
-from paracap.review.order import interleave, is_sampled, least_confident_first, sample_of, shuffled
+from paracap.review.order import interleave, least_confident_first, sample_of, shuffled
 from paracap.review.scoring import ScoredDraft, score_drafts
 
 log = logging.getLogger(__name__)
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 BATCH_SECONDS = 1.0  # A reviewer who opens an item waits for the batch in hand.
 MAX_BATCH = 64
 RANKING_SHARE = 0.1  # Of the thread's time, since ranking takes longer as more items are scored.
@@ -40,17 +40,19 @@ SIMILAR_BATCH = 2000  # Each search for similar texts indexes all the described 
 
 
 class Drafter:
-    """`with drafter:` runs its thread. Other threads may read `scored`, `unusable` and `failure`."""
+    """`with drafter:` runs its thread. Other threads may read `sample`, `scored`, `unusable` and `failure`."""
 
     def __init__(
         self, captioner: Captioner, items: Sequence[ListedItem], store: PhotoStore, workspace: Workspace
     ) -> None:
         self.model = captioner.name
+        self.sample: dict[ListedItem, None] = {}  # In its order.
         self.scored: dict[ListedItem, ScoredDraft] = {}
         self.unusable: dict[ListedItem, str] = {}  # Each with why.
         self.failure = ""  # Why the thread has stopped.
         self._captioner, self._store = captioner, store
         self._reviews, self._described = ReviewLog(workspace), [item for item in items if item.texts]
+        self._kinds = {item.is_alt for item in items}
         self._similar: dict[ListedItem, str] = {}
         model = value_digest(captioner.manifest.model_dump(mode="json"))[:16]
         self._file = workspace.review_cache / f"drafts-{CACHE_FORMAT}-{model}.jsonl"
@@ -73,10 +75,10 @@ class Drafter:
     def is_busy(self) -> bool:
         return not self.failure and (bool(self._queue) or self._is_working)
 
-    def add(self, items: Iterable[ListedItem]) -> None:
+    def add(self, items: Collection[ListedItem], decided: Container[ListedItem]) -> None:
         """They are scored in random order, and the sample as fast as it is served."""
-        items = shuffled(items)
-        self._queue += interleave(sample_of(items), (item for item in items if not is_sampled(item.name)))
+        self.sample = dict.fromkeys(sample_of(items, decided))
+        self._queue += interleave(self.sample, shuffled(item for item in items if item not in self.sample))
         self._wake.set()
 
     def prioritize(self, item: ListedItem) -> None:
@@ -117,7 +119,7 @@ class Drafter:
         """Read what earlier starts have saved."""
         for line in self._file.read_bytes().splitlines() if self._file.exists() else ():
             with suppress(ValueError, TypeError):  # A kill or a full disk may have cut it short.
-                key, *values = json.loads(line)
+                key, _, *values = json.loads(line)
                 self._saved[key] = ScoredDraft(*values)
 
     def _run(self) -> None:
@@ -144,7 +146,9 @@ class Drafter:
         with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._file.open("a", encoding="utf-8") as lines:
-                lines.writelines("\n" + json.dumps([self._key(item), *self.scored[item]]) for item in reads)
+                for item in reads:
+                    digest = file_digest(Path(item.photos[0].image))  # Erasing finds the line by it.
+                    lines.write("\n" + json.dumps([self._key(item), digest, *self.scored[item]]))
 
     def _read(self, item: ListedItem) -> Read | None:
         """An item is known by its main photo, so it can do without any but that."""
@@ -170,7 +174,7 @@ class Drafter:
 
     def _examples(self) -> list[Described]:
         """People's texts and reviewed ones. The log is read anew, so that no undone or erased text is among them."""
-        captioner, decisions = self._captioner, self._reviews.decisions()
+        captioner, decisions = self._captioner, [it for it in self._reviews.decisions() if it.is_alt in self._kinds]
         replaced = {(it.item, text) for it in decisions if it.text for text in (it.draft, it.text)}
         unreviewed = (item for item in self._described if (item.name, item.texts[0]) not in replaced)
         written = [Described(captioner.known(item.fields), item.texts[0], group=item.texts[0]) for item in unreviewed]
@@ -178,7 +182,7 @@ class Drafter:
 
     def _keep(self, item: ListedItem, draft: ScoredDraft) -> None:
         self.scored[item] = draft
-        if not is_sampled(item.name):
+        if item not in self.sample:
             self._rankable[item] = draft
 
     def _rank(self) -> None:

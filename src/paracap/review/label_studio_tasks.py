@@ -15,11 +15,11 @@ from paracap.data.listing import ListedItem
 from paracap.data.names import url_path
 from paracap.data.readers.label_studio import BOX, METADATA, REJECT
 from paracap.data.records import Record
-from paracap.data.reviews import ReviewLog
+from paracap.data.reviews import ItemKey, ReviewLog
 from paracap.data.reviews.matching import current_decisions, item_key
 from paracap.inference.inputs import MOST_PHOTOS
 from paracap.review.drafter import Drafter
-from paracap.review.order import interleave, is_sampled, sample_of
+from paracap.review.order import interleave, uniform_hash
 from paracap.review.source import is_waiting
 
 TASKS_FORMAT = 1
@@ -41,9 +41,11 @@ class DraftMetadata(BaseModel):
     format: int = Field(TASKS_FORMAT, le=TASKS_FORMAT)
     item: str
     photo: str  # The SHA-256 of its main photo.
+    is_alt: bool = False
     model: str
     draft: str
-    after: str | None = None  # For an item of the sample, the one before it.
+    draw: float | None = None  # For an item of the sample, which is in the order of these.
+    after: ItemKey | None = None  # And the one before it there.
 
 
 def in_review_order(
@@ -51,10 +53,14 @@ def in_review_order(
 ) -> list[ListedItem]:
     """Those that wait, once `drafter` has scored them all."""
     decisions = current_decisions(items, log, store)
+
+    def waiting(among: Iterable[ListedItem]) -> list[ListedItem]:
+        return [item for item in among if is_waiting(item, decisions.get(item), log, drafter)]
+
     drafter.load()
-    drafter.add(item for item in items if is_waiting(item, decisions.get(item), drafter.model))
+    drafter.add(waiting(items), decisions)
     drafter.work()
-    ordered = list(interleave(sample_of(drafter.scored), drafter.ranked()))
+    ordered = list(interleave((item for item in drafter.sample if item in drafter.scored), waiting(drafter.ranked())))
     store.fetch(photo for item in ordered for photo in _photos(item) if not url_path(photo.written_as))  # In cells.
     store.fetch(item.photos[0] for item in ordered)
     return ordered
@@ -85,11 +91,11 @@ def make_tasks(
             drafter.leave_out(item, f"its photo cannot be had: {error.strerror or error}")
             continue
         scored, model = drafter.scored[item], item.model or drafter.model
-        metadata = DraftMetadata(item=item.name, photo=key.digest, model=model, draft=scored.draft)
-        if is_sampled(item.name):
-            metadata.after, last_sampled = last_sampled, item.name
+        metadata = DraftMetadata(item=item.name, photo=key.digest, is_alt=key.is_alt, model=model, draft=scored.draft)
+        if item in drafter.sample:
+            metadata.draw, metadata.after, last_sampled = uniform_hash(item.label), last_sampled, key
         data = {
-            "item": item.name,
+            "item": item.label,
             "images": [_address(photo, root) for photo in _photos(item)],
             "fields": dict(item.fields),
             CHECKSUM_COLUMN: checksum(scored.draft),  # So that even a CSV export is known to hold drafts.

@@ -18,7 +18,7 @@ from paracap.review.order import is_sampled
 from paracap.review.photos import keep_photos, preview, readable_photo
 from paracap.review.queue import ReviewQueue
 from paracap.review.schemas import ChangeRequest, DecisionRequest, ItemDetail, ItemSummary, Progress, Sentence, Status
-from paracap.review.source import is_waiting
+from paracap.review.source import is_outdated, is_waiting
 from paracap.text.sentences import split_sentences
 
 MOST_FOUND = 30
@@ -35,15 +35,20 @@ class ReviewService:
         self._store, self._drafter, self._left_out = store, drafter, len(listing.issues)
         self._ids = {item: _id_of(item) for item in listing.items}
         self._items = {id_: item for item, id_ in self._ids.items()}
-        self._queue = ReviewQueue(listing.items, drafter)
-        self._decided: dict[ListedItem, Decision] = {}  # Less the rejections that a new draft has outdated.
+        self._queue = ReviewQueue(drafter)
+        self._decided: dict[ListedItem, Decision] = {}  # Less those that are outdated.
         decisions = current_decisions(listing.items, self.log, store)
         for item in listing.items:
             self._update(item, decisions.get(item))
-        drafter.add(self._queue.waiting)
+        # Whether these wait is known only once they are drafted.
+        self._redrafted = {item: it.key for item, it in decisions.items() if item in self._queue.waiting}
+        drafter.add(self._queue.waiting, decisions)
 
     def progress(self) -> Progress:
         waiting, drafter = self._queue.waiting, self._drafter
+        for item in self._redrafted.copy():
+            if item in drafter.scored and (key := self._redrafted.pop(item, None)):
+                self._update(item, self.log.decision(key))
         return Progress(
             waiting=len(waiting) - len(waiting.intersection(drafter.unusable.copy())),
             decided=len(self._decided),
@@ -58,7 +63,7 @@ class ReviewService:
         skipped_items = self._items_with(skipped)
         while item := self._queue.take(page, skipped_items):
             try:
-                shown = self._show(item, is_sampled(item.name))
+                shown = self._show(item, item in self._drafter.sample)
             except NoSuchItemError as error:
                 self._drafter.leave_out(item, error.cause)
                 continue
@@ -79,11 +84,11 @@ class ReviewService:
     def search(self, query: str) -> list[ItemSummary]:
         """The items that have all of its words: any of that very name, the last decided, and then the sheet's order."""
         words, decided = fold(query).split(), self._decided.copy()
-        named = (item for item in self._ids if item.name.casefold() == query.strip().casefold())
+        named = (item for item in self._ids if item.label.casefold() == query.strip().casefold())
         latest = sorted(decided, key=lambda item: decided[item].time, reverse=True)
 
         def matches(item: ListedItem) -> bool:
-            said = fold(" ".join([item.name, *item.fields.values(), *item.texts, self._text(item, decided.get(item))]))
+            said = fold(" ".join([item.label, *item.fields.values(), *item.texts, self._text(item, decided.get(item))]))
             return all(word in said for word in words)
 
         found = islice(filter(matches, chain(latest, (it for it in self._ids if it not in decided))), MOST_FOUND)
@@ -93,14 +98,14 @@ class ReviewService:
         item = self._item(id_)
         if file := readable_photo(item, number, self._store):
             return preview(file)
-        raise NoSuchItemError(f"That photo of {item.name} cannot be read.", "Check its file or its address.")
+        raise NoSuchItemError(f"That photo of {item.label} cannot be read.", "Check its file or its address.")
 
     def decide(self, request: DecisionRequest) -> None:
         """It is on the disk when this returns."""
         item, key = self._unchanged_item(request)
         action = _action(request)
         if not (photos := keep_photos(item, key, self._store, self.log)):
-            raise NoSuchItemError(f"The photo of {item.name} cannot be read.", "Check its file.")
+            raise NoSuchItemError(f"The photo of {item.label} cannot be read.", "Check its file.")
         self.log.append(
             Decision(
                 id=request.id,
@@ -109,10 +114,11 @@ class ReviewService:
                 item=item.name,
                 photos=photos,
                 fields=dict(item.fields),
+                is_alt=item.is_alt,
                 model=request.model,
                 draft=request.draft,
                 text={"approve": request.draft, "edit": request.text.strip()}.get(action, ""),
-                sampled=request.sampled and is_sampled(item.name),
+                sampled=request.sampled and is_sampled(item.label),
                 follows=request.follows,
             )
         )
@@ -125,25 +131,27 @@ class ReviewService:
         item, key = self._unchanged_item(request)
         self.log.refresh()
         if self.log.last_id(key) not in (request.follows, None):
-            raise ConflictError(f"Someone has decided on {item.name} meanwhile.", "Look at it again.")
+            raise ConflictError(f"Someone has decided on {item.label} meanwhile.", "Look at it again.")
         remarks = erase_item(self._workspace, self.log, key)
         self._update(item, None)
+        self._queue.waiting.discard(item)  # Showing it would fetch its photo again.
         return remarks
 
     def _show(self, item: ListedItem, sampled: bool) -> ItemDetail:
         key = self._key(item)
         self.log.refresh()
         # Read first, so that an entry which lands in between is a conflict, and not overwritten unseen.
-        follows = self.log.last_id(key)
-        decision, scored = self._update(item, self.log.decision(key)), self._drafter.scored.get(item)
+        follows, standing = self.log.last_id(key), self.log.decision(key)
+        decision, scored = self._update(item, standing), self._drafter.scored.get(item)
         summary = self._summary(item, decision)
         if decision:
             model, draft, sampled = decision.model, decision.draft, decision.sampled
         else:
             model, draft = None if item.texts else item.model or self._drafter.model, summary.text
+            sampled = sampled and not standing
         if is_unscored := summary.status == "waiting" and not scored:
             if problem := self._drafter.unusable.get(item):
-                raise NoSuchItemError(f"{item.name} is left out: {problem}.", "Fix that, and start the review again.")
+                raise NoSuchItemError(f"{item.label} is left out: {problem}.", "Fix that, and start the review again.")
             self._drafter.prioritize(item)
         return ItemDetail(
             **dict(summary),
@@ -151,7 +159,7 @@ class ReviewService:
             photos=min(len(item.photos), MOST_PHOTOS),
             is_ready=not is_unscored,
             sentences=_sentences(summary.text, scored.supports if scored and scored.draft == summary.text else ()),
-            other_texts=[] if decision else list(item.texts[1:]),
+            other_texts=[] if decision else [*item.texts[1:], *([standing.text] if standing and standing.text else [])],
             model=model,
             draft=draft,
             reviewer=decision and decision.reviewer,
@@ -163,7 +171,7 @@ class ReviewService:
     def _summary(self, item: ListedItem, decision: Decision | None) -> ItemSummary:
         status = DECIDED[decision.action] if decision else "written" if item.texts else "waiting"
         fields, text = list(item.fields.items()), self._text(item, decision)
-        return ItemSummary(id=self._ids[item], name=item.name, fields=fields, status=status, text=text)
+        return ItemSummary(id=self._ids[item], name=item.label, fields=fields, status=status, text=text)
 
     def _text(self, item: ListedItem, decision: Decision | None) -> str:
         if decision:
@@ -173,13 +181,12 @@ class ReviewService:
 
     def _update(self, item: ListedItem, decision: Decision | None) -> Decision | None:
         """Count the item as waiting or decided. Returns the decision if it bears on what the item says today."""
-        if is_waiting(item, decision, self._drafter.model):
+        if is_waiting(item, decision, self.log, self._drafter):
             self._queue.waiting.add(item)
             decision = None
         else:
             self._queue.waiting.discard(item)
-        # A person has described the item since its draft was rejected.
-        if decision is None or (decision.action == "reject" and item.texts):
+        if decision is None or is_outdated(item, decision, self.log):
             self._decided.pop(item, None)
             return None
         self._decided[item] = decision
@@ -197,19 +204,18 @@ class ReviewService:
         try:
             return item_key(item, self._store)
         except OSError as error:
-            cause = f"The photo of {item.name} cannot be had: {error.strerror or error}."
+            cause = f"The photo of {item.label} cannot be had: {error.strerror or error}."
             raise NoSuchItemError(cause, "Check its file or its address.") from None
 
     def _unchanged_item(self, request: ChangeRequest) -> tuple[ListedItem, ItemKey]:
         if (key := self._key(item := self._item(request.item))).digest != request.digest:
-            raise ConflictError(f"The photo of {item.name} has been replaced meanwhile.", "Look at it again.")
+            raise ConflictError(f"The photo of {item.label} has been replaced meanwhile.", "Look at it again.")
         return item, key
 
 
 def _id_of(item: ListedItem) -> str:
     """The same after a restart, and for a filled copy of the sheet."""
-    main = item.photos[0]
-    return hashlib.sha256(ascii((item.name, main.fetch_from or main.image)).encode()).hexdigest()[:20]
+    return hashlib.sha256(ascii(item.identity).encode()).hexdigest()[:20]
 
 
 def _action(request: DecisionRequest) -> Action:

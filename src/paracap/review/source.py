@@ -7,10 +7,14 @@ from paracap.core.errors import ParacapError
 from paracap.core.workspace import Workspace
 from paracap.data.checks import list_issues
 from paracap.data.demo.recipe import CAPTIONS, is_recipe
+from paracap.data.drafts import checksum
 from paracap.data.fetching import PhotoStore
 from paracap.data.listing import ListedItem, Listing
-from paracap.data.reviews import Decision
+from paracap.data.markup import plain_text
+from paracap.data.reviews import Decision, ReviewLog
+from paracap.data.reviews.matching import fits
 from paracap.pipeline.filling import sheet_settings
+from paracap.review.drafter import Drafter
 
 
 def open_items(
@@ -31,11 +35,28 @@ def open_items(
     if not listing.items:
         cause = f"No item of {path} has a photo" + (f":\n{list_issues(listing.issues)}" if listing.issues else ".")
         raise ParacapError(cause, "Name the photos' folder with --images.")
-    return listing, PhotoStore(workspace.review_cache / "photos", settings.allow_hosts, listing.main_host)
+    return listing, PhotoStore(workspace.review_photos, settings.allow_hosts, listing.main_host)
 
 
-def is_waiting(item: ListedItem, decision: Decision | None, model: str) -> bool:
-    """A rejection is of one draft, so the item waits again once it has another. `model` drafts the blank items."""
-    if item.texts or decision is None:
+def is_waiting(item: ListedItem, decision: Decision | None, log: ReviewLog, drafter: Drafter) -> bool:
+    """A rejection is of a draft's words, so the item waits again once it has others, or a new model may write some."""
+    if item.texts or decision is None or not fits(item, decision):
         return not item.texts
-    return decision.action == "reject" and (decision.draft != item.draft if item.draft else decision.model != model)
+    if decision.action != "reject":
+        return False
+    if draft := item.draft or (item in drafter.scored and drafter.scored[item].draft):
+        return checksum(draft) not in log.rejected_drafts(decision.key)
+    return decision.model != drafter.model
+
+
+def is_outdated(item: ListedItem, decision: Decision, log: ReviewLog) -> bool:
+    """Whether the item has changed since, in its fields or by a person's text that no reviewer has seen."""
+    if not fits(item, decision):
+        return True
+    known = () if decision.action == "reject" else log.replaced_texts(decision)
+    return bool(item.texts) and _words(item.texts[0]) not in map(_words, known)
+
+
+def _words(text: str) -> list[str]:
+    """Less the apostrophe that keeps a cell from being a formula."""
+    return plain_text(text).removeprefix("'").split()

@@ -16,8 +16,6 @@ from paracap.core.settings.schema import DataSettings
 from paracap.data import drafts, fetching
 from paracap.data.catalogue import Catalogue
 from paracap.data.reviews import Decision, ReviewLog
-from paracap.data.reviews.matching import current_decisions
-from paracap.review.source import is_waiting
 
 EDIT = "=A fine tin.\nIt holds <b> & more."
 MAGENTO = """sku,description_html,base_image,configurable_variations
@@ -84,18 +82,17 @@ def test_only_what_was_approved_is_left_and_no_model_is_needed(shop, fill, fille
     assert [row[-1] for row in fill.rows[1:]] == [""] * 5
 
 
-def test_the_file_comes_back_with_its_reviewed_texts_known(shop, fill, filled):
+def test_the_file_comes_back_with_its_reviewed_texts_known(shop, fill, filled, cups):
     fill(shop.sheet, "--approved", noun=None, out="shop.csv")
     assert fill("shop.csv", "--all", noun="hat") == REVIEWED | {"pot": "A green hat.", "jar": "A blue hat."}
 
-    found, store = shop.items(shop.workspace.root / "shop.csv")
-    decisions = current_decisions(found.items, ReviewLog(shop.workspace), store)
-    assert [it.name for it in found.items if is_waiting(it, decisions.get(it), "shop/1")] == ["jar"]
+    found, _ = shop.items(returned := shop.workspace.root / "shop.csv")
+    assert [it.name for it in shop.service(cups, returned).search("") if it.status == "waiting"] == ["jar"]
     assert [(it.name, it.model) for it in found.items if it.draft] == [("cap", "shop/1")]
 
     (shop.folder / "images/1-0.png").write_bytes(png("blue", (40, 40)))  # As a shop re-encodes it.
     assert fill("shop.csv", "--approved", noun=None)["cap"] == "A blue cup."
-    assert fill(shop.sheet, "--approved", noun=None)["cap"] == ""
+    assert fill(shop.sheet, "--approved", noun=None, status=2)["cap"] == ""
 
 
 def test_a_later_decision_replaces_an_earlier_one_in_the_sheet(shop, fill, filled):
@@ -186,3 +183,32 @@ def test_approved_needs_a_workspace(shop):
         done = CliRunner().invoke(app, ["fill", "products.csv", "--out", "out.csv", "--approved"])
     assert "workspace" in str(done.exception)
     assert not (shop.folder / "out.csv").exists()
+
+
+def test_a_reviewed_description_is_no_alt_text(shop, fill):
+    decide(shop.stock(("mug", "red")), "mug", "edit", "A mug for tea.", "A red cup.")
+    shop.sheet.write_text("sku,image,description,alt\nmug,images/0-0.png,,\n")
+    fill(shop.sheet, "--set", "data.text_column=alt")
+    assert fill.rows[1][2:] == ["", "A red cup."]
+
+
+def test_with_no_id_a_text_reaches_only_the_row_whose_fields_were_seen(shop, fill):
+    shop.stock(("ball", "red")).sheet.write_text(small := "EAN,title,image,description\n1,55 cm,0-0.png,\n")
+    decide(shop, "0-0.png", "edit", "A 55 cm ball.", "A red cup.")
+    shop.sheet.write_text(f"{small}2,75 cm,0-0.png,\n")
+    assert fill(shop.sheet, "--approved", noun=None) == {"1": "A 55 cm ball.", "2": ""}
+    assert fill(shop.sheet) == {"1": "A 55 cm ball.", "2": "A red cup."}
+
+
+def test_a_review_of_another_photo_is_listed_until_the_item_is_reviewed_or_rewritten(shop, fill, filled):
+    (shop.folder / "images/2-0.png").write_bytes(png("green"))
+    for sheet in (shop.sheet, filled):
+        assert fill(sheet, "--approved", noun=None, status=2)["tin"] == ""
+        assert ("line 4 (tin)" in fill.said, "match no row: 1." in fill.said) == (True, True)
+    assert fill(shop.sheet)["tin"] == "A green cup."
+    filled.write_text(filled.read_text().replace("A red cup.", "Our tin."))
+    assert fill(filled, "--approved", noun=None)["tin"] == "Our tin."
+
+    decide(shop, "tin", "approve", draft="A green cup.")
+    assert fill(shop.sheet, "--approved", noun=None)["tin"] == "A green cup."
+    assert "match no row" not in fill.said

@@ -12,7 +12,10 @@ from review_shop import OTHERS, SAMPLE
 from starlette.testclient import TestClient
 
 from paracap.core.errors import ParacapError
+from paracap.data import fetching
 from paracap.data.reviews import ConflictError, ReviewLog
+from paracap.inference.captioner import Captioner
+from paracap.pipeline import reviews
 from paracap.review.app import MAX_BODY_BYTES, create_app
 from paracap.review.schemas import ChangeRequest, DecisionRequest
 from paracap.serving.access import Access
@@ -56,11 +59,13 @@ def test_each_decision_is_logged_with_its_draft_and_stands_after_a_restart(shop,
     assert opened(again, "pot").text == "Our big pot."
 
 
-def test_a_rejected_item_waits_again_only_with_another_draft(shop, cups, hats):
+def test_a_rejected_item_waits_again_only_with_another_draft(shop, cups, hats, colour_bundle):
     service = shop.stock(("mug", "red")).service(cups)
     service.decide(request_for(service.next("page"), "reject"))
     assert shop.service(cups).next("page") is None
     assert shop.service(cups, shop.fill(cups)).next("page") is None
+    same_words = shop.service(Captioner(colour_bundle("cup"), "shop/3"))
+    assert (same_words.progress().waiting, same_words.next("page")) == (0, None)
     assert shop.service(hats).next("page").draft == "A red hat."
     assert shop.service(cups, shop.fill(hats)).next("page").draft == "A red hat."
 
@@ -147,3 +152,78 @@ def test_a_full_disk_is_said_and_the_same_save_works_later(shop, cups, monkeypat
         answer = client.post("/api/decide", json=body)
     assert (answer.status_code, os.strerror(errno.ENOSPC) in answer.json()["error"], logged(shop)) == (507, True, [])
     assert client.post("/api/decide", json=body).json()["progress"]["decided"] == 1
+
+
+def test_an_alt_text_is_reviewed_apart_from_the_description(shop, cups):
+    shop.stock(("mug", "red")).sheet.write_text("sku,image,description,alt\nmug,images/0-0.png,,\n")
+    for column in ("description", "alt"):
+        service = shop.service(cups, assignments=[f"data.text_column={column}"])
+        service.decide(request_for(service.next("page"), text=f"Its {column}."))
+    assert [(it.is_alt, it.text) for it in service.log.decisions()] == [(False, "Its description."), (True, "Its alt.")]
+
+
+def test_an_item_that_waits_again_is_out_of_the_next_versions_sample(shop, cups, hats):
+    service = shop.stock((SAMPLE[0], "red"), (SAMPLE[1], "red")).service(cups)
+    service.decide(request_for(rejected := service.next("page"), "reject"))
+    service = shop.service(hats)
+    assert not service.open("page", rejected.id, sampled=True).sampled
+    while shown := service.next("page"):
+        service.decide(request_for(shown))
+    assert [(it.item == rejected.name, it.sampled) for it in service.log.decisions()] == [(True, False), (False, True)]
+
+
+def test_with_no_id_a_decision_is_only_on_the_fields_that_were_seen(shop, cups):
+    shop.stock(("ball", "red"), ("cap", "blue"))
+    header, small, large = "EAN,title,image,description\n", "1,55 cm,0-0.png,\n", "2,75 cm,0-0.png,\n"
+    shop.sheet.write_text(f"{header}{small}{large}3,Cap,1-0.png,\n")
+    listing, _ = shop.items()
+    assert ([it.name for it in listing.items], ["sku" in it.problem for it in listing.issues]) == (
+        ["1-0.png"],
+        [True] * 2,
+    )
+
+    shop.sheet.write_text(header + small)
+    service = shop.service(cups)
+    service.decide(request_for(service.next("page"), text="A 55 cm ball."))
+    assert shop.service(cups).next("page") is None
+    shop.sheet.write_text(header + large)
+    assert shop.service(cups).next("page").text == "A red cup."
+
+
+def test_a_text_that_the_shop_has_rewritten_is_shown_and_is_the_next_decisions_draft(shop, cups):
+    service = shop.stock(("tin", "red")).service(cups)
+    service.decide(request_for(service.next("page"), text="=A tin."))
+    assert opened(shop.stock(("tin", "red", "'=A  tin.")).service(cups), "tin").status == "edited"
+
+    shown = opened(service := shop.stock(("tin", "red", "<p>Our tni.</p>")).service(cups), "tin")
+    assert (shown.status, shown.text, shown.other_texts) == ("written", "Our tni.", ["=A tin."])
+    service.decide(request_for(shown, text="Our tin."))
+    assert logged(shop) == [("tin", "edit", None, "Our tni.", "Our tin.")]
+    assert opened(service, "tin").text == "Our tin."
+
+
+def test_erasing_leaves_no_fetched_photo_or_saved_draft_until_the_item_is_opened_again(shop, cups, hats, monkeypatch):
+    def download(targets, *_):
+        for target, url in targets.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(png(url.rpartition("=")[2]))
+        return {}
+
+    def cached():
+        return b"".join(file.read_bytes() for file in shop.workspace.review_cache.rglob("*") if file.is_file())
+
+    monkeypatch.setattr(fetching, "download_photos", download)
+    monkeypatch.setattr(reviews, "why_cache_is_left", lambda _: "there is none")
+    monkeypatch.setattr(reviews, "_add", lambda *_: None)
+    url = "https://shop.example/photo?colour="
+    shop.sheet.write_text(f"sku,image,description\nmug,{url}red,\ncap,{url}blue,\n")
+    shop.service(hats, shop.sheet)
+    service = shop.service(cups, shop.sheet)
+    service.decide(request_for(opened(service, "mug")))
+    shown = opened(service, "mug")
+    service.erase(ChangeRequest(item=shown.id, digest=shown.digest, follows=shown.follows))
+
+    assert (service.next("page").name, service.progress().waiting) == ("cap", 1)
+    traces = [png("red"), b"A red", png("blue"), b"A blue cup.", b"A blue hat."]
+    assert [it in cached() for it in traces] == [False, False, True, True, True]
+    assert opened(service, "mug").digest == shown.digest

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +12,11 @@ from paracap.core.files import file_digest, value_digest
 from paracap.core.items import Item, Status, own_fields
 from paracap.core.workspace import Workspace
 from paracap.data.drafts import checksum
+from paracap.data.item_tables import fields_differ
 from paracap.data.names import is_photo_name, url_path
 from paracap.data.photo_index import key_of
 from paracap.data.readers.headings import heading_key
-from paracap.data.records import Record, Source
+from paracap.data.records import Issue, Record, Source
 from paracap.data.reviews.entries import Decision
 from paracap.data.reviews.log import ReviewLog
 
@@ -27,6 +28,12 @@ class _Product:
     records: list[Record]
     ids: frozenset[str]  # Empty if it is known only by its photo.
     decision: Decision | None = None
+
+    @property
+    def fields(self) -> Mapping[str, str]:
+        """With no id, only these tell it from another product that has the same photo."""
+        known = self.records[0] if self.records else self.decision
+        return (known and known.fields) or {}
 
 
 def training_log(workspace: Workspace) -> ReviewLog:
@@ -43,13 +50,16 @@ def reviews_digest(log: ReviewLog) -> str | None:
 def apply_reviews(source: Source, log: ReviewLog) -> int:
     """Change `source`, whose photos are fetched but not yet checked. Returns how many decisions give a text."""
     _note_approved_drafts(source, log)
-    if decisions := list(filter(_gives_text, log.decisions())):
-        products = _products(source)
-        added = _match(decisions, products, source.images, log)
-        replaced = {record for product in products if product.decision for record in product.records}
-        source.records = [record for record in source.records if record not in replaced]
-        source.records += _decided_records([*products, *added], source.fields, log)
-    return len(decisions)
+    kinds, count = {record.is_alt for record in source.records} or {False}, 0
+    with_text = list(filter(_gives_text, log.decisions()))
+    for is_alt, kind in ((False, "descriptions"), (True, "alt texts")):
+        decisions = [it for it in with_text if it.is_alt == is_alt]
+        if decisions and is_alt in kinds:
+            _apply(decisions, _products(source, is_alt), source, log)
+            count += len(decisions)
+        elif decisions:
+            source.skipped.append(Issue(log.file.name, f"its {kind} ({len(decisions):,}), since the data has none"))
+    return count
 
 
 def with_portable_paths(items: list[Item], images: Path, workspace: Workspace) -> tuple[list[Item], Path]:
@@ -90,9 +100,16 @@ def _note_approved_drafts(source: Source, log: ReviewLog) -> None:
                 source.approved.setdefault(name, set()).add(checksum(entry.text))
 
 
-def _products(source: Source) -> list[_Product]:
+def _apply(decisions: Sequence[Decision], products: list[_Product], source: Source, log: ReviewLog) -> None:
+    added = _match(decisions, products, source.images, log)
+    replaced = {record for product in products if product.decision for record in product.records}
+    source.records = [record for record in source.records if record not in replaced]
+    source.records += _decided_records([*products, *added], source.fields, log)
+
+
+def _products(source: Source, is_alt: bool) -> list[_Product]:
     rows: dict[str | Record, list[Record]] = defaultdict(list)
-    for record in source.records:
+    for record in (it for it in source.records if it.is_alt == is_alt):
         rows[record.item or record].append(record)
     ids = (frozenset(id_ for record in own for id_ in source.ids.get(record.origin, ())) for own in rows.values())
     return list(map(_Product, rows.values(), ids))
@@ -112,7 +129,8 @@ def _match(decisions: Sequence[Decision], products: list[_Product], images: Path
     for decision in decisions:
         name, alike = key_of(decision.item), by_photo[decision.key.digest]
         ids = frozenset([] if is_photo_name(decision.item) or url_path(decision.item) else [name])
-        if not (own := [unfetched[name]] if name in unfetched else _same_item(ids, alike)):
+        own = [unfetched[name]] if name in unfetched else _same_item(ids, alike)
+        if not (own := [it for it in own if it.ids or not fields_differ([it.fields, decision.fields])]):
             added += (own := [_Product([], ids)])
             alike += own
         for product in own:
@@ -153,6 +171,7 @@ def _decided_records(products: Iterable[_Product], fields: Sequence[str], log: R
                 yield replace(
                     record,
                     text=decision.text,
+                    is_alt=decision.is_alt,
                     fields=record.fields or reviewed_fields or None,
                     author=decision.reviewer,
                     model=decision.model,
