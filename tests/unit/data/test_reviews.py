@@ -155,6 +155,7 @@ def test_a_log_that_an_editor_saved_reads_the_same_and_grows(log, workspace, sav
         (line(edit("hat", format=2)), "Upgrade"),
         (b'{"format": 2, "what": "else"}\n', "Upgrade"),
     ],
+    ids=["conflict", "cut short", "not JSON", "not UTF-8", "outside photo", "newer", "newer and unknown"],
 )
 def test_a_line_that_cannot_be_read_is_named_and_kept(log, damage, message):
     log.append(edit("mug"))
