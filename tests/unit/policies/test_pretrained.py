@@ -14,6 +14,7 @@ from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
 
 from paracap.core.errors import ParacapError
 from paracap.core.files import read_json, write_json
+from paracap.core.items import Text
 from paracap.core.settings.params import section_settings
 from paracap.core.settings.schema import ComputeSettings, ModelSettings, TrainSettings
 from paracap.core.workspace import Workspace
@@ -172,6 +173,26 @@ def test_a_batch_taken_in_parts_has_the_same_losses(vlm_corpus, model, objective
     # Every sample runs to the limit, so that each part has its share of the sampled words.
     settings = TrainSettings(objective=objective, warm_up_epochs=0, max_tokens=4 if objective == "scst" else 24)
     torch.testing.assert_close(step(6), step(100), atol=1e-5, rtol=1e-4)
+
+
+def test_it_learns_from_struck_words_alike_whole_and_in_parts(vlm_corpus, model, monkeypatch):
+    def step(corpus, at_once):
+        monkeypatch.setattr(trainer, "PARAGRAPHS_AT_ONCE", at_once)
+        torch.manual_seed(0)
+        policy = corpus.new_policy(model)
+        training = trainer.Trainer(Engine(policy, CPU), corpus, settings)
+        terms = training.backward(next(training.batches.shuffled(0)), phase_of(0, settings))
+        return terms, [it.grad for it in policy.parameters() if it.requires_grad]
+
+    def edited(item):
+        return replace(item, texts=(Text(item.references[0], status="edited", draft="That tent is yellow."),))
+
+    settings, plain = TrainSettings(objective="xe", max_tokens=24), few(vlm_corpus)
+    reviewed = replace(plain, items=[it if row % 3 else edited(it) for row, it in enumerate(plain.items)])
+    whole = terms, _ = step(reviewed, 100)
+    torch.testing.assert_close(step(reviewed, 4), whole, atol=1e-5, rtol=1e-4)
+    assert terms["loss_unlikelihood"] > 0
+    torch.testing.assert_close(terms["loss_xe"], step(plain, 100)[0]["loss_xe"])
 
 
 def test_with_no_epochs_it_is_the_base_and_no_other_policy_may_be(vlm_corpus, model, untuned, inputs):
