@@ -30,13 +30,13 @@ from paracap.pipeline.scaffold import create_workspace
 from paracap.review import order
 from paracap.review.scoring import ScoredDraft, score_drafts
 
-SEEDS, ROUNDS, A_ROUND = 3, 4, 100
+SEEDS, ROUNDS, A_ROUND = 2, 4, 100
 FIELDS = ["title", "brand", "gender", "category", "subcategory", "colours", "season", "usage"]
 # The last is our order, with the drafts kept from training, so that nothing is struck out.
 ARMS = ("ours", "random", "nothing struck")
 STAGES = ("split", "features", "teb", "train", "export")
 SETTINGS = [f"data.fields={FIELDS}", "evaluate.judge=null", "evaluate.checker=null"]
-# These keep the 45 trainings to about two hours on one core.
+# These keep the 30 trainings to about 100 minutes on one core.
 SETTINGS += ["train.objective=xe", "train.epochs=6", "train.batch_size=8", "decode.beam=1"]
 # On so few long texts, val CIDEr is near 0 but for a chance match, and would choose the epoch at random.
 SETTINGS += ["train.monitor=rouge_l"]

@@ -20,7 +20,6 @@ from paracap.metrics.base import (
 )
 from paracap.metrics.chair import Chair
 from paracap.metrics.coco import CocoMetric, References
-from paracap.metrics.facts import FIELD_METRICS, FieldChecker
 from paracap.metrics.names import CHAIR_METRICS, COCO_METRICS
 from paracap.metrics.truth import ClipScore, Coverage, TrueContent, Truth, Words
 from paracap.text import ptb, scored_words
@@ -98,6 +97,8 @@ class Scorer:
             return CocoMetric(name, self._references)
         if name in ("coverage", "words"):
             return (Coverage if name == "coverage" else Words)(self.items, self._photo_folder)
+        from paracap.metrics.facts import FIELD_METRICS, FieldChecker  # Slow to import, and `score` seldom needs it.
+
         checker = models.reward_checker if name == "support" else models.checker
         if name in ("truth", "true_content", "support") and checker:
             checker = FieldChecker(checker, models.facts) if models.facts else checker
