@@ -38,7 +38,7 @@ def failures(workspace):
     return [(run.info.status, run.data.tags["paracap.failed_stage"]) for run in runs]
 
 
-@pytest.mark.parametrize("step", ["update_dvc_file", "write_json", "_add_lines", "_first_commit"])
+@pytest.mark.parametrize("step", ["update_dvc_file", "write_json", "add_lines", "_first_commit"])
 def test_an_init_that_was_cut_off_can_be_run_again(tmp_path, monkeypatch, step):
     with monkeypatch.context() as patch:
         patch.setattr(scaffold, step, lambda *arguments: sys.exit())
