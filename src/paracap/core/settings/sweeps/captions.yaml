@@ -1,15 +1,16 @@
-# The CRL paper's claims, for several short captions a photo.
+# The two papers' claims, for several short captions a photo.
 # The schedules were tuned on Flickr8k's val photos, where each variant trains for about as long as the others.
 preset: quick
 split: test
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 settings:
   features: {encoder: facebook/dinov2-small, size: 168, grid: 4}
   model: {policy: fc, teb: false, width: 128, dropout: 0.1}
   train: {epochs: 8, warm_up_epochs: 5, batch_size: 64, learning_rate: 0.006, learning_rate_decay: 0.75, max_tokens: 30}
   decode: {beam: 1, min_tokens: 0, length: 0, whole_sentences: false, consensus: 0.0, max_tokens: 30}
 variants:
-  xe: {train.objective: xe, train.epochs: 7}
+  xe: &xe {train.objective: xe, train.epochs: 7}
+  xe, TEB: {<<: *xe, model.teb: true, teb.size: 64, teb.epochs: 20}
   scst:
     train: {objective: scst, fine_tune_texts: 4500, fine_tune_rate: 0.0004, rl_weight: 1.0, samples: 3, temperature: 0.6}
   crl: &crl
