@@ -85,7 +85,7 @@ def as_latex(tables: Sequence[Table], notes: str) -> str:
     """The first table's caption holds the `notes`, which are true of all."""
     first, *rest = tables
     captioned = [first._replace(caption=f"{first.caption}. {notes}"), *rest]
-    return "\n".join([r"% Needs \usepackage{booktabs}.", *map(_latex_table, captioned)])
+    return "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", *map(_latex_table, captioned)])
 
 
 def _table(caption: str, rows: Sequence[Row], columns: Mapping[str, list[Cell]]) -> Table:
@@ -148,13 +148,14 @@ def _latex_table(table: Table) -> str:
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{_latex_text(table.caption)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # Shrinks only a table that is too wide.
         rf"\begin{{tabular}}{{l{'r' * len(table.headings)}}}",
         r"\toprule",
         headings,
         r"\midrule",
         *rows,
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "".join(f"{line}\n" for line in lines)
