@@ -19,7 +19,7 @@ from paracap.policies.storage import FROM_SCRATCH
 from paracap.training import parity
 from paracap.training.fast import layers
 from paracap.training.fast.engines import CudaGraphEngine
-from paracap.training.fast.linear import FastLinear, OneDnnWeights
+from paracap.training.fast.linear import FastLinear, PackedWeights
 from paracap.training.hardware import CPU
 from paracap.training.parity import LIMITS, measure_disagreement
 
@@ -66,7 +66,7 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(Graph, "replays", 0)
     # The forms that a GPU would get, but for its LSTM kernel, which the CPU lacks.
     monkeypatch.setattr(RecurrentPolicy, "_unroll_packed", RecurrentPolicy._unroll_padded)
-    monkeypatch.setattr(OneDnnWeights, "available", False)
+    monkeypatch.setattr(PackedWeights, "available", False)
     monkeypatch.setattr(layers, "_fast_form", lambda it, dtype, _: type(it) is nn.Linear and FastLinear(it, dtype))
     monkeypatch.setattr(parity, "fastest_engine", CudaGraphEngine)
 

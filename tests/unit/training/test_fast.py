@@ -9,10 +9,10 @@ from paracap.policies.base import PolicyConfig, take_rows
 from paracap.policies.recurrent import Attention, LstmCell
 from paracap.policies.storage import FROM_SCRATCH, new_policy
 from paracap.text.vocabulary import PAD, Vocabulary
-from paracap.training.fast import kernels
+from paracap.training.fast import kernels, linear
 from paracap.training.fast.engines import fastest_engine, fastest_threads
 from paracap.training.fast.layers import fast_layers
-from paracap.training.fast.linear import FEW_ROWS, OneDnnWeights
+from paracap.training.fast.linear import FEW_ROWS, OneDnnWeights, PackedWeights, Weights
 from paracap.training.hardware import Hardware
 from paracap.training.parity import LIMITS, measure_disagreement
 
@@ -47,11 +47,11 @@ def assert_fast_equals_plain(network, compute, *inputs):
             torch.testing.assert_close(torch.cat([it.flatten() for it in compute()]), plain[0], atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("through_onednn", [OneDnnWeights.available, False])
+@pytest.mark.parametrize("kind", [Weights, PackedWeights, OneDnnWeights] if PackedWeights.available else [Weights])
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("shapes", [[(1,)], [(5,), (5,), (2,)], [(FEW_ROWS + 3,)], [(3, FEW_ROWS), (4,)]])
-def test_linear(shapes, bias, through_onednn, monkeypatch):
-    monkeypatch.setattr(OneDnnWeights, "available", through_onednn)
+def test_linear(shapes, bias, kind, monkeypatch):
+    monkeypatch.setattr(linear, "prepare", kind)
     layer, inputs = nn.Linear(19, 37, bias), [torch.randn(*shape, 19, requires_grad=True) for shape in shapes]
     assert_fast_equals_plain(layer, lambda: [layer(it) for it in inputs], *inputs)
 

@@ -57,25 +57,48 @@ class Weights:
         return left.T @ right
 
 
-class OneDnnWeights(Weights):
+class PackedWeights(Weights):
     """For x86 CPUs, through the oneDNN operators that PyTorch's own compiler calls.
 
-    PyTorch's `linear` rearranges the weights at every call, and in fp32 uses MKL, which is half as fast on AMD.
-    oneDNN compiles and keeps a kernel for each shape, so large row counts are rounded up to keep the shapes few.
+    PyTorch's `linear` rearranges the weights at every call. Here that is done once, for the products with few rows.
     """
 
     available = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _linear(inputs, self._packed if inputs.shape[0] <= FEW_ROWS else self.weight, self.bias)
+        return _linear(inputs, self._packed, self.bias) if len(inputs) <= FEW_ROWS else super().forward(inputs)
 
     def backward(self, d_outputs: Tensor) -> Tensor:
-        if d_outputs.shape[0] <= FEW_ROWS or self.dtype == torch.float32:
-            return _linear(d_outputs, self._packed_transpose)
-        return d_outputs @ self.weight
+        return _linear(d_outputs, self._packed_transpose) if len(d_outputs) <= FEW_ROWS else super().backward(d_outputs)
 
     def factor(self, rows: Tensor) -> Tensor:
-        return rows.to(self.dtype).contiguous() if rows.shape[0] <= FEW_ROWS else self._rounded_up([rows])
+        return rows.to(self.dtype).contiguous()
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return _pack(self.weight)
+
+    @cached_property
+    def _packed_transpose(self) -> Tensor:
+        return _pack(_transposed(self.weight))
+
+
+class OneDnnWeights(PackedWeights):
+    """oneDNN for the large products too. In fp32 PyTorch would use MKL, which leaves an AMD's AVX-512 unused.
+
+    oneDNN compiles and keeps a kernel for each shape, so large row counts are rounded up to keep the shapes few.
+    """
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs) if len(inputs) <= FEW_ROWS else _linear(inputs, self.weight, self.bias)
+
+    def backward(self, d_outputs: Tensor) -> Tensor:
+        if self.dtype == torch.float32:
+            return _linear(d_outputs, self._packed_transpose)
+        return super().backward(d_outputs)
+
+    def factor(self, rows: Tensor) -> Tensor:
+        return super().factor(rows) if len(rows) <= FEW_ROWS else self._rounded_up([rows])
 
     def result(self, product: Tensor, rows: int) -> Tensor:
         """In fp32, since the CPU does everything but products in that anyway."""
@@ -99,17 +122,13 @@ class OneDnnWeights(Weights):
             torch.cat(parts, out=whole[:rows])
         return whole
 
-    @cached_property
-    def _packed(self) -> Tensor:
-        return _pack(self.weight)
-
-    @cached_property
-    def _packed_transpose(self) -> Tensor:
-        return _pack(_transposed(self.weight))
-
 
 def prepare(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weights:
-    return (OneDnnWeights if weight.is_cpu and OneDnnWeights.available else Weights)(weight, bias, dtype)
+    if not (weight.is_cpu and PackedWeights.available):
+        return Weights(weight, bias, dtype)
+    # With AVX2 alone, MKL's large products are a fifth faster than oneDNN's.
+    by_mkl = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return (PackedWeights if by_mkl else OneDnnWeights)(weight, bias, dtype)
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
