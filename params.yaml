@@ -135,7 +135,7 @@ train:
   # scst, diversity: the learning rate after that warm-up.
   fine_tune_rate: 5e-05
   # Texts an epoch after a warm-up, at random. null: all.
-  fine_tune_texts: null
+  fine_tune_texts: 400
   # CRL's imitation weighs delta ** its epochs of sampling.
   imitation_decay: 0.9
   # The weight w of the reinforcement loss.

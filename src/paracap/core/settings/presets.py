@@ -140,6 +140,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "train": {
             "epochs": 6,
             "warm_up_epochs": 4,
+            "fine_tune_texts": 400,
             "learning_rate": 0.005,
             "max_tokens": 60,
             "rl_weight": 0.02,
