@@ -29,13 +29,15 @@ test-detectron2: install  ## Set detectron2 up (2 GB; needs micromamba), and run
 	$(BIN)/paracap setup-detectron2
 	$(BIN)/pytest -m detectron2 tests/integration/encoders
 
-bench: install  ## Measure speed into benchmarks/results.json (needs PARACAP_TEST_DATA and Java; PEER is optional)
+bench: install  ## Measure speed into benchmarks/results.json (needs PARACAP_TEST_DATA, Java and TRL_PYTHON)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/captioning.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/pretrained_captioning.py
+	$(BIN)/python benchmarks/tuning.py
 
 check-kills: install  ## Kill the demo twenty times, and compare its result with an undisturbed run's
 	$(BIN)/python benchmarks/kills.py

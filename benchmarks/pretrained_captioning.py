@@ -1,9 +1,10 @@
 """Caption with the untuned pretrained policy, against transformers and llama.cpp.
 
 TRANSFORMERS_PYTHON names a Python that has transformers, torch and torchvision. LLAMA_CPP names the folder of its
-programs, or several as PATH does. LLAMA_CPP_MODELS names a folder of the base as its convert_hf_to_gguf.py writes it:
-model-q8_0.gguf, and the tower in any precisions as mmproj-*.gguf. Each tower needs clip.vision.preproc_image_size set
-to 0 by gguf-set-metadata, or it cuts a photo into tiles.
+programs, or several as PATH does. Include one built for this CPU, since conda-forge's uses no AVX. LLAMA_CPP_MODELS
+names a folder of the base as its convert_hf_to_gguf.py writes it: model-q8_0.gguf, and the tower in any precisions as
+mmproj-*.gguf. Each tower needs clip.vision.preproc_image_size set to 0 by gguf-set-metadata, or it cuts a photo into
+tiles.
 
 All get the same threads, prompt and photos, which are one tile already so that none resizes them its own way. All write
 equally many tokens greedily. A folder is timed once the model is loaded, and one photo from a cold start, with the
@@ -45,6 +46,7 @@ from paracap.policies.base import PolicyConfig
 from paracap.policies.base_model import BaseModel
 from paracap.policies.pretrained import Pretrained
 from paracap.text.vocabulary import Vocabulary
+from paracap.training.hardware import cpu_has_bf16
 
 Job = dict[str, Any]
 
@@ -71,7 +73,7 @@ def build_bundle(folder: Path, photos: list[Path]) -> None:
 def set_ups(bundle: Path, base: Path) -> dict[str, Job]:
     found = {OURS: {"contestant": OURS, "python": sys.executable, "bundle": str(bundle)}}
     if python := os.environ.get("TRANSFORMERS_PYTHON"):
-        for dtype in ("bfloat16", "float32"):
+        for dtype in ("bfloat16", "float32") if cpu_has_bf16() else ("float32",):
             job = {"contestant": "transformers", "python": python, "base": str(base), "dtype": dtype}
             found[f"transformers {dtype}"] = job
     if programs := os.environ.get("LLAMA_CPP"):
@@ -145,6 +147,7 @@ def stanford(split: str, count: int) -> dict[Path, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--photos", type=int, default=SEARCH_BATCH)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--threads", type=int, default=usable_cpus())
     parser.add_argument("--bundle", type=Path, help="Where to keep the bundle, which is exported unless it is there.")
     arguments = parser.parse_args()
@@ -166,7 +169,7 @@ def main() -> None:
         for name in one.keys() - {OURS}:
             if fastest(one, name) > fastest(one, name.rpartition(" ")[0]):
                 del jobs[name]
-        folder = race(jobs, shared | {"photos": list(map(str, photos))}, ROUNDS)
+        folder = race(jobs, shared | {"photos": list(map(str, photos))}, arguments.rounds)
         if folder[OURS]["texts"][0] != one[OURS]["texts"][0]:
             sys.exit("The first photo's paragraph in a folder is not the one that it has alone.")
         report(one, folder, list(references.values()))
