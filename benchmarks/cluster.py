@@ -106,9 +106,9 @@ def tiny_workspace(folder: Path) -> Workspace:
 
         config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], layer_type="basic")
         transformers.ResNetModel(config).save_pretrained(encoder)
-        write_json(encoder / "preprocessor_config.json", {"size": 16})
+        write_json(encoder / "preprocessor_config.json", {"size": 32})
     Image.radial_gradient("L").save(photo := folder / "photo.png")
-    settings = [f"features.encoder={encoder}", "features.size=16", "features.grid=2", "compute.engine=ray"]
+    settings = [f"features.encoder={encoder}", "features.size=32", "features.grid=2", "compute.engine=ray"]
     return with_bundle(folder / "tiny", [*settings, "model.width=16", "decode.beam=1"], ["a red car"] * 9, photo)
 
 
