@@ -21,7 +21,7 @@ from paracap.training.novelty import Novelty
 from paracap.training.prediction_error import PredictionError
 from paracap.training.process_group import ProcessGroup
 from paracap.training.recipes import Phase, recipe_of
-from paracap.training.rewards import TextReward, against_the_others, td_share
+from paracap.training.rewards import TextReward, advantage_scale, against_the_others, td_share
 from paracap.training.unlikelihood import UNLIKELIHOOD_WEIGHT, drafts_of, struck_out, unlikelihood_loss
 from paracap.training.word_reward import Terms, Transitions, WordReward, scaled, transitions
 
@@ -167,7 +167,9 @@ class Objective(nn.Module):
             case "greedy":
                 advantages = rewards - scores[len(sampled) :].unsqueeze(1)
             case "other samples":
-                advantages = against_the_others(rewards)
+                scale = advantage_scale(rewards)
+                advantages = against_the_others(rewards) / scale
+                by_sentence = by_sentence / scale.repeat_interleave(self.settings.samples, dim=0)
             case "zero":
                 advantages = rewards
             case None:

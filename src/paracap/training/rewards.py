@@ -14,6 +14,9 @@ from paracap.metrics.scorer import Scorer
 from paracap.text.sentences import split_sentences
 from paracap.text.tokenizer import Tokenizer
 
+# Added to a photo's standard deviation, or samples that differ by a hair would teach as much as any. Chosen on val.
+LEAST_SPREAD = 0.3
+
 
 class Rewards(NamedTuple):
     paragraphs: Tensor  # [N]
@@ -69,6 +72,15 @@ def against_the_others(rewards: Tensor) -> Tensor:
     """
     others = (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
     return rewards - others
+
+
+def advantage_scale(rewards: Tensor) -> Tensor:
+    """[photos, samples] -> [photos, 1]: what a photo's advantages are divided by, as in GRPO (arXiv 2402.03300).
+
+    CIDEr varies far more on some photos than on others, and those few would otherwise decide each step. The spread of
+    two samples is only their difference, so dividing by it would leave little but the sign.
+    """
+    return rewards.std(1, keepdim=True) + LEAST_SPREAD if rewards.shape[1] > 2 else torch.ones_like(rewards[:, :1])
 
 
 def td_share(words_to_come: Tensor, discount: float, td_lambda: float) -> Tensor:

@@ -187,6 +187,16 @@ def test_a_word_is_also_paid_its_sentences_lead_over_its_paragraph(corpus, monke
     assert paid[0].tolist() == [3 + 1, 3 - 1, -3, -7, 7 - 2, 7 + 2]
 
 
+def test_with_three_samples_a_photo_whose_rewards_vary_widely_does_not_drown_another(corpus, monkeypatch):
+    objective, batch = objective_and_batch(corpus, samples=3, curiosity=False)
+    paid, leads = [], torch.tensor([[0.0], [5], [0], [0], [5], [0]])
+    monkeypatch.setattr(module, "policy_gradient_loss", lambda *given: paid.append(given[2]) or ZERO)
+    objective.reward = lambda photos, samples, fields: Rewards(torch.tensor([0, 0.7, 1.4, 0, 9.7, 19.4]), leads)
+    objective(batch, phase_of(0, objective.settings), torch.tensor([[START, END]] * 6))
+    # The standard deviations are 0.7 and 9.7, so the scales are 1 and 10.
+    assert paid[0].tolist() == pytest.approx([-1.05, 5, 1.05, -1.455, 0.5, 1.455], abs=1e-6)
+
+
 def test_each_word_is_paid_its_paragraphs_advantage_and_its_own_curiosity(corpus, monkeypatch):
     objective, batch = objective_and_batch(corpus, samples=2, curiosity_weight=0.5)
     samples = torch.tensor([[START, 4, END], [START, END, PAD], [START, END, PAD], [START, 5, END]])

@@ -14,7 +14,7 @@ variants:
   scst:
     train: {objective: scst, fine_tune_texts: 4500, fine_tune_rate: 0.0004, rl_weight: 1.0, samples: 3, temperature: 0.6}
   crl: &crl
-    train: {objective: crl, fine_tune_texts: 3600, rl_weight: 15.0, samples: 3, temperature: 0.5, curiosity_weight: 0.018}
+    train: {objective: crl, fine_tune_texts: 4000, rl_weight: 15.0, samples: 3, temperature: 0.5, curiosity_weight: 0.019}
   crl, no curiosity: {<<: *crl, train.curiosity: false}
   crl, no warm-up: {<<: *crl, train.warm_up_epochs: 0, train.fine_tune_texts: 4800}
 pairs:
