@@ -16,7 +16,7 @@ variants:
   crl: &crl
     train: {objective: crl, fine_tune_texts: 4000, rl_weight: 15.0, samples: 3, temperature: 0.5, curiosity_weight: 0.019}
   crl, no curiosity: {<<: *crl, train.curiosity: false}
-  crl, no warm-up: {<<: *crl, train.warm_up_epochs: 0, train.fine_tune_texts: 4800}
+  crl, no warm-up: {<<: *crl, train.warm_up_epochs: 0, train.fine_tune_texts: 5400, train.rl_weight: 2.5}
 pairs:
   - [crl, scst]
   - [crl, "crl, no curiosity"]
