@@ -1,5 +1,5 @@
 # The two papers' claims, for several short captions a photo.
-# The schedules were tuned on Flickr8k's val photos, where each variant trains for about as long as the others.
+# The schedules were tuned on Flickr8k's val photos, and each variant but the last trains for about as long.
 preset: quick
 split: test
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
