@@ -193,7 +193,7 @@ evaluate:
 
 # How the work uses the machines. A change here retrains nothing.
 compute:
-  # auto: 16-bit matrix products where the CPU or GPU has them. Or fp32.
+  # auto: 16-bit products where the hardware has them, or else 8-bit in a frozen base. Or fp32.
   precision: auto
   # Processes on this machine, one a GPU. They split each batch.
   processes: 1

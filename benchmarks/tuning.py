@@ -1,6 +1,7 @@
 """Tune the pretrained policy against trl's SFT and GRPO trainers. TRL_PYTHON names a Python that has trl.
 
-Both get the same base, adapters, photos (one tile each), prompt, batch size, learning rates, precision and threads.
+Both get the same base, adapters, photos (one tile each), prompt, batch size, learning rates and threads, and bf16
+where the CPU has it. Where it has not, our frozen layers run in int8, unless `--precision` is fp32.
 The clock runs from photo files to tuned adapters, so it counts our encoding. On neither side does it count imports,
 loading, validation, saving, or what a machine does once: the download, and our encoder's export.
 

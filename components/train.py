@@ -66,7 +66,8 @@ def _fit(workspace: Workspace, settings: Settings, run_id: str) -> None:
     """What each process does."""
     add_search_path(workspace.root, plugin_names(settings))
     corpus = load_corpus(workspace)
-    hardware, job = find_hardware(settings.compute, local_rank()), fingerprint(workspace, settings)
+    hardware = find_hardware(settings.compute, local_rank(), tunes_a_base=bool(settings.model.base_model))
+    job = fingerprint(workspace, settings)
     start = start_folder(workspace, job) if start_folder(workspace, job).exists() else None
     fit = partial(train, checkpoint=checkpoint_file(workspace, job), start_from=start)
     with join_group(hardware, job) as group:

@@ -50,7 +50,8 @@ def _fit(job: StageFolders, warm_up: StageFolders | None) -> None:
     settings, checkpoint = job.settings(), job.folders["train"] / CHECKPOINT
     if warm_up and not checkpoint.exists():
         shutil.copyfile(warm_up.folders["train"] / CHECKPOINT, checkpoint)
-    hardware, report = find_hardware(settings.compute), partial(report_epoch, settings.train)
+    hardware = find_hardware(settings.compute, tunes_a_base=bool(settings.model.base_model))
+    report = partial(report_epoch, settings.train)
     note(f"Training {settings.model.policy} under {settings.train.objective} on {hardware}.")
     # A row that kept its warm-up would bear one objective's name and another's scores.
     fit = partial(train, on_epoch=report, checkpoint=checkpoint, may_keep_warm_up=False)

@@ -36,7 +36,8 @@ def train(job: dict[str, Any], items: list[Item], folder: Path) -> dict[str, flo
     from paracap.training.recipes import phase_of
     from paracap.training.trainer import Trainer
 
-    settings, hardware = TrainSettings(**job["train"]), find_hardware(ComputeSettings(precision=job["precision"]))
+    settings = TrainSettings(**job["train"])
+    hardware = find_hardware(ComputeSettings(precision=job["precision"]), tunes_a_base=True)
     corpus = Corpus(items, Store(folder / "features"), np.zeros((len(items), 1), np.float32), Vocabulary([]))
     make_repeatable(settings.seed, hardware)
     policy = corpus.new_policy(ModelSettings(**job["model"]))

@@ -77,10 +77,11 @@ PRECISION_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16:
 class Hardware:
     device: torch.device
     dtype: torch.dtype  # Of matrix products. Weights, Adam and the losses are always fp32.
+    int8: bool = False  # Whether the products with a base model's frozen layers are in 8-bit integers instead.
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.on_gpu else "the CPU"
-        return f"{name} in {PRECISION_NAMES[self.dtype]}"
+        return f"{name} in {PRECISION_NAMES[self.dtype]}{' and int8' * self.int8}"
 
     @property
     def on_gpu(self) -> bool:
@@ -90,19 +91,25 @@ class Hardware:
 CPU = Hardware(torch.device("cpu"), torch.float32)
 
 
-def find_hardware(settings: ComputeSettings, index: int = 0) -> Hardware:
+def find_hardware(settings: ComputeSettings, index: int = 0, tunes_a_base: bool = False) -> Hardware:
     if gpu_count():
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
         fastest = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     else:
         device, fastest = torch.device("cpu"), torch.bfloat16 if cpu_has_bf16() else torch.float32
-    return Hardware(device, fastest if settings.precision == "auto" else torch.float32)
+    if settings.precision == "fp32":
+        return Hardware(device, torch.float32)
+    return Hardware(device, fastest, int8=tunes_a_base and fastest == torch.float32 and cpu_has_int8())
 
 
 def cpu_has_bf16() -> bool:
     """PyTorch runs bf16 without the instructions too, several times slower than fp32. No public call tells which."""
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def cpu_has_int8() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:

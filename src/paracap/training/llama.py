@@ -10,6 +10,7 @@ Shapes: B rows, T steps, S steps with those in the cache, N tokens, M the model'
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +20,7 @@ from torch import Tensor, nn
 from paracap.policies.base import Policy, Tensors
 from paracap.policies.pretrained import ADAPTER, Pretrained
 from paracap.training.engine import Engine
+from paracap.training.fast.int8 import Int8Weights
 from paracap.training.fast.linear import Weights, prepare
 from paracap.training.hardware import Hardware
 
@@ -36,15 +38,18 @@ class LlamaEngine(Engine):
         if hardware.on_gpu or type(policy) is not Pretrained:
             return False
         config = policy.language_model.config
-        return config.model_type == "llama" and not (config.attention_bias or config.attention_dropout)
+        return config.model_type == "llama" and not (
+            config.attention_bias or config.mlp_bias or config.attention_dropout
+        )
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
         super().__init__(policy, hardware)
         for name, size in KERNEL_CACHES.items():
             os.environ.setdefault(name, size)
         self.llama = self.policy.language_model.model
-        self.layers = [_Layer(layer, hardware.dtype) for layer in self.llama.layers]
-        self.output = _Linear([self.policy.output], hardware.dtype)
+        self.layers = [_Layer(layer, hardware) for layer in self.llama.layers]
+        # In 8 bits, the gradients of the many unlikely tokens would all be rounded to nothing.
+        self.output = _Linear([self.policy.output], replace(hardware, int8=False))
         self.is_token: Tensor | None = None
 
     @contextmanager
@@ -106,10 +111,10 @@ class _Layout:
 
 
 class _Layer:
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        self.layer, self.dtype, attention, mlp = layer, dtype, layer.self_attn, layer.mlp
-        self.qkv = _Linear([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
-        singles = [_Linear([it], dtype) for it in (attention.o_proj, mlp.gate_proj, mlp.up_proj, mlp.down_proj)]
+    def __init__(self, layer: Any, hardware: Hardware) -> None:
+        self.layer, self.dtype, attention, mlp = layer, hardware.dtype, layer.self_attn, layer.mlp
+        self.qkv = _Linear([attention.q_proj, attention.k_proj, attention.v_proj], hardware)
+        singles = [_Linear([it], hardware) for it in (attention.o_proj, mlp.gate_proj, mlp.up_proj, mlp.down_proj)]
         self.out, self.gate, self.up, self.down = singles
         self.linears = [self.qkv, *singles]
 
@@ -136,9 +141,9 @@ class _Layer:
 class _Linear:
     """Frozen layers that read the same inputs, side by side, with their adapters if they have them."""
 
-    def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
-        weight = torch.cat([it.weight.to(dtype) for it in layers]) if layers[1:] else layers[0].weight
-        self.weights = prepare(weight, layers[0].bias, dtype)
+    def __init__(self, layers: Sequence[Any], hardware: Hardware) -> None:
+        weight = torch.cat([it.weight.to(hardware.dtype) for it in layers]) if layers[1:] else layers[0].weight
+        self.weights = Int8Weights(weight) if hardware.int8 else prepare(weight, layers[0].bias, hardware.dtype)
         self.adapted = [it for it in layers if hasattr(it, "lora_A")]
         # Cast once a step, with gradients and without.
         self.adapters: dict[bool, tuple[Tensor, Tensor]] = {}
@@ -158,7 +163,7 @@ class _Linear:
 
 class _Frozen(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weights: Weights) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weights: Weights | Int8Weights) -> Tensor:
         ctx.weights = weights
         return weights.forward(inputs)
 

@@ -7,18 +7,21 @@ import torch
 from catalogue import catalogue
 
 from paracap.core.items import Text
-from paracap.core.settings.schema import ModelSettings, TrainSettings
+from paracap.core.settings.schema import ComputeSettings, ModelSettings, TrainSettings
 from paracap.policies import pretrained
 from paracap.policies.base import Policy
 from paracap.text.vocabulary import END
 from paracap.training import llama, trainer
-from paracap.training.hardware import CPU, Hardware, cpu_has_bf16
+from paracap.training.hardware import CPU, Hardware, cpu_has_bf16, cpu_has_int8, find_hardware
 from paracap.training.llama import LlamaEngine
 from paracap.training.loop import engine_for
 from paracap.training.objective import kl_loss
 from paracap.training.parity import LIMITS, compare_with_plain
+from paracap.training.recipes import phase_of
 
-BF16 = pytest.param(torch.bfloat16, marks=pytest.mark.skipif(not cpu_has_bf16(), reason="The CPU has no bf16."))
+needs_bf16 = pytest.mark.skipif(not cpu_has_bf16(), reason="The CPU has no bf16.")
+needs_int8 = pytest.mark.skipif(not cpu_has_int8(), reason="The CPU has no AVX2.")
+BF16, INT8 = pytest.param(torch.bfloat16, marks=needs_bf16), replace(CPU, int8=True)
 
 
 @torch.no_grad()
@@ -58,9 +61,45 @@ def test_it_samples_and_learns_as_the_plain_layers_do(vlm_corpus, tiny_vlm, obje
     assert found.within(LIMITS[dtype] if dtype == torch.float32 else LIMITS[dtype]._replace(words=1)), found
 
 
-@pytest.mark.parametrize("dtype", [BF16])
+@needs_int8
+def test_in_8_bits_its_gradient_is_nearly_the_same(vlm_corpus, tiny_vlm):
+    def gradient(hardware):
+        learner = trainer.Trainer(engine_for(policy, hardware), corpus, settings)
+        learner.backward(next(iter(learner.batches.shuffled(0))), phase_of(0, settings))
+        return torch.cat([it.grad.flatten() for it in policy.parameters() if it.grad is not None])
+
+    corpus, settings = first_eight(vlm_corpus), TrainSettings(objective="xe", batch_size=4)
+    policy = new_policy(corpus, tiny_vlm).eval()
+    exact, rounded = gradient(CPU), gradient(INT8)
+    assert 0.001 < (rounded - exact).norm() / exact.norm() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("precision", "tunes_a_base", "has_bf16", "expected"),
+    [
+        ("auto", True, False, "the CPU in fp32 and int8"),
+        ("auto", True, True, "the CPU in bf16"),
+        ("auto", False, False, "the CPU in fp32"),
+        ("fp32", True, False, "the CPU in fp32"),
+    ],
+)
+def test_only_a_base_runs_in_8_bits_and_never_against_the_settings(
+    precision, tunes_a_base, has_bf16, expected, monkeypatch
+):
+    for name, answer in {"gpu_count": 0, "cpu_has_bf16": has_bf16, "cpu_has_int8": True}.items():
+        monkeypatch.setattr(f"paracap.training.hardware.{name}", lambda answer=answer: answer)
+    assert str(find_hardware(ComputeSettings(precision=precision), tunes_a_base=tunes_a_base)) == expected
+
+
+@pytest.mark.parametrize(
+    ("hardware", "limit"),
+    [
+        pytest.param(Hardware(CPU.device, torch.bfloat16), 1e-3, marks=needs_bf16),
+        pytest.param(INT8, 3e-3, marks=needs_int8),
+    ],
+)
 @torch.no_grad()
-def test_in_16_bits_it_samples_with_nearly_the_same_probabilities(vlm_corpus, tiny_vlm, dtype):
+def test_in_fewer_bits_it_samples_with_nearly_the_same_probabilities(vlm_corpus, tiny_vlm, hardware, limit):
     def stepped():
         memory, state = policy.start({"vectors": torch.tensor(vlm_corpus.regions.vectors[:3]).float()})
         for token in torch.arange(4, 40).view(-1, 3):
@@ -68,9 +107,9 @@ def test_in_16_bits_it_samples_with_nearly_the_same_probabilities(vlm_corpus, ti
             yield logits.float()
 
     policy = new_policy(vlm_corpus, tiny_vlm)
-    with engine_for(policy, Hardware(CPU.device, dtype)).running(policy):
+    with engine_for(policy, hardware).running(policy):
         rounded = torch.cat([*stepped()])
-    assert 0 < kl_loss(rounded, torch.cat([*stepped()]).log_softmax(1)) < 1e-3
+    assert 0 < kl_loss(rounded, torch.cat([*stepped()]).log_softmax(1)) < limit
 
 
 def test_a_language_model_of_another_kind_keeps_its_own_layers(vlm_corpus, tiny_vlm):

@@ -264,7 +264,8 @@ class ComputeSettings(Section):
     """How the work uses the machines. A change here retrains nothing."""
 
     precision: Literal["auto", "fp32"] = Field(
-        "auto", description="auto: 16-bit matrix products where the CPU or GPU has them. Or fp32."
+        "auto",
+        description="auto: 16-bit products where the hardware has them, or else 8-bit in a frozen base. Or fp32.",
     )
     processes: int = Field(1, ge=1, description="Processes on this machine, one a GPU. They split each batch.")
     engine: EngineName = Field(

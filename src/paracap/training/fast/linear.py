@@ -80,7 +80,7 @@ class PackedWeights(Weights):
 
     @cached_property
     def _packed_transpose(self) -> Tensor:
-        return _pack(_transposed(self.weight))
+        return _pack(transposed(self.weight))
 
 
 class OneDnnWeights(PackedWeights):
@@ -109,7 +109,7 @@ class OneDnnWeights(PackedWeights):
 
     def sum_of_outer_products(self, left: Tensor, right: Tensor) -> Tensor:
         if self.dtype == torch.float32:
-            return _linear(_transposed(left), _pack(_transposed(right)))
+            return _linear(transposed(left), _pack(transposed(right)))
         return left.T @ right
 
     def _rounded_up(self, parts: list[Tensor]) -> Tensor:
@@ -140,7 +140,7 @@ def _pack(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, 16)
 
 
-def _transposed(matrix: Tensor) -> Tensor:
+def transposed(matrix: Tensor) -> Tensor:
     """`matrix.T.contiguous()`. Shuffling one pixel's channels is the same, and in fp32 three times as fast."""
     if matrix.dtype != torch.float32:
         return matrix.T.contiguous()
