@@ -23,7 +23,7 @@ _Q = tuple(np.float32(it / 654729075) for it in (1, 1485, 315315, 18918900, 3101
 _SATURATED = np.float32(6.6)
 
 
-@partial(_vectorised, inline="always")
+@partial(_vectorised, forceinline=True)
 def _tanh(x: np.float32) -> np.float32:
     if x > _SATURATED:
         x = _SATURATED
@@ -35,7 +35,7 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@partial(_vectorised, inline="always")
+@partial(_vectorised, forceinline=True)
 def _sigmoid(x: np.float32) -> np.float32:
     return _HALF + _HALF * _tanh(_HALF * x)
 
