@@ -7,7 +7,6 @@ import inspect
 import math
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +17,8 @@ from paracap.core.errors import ParacapError
 from paracap.core.files import read_json
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.hub import locate
-from paracap.encoders.processor import load_model, quiet_transformers, read_preprocessing
+from paracap.encoders.processor import load_model, read_preprocessing
+from paracap.encoders.vision_tower import VisionTower
 from paracap.inference.manifest import Preprocessing
 
 # Idefics3 and SmolVLM, whose vision tower and connector give the embeddings that their language model reads.
@@ -144,41 +144,6 @@ class _TimmBackbone(nn.Module):
         if features.ndim == 3:
             return features[:, getattr(self.model, "num_prefix_tokens", 0) :]
         return features.flatten(1, 2) if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else features
-
-
-class VisionTower(nn.Module):
-    """Reads the photo as one tile, at the model's own size: a smaller one costs most of what the model sees."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        model = load_model(folder)
-        self.vision, self.connector = model.vision_model, model.connector
-        processor = quiet_transformers().AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        mean, std = tuple(processor.image_mean), tuple(processor.image_std)
-        self.preprocessing = Preprocessing(size=self.vision.config.image_size, mean=mean, std=std)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        # The tower's own forward pass would export a padding mask into every layer, and a full tile has no padding.
-        embeddings = self.vision.embeddings
-        patches = embeddings.patch_embedding(pixels).flatten(2).transpose(1, 2) + embeddings.position_embedding.weight
-        for layer in self.vision.encoder.layers:
-            patches = patches + _self_attention(layer.self_attn, layer.layer_norm1(patches))
-            patches = patches + layer.mlp(layer.layer_norm2(patches))
-        return self.connector(self.vision.post_layernorm(patches))
-
-
-def _self_attention(layer: Any, patches: Tensor) -> Tensor:
-    """[B, N, D]. It is exported as ONNX Runtime's own operator, which on a CPU never holds a head's N x N scores."""
-    if not torch.onnx.is_in_onnx_export():
-        return layer(patches)[0]
-    projected, heads = (
-        [it(patches) for it in (layer.q_proj, layer.k_proj, layer.v_proj)],
-        {"num_heads": layer.num_heads},
-    )
-    attended = torch.onnx.ops.symbolic(
-        "com.microsoft::MultiHeadAttention", projected, heads, dtype=patches.dtype, shape=patches.shape, version=1
-    )
-    return layer.out_proj(attended)
 
 
 class _TransformersBackbone(nn.Module):

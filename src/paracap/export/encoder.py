@@ -11,7 +11,8 @@ from paracap.core.images import ImageSource
 from paracap.core.settings.schema import FeatureSettings
 from paracap.encoders.depth import GridWithDepth, add_depth
 from paracap.encoders.hub import first_line, short_name
-from paracap.encoders.pretrained import DetectorEncoder, GridEncoder, VisionTower, load_encoder
+from paracap.encoders.pretrained import DetectorEncoder, GridEncoder, load_encoder
+from paracap.encoders.vision_tower import VisionTower
 from paracap.export.graphs import write_graph
 from paracap.export.parity import difference
 from paracap.export.quantize import quantize_if_faithful

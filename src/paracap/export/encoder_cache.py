@@ -23,6 +23,7 @@ SOURCES = (
     "export/graphs.py",
     "export/quantize.py",
     "encoders/pretrained.py",
+    "encoders/vision_tower.py",
     "encoders/depth.py",
     "encoders/processor.py",
     "encoders/detectron2.py",

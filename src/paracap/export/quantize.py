@@ -3,6 +3,7 @@
 A transformer's activations have a few huge channels, which would leave the others no precision. So activations and
 weights are first rotated by one Hadamard matrix, which spreads those out and leaves their product as it was (QuaRot;
 Ashkboos et al., 2024, arXiv 2404.00456). Each row of activations has its own scale, so none depends on its batch.
+A layer norm with no gain or bias needs neither: `VisionTower` has rotated its rows, and they all have one length.
 
 The result is in ONNX's QDQ form. ONNX Runtime fuses that into integer products on a CPU, and a GPU runs it as written.
 """
@@ -25,6 +26,7 @@ from paracap.core.progress import note
 from paracap.inference.manifest import graph_files, weights_file
 
 BLOCK_SIZE = 32  # The channels that are mixed together. More cost time, and gain little.
+NORMAL_LIMIT = 4.0  # In standard deviations. One normal number in 16,000 is clipped.
 
 
 def quantize_if_faithful(
@@ -71,6 +73,7 @@ class _Builder:
         self._graph = graph
         self._nodes: list[ir.Node] = []
         self._unit = self._constant(np.float32(1 / 127)), self._constant(np.uint8(128))
+        self._normal = self._constant(np.float32(NORMAL_LIMIT / 127)), self._unit[1]
 
     def take(self) -> list[ir.Node]:
         """The nodes that were built since the last call."""
@@ -78,7 +81,11 @@ class _Builder:
         return nodes
 
     def products(self, activations: ir.Value, weights: Sequence[NDArray[Any]]) -> Sequence[ir.Value]:
-        """Layers that share their input, as queries, keys and values do, are one wide product."""
+        """Of layers that share their input, as queries, keys and values do."""
+        if _is_standardised(activations):
+            # Apart, since one wide product would have to be split, and the rows are many.
+            rows = self._op("QuantizeLinear", activations, *self._normal)
+            return [self._integer_product(rows, self._normal, it) for it in weights]
         joined = self._product(activations, np.concatenate(weights, axis=1))
         if len(weights) == 1:
             return [joined]
@@ -91,10 +98,13 @@ class _Builder:
         rotation = _rotation(math.gcd(len(weights), BLOCK_SIZE))
         rows, row_scales = self._round(activations, len(weights), rotation)
         rotated = (rotation.T @ weights.reshape(-1, len(rotation), weights.shape[1])).reshape(weights.shape)
-        scales = _column_scales(rotated)
-        stored = (rotated / scales).round().astype(np.int8), scales.astype(np.float32), np.zeros(len(scales), np.int8)
+        return self._op("Mul", self._integer_product(rows, self._unit, rotated), row_scales)
+
+    def _integer_product(self, rows: ir.Value, scale_and_zero: Sequence[ir.Value], weights: NDArray[Any]) -> ir.Value:
+        scales = _column_scales(weights)
+        stored = (weights / scales).round().astype(np.int8), scales.astype(np.float32), np.zeros(len(scales), np.int8)
         columns = self._op("DequantizeLinear", *map(self._constant, stored), axis=1)
-        return self._op("Mul", self._op("MatMul", self._op("DequantizeLinear", rows, *self._unit), columns), row_scales)
+        return self._op("MatMul", self._op("DequantizeLinear", rows, *scale_and_zero), columns)
 
     def _round(self, activations: ir.Value, width: int, rotation: NDArray[Any]) -> tuple[ir.Value, ir.Value]:
         """The rotated rows as integers, and their scales [..., 1]."""
@@ -116,6 +126,13 @@ class _Builder:
         value = ir.val(f"quantized.{len(self._graph.initializers)}", const_value=ir.tensor(np.asarray(array)))
         self._graph.register_initializer(value)
         return value
+
+
+def _is_standardised(activations: ir.Value) -> bool:
+    if not (norm := activations.producer()) or norm.op_type != "LayerNormalization":
+        return False
+    learned = zip(norm.inputs[1:], (1, 0), strict=False)  # The gain, and any bias.
+    return all(it and it.const_value and (it.const_value.numpy() == neutral).all() for it, neutral in learned)
 
 
 def _column_scales(weights: NDArray[Any]) -> NDArray[Any]:

@@ -11,11 +11,15 @@ RNG = np.random.default_rng(0)
 WEIGHTS, ROWS = RNG.standard_normal((192, 80), np.float32), RNG.standard_normal((1, 6, 192), np.float32)
 
 
-def quantized(folder, weights):
+def quantized(folder, weights, **norm):
+    """With a `gain` and a `bias`, a layer norm comes before the product."""
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 3) for name in "xy")
-    node, stored = helper.make_node("MatMul", ["x", "w"], ["y"]), numpy_helper.from_array(weights, "w")
-    graph = helper.make_graph([node], "linear", [x], [y], [stored])
-    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 20)]), folder / "g.onnx")
+    nodes = [helper.make_node("LayerNormalization", ["x", *norm], ["normed"])] if norm else []
+    nodes.append(helper.make_node("MatMul", ["normed" if norm else "x", "w"], ["y"]))
+    stored = [numpy_helper.from_array(np.full(len(weights), value, np.float32), name) for name, value in norm.items()]
+    graph = helper.make_graph(nodes, "linear", [x], [y], [*stored, numpy_helper.from_array(weights, "w")])
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 20)])
+    onnx.save(onnx.shape_inference.infer_shapes(model), folder / "g.onnx")
     quantize(folder / "g.onnx")
     return folder / "g.onnx"
 
@@ -38,6 +42,14 @@ def test_one_huge_channel_leaves_the_others_their_precision(tmp_path):
     rows, weights = ROWS.copy(), WEIGHTS.copy()
     rows[..., 0], weights[0] = 60, 0
     assert error(product(quantized(tmp_path, weights), rows), rows @ weights) < 0.09  # Unrotated, it is 0.14.
+
+
+@pytest.mark.parametrize(("gain", "bias", "has_one_scale"), [(1, 0, True), (9, 0, False), (1, 9, False)])
+def test_rows_share_a_scale_only_after_a_layer_norm_with_no_gain_or_bias(tmp_path, gain, bias, has_one_scale):
+    graph, rows = quantized(tmp_path, WEIGHTS, gain=gain, bias=bias), 50 * ROWS + 3
+    normed = (rows - rows.mean(2, keepdims=True)) / rows.std(2, keepdims=True) * gain + bias
+    assert 0 < error(product(graph, rows), normed @ WEIGHTS) < 0.03
+    assert ("Mul" not in {node.op_type for node in onnx.load(graph).graph.node}) == has_one_scale
 
 
 def test_weights_use_all_8_bits_but_no_pair_of_products_overflows_the_16_bits_of_avx2(tmp_path):
