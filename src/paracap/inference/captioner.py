@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import accumulate, pairwise
 from numbers import Integral
@@ -16,6 +16,7 @@ from paracap.core.images import ImageSource, UnreadablePhotoError
 from paracap.core.settings.schema import DecodeSettings
 from paracap.inference.checker import Checker
 from paracap.inference.consensus import Neighbours, Phrases, PhraseTable
+from paracap.inference.cuda import has_driver
 from paracap.inference.detectron2 import Detectron2Encoder
 from paracap.inference.encoder import ENCODE_BATCH, Arrays, Encoder, OnnxEncoder, Regions
 from paracap.inference.fact_filter import FactFilter
@@ -77,10 +78,11 @@ class Captioner:
         self.manifest = read_manifest(bundle)
         self.name = name or f"bundle/{bundle_digest(bundle)[:12]}"
         self.fields = self.manifest.fields
-        with verifying_files(bundle, self.manifest), ThreadPoolExecutor(1) as pool:
+        with verifying_files(bundle, self.manifest), ThreadPoolExecutor(2) as pool:
             self.encoder = open_encoder(bundle, device, self.manifest.encoder)
             # ONNX Runtime opens a graph without Python's lock, which a large vocabulary needs for as long.
-            graphs = pool.submit(self._open_graphs, bundle)
+            encoder_device = pool.submit(self.encoder.open)
+            graphs = pool.submit(self._open_graphs, bundle, encoder_device)
             self.vocabulary = load_tokenizer(bundle / VOCABULARY)
             if PUNCTUATION in self.manifest.files:
                 self.punctuation = Punctuation.load(bundle / PUNCTUATION, self.vocabulary.special)
@@ -92,6 +94,7 @@ class Captioner:
                 self.phrases = Phrases(PhraseTable.load(bundle / PHRASES), self.punctuation)
             elif NEIGHBOURS in self.manifest.files:
                 self.phrases = Neighbours(bundle / NEIGHBOURS, self.punctuation)
+            encoder_device.result()
             self.decoder, self.checker = graphs.result()
         self.provider = self.decoder.provider
         # The checked search gains nothing from a batch, so no paragraph of it waits for the others.
@@ -186,9 +189,9 @@ class Captioner:
         room = max(decode.max_tokens, 2 * int(length))
         return decode.model_copy(update={"length": int(length), "min_tokens": 0, "max_tokens": room})
 
-    def _open_graphs(self, bundle: Path) -> tuple[Decoder, Checker | None]:
-        # The decoder follows the encoder, so that one provider is true of the whole bundle.
-        decoder = Decoder(bundle, self.encoder.open())
+    def _open_graphs(self, bundle: Path, encoder_device: Future[Device]) -> tuple[Decoder, Checker | None]:
+        # Where there may be a GPU the decoder follows the encoder, so that one provider is true of the whole bundle.
+        decoder = Decoder(bundle, encoder_device.result() if has_driver() else self.encoder.device)
         return decoder, Checker(bundle, decoder.step.device).open() if self.manifest.decode.checker else None
 
     def _inputs(self, items: Sequence[Encoded]) -> Arrays:

@@ -30,6 +30,7 @@ BUILDS = {
     12: Build("onnxruntime-gpu[cuda,cudnn]>=1.24,<1.27", 525, (5, 0)),
 }
 
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE, which is also the answer when CUDA_VISIBLE_DEVICES hides every GPU.
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
 
@@ -55,9 +56,13 @@ def prepare_cuda() -> bool:
     return True
 
 
+def has_driver() -> bool:
+    return _load(DRIVER) is not None
+
+
 def find_gpu() -> Gpu | None:
     """Asks the driver, since the GPU build of ONNX Runtime lists CUDA as available on any machine."""
-    driver = _load("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    driver = _load(DRIVER)
     if driver is None or (status := driver.cuInit(0)) == NO_DEVICE:
         return None
     if status != 0:
