@@ -16,6 +16,8 @@ Calls = list[tuple[Tensor, Tensor]]  # Each call's inputs, and the gradient of i
 
 # Up to here, rearranging the weights is a large part of a product's cost. It is also what row counts are rounded up to.
 FEW_ROWS = 128
+# With fewer weights than this, a call of oneDNN costs more than its kernel saves.
+FEW_WEIGHTS = 2**17
 
 
 class Weights:
@@ -124,7 +126,8 @@ class OneDnnWeights(PackedWeights):
 
 
 def prepare(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weights:
-    if not (weight.is_cpu and PackedWeights.available):
+    is_small = dtype == torch.float32 and weight.numel() < FEW_WEIGHTS
+    if is_small or not (weight.is_cpu and PackedWeights.available):
         return Weights(weight, bias, dtype)
     # With AVX2 alone, MKL's large products are a fifth faster than oneDNN's.
     by_mkl = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
