@@ -50,7 +50,7 @@ def generate(recipe_file: Path, folder: Path) -> None:
         for number in range(recipe.scenes):
             name = f"scene-{number:04}.png"
             scene = Scene.random(rng)
-            draw_scene(scene, rng).save(folder / "images" / name)
+            draw_scene(scene, rng).save(folder / "images" / name, compress_level=1)
             # Scenes that hold the same things are one group, so a test scene is a new combination and not a new shade.
             group = "-".join([scene.sky, scene.ground, *(f"{it.colour}-{it.kind}-{it.place}" for it in scene.things)])
             table.writerow([name, describe_scene(scene, rng), group])
