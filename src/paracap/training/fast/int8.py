@@ -38,7 +38,7 @@ class _Product:
 
     def __call__(self, rows: Tensor) -> Tensor:
         integers, scales = self._rounded(rows, in_pairs=False)
-        no_bias_and_fp32 = None, 1.0, 0, torch.float32, "none", [], ""
+        no_bias_and_fp32: tuple[object, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise.default(
             integers, 1.0, ZERO_POINT, *self.weights, *no_bias_and_fp32
         )
