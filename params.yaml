@@ -52,7 +52,7 @@ features:
   # A timm or transformers NAME[@REVISION] or folder, detectron2 .yaml, TSV/npz files or module:name.
   encoder: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
   # Photos are resized to this square. null: the encoder's own.
-  size: 160
+  size: 128
   # The encoder's output is pooled to at most this many cells a side.
   grid: 7
   # A detector, or imported features: the most regions a photo.

@@ -134,7 +134,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "evaluate": _JUDGES,
     },
     "demo": {
-        "features": {"encoder": "timm/resnet18.a1_in1k", "size": 160},
+        "features": {"encoder": "timm/resnet18.a1_in1k", "size": 128},
         "teb": {"size": 32},
         "model": {"width": 96, "dropout": 0.0},
         "train": {
