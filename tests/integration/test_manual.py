@@ -77,6 +77,9 @@ class Reader:
         data = self.desk / "path" / "to" / "folder"
         (self.desk / "demo.json").write_text('{"scenes": 60}')
         generate(self.desk / "demo.json", data)
+        heading, *scenes = (data / "captions.csv").read_text().splitlines()
+        titled = [f"{heading},Title", *(f"{row},Scene {n}" for n, row in enumerate(scenes))]
+        (data / "captions.csv").write_text("\n".join(titled))
         data.with_name("photos").symlink_to(data / "images")
         shop = shutil.copytree(data / "images", self.desk / "shop" / "images").parent
         rows = (f"P{n},scene-{n:04}.png,Scene {n},{'A drawn scene.' if n % 5 else ''}\n" for n in range(1, 60))
@@ -84,7 +87,7 @@ class Reader:
         tiny = " ".join(f"--set {it}" for it in [*TINY, f"features.encoder={encoder}"])
         self.call(f"paracap init my-model --data {data} {tiny}", folder=self.desk)
 
-        for name in ("new-photo.jpg", "photo.jpg", "a.jpg", "b.png", "holiday/beach.jpg"):
+        for name in ("new-photo.jpg", "photo.jpg", "a.jpg", "b.png", "front.jpg", "back.jpg", "holiday/beach.jpg"):
             (self.workspace / name).parent.mkdir(exist_ok=True)
             Image.open(data / "images" / "scene-0001.png").convert("RGB").save(self.workspace / name)
         (self.workspace / "captions.csv").write_text("image,caption\n7.jpg,A dog runs.\n8.jpg,A cat sleeps.\n")
